@@ -1,0 +1,32 @@
+# Debian rather than Alpine: Temporal's SDK needs glibc.
+FROM node:22.22.0-bookworm-slim AS base
+# Temporal's SDK reads the system's root certificates, not Node's.
+RUN apt-get update \
+  && apt-get install --yes --no-install-recommends ca-certificates \
+  && rm -rf /var/lib/apt/lists/*
+WORKDIR /app
+
+FROM base AS build
+# better-sqlite3 compiles itself when it cannot get a prebuilt binary.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ make python3
+COPY package.json package-lock.json ./
+RUN npm ci
+COPY tsconfig*.json nest-cli.json ./
+COPY scripts scripts
+COPY workflows workflows
+COPY activities activities
+COPY src src
+RUN npm run build && npm prune --omit=dev
+
+FROM base
+ENV NODE_ENV=production
+COPY --from=build /app/package.json ./
+COPY --from=build /app/node_modules node_modules
+COPY --from=build /app/dist dist
+RUN install -d -o node -g node /data
+USER node
+VOLUME /data
+EXPOSE 7860
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+  CMD ["node", "-e", "fetch('http://127.0.0.1:7860/readyz').then((reply) => process.exit(reply.ok ? 0 : 1))"]
+CMD ["node", "dist/src/cli/main.js", "serve", "--host", "0.0.0.0", "--data", "/data"]
