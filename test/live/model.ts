@@ -1,0 +1,83 @@
+import { execFile } from 'node:child_process';
+import { rm, writeFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { EnvHttpProxyAgent, fetch } from 'undici';
+import { findCached, installOnce } from '../../src/programs/cache.js';
+import { installerEnv, type InstallOptions } from '../../src/programs/conda.js';
+
+export interface LiveModel {
+  name: string;
+  gguf: string;
+  /** A chat template to use in place of the one in the file. */
+  template?: string;
+}
+
+const QWEN = 'Qwen3-0.6B';
+const SMOLLM = 'SmolLM2-135M-Instruct';
+const CONVERTER_PACKAGES = ['gguf==0.19.0', 'safetensors', 'ml_dtypes'];
+
+/** The user's own file, else a cached model, else Qwen3, else the much weaker SmolLM2. */
+export async function findModel(options: InstallOptions): Promise<LiveModel> {
+  const { env, cacheDir, progress } = options;
+  const own = env.PERDURE_LIVE_GGUF;
+  if (own) return { name: basename(own, '.gguf'), gguf: own };
+  if (await findCached(cacheDir, SMOLLM)) return smollm(options);
+  try {
+    return await qwen(options);
+  } catch (error) {
+    progress(`Using ${SMOLLM}, because ${QWEN} could not be fetched: ${String(error)}`);
+    return smollm(options);
+  }
+}
+
+async function qwen(options: InstallOptions): Promise<LiveModel> {
+  const gguf = await installOnce(options.cacheDir, QWEN, (folder) =>
+    download(`Qwen/${QWEN}-GGUF`, `${QWEN}-Q8_0.gguf`, folder, options),
+  );
+  return { name: QWEN, gguf };
+}
+
+async function smollm(options: InstallOptions): Promise<LiveModel> {
+  const gguf = await installOnce(options.cacheDir, SMOLLM, async (folder) => {
+    const scratch = join(folder, 'scratch');
+    const file = join(folder, `${SMOLLM}.gguf`);
+    const python = join(scratch, 'bin', 'python');
+    const pipSettings = Object.entries(options.env).filter(([name]) => name.startsWith('PIP_'));
+    const env = { ...installerEnv(options.env), ...Object.fromEntries(pipSettings) };
+    const run = (program: string, ...args: string[]) => promisify(execFile)(program, args, { env });
+
+    options.progress(`Installing ${CONVERTER_PACKAGES.join(', ')} with python3, to convert ${SMOLLM}`);
+    await run('python3', '-m', 'venv', scratch);
+    await run(python, '-m', 'pip', 'install', '--quiet', ...CONVERTER_PACKAGES);
+    for (const name of ['config.json', 'tokenizer.json', 'model.safetensors']) {
+      await download(`HuggingFaceTB/${SMOLLM}`, name, scratch, options);
+    }
+    await run(python, besideThisFile('convert_smollm2.py'), scratch, file);
+    await rm(scratch, { recursive: true });
+    return file;
+  });
+  return { name: SMOLLM, gguf, template: besideThisFile('smollm2.jinja') };
+}
+
+async function download(repository: string, name: string, folder: string, options: InstallOptions) {
+  const url = `${options.env.HF_ENDPOINT ?? 'https://huggingface.co'}/${repository}/resolve/main/${name}`;
+  const file = join(folder, name);
+  const dispatcher = new EnvHttpProxyAgent();
+  options.progress(`Downloading ${url}`);
+  try {
+    const response = await fetch(url, { dispatcher });
+    if (!response.ok || !response.body) {
+      throw new Error(`${url} answered HTTP ${response.status}. PERDURE_LIVE_GGUF can name your own model.`);
+    }
+    await writeFile(file, response.body);
+    return file;
+  } finally {
+    await dispatcher.destroy();
+  }
+}
+
+function besideThisFile(name: string): string {
+  return fileURLToPath(new URL(name, import.meta.url));
+}
