@@ -1,0 +1,17 @@
+import type { Activities } from '../src/domain/control.js';
+import { settleApproval } from '../src/runs/decide.js';
+import { finalize } from '../src/runs/finalize.js';
+import { runModelStep } from '../src/runs/model-step.js';
+import type { Services } from '../src/runs/services.js';
+import { runToolStep } from '../src/runs/tool-step.js';
+import { asAttempt, withErrorsKeptOut } from './attempt.js';
+
+export function createActivities(services: Services): Activities {
+  const { log } = services;
+  return {
+    callModel: (step) => asAttempt(log, (attempt) => runModelStep(services, step, attempt)),
+    callTool: (step) => asAttempt(log, (attempt) => runToolStep(services, step, attempt)),
+    settleApproval: (settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement)),
+    finalize: ({ runId, outcome }) => withErrorsKeptOut(log, () => finalize(services, runId, outcome)),
+  };
+}

@@ -1,0 +1,9 @@
+export default {
+  roots: ['<rootDir>/test'],
+  testPathIgnorePatterns: ['<rootDir>/test/live/'],
+  extensionsToTreatAsEsm: ['.ts'],
+  moduleNameMapper: { '^(\\.{1,2}/.*)\\.js$': '$1' },
+  transform: { '\\.ts$': ['@swc/jest', { jsc: { target: 'es2023', parser: { syntax: 'typescript' } } }] },
+  testTimeout: 120_000,
+  maxWorkers: 2,
+};

@@ -1,0 +1,18 @@
+import { execFileSync } from 'node:child_process';
+import { chmodSync, rmSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { SOURCES, stamp } from './stamps.mjs';
+
+const record = stamp('dist/.built', SOURCES).record;
+rmSync('dist', { recursive: true, force: true });
+try {
+  execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], {
+    stdio: 'inherit',
+  });
+} catch {
+  process.exit(1);
+}
+chmodSync('dist/src/cli/main.js', 0o755);
+const { writeWorkflowBundle } = await import('../dist/src/temporal/bundle.js');
+await writeWorkflowBundle();
+record();

@@ -1,0 +1,88 @@
+import 'reflect-metadata';
+import { type DynamicModule, Module } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { FastifyAdapter, type NestFastifyApplication } from '@nestjs/platform-fastify';
+import type { FastifyBaseLogger, FastifyInstance, FastifyReply } from 'fastify';
+import { ApprovalsModule } from './approvals/approvals.module.js';
+import { requireKey } from './auth.js';
+import { Backend } from './backend.js';
+import { HeldRequests } from './held-requests.js';
+import { MAX_BODY_BYTES, readBodiesAsJson } from './json-body.js';
+import { serveOpenApi } from './openapi.js';
+import { ProblemFilter, sendProblem } from './problems.js';
+import { RunsModule } from './runs/runs.module.js';
+import { HealthController } from './system/health.controller.js';
+import { SystemModule } from './system/system.module.js';
+import { DtoPipe } from './validation.js';
+
+/** How long requests in flight get to finish once the server is closing. */
+const CLOSE_GRACE_MS = 3000;
+
+export interface ApiOptions {
+  host: string;
+  port: number;
+  adminKey: string;
+  /** A worker answers its probes and nothing else. */
+  healthOnly: boolean;
+}
+
+@Module({})
+class AppModule {}
+
+export async function startApi(
+  backend: Backend,
+  options: ApiOptions,
+): Promise<{ port: number; close: () => Promise<void> }> {
+  const root: DynamicModule = {
+    module: AppModule,
+    global: true,
+    imports: options.healthOnly ? [] : [RunsModule, ApprovalsModule, SystemModule],
+    controllers: [HealthController],
+    providers: [{ provide: Backend, useValue: backend }, HeldRequests],
+    exports: [Backend, HeldRequests],
+  };
+  const adapter = new FastifyAdapter({
+    bodyLimit: MAX_BODY_BYTES,
+    loggerInstance: backend.services.log as FastifyBaseLogger,
+    disableRequestLogging: true,
+    frameworkErrors: (error: unknown, _request: unknown, reply: FastifyReply) => sendProblem(error, reply),
+  });
+  const app = await NestFactory.create<NestFastifyApplication>(root, adapter, {
+    logger: false,
+    bodyParser: false,
+    abortOnError: false,
+  });
+  app.useGlobalPipes(new DtoPipe()).useGlobalFilters(new ProblemFilter());
+  const fastify: FastifyInstance = adapter.getInstance();
+  requireKey(fastify, options.adminKey);
+  readBodiesAsJson(fastify);
+  logRequests(fastify);
+  serveOpenApi(app, backend.version);
+
+  await app.listen(options.port, options.host);
+  return {
+    port: fastify.addresses()[0]?.port ?? options.port,
+    async close() {
+      app.get(HeldRequests).releaseAll();
+      // A connection that was busy when the server began to close would otherwise be kept alive.
+      const idle = setInterval(() => fastify.server.closeIdleConnections(), 50);
+      const overdue = setTimeout(() => fastify.server.closeAllConnections(), CLOSE_GRACE_MS);
+      await app.close();
+      [idle, overdue].forEach(clearTimeout);
+    },
+  };
+}
+
+function logRequests(fastify: FastifyInstance): void {
+  fastify.addHook('onResponse', (request, reply, done) => {
+    const fields = {
+      method: request.method,
+      url: request.url,
+      status: reply.statusCode,
+      ms: Math.round(reply.elapsedTime),
+    };
+    // Polls and probes would drown the rest.
+    request.log[request.method === 'GET' ? 'debug' : 'info'](fields, 'request');
+    done();
+  });
+}

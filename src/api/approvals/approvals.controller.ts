@@ -1,0 +1,59 @@
+import { Body, Controller, Get, Param, Post, Query, Res } from '@nestjs/common';
+import { ApiAcceptedResponse, ApiBody, ApiOkResponse, ApiOperation } from '@nestjs/swagger';
+import type { FastifyReply } from 'fastify';
+import { createZodDto } from 'nestjs-zod';
+import { z } from 'zod';
+import { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
+import { pageSchema } from '../../domain/page.js';
+import { viewApproval } from '../../runs/approvals.js';
+import { decide } from '../../runs/decide.js';
+import { findApproval, listApprovals } from '../../runs/read/approvals.js';
+import type { Caller } from '../../runs/services.js';
+import { Who } from '../auth.js';
+import { Backend } from '../backend.js';
+import { parseOrRefuse } from '../validation.js';
+
+class ApprovalQueryDto extends createZodDto(ApprovalQuery) {}
+class ApprovalDto extends createZodDto(Approval) {}
+class ApprovalPageDto extends createZodDto(pageSchema(Approval)) {}
+
+@Controller('v1/approvals')
+export class ApprovalsController {
+  constructor(private readonly backend: Backend) {}
+
+  @Get()
+  @ApiOperation({ summary: 'List approvals, oldest first' })
+  @ApiOkResponse({ type: ApprovalPageDto })
+  list(@Who() caller: Caller, @Query() query: ApprovalQueryDto) {
+    return listApprovals(this.backend.services.store.db, caller.tenant, query);
+  }
+
+  @Get(':id')
+  @ApiOperation({ summary: 'Get an approval' })
+  @ApiOkResponse({ type: ApprovalDto })
+  async get(@Who() caller: Caller, @Param('id') id: string) {
+    return viewApproval(await findApproval(this.backend.services.store.db, caller.tenant, id));
+  }
+
+  @Post(':id')
+  @ApiOperation({ summary: 'Decide' })
+  // A class cannot extend a union, so this body has no DTO.
+  @ApiBody({ schema: z.toJSONSchema(Decision, { target: 'openapi-3.0' }) as object })
+  @ApiOkResponse({ type: ApprovalDto, description: 'The decision is recorded' })
+  @ApiAcceptedResponse({
+    type: ApprovalDto,
+    description: 'The decision is stored, and no worker has taken it yet',
+  })
+  async decide(
+    @Who() caller: Caller,
+    @Param('id') approvalId: string,
+    @Body() body: unknown,
+    @Res() reply: FastifyReply,
+  ) {
+    const approval = await decide(this.backend.services, caller, {
+      approvalId,
+      decision: parseOrRefuse(Decision, body ?? {}),
+    });
+    await reply.status(approval.status === 'pending' ? 202 : 200).send(approval);
+  }
+}

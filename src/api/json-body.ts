@@ -1,0 +1,20 @@
+import type { FastifyInstance } from 'fastify';
+import { parseJson } from '../domain/json.js';
+import { Refusal } from '../domain/refusal.js';
+import { messageOf } from '../domain/text.js';
+
+export const MAX_BODY_BYTES = 8 * 1024 * 1024;
+
+/** Whatever its Content-Type says, since `curl -d` calls JSON a form. An empty body is `{}`. */
+export function readBodiesAsJson(fastify: FastifyInstance): void {
+  fastify.removeAllContentTypeParsers();
+  fastify.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body: Buffer, done) => {
+    let value: unknown;
+    try {
+      value = parseJson(new TextDecoder('utf-8', { fatal: true }).decode(body) || '{}');
+    } catch (error) {
+      return done(new Refusal('unreadable_request', `The body is not UTF-8 JSON: ${messageOf(error)}`));
+    }
+    done(null, value);
+  });
+}

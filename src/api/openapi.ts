@@ -1,0 +1,33 @@
+import type { NestFastifyApplication } from '@nestjs/platform-fastify';
+import { DocumentBuilder, type OpenAPIObject, SwaggerModule, getSchemaPath } from '@nestjs/swagger';
+import { cleanupOpenApiDoc } from 'nestjs-zod';
+import { ProblemDto } from './problems.js';
+
+export function serveOpenApi(app: NestFastifyApplication, version: string): void {
+  // Built when it is first asked for, which keeps it out of every start.
+  let document: OpenAPIObject | undefined;
+  app
+    .getHttpAdapter()
+    .getInstance()
+    .get('/openapi.json', { config: { isPublic: true } }, () => (document ??= describe(app, version)));
+}
+
+function describe(app: NestFastifyApplication, version: string): OpenAPIObject {
+  const base = new DocumentBuilder()
+    .setOpenAPIVersion('3.1.0')
+    .setTitle('Perdure')
+    .setDescription('Durable runs of AI agents')
+    .setVersion(version)
+    .addBearerAuth({ type: 'http', bearerFormat: 'API key' })
+    .addSecurityRequirements('bearer')
+    .build();
+  const document = cleanupOpenApiDoc(SwaggerModule.createDocument(app, base, { extraModels: [ProblemDto] }));
+  const problem = {
+    description: 'A problem',
+    content: { 'application/problem+json': { schema: { $ref: getSchemaPath(ProblemDto) } } },
+  };
+  for (const { get, post } of Object.values(document.paths)) {
+    for (const operation of [get, post]) if (operation) operation.responses.default = problem;
+  }
+  return document;
+}

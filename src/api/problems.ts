@@ -1,0 +1,57 @@
+import { STATUS_CODES } from 'node:http';
+import { type ArgumentsHost, Catch, type ExceptionFilter, HttpException } from '@nestjs/common';
+import type { FastifyReply } from 'fastify';
+import { createZodDto } from 'nestjs-zod';
+import { z } from 'zod';
+import { Refusal } from '../domain/refusal.js';
+import { cutMiddle, messageOf } from '../domain/text.js';
+
+const Problem = z.object({
+  type: z.string(),
+  title: z.string(),
+  status: z.int(),
+  code: z.string().describe('Stable, for programs to act on'),
+  detail: z.string(),
+  errors: z.array(z.object({ field: z.string(), message: z.string() })).optional(),
+});
+
+export class ProblemDto extends createZodDto(Problem) {}
+
+@Catch()
+export class ProblemFilter implements ExceptionFilter {
+  catch(error: unknown, host: ArgumentsHost): void {
+    sendProblem(error, host.switchToHttp().getResponse());
+  }
+}
+
+/** Every error leaves as an RFC 9457 document. */
+export function sendProblem(error: unknown, reply: FastifyReply): void {
+  const refusal = asRefusal(error);
+  if (!refusal) reply.log.error({ err: error }, 'a request failed');
+  const status = refusal?.status ?? 500;
+  const problem: z.infer<typeof Problem> = {
+    type: 'about:blank',
+    title: STATUS_CODES[status] ?? 'Error',
+    status,
+    code: refusal?.code ?? 'internal_error',
+    detail: cutMiddle(
+      refusal?.message ?? `The cause is in the service's log, under ${reply.request.id}.`,
+      4000,
+    ),
+    ...(refusal?.errors.length && { errors: refusal.errors }),
+  };
+  if (status === 401) reply.header('www-authenticate', 'Bearer');
+  void reply.status(status).type('application/problem+json').send(JSON.stringify(problem));
+}
+
+/** Nest and Fastify refuse some requests before any code of ours sees them. */
+function asRefusal(error: unknown): Refusal | undefined {
+  if (error instanceof Refusal) return error;
+  const status =
+    error instanceof HttpException
+      ? error.getStatus()
+      : (error as { statusCode?: number } | null)?.statusCode;
+  if (status === undefined || status >= 500) return undefined;
+  if (status === 413) return new Refusal('request_too_large', 'The body is over the limit of 8 MiB.');
+  return new Refusal(status === 404 ? 'not_found' : 'unreadable_request', messageOf(error));
+}

@@ -1,0 +1,36 @@
+import { once } from 'node:events';
+import type { FastifyReply } from 'fastify';
+import type { RunEvent } from '../../domain/event.js';
+
+/** Proxies drop a connection that is silent for long, and an approval can take days. */
+const KEEP_ALIVE_MS = 15_000;
+
+/** A slow client slows only its own reading of the store: nothing is buffered for it. */
+export async function streamEvents(
+  reply: FastifyReply,
+  batches: AsyncIterable<RunEvent[]>,
+  signal: AbortSignal,
+): Promise<void> {
+  const response = reply.hijack().raw;
+  response.writeHead(200, {
+    'content-type': 'text/event-stream',
+    'cache-control': 'no-store',
+    'x-accel-buffering': 'no',
+  });
+  response.flushHeaders();
+  const keepAlive = setInterval(() => response.write(': waiting\n\n'), KEEP_ALIVE_MS);
+  try {
+    for await (const events of batches) {
+      const frames = events.map(
+        (event) => `id: ${event.id}\nevent: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`,
+      );
+      if (!response.write(frames.join(''))) await once(response, 'drain', { signal });
+    }
+    response.end();
+  } catch (error) {
+    if (!signal.aborted) reply.log.error({ err: error }, 'an event stream failed');
+    response.destroy();
+  } finally {
+    clearInterval(keepAlive);
+  }
+}

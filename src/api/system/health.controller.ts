@@ -1,0 +1,28 @@
+import { Controller, Get } from '@nestjs/common';
+import { ApiOkResponse, ApiOperation } from '@nestjs/swagger';
+import { Refusal } from '../../domain/refusal.js';
+import { Public } from '../auth.js';
+import { Backend } from '../backend.js';
+
+@Controller()
+export class HealthController {
+  constructor(private readonly backend: Backend) {}
+
+  @Get('healthz')
+  @Public()
+  @ApiOperation({ summary: 'Whether the process is up' })
+  @ApiOkResponse()
+  health() {
+    return { status: 'ok' };
+  }
+
+  @Get('readyz')
+  @Public()
+  @ApiOperation({ summary: 'Whether runs can be served' })
+  @ApiOkResponse()
+  async ready() {
+    const down = await this.backend.whatIsDown();
+    if (down.length > 0) throw new Refusal('not_ready', `Not ready: ${down.join(', ')}.`);
+    return { status: 'ready' };
+  }
+}

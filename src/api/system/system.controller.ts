@@ -1,0 +1,56 @@
+import { Controller, Get } from '@nestjs/common';
+import { ApiOkResponse, ApiOperation } from '@nestjs/swagger';
+import { createZodDto } from 'nestjs-zod';
+import { z } from 'zod';
+import { Backend } from '../backend.js';
+import { pageSchema } from '../../domain/page.js';
+
+class SystemDto extends createZodDto(
+  z.object({
+    version: z.string(),
+    temporal: z.object({
+      address: z.string().nullable(),
+      namespace: z.string(),
+      task_queue: z.string().nullable(),
+    }),
+  }),
+) {}
+
+class AgentPageDto extends createZodDto(
+  pageSchema(
+    z.object({
+      name: z.string(),
+      description: z.string(),
+      model: z.string(),
+      strategy: z.string(),
+      tools: z.array(z.string()),
+    }),
+  ),
+) {}
+
+@Controller('v1')
+export class SystemController {
+  constructor(private readonly backend: Backend) {}
+
+  @Get('system')
+  @ApiOperation({ summary: 'The version, and where Temporal is' })
+  @ApiOkResponse({ type: SystemDto })
+  system(): SystemDto {
+    return { version: this.backend.version, temporal: this.backend.temporal() };
+  }
+
+  @Get('agents')
+  @ApiOperation({ summary: 'List the agents' })
+  @ApiOkResponse({ type: AgentPageDto })
+  agents(): AgentPageDto {
+    const agents = [...this.backend.services.config.file.agents];
+    const data = agents.map(([name, { description, model, strategy, tools }]) => ({
+      name,
+      description,
+      model,
+      strategy,
+      tools,
+    }));
+    return { data, next_cursor: null };
+  }
+}

@@ -1,0 +1,96 @@
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createActivities } from '../../activities/index.js';
+import { messageOf } from '../domain/text.js';
+import type { Services } from '../runs/services.js';
+import { findTemporal } from '../temporal/binary.js';
+import { DevServer } from '../temporal/dev-server.js';
+import { TemporalLink, type TemporalTarget, installRuntime, targetFromEnv } from '../temporal/link.js';
+import { Outbox } from '../temporal/outbox.js';
+import { Reconciler } from '../temporal/reconciler.js';
+import { createWorker, failDeadAttempts } from '../temporal/worker.js';
+import type { Teardown } from './teardown.js';
+
+const OUTBOX_SWEEP_MS = 500;
+const RECONCILE_SWEEP_MS = 3000;
+
+export interface EngineOptions {
+  dataDir: string;
+  env: NodeJS.ProcessEnv;
+  hasWorker: boolean;
+  drainMs: number;
+  uiPort?: number;
+}
+
+/** The Temporal side of a service: the server if it is embedded, the worker, and the sweeps. */
+export class Engine {
+  target: TemporalTarget | undefined;
+  link: TemporalLink | undefined;
+  isRunning = false;
+
+  constructor(
+    private readonly services: Services,
+    private readonly options: EngineOptions,
+  ) {}
+
+  /** Waits for as long as Temporal is down. Aborting `stop` with an error ends the service with it. */
+  async start(teardown: Teardown, stop: AbortController): Promise<void> {
+    const { store, log } = this.services;
+    const { env, hasWorker, drainMs } = this.options;
+    const isEmbedded = !env.TEMPORAL_ADDRESS;
+    this.target = isEmbedded ? await this.#embed(teardown) : targetFromEnv(env);
+
+    installRuntime(log);
+    const link = await TemporalLink.connect(this.target, { storeId: store.id, log, signal: stop.signal });
+    teardown.defer(() => link.connection.close());
+    this.link = link;
+
+    if (hasWorker) {
+      if (isEmbedded) await failDeadAttempts(link, store, log);
+      const worker = await createWorker(link, createActivities(this.services), drainMs);
+      const running = worker.run().catch((error: unknown) => stop.abort(error));
+      teardown.defer(() => {
+        if (worker.getState() === 'RUNNING') worker.shutdown();
+        return running;
+      });
+    }
+
+    const outbox = new Outbox(store, link, log);
+    store.onMail((runId) => void outbox.deliver(runId));
+    teardown.defer(() => store.onMail(undefined));
+    const reconciler = new Reconciler(this.services, link);
+    void this.#repeat('outbox', OUTBOX_SWEEP_MS, stop.signal, () => outbox.sweep());
+    if (hasWorker) void this.#repeat('reconciler', RECONCILE_SWEEP_MS, stop.signal, () => reconciler.sweep());
+    this.isRunning = true;
+  }
+
+  async #embed(teardown: Teardown): Promise<TemporalTarget> {
+    const { env, dataDir, uiPort } = this.options;
+    const binary = await findTemporal({ env, progress: (message) => console.error(message) });
+    const server = await DevServer.start({
+      binary,
+      dir: join(dataDir, 'temporal'),
+      log: this.services.log,
+      uiPort,
+    });
+    teardown.defer(() => server.stop());
+    return { connection: { address: server.address }, namespace: 'default' };
+  }
+
+  /** A sweep is safe to cut off at any point, so a shutdown does not wait for one. */
+  async #repeat(
+    name: string,
+    pauseMs: number,
+    signal: AbortSignal,
+    sweep: () => Promise<void>,
+  ): Promise<void> {
+    let wasFailing = false;
+    while (!signal.aborted) {
+      const cause = await sweep().catch(messageOf);
+      if (cause && !wasFailing && !signal.aborted)
+        this.services.log.warn({ sweep: name, cause }, 'a sweep is failing and will keep trying');
+      wasFailing = Boolean(cause);
+      await sleep(pauseMs, undefined, { ref: false });
+    }
+  }
+}

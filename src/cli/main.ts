@@ -1,0 +1,54 @@
+#!/usr/bin/env node
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { config as readDotEnv } from 'dotenv';
+import { messageOf } from '../domain/text.js';
+import type { ServeOptions } from './serve.js';
+import { VERSION } from './version.js';
+
+function wholeNumber(max: number) {
+  return (text: string) => {
+    if (!/^\d+$/.test(text) || Number(text) > max)
+      throw new InvalidArgumentError(`Expected a number from 0 to ${max}.`);
+    return Number(text);
+  };
+}
+
+const program = new Command('perdure').description('Durable runs of AI agents').version(VERSION);
+
+program
+  .command('serve')
+  .description('Start the API, the worker and, unless TEMPORAL_ADDRESS is set, a Temporal server')
+  .option('--config <file>', 'the config file (default: ./perdure.yaml, if there is one)')
+  .option('--data <folder>', 'where state is kept', './.perdure')
+  .option('--model <provider/name>', 'the model of the agent "default", such as ollama/qwen3')
+  .option('--host <address>', 'the address to listen on', '127.0.0.1')
+  .option('--port <number>', 'the port to listen on', wholeNumber(65_535), 7860)
+  .addOption(
+    new Option('--role <role>', 'what this process does').choices(['all', 'api', 'worker']).default('all'),
+  )
+  .option(
+    '--drain <seconds>',
+    'how long steps in flight may take to finish after SIGTERM',
+    wholeNumber(86_400),
+    25,
+  )
+  .option(
+    '--temporal-ui <port>',
+    'serve the embedded Temporal server’s web UI on this loopback port',
+    wholeNumber(65_535),
+  )
+  .action(async (options: ServeOptions) => {
+    // Loaded late, so that --help is quick.
+    const { serve } = await import('./serve.js');
+    await serve(options, process.env);
+  });
+
+readDotEnv();
+try {
+  await program.parseAsync();
+} catch (error) {
+  console.error(`perdure: ${messageOf(error)}`);
+  process.exitCode = 1;
+}
+// A user's tool module may have left a timer or a socket behind.
+process.stderr.write('', () => process.exit());

@@ -1,0 +1,159 @@
+import { once } from 'node:events';
+import { join, resolve } from 'node:path';
+import { type Logger, destination, levels, pino, stdTimeFunctions } from 'pino';
+import { startApi } from '../api/app.js';
+import type { Backend } from '../api/backend.js';
+import { loadConfig } from '../config/load.js';
+import { knownNames, messageOf } from '../domain/text.js';
+import { DeltaWriter } from '../runs/deltas.js';
+import type { Services } from '../runs/services.js';
+import { Store } from '../store/store.js';
+import { banner } from './banner.js';
+import { adminKeyOf, claimDataFolder } from './data-folder.js';
+import { Engine } from './engine.js';
+import { Teardown } from './teardown.js';
+import { VERSION } from './version.js';
+
+const SIGNALLED = Symbol('signalled');
+
+export interface ServeOptions {
+  config?: string;
+  data: string;
+  model?: string;
+  host: string;
+  port: number;
+  role: 'all' | 'api' | 'worker';
+  drain: number;
+  temporalUi?: number;
+}
+
+/** Returns once the service has stopped on a signal. */
+export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Promise<void> {
+  const log = createLogger(env);
+  const stop = new AbortController();
+  stopOnSignals(stop, log);
+  // A user's tool that leaves a promise to reject must not take every other run with it.
+  process.on('unhandledRejection', (error) => log.error({ err: error }, 'unhandled rejection'));
+
+  const teardown = new Teardown(log);
+  try {
+    await start(options, env, { log, stop, teardown });
+    if (!stop.signal.aborted) await once(stop.signal, 'abort');
+    throw stop.signal.reason;
+  } catch (error) {
+    if (stop.signal.reason !== SIGNALLED) throw error;
+  } finally {
+    stop.abort();
+    await teardown.run();
+  }
+}
+
+async function start(
+  options: ServeOptions,
+  env: NodeJS.ProcessEnv,
+  { log, stop, teardown }: { log: Logger; stop: AbortController; teardown: Teardown },
+): Promise<void> {
+  const { role, host } = options;
+  const hasWorker = role !== 'api';
+  if (role !== 'all') requireSharedServices(role, env);
+  const config = await loadConfig({
+    path: options.config,
+    model: options.model,
+    dataDir: resolve(options.data),
+    env,
+    needsCredentials: hasWorker,
+  });
+
+  const { dir, release } = await claimDataFolder(options.data);
+  teardown.defer(release);
+  const key = await adminKeyOf(dir, env);
+  const store = await Store.open(
+    env.DATABASE_URL ? { postgresUrl: env.DATABASE_URL } : { sqliteFile: join(dir, 'perdure.db') },
+    log,
+  );
+  teardown.defer(() => store.close());
+
+  const services: Services = { store, config, log, deltas: new DeltaWriter(store, log) };
+  const engine = new Engine(services, {
+    dataDir: dir,
+    env,
+    hasWorker,
+    drainMs: options.drain * 1000,
+    uiPort: options.temporalUi,
+  });
+  // The API is first up and last down: it needs only the store, and a run that it accepts is not lost.
+  const api = await startApi(backendOf(services, engine, stop.signal), {
+    host,
+    port: options.port,
+    adminKey: key.value,
+    healthOnly: role === 'worker',
+  }).catch((error: unknown) => {
+    throw new Error(
+      `Cannot serve on ${host}:${options.port}: ${messageOf(error)}. Try another --port or --host.`,
+      { cause: error },
+    );
+  });
+  teardown.defer(api.close);
+
+  await engine.start(teardown, stop);
+  log.info({ role, host, port: api.port, temporal: engine.target?.connection.address }, 'ready');
+  if (role !== 'worker')
+    console.log(banner({ host, port: api.port, agents: [...config.file.agents.keys()], key }));
+}
+
+function backendOf(services: Services, engine: Engine, stopping: AbortSignal): Backend {
+  const nameIfDown = (name: string, ping: Promise<void> | undefined) =>
+    ping?.then(
+      () => [],
+      () => [name],
+    ) ?? [name];
+  return {
+    services,
+    version: VERSION,
+    temporal: () => ({
+      address: engine.target?.connection.address ?? null,
+      namespace: engine.target?.namespace ?? 'default',
+      task_queue: engine.link?.taskQueue ?? null,
+    }),
+    async whatIsDown() {
+      if (stopping.aborted) return ['shutting down'];
+      const temporal = engine.isRunning ? engine.link?.ping() : undefined;
+      return (
+        await Promise.all([nameIfDown('database', services.store.ping()), nameIfDown('temporal', temporal)])
+      ).flat();
+    },
+  };
+}
+
+function requireSharedServices(role: string, env: NodeJS.ProcessEnv): void {
+  const missing = ['DATABASE_URL', 'TEMPORAL_ADDRESS', 'PERDURE_API_KEY'].filter((name) => !env[name]);
+  if (missing.length > 0)
+    throw new Error(
+      `--role ${role} shares its state with other processes, so it needs ${missing.join(', ')}.`,
+    );
+}
+
+function createLogger(env: NodeJS.ProcessEnv): Logger {
+  const level = env.PERDURE_LOG_LEVEL?.toLowerCase() || 'info';
+  if (!(level in levels.values))
+    throw new Error(`PERDURE_LOG_LEVEL: no level "${level}" ${knownNames(Object.keys(levels.values))}`);
+  const format = {
+    base: undefined,
+    timestamp: stdTimeFunctions.isoTime,
+    formatters: { level: (label: string) => ({ level: label }) },
+  };
+  return pino({ level, ...format }, destination({ dest: 2, sync: true }));
+}
+
+function stopOnSignals(stop: AbortController, log: Logger): void {
+  let firstAt: number | undefined;
+  const onSignal = (signal: NodeJS.Signals) => {
+    // npm passes on the Ctrl-C that the terminal has already sent us, which is not a second one.
+    if (firstAt !== undefined && Date.now() - firstAt > 1000) process.exit(1);
+    if (firstAt !== undefined) return;
+    firstAt = Date.now();
+    log.info({ signal }, 'draining; signal again to stop at once');
+    stop.abort(SIGNALLED);
+  };
+  process.on('SIGTERM', onSignal).on('SIGINT', onSignal);
+}

@@ -1,0 +1,80 @@
+import { existsSync } from 'node:fs';
+import { dirname, resolve } from 'node:path';
+import { demoTools } from '../demo/tools.js';
+import { placeholdersIn } from '../domain/template.js';
+import { type FieldError, Refusal } from '../domain/refusal.js';
+import { knownNames } from '../domain/text.js';
+import { Toolbox } from '../tools/toolbox.js';
+import { withBuiltIns } from './built-ins.js';
+import { ConfigError } from './config-error.js';
+import { Config } from './config.js';
+import { readConfigFile } from './read-file.js';
+import { registerTools } from './register-tools.js';
+import { ConfigFile } from './schema.js';
+import { Secrets, describeUnset } from './secrets.js';
+
+const DEFAULT_PATH = 'perdure.yaml';
+
+export interface ConfigOptions {
+  /** If it is not given, `perdure.yaml` is read where there is one. */
+  path?: string;
+  model?: string;
+  dataDir: string;
+  env: NodeJS.ProcessEnv;
+  /** False for a process that calls no model and no tool, and so holds no credentials. */
+  needsCredentials: boolean;
+}
+
+export async function loadConfig(options: ConfigOptions): Promise<Config> {
+  const path = options.path ?? (existsSync(DEFAULT_PATH) ? DEFAULT_PATH : undefined);
+  const own = path === undefined ? ConfigFile.parse({}) : await readConfigFile(path);
+  const file = withBuiltIns(own, options.env, options.model);
+
+  const toolbox = new Toolbox();
+  const config = new Config(file, toolbox, new Secrets(file, options.env));
+  const faults = [
+    ...(await registerTools(toolbox, file, dirname(resolve(path ?? DEFAULT_PATH)))),
+    ...modelFaults(file),
+  ];
+  // Also when there is a real agent now: a demo run may still be waiting for its approval.
+  for (const [name, tool] of Object.entries(demoTools(options.dataDir))) {
+    if (!file.tools.has(name)) toolbox.addCode(name, tool, { listed: own.agents.size === 0 });
+  }
+  // An agent's faults would only repeat those of the tools and models that it names.
+  if (faults.length === 0)
+    faults.push(...[...file.agents.keys()].flatMap((name) => agentFaults(config, name, options)));
+  if (faults.length > 0) throw new ConfigError(path ?? 'The set-up', faults);
+  return config;
+}
+
+function modelFaults({ models, providers }: ConfigFile): FieldError[] {
+  return [...models]
+    .filter(([, model]) => !providers.has(model.provider))
+    .map(([name, { provider }]) => ({
+      field: `models.${name}.provider`,
+      message: `no provider named "${provider}" ${knownNames(providers.keys())}`,
+    }));
+}
+
+function agentFaults(config: Config, name: string, options: ConfigOptions): FieldError[] {
+  try {
+    const { model, tools } = config.freeze(name, {}).definition;
+    if (!options.needsCredentials) return [];
+    const secrets = placeholdersIn(tools.map((tool) => tool.source)).flatMap((found) =>
+      found.kind === 'secret' ? [found.name] : [],
+    );
+    const variables = [
+      [`providers.${model.provider}.api_key_env`, config.file.providers.get(model.provider)?.api_key_env],
+      ...secrets.map((secret) => [`secrets.${secret}.env`, config.file.secrets.get(secret)?.env] as const),
+    ] as const;
+    return variables
+      .filter(([, variable]) => variable && !config.secrets.variable(variable))
+      .map(([field, variable = '']) => ({ field, message: describeUnset(variable) }));
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    return error.errors.map(({ field, message }) => {
+      const isFlag = name === 'default' && field === 'model' && options.model !== undefined;
+      return { field: isFlag ? '--model' : `agents.${name}.${field}`, message };
+    });
+  }
+}

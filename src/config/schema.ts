@@ -1,0 +1,73 @@
+import { z } from 'zod';
+import { BudgetChange } from '../domain/budget.js';
+import { STRATEGY_NAMES } from '../domain/control.js';
+import { JsonObject } from '../domain/json.js';
+import { Price } from '../domain/money.js';
+import { ApprovalSettings } from '../domain/policy.js';
+import { Name } from '../domain/scalars.js';
+import { EnvName, ProviderSettings } from '../models/provider.js';
+import { ToolTraits } from '../tools/load-module.js';
+
+/** Set by Perdure. Another value would break the transcript, or the bound on a call's cost. */
+const RESERVED_PARAMS = ['model', 'messages', 'tools', 'stream', 'n', 'max_tokens', 'max_completion_tokens'];
+
+export const ModelSettings = z.strictObject({
+  provider: z.string(),
+  id: z.string().min(1),
+  context_window: z.int().min(1).optional(),
+  max_output_tokens: z.int().min(1).optional(),
+  price: Price.optional(),
+  params: z
+    .record(
+      z.string().refine((key) => !RESERVED_PARAMS.includes(key), 'Perdure sets this itself; remove it'),
+      z.unknown(),
+    )
+    .optional(),
+});
+export type ModelSettings = z.infer<typeof ModelSettings>;
+
+const HeaderName = z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'not a valid header name');
+
+const HttpToolSettings = ToolTraits.extend({
+  type: z.literal('http'),
+  url: z.string().regex(/^https?:\/\/\S+$/i, 'expected an http or https URL'),
+  headers: z.record(HeaderName, z.string().regex(/^[ -~]*$/, 'use printable ASCII on one line')).default({}),
+  parameters: JsonObject.default({ type: 'object', properties: {} }),
+  bind: JsonObject.default({}),
+});
+export type HttpToolSettings = z.infer<typeof HttpToolSettings>;
+
+const ModuleToolSettings = z.strictObject({
+  type: z.literal('module'),
+  path: z.string().min(1),
+  export: z.string().default('default'),
+});
+
+export const AgentSettings = z.strictObject({
+  model: z.string(),
+  description: z.string().default(''),
+  instructions: z.string().default(''),
+  strategy: z.enum(STRATEGY_NAMES).default('react'),
+  tools: z.array(z.string()).default([]),
+  approval: ApprovalSettings.prefault({}),
+  budget: BudgetChange.default({}),
+  max_parallel_calls: z.int().min(1).max(100).default(8),
+});
+export type AgentSettings = z.infer<typeof AgentSettings>;
+
+/** A YAML section with all of its entries commented out reads as null. */
+function section<Entry extends z.ZodType>(key: z.ZodString, entry: Entry) {
+  return z
+    .record(key, entry)
+    .nullish()
+    .transform((entries) => new Map(Object.entries(entries ?? {})));
+}
+
+export const ConfigFile = z.strictObject({
+  providers: section(Name, ProviderSettings),
+  models: section(z.string().min(1), ModelSettings),
+  secrets: section(Name, z.strictObject({ env: EnvName })),
+  tools: section(Name, z.discriminatedUnion('type', [HttpToolSettings, ModuleToolSettings])),
+  agents: section(Name, AgentSettings),
+});
+export type ConfigFile = z.infer<typeof ConfigFile>;

@@ -1,0 +1,71 @@
+import { z } from 'zod';
+import { JsonObject } from './json.js';
+import { PageLimit } from './page.js';
+import { Timestamp, idOf } from './scalars.js';
+
+export const ApprovalKind = z.enum(['tool_call', 'question', 'unknown_outcome']);
+export type ApprovalKind = z.infer<typeof ApprovalKind>;
+
+export const ApprovalStatus = z.enum(['pending', 'decided', 'expired', 'cancelled']);
+export type ApprovalStatus = z.infer<typeof ApprovalStatus>;
+
+const common = {
+  actor: z.string().min(1).max(256).optional().describe('Who decided; recorded beside the key'),
+  reason: z.string().max(10_000).optional().describe('Why; the model reads it after `deny` and `abandon`'),
+};
+
+export const Decision = z.discriminatedUnion('decision', [
+  z.strictObject({ decision: z.literal('approve'), arguments: JsonObject.optional(), ...common }),
+  z.strictObject({ decision: z.literal('deny'), ...common }),
+  z.strictObject({ decision: z.literal('answer'), answer: z.string(), ...common }),
+  z.strictObject({ decision: z.literal('done'), result: z.unknown().optional(), ...common }),
+  z.strictObject({ decision: z.literal('retry'), ...common }),
+  z.strictObject({ decision: z.literal('abandon'), ...common }),
+]);
+export type Decision = z.infer<typeof Decision>;
+
+export const DECISIONS_BY_KIND: Record<ApprovalKind, Decision['decision'][]> = {
+  tool_call: ['approve', 'deny'],
+  question: ['answer'],
+  unknown_outcome: ['done', 'retry', 'abandon'],
+};
+
+export type DecisionSource = 'api' | 'signal' | 'late_result';
+
+export interface RecordedDecision {
+  decision: Decision;
+  via: DecisionSource;
+  /** The name of the API key that sent it. */
+  key: string | null;
+}
+
+export const Approval = z.object({
+  id: z.string(),
+  run_id: z.string(),
+  step: z.int(),
+  kind: ApprovalKind,
+  status: ApprovalStatus,
+  tool: z.string(),
+  arguments: JsonObject.describe('As they were put to the approver'),
+  detail: z.string().nullable().describe('For `unknown_outcome`: how the call was cut off'),
+  decision: z.string().nullable(),
+  edited_arguments: JsonObject.nullable(),
+  answer: z.string().nullable(),
+  reason: z.string().nullable(),
+  actor: z.string().nullable(),
+  key: z.string().nullable(),
+  via: z.enum(['api', 'signal', 'late_result']).nullable(),
+  created_at: Timestamp,
+  expires_at: Timestamp.nullable(),
+  decided_at: Timestamp.nullable(),
+});
+export type Approval = z.infer<typeof Approval>;
+
+export const ApprovalQuery = z.strictObject({
+  run_id: idOf('run').optional(),
+  status: ApprovalStatus.optional(),
+  kind: ApprovalKind.optional(),
+  limit: PageLimit,
+  cursor: idOf('apr').optional(),
+});
+export type ApprovalQuery = z.infer<typeof ApprovalQuery>;

@@ -1,0 +1,103 @@
+import { z } from 'zod';
+import { type Price, nanosToUsd, usdToNanos, worstCaseNanos } from './money.js';
+import { Duration, durationMs } from './scalars.js';
+
+const Turns = z.int().min(1).max(1_000_000);
+
+export const Budget = z.strictObject({
+  max_usd: z.number().min(0).max(1_000_000).nullable(),
+  max_tokens: z.int().min(1).nullable(),
+  max_turns: Turns,
+  soft_turns: Turns,
+  max_working_time: Duration.nullable(),
+  on_exceeded: z.enum(['pause', 'fail']),
+});
+export type Budget = z.infer<typeof Budget>;
+
+/** The limits that someone stated. `null` lifts a limit. */
+export const BudgetChange = Budget.partial();
+export type BudgetChange = z.infer<typeof BudgetChange>;
+
+export function defaultBudget(isPriced: boolean): Budget {
+  return {
+    max_usd: isPriced ? 5 : null,
+    max_tokens: null,
+    max_turns: 60,
+    soft_turns: 40,
+    max_working_time: null,
+    on_exceeded: 'pause',
+  };
+}
+
+/** What is no longer available: charged, or held by a call in flight. */
+export interface Used {
+  nanos: number;
+  tokens: number;
+  turns: number;
+  workingMs: number;
+}
+
+export interface PlannedCall {
+  price: Price | null;
+  inputTokens: number;
+  outputTokens: number;
+}
+
+export interface Allowance {
+  inputTokens: number;
+  outputTokens: number;
+  nanos: number;
+  timeLeftMs: number | null;
+}
+
+export interface Shortfall {
+  limit: 'max_usd' | 'max_tokens' | 'max_turns' | 'max_working_time';
+  message: string;
+}
+
+/** With less room than this, a reply would most likely be paid for and cut off. */
+const USEFUL_OUTPUT_TOKENS = 512;
+
+/** The most that the next model call may take, or the limit that rules it out. */
+export function fitCall(budget: Budget, used: Used, call: PlannedCall): Allowance | Shortfall {
+  if (used.turns >= budget.max_turns) {
+    return { limit: 'max_turns', message: `all ${budget.max_turns} turns are used` };
+  }
+  const timeLeftMs =
+    budget.max_working_time === null ? null : durationMs(budget.max_working_time) - used.workingMs;
+  if (timeLeftMs !== null && timeLeftMs <= 0) {
+    return { limit: 'max_working_time', message: `the run has worked for its ${budget.max_working_time}` };
+  }
+
+  const { price, inputTokens } = call;
+  const floor = Math.min(call.outputTokens, USEFUL_OUTPUT_TOKENS);
+  const tokenRoom = (budget.max_tokens ?? Infinity) - used.tokens - inputTokens;
+  if (tokenRoom < floor) {
+    const message = `${used.tokens} of ${budget.max_tokens} tokens are used, and the next call may take ${inputTokens + floor}`;
+    return { limit: 'max_tokens', message };
+  }
+
+  const worstCase = (outputTokens: number) => (price ? worstCaseNanos(price, inputTokens, outputTokens) : 0);
+  const nanosLeft = budget.max_usd === null ? Infinity : usdToNanos(budget.max_usd) - used.nanos;
+  if (worstCase(floor) > nanosLeft) {
+    const message = `$${nanosToUsd(used.nanos)} of $${budget.max_usd} is spent, and the next call may cost $${nanosToUsd(worstCase(floor))}`;
+    return { limit: 'max_usd', message };
+  }
+
+  const outputTokens = largest(
+    floor,
+    Math.min(call.outputTokens, tokenRoom),
+    (n) => worstCase(n) <= nanosLeft,
+  );
+  return { inputTokens, outputTokens, nanos: worstCase(outputTokens), timeLeftMs };
+}
+
+/** The largest integer in `low..high` that fits, given that `low` does. */
+function largest(low: number, high: number, fits: (n: number) => boolean): number {
+  while (low < high) {
+    const middle = Math.ceil((low + high) / 2);
+    if (fits(middle)) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}

@@ -1,0 +1,60 @@
+import { z } from 'zod';
+import { BudgetChange } from './budget.js';
+import type { StrategyName } from './control.js';
+import type { JsonObject } from './json.js';
+import type { Price } from './money.js';
+import type { ApprovalSettings } from './policy.js';
+
+export const Effect = z.enum(['read', 'idempotent', 'external']);
+export type Effect = z.infer<typeof Effect>;
+
+export interface ModelSpec {
+  /** What the config or the request called it. */
+  name: string;
+  provider: string;
+  id: string;
+  context_window: number | null;
+  max_output_tokens: number;
+  price: Price | null;
+  params: JsonObject;
+}
+
+/** `url`, `headers` and `bind` keep their placeholders: secrets are looked up at each call. */
+export interface HttpSource {
+  type: 'http';
+  url: string;
+  headers: Record<string, string>;
+  bind: JsonObject;
+}
+
+export interface ToolSpec {
+  name: string;
+  description: string;
+  /** The JSON Schema that the model sees. */
+  parameters: JsonObject;
+  effect: Effect;
+  requires_approval: boolean;
+  timeout_ms: number;
+  /** Code cannot be frozen, so a `code` tool is found by its name at each call. A person answers a `human` one. */
+  source: HttpSource | { type: 'code' } | { type: 'human' };
+}
+
+/** An agent as it was when a run was submitted. */
+export interface AgentDefinition {
+  name: string;
+  instructions: string;
+  strategy: StrategyName;
+  model: ModelSpec;
+  tools: ToolSpec[];
+  approval: ApprovalSettings;
+  max_parallel_calls: number;
+}
+
+/** How a request departs from its agent. A replay applies the same to today's definition. */
+export const Overrides = z.strictObject({
+  model: z.string().min(1).max(256).optional().describe('A model of the config, or `provider/model`'),
+  instructions: z.string().optional().describe('Added to the agent’s own'),
+  tools: z.array(z.string().max(128)).max(1000).optional().describe('Narrows the agent’s list'),
+  budget: BudgetChange.optional(),
+});
+export type Overrides = z.infer<typeof Overrides>;

@@ -1,0 +1,36 @@
+import { z } from 'zod';
+import type { Approval } from './approval.js';
+import type { Budget, Shortfall } from './budget.js';
+import type { RunError } from './control.js';
+import { JsonObject } from './json.js';
+import type { ModelReply } from './transcript.js';
+import type { WaitReason } from './run.js';
+import { Timestamp } from './scalars.js';
+import type { StepStatus } from './step.js';
+
+/** Each event type, with its `data`. */
+export interface EventData {
+  'run.started': { agent: string; replay_of: string | null };
+  'run.waiting': { waiting_for: WaitReason[] };
+  'run.resumed': Record<string, never>;
+  'run.completed': { output: string };
+  'run.failed': { error: RunError };
+  'run.cancelled': Record<string, never>;
+  'model.started': { step: number; attempt: number; model: string };
+  'model.delta': { step: number; text: string };
+  'model.completed': { step: number; stop: ModelReply['stop']; calls: number; cost_usd: number };
+  'model.failed': { step: number; error: RunError; retry_in_ms: number | null };
+  'tool.started': { step: number; attempt: number; tool: string };
+  'tool.retrying': { step: number; tool: string; detail: string };
+  'tool.completed': { step: number; tool: string; status: StepStatus; preview: string };
+  'approval.requested': Approval;
+  'approval.decided': Approval;
+  'approval.expired': Approval;
+  'approval.cancelled': Approval;
+  'budget.exhausted': Shortfall;
+  'budget.changed': { budget: Budget };
+}
+export type EventType = keyof EventData;
+
+export const RunEvent = z.object({ id: z.int(), type: z.string(), at: Timestamp, data: JsonObject });
+export type RunEvent = z.infer<typeof RunEvent>;

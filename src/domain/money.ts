@@ -1,0 +1,77 @@
+import { z } from 'zod';
+
+const NANOS_PER_USD = 1e9;
+
+const UsdPerMillionTokens = z.number().min(0).max(1e6);
+
+const Rates = z.strictObject({
+  input: UsdPerMillionTokens,
+  output: UsdPerMillionTokens,
+  cached_input: UsdPerMillionTokens.optional(),
+  cache_write: UsdPerMillionTokens.optional(),
+});
+export type Rates = z.infer<typeof Rates>;
+
+/** A tier's rates apply to the whole call once its prompt is longer than `above_input_tokens`. */
+export const Price = Rates.extend({
+  tiers: z.array(Rates.extend({ above_input_tokens: z.int().min(0) })).optional(),
+});
+export type Price = z.infer<typeof Price>;
+
+/** The buckets never overlap. */
+export interface TokenUsage {
+  fresh_input: number;
+  cached_input: number;
+  cache_write: number;
+  output: number;
+}
+
+export function promptTokens(usage: TokenUsage): number {
+  return usage.fresh_input + usage.cached_input + usage.cache_write;
+}
+
+export function usdToNanos(usd: number): number {
+  return Math.round(usd * NANOS_PER_USD);
+}
+
+export function nanosToUsd(nanos: number): number {
+  return nanos / NANOS_PER_USD;
+}
+
+export function costNanos(price: Price, usage: TokenUsage): number {
+  const rates = reachableRates(price, promptTokens(usage)).at(-1) ?? price;
+  return sumNanos([
+    [usage.fresh_input, rates.input],
+    [usage.cached_input, rates.cached_input ?? rates.input],
+    [usage.cache_write, rates.cache_write ?? rates.input],
+    [usage.output, rates.output],
+  ]);
+}
+
+/** No call with at most these many tokens costs more, however they fall into buckets and tiers. */
+export function worstCaseNanos(price: Price, inputTokens: number, outputTokens: number): number {
+  const reachable = reachableRates(price, inputTokens);
+  const inputRates = reachable.flatMap((rates) => [
+    rates.input,
+    rates.cached_input ?? 0,
+    rates.cache_write ?? 0,
+  ]);
+  return sumNanos([
+    [inputTokens, Math.max(...inputRates)],
+    [outputTokens, Math.max(...reachable.map((rates) => rates.output))],
+  ]);
+}
+
+function reachableRates(price: Price, inputTokens: number): Rates[] {
+  const tiers = (price.tiers ?? []).filter((tier) => inputTokens > tier.above_input_tokens);
+  return [price, ...tiers.sort((a, b) => a.above_input_tokens - b.above_input_tokens)];
+}
+
+/** Sums in pico-dollars, where a rate is a whole number, and rounds up once. */
+function sumNanos(lines: [tokens: number, usdPerMillion: number][]): number {
+  const picos = lines.reduce(
+    (sum, [tokens, rate]) => sum + BigInt(tokens) * BigInt(Math.round(rate * 1e6)),
+    0n,
+  );
+  return Number((picos + 999n) / 1000n);
+}

@@ -1,0 +1,94 @@
+import { z } from 'zod';
+import { Budget } from './budget.js';
+import { Overrides } from './definition.js';
+import { JsonObject } from './json.js';
+import { PageLimit } from './page.js';
+import { Name, Timestamp, idOf } from './scalars.js';
+
+export const RunStatus = z.enum(['queued', 'running', 'waiting', 'completed', 'failed', 'cancelled']);
+export type RunStatus = z.infer<typeof RunStatus>;
+
+export const LIVE_STATUSES: RunStatus[] = ['queued', 'running', 'waiting'];
+
+export function hasEnded(run: { status: RunStatus }): boolean {
+  return !LIVE_STATUSES.includes(run.status);
+}
+
+export const WaitReason = z.enum(['approval', 'budget']);
+export type WaitReason = z.infer<typeof WaitReason>;
+
+const MAX_LABELS = 32;
+
+const Labels = z
+  .record(Name, z.union([z.string().max(256), z.number(), z.boolean()]))
+  .refine((labels) => Object.keys(labels).length <= MAX_LABELS, `at most ${MAX_LABELS} labels`);
+export type Labels = z.infer<typeof Labels>;
+
+const Input = z.string().regex(/\S/, 'must not be blank');
+
+export const Submission = z.strictObject({
+  agent: z.string().min(1).max(256),
+  input: Input.describe('The task'),
+  ...Overrides.shape,
+  context: JsonObject.optional().describe('Reaches tools and replays, never the model'),
+  metadata: Labels.optional().describe('Labels to filter runs by'),
+});
+export type Submission = z.infer<typeof Submission>;
+
+export const ReplayRequest = z.strictObject({
+  from_step: z.int().min(1).optional().describe('The first step to do again; default: the first unfinished'),
+  input: Input.optional().describe('A message for the first new model call'),
+  model: Overrides.shape.model,
+  budget: Overrides.shape.budget,
+});
+export type ReplayRequest = z.infer<typeof ReplayRequest>;
+
+export const Run = z.object({
+  id: z.string(),
+  agent: z.string(),
+  model: z.string(),
+  thread_id: z.string(),
+  status: RunStatus,
+  waiting_for: z.array(WaitReason),
+  pending_approvals: z.array(z.string()),
+  budget_shortfall: z.object({ limit: z.string(), message: z.string() }).nullable(),
+  output: z.string().nullable(),
+  error: z.object({ code: z.string(), message: z.string() }).nullable(),
+  usage: z.object({
+    input_tokens: z.int(),
+    output_tokens: z.int(),
+    model_calls: z.int(),
+    cost_usd: z.number(),
+    turns: z.int(),
+    working_seconds: z.number(),
+    estimated: z.boolean().describe('Some call was charged an upper bound, as its usage is not known'),
+  }),
+  budget: Budget,
+  metadata: Labels,
+  parent_run_id: z.string().nullable(),
+  replay_of: z.string().nullable(),
+  replayed_by: z.array(z.string()),
+  created_at: Timestamp,
+  started_at: Timestamp.nullable(),
+  ended_at: Timestamp.nullable(),
+});
+export type Run = z.infer<typeof Run>;
+
+const Instant = z.union(
+  [z.iso.datetime({ offset: true }), z.iso.date()],
+  'expected an ISO 8601 date or time',
+);
+
+export const RunQuery = z.strictObject({
+  status: RunStatus.optional(),
+  agent: Name.optional(),
+  thread_id: idOf('thr').optional(),
+  replay_of: idOf('run').optional(),
+  error_code: Name.optional(),
+  created_after: Instant.optional(),
+  created_before: Instant.optional(),
+  metadata: z.record(Name, z.string()).optional().describe('Written as `metadata.KEY=VALUE`'),
+  limit: PageLimit,
+  cursor: idOf('run').optional(),
+});
+export type RunQuery = z.infer<typeof RunQuery>;

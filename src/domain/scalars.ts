@@ -1,0 +1,35 @@
+import ms, { type StringValue } from 'ms';
+import { v7 } from 'uuid';
+import { z } from 'zod';
+
+/** The name of an agent, tool, provider or secret. Providers accept no wider set for tool names. */
+export const Name = z.string().regex(/^[\w-]{1,64}$/, 'use 1 to 64 letters, digits, "_" or "-"');
+
+type IdKind = 'run' | 'thr' | 'apr';
+
+/** Ids sort by the time they were made, so lists page on them. */
+export function newId(kind: IdKind): string {
+  return `${kind}_${v7().replaceAll('-', '')}`;
+}
+
+export function idOf(kind: IdKind) {
+  return z.string().regex(new RegExp(`^${kind}_[0-9a-f]{32}$`), `expected an id like "${kind}_…"`);
+}
+
+const DURATION_HINT = 'expected a duration with a unit, such as "30s", "15m", "24h" or "7d"';
+
+export const Duration = z
+  .string(DURATION_HINT)
+  .regex(/^\d{1,6}(\.\d{1,3})? ?(ms|[smhdMHDS]|(sec|second|min|minute|hour|day)s?)$/, DURATION_HINT);
+
+export function durationMs(duration: string): number {
+  return Math.round(ms(duration as StringValue));
+}
+
+export const Timestamp = z.iso.datetime();
+
+export function timestamp(epochMs: number): string;
+export function timestamp(epochMs: number | null): string | null;
+export function timestamp(epochMs: number | null): string | null {
+  return epochMs === null ? null : new Date(epochMs).toISOString();
+}

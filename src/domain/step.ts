@@ -1,0 +1,45 @@
+import { z } from 'zod';
+import { JsonObject } from './json.js';
+import { Timestamp } from './scalars.js';
+
+/** `cancelled` is what an open step gets when its run ends. */
+export const StepStatus = z.enum(['pending', 'running', 'completed', 'failed', 'denied', 'cancelled']);
+export type StepStatus = z.infer<typeof StepStatus>;
+
+/** Whether the step has a result of its own. An error is one for a tool, since the model has read it. */
+export function isFinished(step: { kind: 'model' | 'tool'; status: StepStatus }): boolean {
+  if (step.kind === 'model') return step.status === 'completed';
+  return step.status === 'completed' || step.status === 'failed' || step.status === 'denied';
+}
+
+const common = {
+  step: z.int(),
+  name: z.string(),
+  status: StepStatus,
+  attempts: z.int(),
+  reused: z.boolean().describe('Taken from the replayed run: not executed or charged again'),
+  started_at: Timestamp.nullable(),
+  ended_at: Timestamp.nullable(),
+};
+
+const ModelStep = z.object({
+  kind: z.literal('model'),
+  ...common,
+  messages: z.array(z.string()).describe('The input and the notices that this call was the first to see'),
+  text: z.string().nullable(),
+  reply: JsonObject.nullable().describe('All that the provider sent'),
+  error: z.object({ code: z.string(), message: z.string() }).nullable(),
+  cost_usd: z.number(),
+});
+
+const ToolStep = z.object({
+  kind: z.literal('tool'),
+  ...common,
+  arguments: JsonObject.nullable().describe('As sent, once the call is; null if they were not valid'),
+  result: z.string().nullable().describe('As the model sees it'),
+  result_cut: z.boolean().describe('The whole result is at `/v1/runs/{id}/steps/{step}/result`'),
+  idempotency_key: z.string().nullable(),
+});
+
+export const Step = z.discriminatedUnion('kind', [ModelStep, ToolStep]);
+export type Step = z.infer<typeof Step>;

@@ -1,0 +1,22 @@
+/** At most `maxChars` of `text`: its head and its tail, around a note of what was left out. */
+export function cutMiddle(text: string, maxChars: number): string {
+  if (text.length <= maxChars) return text;
+  const note = (count: number) => `\n[… ${count} characters left out …]\n`;
+  const half = Math.max(0, Math.floor((maxChars - note(text.length).length) / 2));
+  const headEnd = splitsPair(text, half) ? half - 1 : half;
+  const tailStart = text.length - (splitsPair(text, text.length - half) ? half - 1 : half);
+  return text.slice(0, headEnd) + note(tailStart - headEnd) + text.slice(tailStart);
+}
+
+function splitsPair(text: string, index: number): boolean {
+  return (text.codePointAt(index - 1) ?? 0) > 0xffff;
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The tail of an error about a name that does not exist. */
+export function knownNames(names: Iterable<string>): string {
+  return `(known: ${[...names].sort().join(', ') || 'none'})`;
+}

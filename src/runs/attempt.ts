@@ -1,0 +1,62 @@
+import { haltOf } from '../store/wakeups.js';
+import { reasonToStop } from './progress.js';
+import type { Services } from './services.js';
+
+/** One execution of an activity. */
+export interface Attempt {
+  /** Lets a restarted service tell Temporal at once that this attempt is dead. */
+  token: string;
+  signal: AbortSignal;
+}
+
+/** The step has no outcome yet, and Temporal should run it again. */
+export interface Retry {
+  kind: 'retry';
+  afterMs: number;
+  /** A code, since it ends up in Temporal's history. */
+  cause: string;
+}
+
+export function retryNow(cause: string): Retry {
+  return { kind: 'retry', afterMs: 1, cause };
+}
+
+/** Doubles from half a second to half a minute, with jitter so that runs do not return all at once. */
+export function backoffMs(attempts: number): number {
+  return Math.round(Math.min(500 * 2 ** (attempts - 1), 30_000) * (0.75 + Math.random() / 2));
+}
+
+/**
+ * Gives `work` a controller that aborts with the attempt, or as soon as the run is told to stop.
+ * Temporal's own cancellation only arrives with a heartbeat, seconds later.
+ */
+export async function untilHalted<T>(
+  { store, log }: Services,
+  runId: string,
+  attempt: Attempt,
+  work: (abort: AbortController) => Promise<T>,
+): Promise<T> {
+  const controller = new AbortController();
+  const abort = () => controller.abort();
+  const abortIfStopped = async () => {
+    const run = await store.db
+      .selectFrom('runs')
+      .select(['status', 'error_code', 'cancel_requested_at'])
+      .where('id', '=', runId)
+      .executeTakeFirstOrThrow();
+    if (reasonToStop(run)) abort();
+  };
+  const stopListening = store.wakeups.listen(haltOf(runId), () => {
+    abortIfStopped().catch((error: unknown) =>
+      log.warn({ err: error, run_id: runId }, 'could not check for a cancel'),
+    );
+  });
+  attempt.signal.addEventListener('abort', abort);
+  if (attempt.signal.aborted) abort();
+  try {
+    return await work(controller);
+  } finally {
+    stopListening();
+    attempt.signal.removeEventListener('abort', abort);
+  }
+}

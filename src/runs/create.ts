@@ -1,0 +1,127 @@
+import { createHash } from 'node:crypto';
+import { stringify } from 'safe-stable-stringify';
+import type { Config } from '../config/config.js';
+import type { Budget } from '../domain/budget.js';
+import type { AgentDefinition, ModelSpec, Overrides } from '../domain/definition.js';
+import type { JsonObject } from '../domain/json.js';
+import { Refusal } from '../domain/refusal.js';
+import type { Labels } from '../domain/run.js';
+import { newId } from '../domain/scalars.js';
+import { contextPathsOf, contextValue } from '../domain/template.js';
+import type { RunChange } from '../store/run-change.js';
+import type { Transaction } from '../store/store.js';
+import { pack } from '../store/stored.js';
+import { saveDefinition } from './definitions.js';
+
+export interface Idempotency {
+  key: string;
+  requestHash: string;
+}
+
+export function idempotencyOf(key: string | undefined, request: object): Idempotency | undefined {
+  return key === undefined
+    ? undefined
+    : { key, requestHash: createHash('sha256').update(stringify(request)).digest('hex') };
+}
+
+/** The id of the run that this key made before. Until the transaction ends, no twin gets past here. */
+export async function findEarlierRun(
+  tx: Transaction,
+  tenant: string,
+  idempotency?: Idempotency,
+): Promise<string | undefined> {
+  if (!idempotency) return undefined;
+  await tx.lockName(`idempotency ${tenant} ${idempotency.key}`);
+  const earlier = await tx.db
+    .selectFrom('run_requests')
+    .select(['run_id', 'request_hash'])
+    .where('tenant', '=', tenant)
+    .where('idempotency_key', '=', idempotency.key)
+    .executeTakeFirst();
+  if (earlier && earlier.request_hash !== idempotency.requestHash) {
+    const message = `This Idempotency-Key made ${earlier.run_id} from a different request. Use a new key.`;
+    throw new Refusal('idempotency_conflict', message);
+  }
+  return earlier?.run_id;
+}
+
+export interface NewRun {
+  tenant: string;
+  agent: string;
+  overrides: Overrides;
+  context: JsonObject;
+  metadata: Labels;
+  idempotency?: Idempotency;
+  /** Default: a new thread. */
+  threadId?: string;
+  replayOf?: string;
+}
+
+/** Stores a queued run. The caller gives it a transcript and then tells Temporal to start it. */
+export async function createRun(tx: Transaction, config: Config, request: NewRun): Promise<RunChange> {
+  const { tenant, overrides, context, metadata } = request;
+  const { definition, budget } = config.freeze(request.agent, overrides);
+  requirePrice(definition.model, budget);
+  requireContext(definition, context);
+
+  const id = newId('run');
+  const threadId = request.threadId ?? newId('thr');
+  const now = Date.now();
+  await tx.db
+    .insertInto('threads')
+    .values({ id: threadId, tenant, latest_run_id: id, created_at: now })
+    .onConflict((conflict) => conflict.column('id').doUpdateSet({ latest_run_id: id }))
+    .execute();
+  await tx.db
+    .insertInto('runs')
+    .values({
+      id,
+      tenant,
+      thread_id: threadId,
+      agent: definition.name,
+      model: pack(definition.model.name),
+      definition_hash: await saveDefinition(tx.db, tenant, definition),
+      metadata: pack(metadata),
+      replay_of: request.replayOf,
+      status: 'queued',
+      waiting_for: pack([]),
+      budget: pack(budget),
+      created_at: now,
+    })
+    .execute();
+
+  const change = await tx.lockRun(id);
+  await tx.db
+    .insertInto('run_requests')
+    .values({
+      ...change.owner,
+      overrides: pack(overrides),
+      context: pack(context),
+      idempotency_key: request.idempotency?.key,
+      request_hash: request.idempotency?.requestHash,
+    })
+    .execute();
+  const labels = Object.entries(metadata).map(([name, value]) => ({
+    ...change.owner,
+    name,
+    value: pack(String(value)),
+  }));
+  if (labels.length > 0) await tx.db.insertInto('run_labels').values(labels).execute();
+  return change;
+}
+
+export function requirePrice(model: ModelSpec, budget: Budget): void {
+  if (model.price || budget.max_usd === null) return;
+  const message = `"${model.name}" has no known price, so a cap in dollars cannot be kept. Give the model a price in the config, or cap it with max_tokens.`;
+  throw Refusal.ofField('budget.max_usd', message, 'model_unpriced');
+}
+
+/** Better now than hours later, when the model first calls the tool. */
+function requireContext({ tools }: AgentDefinition, context: JsonObject): void {
+  const missing = tools.flatMap(({ name, source }) =>
+    (source.type === 'http' ? [...new Set(contextPathsOf(source))] : [])
+      .filter((path) => (contextValue(context, path) ?? null) === null)
+      .map((path) => ({ field: `context.${path}`, message: `required by the tool "${name}"` })),
+  );
+  if (missing.length > 0) throw Refusal.ofFields(missing);
+}

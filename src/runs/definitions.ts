@@ -1,0 +1,37 @@
+import { createHash } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
+import type { AgentDefinition } from '../domain/definition.js';
+import { pack, unpack } from '../store/stored.js';
+import type { Db, RunRow } from '../store/tables.js';
+
+// By the hash of their content, so an entry is never stale.
+const cache = new LRUCache<string, AgentDefinition>({ maxSize: 32_000_000 });
+
+/** Runs of the same agent share one row. Returns its hash. */
+export async function saveDefinition(db: Db, tenant: string, agent: AgentDefinition): Promise<string> {
+  const definition = pack(agent);
+  const hash = createHash('sha256').update(definition).digest('hex');
+  await db
+    .insertInto('definitions')
+    .values({ tenant, hash, definition })
+    .onConflict((conflict) => conflict.doNothing())
+    .execute();
+  return hash;
+}
+
+export async function definitionOf(
+  db: Db,
+  run: Pick<RunRow, 'tenant' | 'definition_hash'>,
+): Promise<AgentDefinition> {
+  const cached = cache.get(run.definition_hash);
+  if (cached) return cached;
+  const { definition } = await db
+    .selectFrom('definitions')
+    .select('definition')
+    .where('tenant', '=', run.tenant)
+    .where('hash', '=', run.definition_hash)
+    .executeTakeFirstOrThrow();
+  const agent = unpack(definition);
+  cache.set(run.definition_hash, agent, { size: definition.length });
+  return agent;
+}

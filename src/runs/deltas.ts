@@ -1,0 +1,65 @@
+import type { Logger } from 'pino';
+import type { RunChange } from '../store/run-change.js';
+import type { Store } from '../store/store.js';
+import { type Claim, getStep, holdsClaim } from './journal.js';
+
+const FLUSH_EVERY_MS = 25;
+
+/** Turns streamed text into `model.delta` events, with one transaction for all runs at a time. */
+export class DeltaWriter {
+  readonly #pending = new Map<Claim, { text: string; onFenced: () => void }>();
+  #isScheduled = false;
+
+  constructor(
+    private readonly store: Store,
+    private readonly log: Logger,
+  ) {}
+
+  /** `onFenced` is called if the claim turns out to have been overtaken. */
+  write(claim: Claim, text: string, onFenced: () => void): void {
+    if (text === '') return;
+    this.#pending.set(claim, { text: (this.#pending.get(claim)?.text ?? '') + text, onFenced });
+    this.#schedule();
+  }
+
+  /** Emits what is waiting. Text is only ever taken under the run's lock, so it stays in order. */
+  emitPending(change: RunChange, claim: Claim): void {
+    const pending = this.#pending.get(claim);
+    this.discard(claim);
+    if (pending) change.emit('model.delta', { step: claim.step, text: pending.text });
+  }
+
+  discard(claim: Claim): void {
+    this.#pending.delete(claim);
+  }
+
+  #schedule(): void {
+    if (this.#isScheduled || this.#pending.size === 0) return;
+    this.#isScheduled = true;
+    setTimeout(() => {
+      void this.#flush()
+        .catch((error: unknown) => this.log.warn({ err: error }, 'could not store streamed text'))
+        .finally(() => {
+          this.#isScheduled = false;
+          this.#schedule();
+        });
+    }, FLUSH_EVERY_MS).unref();
+  }
+
+  async #flush(): Promise<void> {
+    // Every process locks runs in the same order, so none deadlocks.
+    const batch = [...this.#pending].sort(([a], [b]) => (a.runId < b.runId ? -1 : 1));
+    if (batch.length === 0) return;
+    await this.store.transact(async (tx) => {
+      for (const [claim, { onFenced }] of batch) {
+        const change = await tx.lockRun(claim.runId);
+        if (holdsClaim(await getStep(change, claim.step), claim)) {
+          this.emitPending(change, claim);
+        } else {
+          this.discard(claim);
+          onFenced();
+        }
+      }
+    });
+  }
+}

@@ -1,0 +1,79 @@
+import type { Outcome } from '../domain/control.js';
+import { hasEnded } from '../domain/run.js';
+import type { RunChange } from '../store/run-change.js';
+import { pack, unpack } from '../store/stored.js';
+import { closeApproval } from './approvals.js';
+import { dropCutOffAttempt, getStep, recordResult, releaseStep } from './journal.js';
+import { chargeCutOffCalls } from './ledger.js';
+import { doom } from './progress.js';
+import type { Services } from './services.js';
+
+/** Every run ends here, however it ends. A second call changes nothing. */
+export async function finalize(
+  { store, log }: Pick<Services, 'store' | 'log'>,
+  runId: string,
+  outcome: Outcome,
+): Promise<void> {
+  const run = await store.changeRun(runId, async (change) => {
+    if (hasEnded(change.run)) return undefined;
+    await chargeCutOffCalls(change);
+    await cancelApprovals(change);
+    await cancelOpenSteps(change);
+    change.update({ status: outcome.status, ended_at: change.now, waiting_for: pack([]), shortfall: null });
+    await recordOutcome(change, outcome);
+    change.halt();
+    return change.run;
+  });
+  if (run)
+    log.info({ run_id: runId, status: run.status, error_code: run.error_code ?? undefined }, 'run ended');
+}
+
+async function cancelApprovals(change: RunChange): Promise<void> {
+  const pending = await change.db
+    .selectFrom('approvals')
+    .select('id')
+    .where('run_id', '=', change.run.id)
+    .where('status', '=', 'pending')
+    .execute();
+  for (const { id } of pending) await closeApproval(change, id, 'cancelled');
+}
+
+/** A call without a result would make the transcript invalid for whatever continues it. */
+async function cancelOpenSteps(change: RunChange): Promise<void> {
+  const open = await change.db
+    .selectFrom('steps')
+    .selectAll()
+    .where('run_id', '=', change.run.id)
+    .where('status', 'in', ['pending', 'running'])
+    .orderBy('step')
+    .execute();
+  for (const row of open) {
+    await dropCutOffAttempt(change, row);
+    if (row.kind === 'model') {
+      await releaseStep(change, row, { status: 'cancelled' });
+    } else {
+      const mayHaveActed = row.in_doubt !== null && row.in_doubt !== 'read';
+      const text = mayHaveActed
+        ? 'The run ended during this call. It may or may not have taken effect.'
+        : 'The run ended before this call finished.';
+      await recordResult(change, row, { status: 'cancelled', text });
+    }
+  }
+}
+
+async function recordOutcome(change: RunChange, outcome: Outcome): Promise<void> {
+  if (outcome.status === 'failed') {
+    const { error_code: code, error_message: message } = change.run;
+    const stored = code === null ? undefined : { code, message: unpack(message) ?? '' };
+    const error = stored ??
+      outcome.error ?? { code: 'internal_error', message: 'The run failed for no recorded reason.' };
+    doom(change, error);
+    change.emit('run.failed', { error });
+    return;
+  }
+  change.update({ error_code: null, error_message: null });
+  if (outcome.status === 'cancelled') return change.emit('run.cancelled', {});
+  const answer = await getStep(change, outcome.step);
+  change.update({ answer_step: outcome.step });
+  change.emit('run.completed', { output: unpack(answer.reply)?.text ?? '' });
+}

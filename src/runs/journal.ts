@@ -1,0 +1,121 @@
+import { type Updateable, sql } from 'kysely';
+import type { StepStatus } from '../domain/step.js';
+import { cutMiddle } from '../domain/text.js';
+import type { RunChange } from '../store/run-change.js';
+import { pack, unpack } from '../store/stored.js';
+import type { Db, StepRow, Tables } from '../store/tables.js';
+
+const MAX_RESULT_CHARS = 64_000;
+const PREVIEW_CHARS = 200;
+
+/** One attempt's right to work on a step and to record what came of it. */
+export interface Claim {
+  runId: string;
+  step: number;
+  epoch: number;
+}
+
+type StepPatch = Updateable<Tables['steps']>;
+
+export function findStep(db: Db, runId: string, step: number): Promise<StepRow | undefined> {
+  return db
+    .selectFrom('steps')
+    .selectAll()
+    .where('run_id', '=', runId)
+    .where('step', '=', step)
+    .executeTakeFirst();
+}
+
+export async function getStep(change: RunChange, step: number): Promise<StepRow> {
+  const row = await findStep(change.db, change.run.id, step);
+  if (!row) throw new Error(`${change.run.id} has no step ${step}`);
+  return row;
+}
+
+/** A timed-out attempt may still be running, so only the newest claim may write. */
+export function holdsClaim(row: Pick<StepRow, 'epoch' | 'status'>, claim: Claim): boolean {
+  return row.epoch === claim.epoch && row.status === 'running';
+}
+
+export async function claimStep(
+  change: RunChange,
+  row: StepRow,
+  patch: StepPatch & { task_token: string },
+): Promise<Claim> {
+  const epoch = row.epoch + 1;
+  await writeStep(change, row, {
+    ...patch,
+    epoch,
+    status: 'running',
+    started_at: row.started_at ?? change.now,
+  });
+  change.update({ working_since: change.run.working_since ?? change.now });
+  return { runId: row.run_id, step: row.step, epoch };
+}
+
+/** Ends whatever attempt the step has, and counts the time that the run has worked. */
+export async function releaseStep(
+  change: RunChange,
+  row: StepRow,
+  patch: StepPatch & { status: StepStatus },
+): Promise<void> {
+  const ended_at = patch.status === 'pending' ? null : change.now;
+  await writeStep(change, row, { ...patch, task_token: null, ended_at });
+  const { working_ms, working_since } = change.run;
+  if (working_since === null) return;
+  const sibling = await change.db
+    .selectFrom('steps')
+    .select('step')
+    .where('run_id', '=', row.run_id)
+    .where('status', '=', sql.lit('running'))
+    .limit(1)
+    .executeTakeFirst();
+  change.update({
+    working_ms: working_ms + Math.max(0, change.now - working_since),
+    working_since: sibling ? change.now : null,
+  });
+}
+
+/** For a step that is found running. Nobody knows when its attempt died, so the time is not counted. */
+export async function dropCutOffAttempt(change: RunChange, row: StepRow): Promise<void> {
+  if (row.status !== 'running') return;
+  change.update({ working_since: change.now });
+  await releaseStep(change, row, { status: 'pending' });
+}
+
+export interface ToolResult {
+  status: Exclude<StepStatus, 'pending' | 'running'>;
+  text: string;
+}
+
+export async function recordResult(
+  change: RunChange,
+  row: StepRow,
+  { status, text }: ToolResult,
+): Promise<void> {
+  // The transcript shows the call as the model made it, so the result must own up to an edit.
+  const preface = row.edited ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
+  const result = cutMiddle(preface + text, MAX_RESULT_CHARS);
+  await releaseStep(change, row, {
+    status,
+    result: pack(result),
+    whole_result: result === preface + text ? null : pack(text),
+    // A made-up result settles nothing: a replay must still know that the call may have gone out.
+    in_doubt: status === 'cancelled' ? row.in_doubt : null,
+  });
+  change.emit('tool.completed', {
+    step: row.step,
+    tool: unpack(row.name),
+    status,
+    preview: cutMiddle(text, PREVIEW_CHARS),
+  });
+}
+
+async function writeStep(change: RunChange, row: StepRow, patch: StepPatch): Promise<void> {
+  await change.db
+    .updateTable('steps')
+    .set(patch)
+    .where('run_id', '=', row.run_id)
+    .where('step', '=', row.step)
+    .execute();
+}

@@ -1,0 +1,90 @@
+import { sql } from 'kysely';
+import type { Allowance, Used } from '../domain/budget.js';
+import { type Price, costNanos, promptTokens, worstCaseNanos } from '../domain/money.js';
+import type { ModelReply } from '../domain/transcript.js';
+import type { RunChange } from '../store/run-change.js';
+import type { LedgerRow } from '../store/tables.js';
+import type { Claim } from './journal.js';
+
+type Charge = Pick<LedgerRow, 'state' | 'input_tokens' | 'output_tokens' | 'nanos'>;
+
+export const NO_CHARGE: Charge = { state: 'released', input_tokens: 0, output_tokens: 0, nanos: 0 };
+
+function heldBy(change: RunChange): Promise<LedgerRow[]> {
+  return change.db
+    .selectFrom('ledger')
+    .selectAll()
+    .where('run_id', '=', change.run.id)
+    .where('state', '=', sql.lit('held'))
+    .execute();
+}
+
+export async function usedBy(change: RunChange): Promise<Used> {
+  const { cost_nanos, input_tokens, output_tokens, turns, working_ms } = change.run;
+  const used = { nanos: cost_nanos, tokens: input_tokens + output_tokens, turns, workingMs: working_ms };
+  for (const held of await heldBy(change)) {
+    used.nanos += held.nanos;
+    used.tokens += held.input_tokens + held.output_tokens;
+  }
+  return used;
+}
+
+export async function reserve(
+  change: RunChange,
+  { step, epoch }: Claim,
+  allowance: Allowance,
+): Promise<void> {
+  const row = { ...change.owner, step, epoch, at: change.now, ...wholeOf(allowance), state: 'held' as const };
+  await change.db.insertInto('ledger').values(row).execute();
+}
+
+/** For a call that was cut off: the provider may have done all of the work. */
+export function wholeOf({ inputTokens, outputTokens, nanos }: Allowance): Charge {
+  return { state: 'estimated', input_tokens: inputTokens, output_tokens: outputTokens, nanos };
+}
+
+export function chargeFor(reply: ModelReply, price: Price | null, allowance: Allowance): Charge {
+  const { usage } = reply;
+  if (usage) {
+    const nanos = price ? costNanos(price, usage) : 0;
+    return { state: 'reported', input_tokens: promptTokens(usage), output_tokens: usage.output, nanos };
+  }
+  // An upper bound like the reservation's, since a guess that fell short could pass the cap.
+  const outputBytes = Buffer.byteLength(JSON.stringify([reply.text, reply.calls, reply.extra]));
+  const outputTokens = Math.min(allowance.outputTokens, outputBytes);
+  return wholeOf({
+    ...allowance,
+    outputTokens,
+    nanos: price ? worstCaseNanos(price, allowance.inputTokens, outputTokens) : 0,
+  });
+}
+
+export async function settle(
+  change: RunChange,
+  { step, epoch }: Pick<Claim, 'step' | 'epoch'>,
+  charge: Charge,
+): Promise<void> {
+  const { run } = change;
+  await change.db
+    .updateTable('ledger')
+    .set({ ...charge, at: change.now })
+    .where('run_id', '=', run.id)
+    .where('step', '=', step)
+    .where('epoch', '=', epoch)
+    .execute();
+  if (charge.state === 'released') return;
+  change.update({
+    cost_nanos: run.cost_nanos + charge.nanos,
+    input_tokens: run.input_tokens + charge.input_tokens,
+    output_tokens: run.output_tokens + charge.output_tokens,
+    model_calls: run.model_calls + 1,
+    estimated: charge.state === 'estimated' ? 1 : run.estimated,
+  });
+}
+
+/** Charges in full what this run's dead attempts left reserved. */
+export async function chargeCutOffCalls(change: RunChange): Promise<void> {
+  for (const { step, epoch, input_tokens, output_tokens, nanos } of await heldBy(change)) {
+    await settle(change, { step, epoch }, { state: 'estimated', input_tokens, output_tokens, nanos });
+  }
+}

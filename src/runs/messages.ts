@@ -1,0 +1,58 @@
+import type { Budget } from '../domain/budget.js';
+import type { RunChange } from '../store/run-change.js';
+import { pack } from '../store/stored.js';
+import type { MessageKind, MessageRow } from '../store/tables.js';
+
+type NoticeKind = Exclude<MessageKind, 'input'>;
+
+export const NOTICES: Record<NoticeKind, string> = {
+  wrap_up:
+    '[Perdure] This run is nearing its limit of turns. Wrap up now: finish only what is essential, then give your final answer and say what is left undone.',
+  carry_on: '[Perdure] This run has been given more turns. There is no need to wrap up early.',
+  truncated:
+    '[Perdure] Your last reply was cut off at the output limit and was not delivered. Give the whole of it again, more briefly.',
+};
+
+/** The notice that the model is due about its turns, if it has not had it yet. */
+export function turnNotice(
+  budget: Budget,
+  turns: number,
+  messages: Pick<MessageRow, 'kind'>[],
+): NoticeKind | undefined {
+  const wasToldToWrapUp =
+    messages.findLast(({ kind }) => kind === 'wrap_up' || kind === 'carry_on')?.kind === 'wrap_up';
+  const shouldWrapUp = turns >= budget.soft_turns;
+  if (shouldWrapUp === wasToldToWrapUp) return undefined;
+  return shouldWrapUp ? 'wrap_up' : 'carry_on';
+}
+
+/** Queues a message for the model's next call. */
+export async function addMessage(change: RunChange, kind: MessageKind, text: string): Promise<void> {
+  const { last } = await change.db
+    .selectFrom('messages')
+    .select((eb) => eb.fn.max<number | null>('position').as('last'))
+    .where('run_id', '=', change.run.id)
+    .executeTakeFirstOrThrow();
+  await change.db
+    .insertInto('messages')
+    .values({ ...change.owner, position: (last ?? 0) + 1, kind, text: pack(text) })
+    .execute();
+}
+
+export async function hasUnreadMessage(change: RunChange): Promise<boolean> {
+  const unread = change.db
+    .selectFrom('messages')
+    .select('position')
+    .where('run_id', '=', change.run.id)
+    .where('step', 'is', null);
+  return (await unread.limit(1).executeTakeFirst()) !== undefined;
+}
+
+export async function markMessagesRead(change: RunChange, step: number): Promise<void> {
+  await change.db
+    .updateTable('messages')
+    .set({ step })
+    .where('run_id', '=', change.run.id)
+    .where('step', 'is', null)
+    .execute();
+}

@@ -1,0 +1,44 @@
+import type { ModelVerdict, StepRef } from '../domain/control.js';
+import { type Attempt, type Retry, untilHalted } from './attempt.js';
+import { claimModelStep } from './model-claim.js';
+import { commitModelStep } from './model-commit.js';
+import type { Services } from './services.js';
+
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** One attempt at a model step: claim and reserve, stream, commit. */
+export function runModelStep(
+  services: Services,
+  { runId, step }: StepRef,
+  attempt: Attempt,
+): Promise<ModelVerdict | Retry> {
+  const { store, config, deltas } = services;
+  return untilHalted(services, runId, attempt, async (controller) => {
+    const claimed = await store.changeRun(runId, (change) => claimModelStep(change, step, attempt.token));
+    if (claimed.kind !== 'claimed') return claimed;
+
+    const { claim, definition, prompt, allowance } = claimed;
+    const abort = () => controller.abort();
+    const timeLimit = setTimeout(abort, Math.min(allowance.timeLeftMs ?? Infinity, MAX_TIMER_MS));
+    try {
+      const provider = config.provider(definition.model.provider);
+      const result = await provider.complete({
+        model: definition.model,
+        prompt,
+        maxOutputTokens: allowance.outputTokens,
+        signal: controller.signal,
+        onChunk: (text) => deltas.write(claim, text, abort),
+      });
+      const ended = {
+        ...claimed,
+        result,
+        wasAborted: controller.signal.aborted,
+        retryForMs: provider.retryForMs,
+      };
+      return await store.changeRun(runId, (change) => commitModelStep(services, change, ended));
+    } finally {
+      clearTimeout(timeLimit);
+      deltas.discard(claim);
+    }
+  });
+}

@@ -1,0 +1,30 @@
+import type { Approval, ApprovalQuery } from '../../domain/approval.js';
+import { type Page, pageOf } from '../../domain/page.js';
+import { Refusal } from '../../domain/refusal.js';
+import { idOf } from '../../domain/scalars.js';
+import type { ApprovalRow, Db } from '../../store/tables.js';
+import { viewApproval } from '../approvals.js';
+
+const ApprovalId = idOf('apr');
+
+export async function findApproval(db: Db, tenant: string, id: string): Promise<ApprovalRow> {
+  const query = db.selectFrom('approvals').selectAll().where('id', '=', id).where('tenant', '=', tenant);
+  const approval = ApprovalId.safeParse(id).success ? await query.executeTakeFirst() : undefined;
+  if (!approval) throw new Refusal('not_found', `There is no approval "${id}".`);
+  return approval;
+}
+
+/** Oldest first, as an inbox is worked. */
+export async function listApprovals(db: Db, tenant: string, filter: ApprovalQuery): Promise<Page<Approval>> {
+  let query = db.selectFrom('approvals').selectAll().where('tenant', '=', tenant);
+  for (const column of ['run_id', 'status', 'kind'] as const) {
+    const wanted = filter[column];
+    if (wanted !== undefined) query = query.where(column, '=', wanted);
+  }
+  if (filter.cursor) query = query.where('id', '>', filter.cursor);
+  const rows = await query
+    .orderBy('id')
+    .limit(filter.limit + 1)
+    .execute();
+  return pageOf(rows.map(viewApproval), filter.limit, (last) => last.id);
+}

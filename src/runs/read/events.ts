@@ -1,0 +1,52 @@
+import type { RunEvent } from '../../domain/event.js';
+import { type OrdinalPageQuery, type Page, pageOf } from '../../domain/page.js';
+import { hasEnded } from '../../domain/run.js';
+import { timestamp } from '../../domain/scalars.js';
+import type { Store } from '../../store/store.js';
+import { unpack } from '../../store/stored.js';
+import type { Db, RunRow } from '../../store/tables.js';
+import { changesOf } from '../../store/wakeups.js';
+import { findRun } from './runs.js';
+
+const EVENTS_PER_READ = 500;
+
+export async function listEvents(
+  db: Db,
+  run: RunRow,
+  { limit, cursor }: OrdinalPageQuery,
+): Promise<Page<RunEvent>> {
+  const rows = await db
+    .selectFrom('events')
+    .select(['id', 'type', 'at', 'data'])
+    .where('run_id', '=', run.id)
+    .where('id', '>', cursor)
+    .orderBy('id')
+    .limit(limit + 1)
+    .execute();
+  const events = rows.map(({ id, type, at, data }) => ({
+    id,
+    type,
+    at: timestamp(at),
+    data: { ...unpack(data) },
+  }));
+  return pageOf(events, limit, (last) => last.id);
+}
+
+/** Yields batches of the events after `afterId`, until the run's last event or until `signal` aborts. */
+export async function* followEvents(
+  store: Store,
+  of: RunRow,
+  afterId: number,
+  signal: AbortSignal,
+): AsyncGenerator<RunEvent[]> {
+  let cursor = afterId;
+  for await (const _ of store.wakeups.watch(changesOf(of.id), signal)) {
+    const run = await findRun(store.db, of.tenant, of.id);
+    while (cursor < run.last_event_id && !signal.aborted) {
+      const { data } = await listEvents(store.db, run, { limit: EVENTS_PER_READ, cursor });
+      cursor = data.at(-1)?.id ?? run.last_event_id;
+      yield data;
+    }
+    if (hasEnded(run)) return;
+  }
+}

@@ -1,0 +1,140 @@
+import { nanosToUsd } from '../../domain/money.js';
+import { type Page, pageOf } from '../../domain/page.js';
+import { Refusal } from '../../domain/refusal.js';
+import type { Run, RunQuery } from '../../domain/run.js';
+import { idOf, timestamp } from '../../domain/scalars.js';
+import type { Store } from '../../store/store.js';
+import { pack, unpack } from '../../store/stored.js';
+import type { Db, RunRow } from '../../store/tables.js';
+import { waitOnRun } from './wait.js';
+
+const RunId = idOf('run');
+
+/** Another tenant's run is not found, exactly like one that does not exist. */
+export async function findRun(db: Db, tenant: string, id: string): Promise<RunRow> {
+  const query = db.selectFrom('runs').selectAll().where('id', '=', id).where('tenant', '=', tenant);
+  const run = RunId.safeParse(id).success ? await query.executeTakeFirst() : undefined;
+  if (!run) throw new Refusal('not_found', `There is no run "${id}".`);
+  return run;
+}
+
+/** Holds for up to `waitMs` while the run is queued or running. */
+export async function getRun(
+  store: Store,
+  tenant: string,
+  id: string,
+  wait?: { waitMs: number; signal: AbortSignal },
+): Promise<Run> {
+  const read = () => findRun(store.db, tenant, id);
+  const until = ({ status }: RunRow) => status !== 'queued' && status !== 'running';
+  const row = wait?.waitMs
+    ? await waitOnRun(store, id, { read, until, timeoutMs: wait.waitMs, signal: wait.signal })
+    : await read();
+  return viewRun(row, await relatedTo(store.db, [id]));
+}
+
+/** Newest first. */
+export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promise<Page<Run>> {
+  let query = db.selectFrom('runs').selectAll().where('tenant', '=', tenant);
+  for (const column of ['status', 'agent', 'thread_id', 'replay_of', 'error_code'] as const) {
+    const wanted = filter[column];
+    if (wanted !== undefined) query = query.where(column, '=', wanted);
+  }
+  if (filter.created_after) query = query.where('created_at', '>=', Date.parse(filter.created_after));
+  if (filter.created_before) query = query.where('created_at', '<', Date.parse(filter.created_before));
+  if (filter.cursor) query = query.where('id', '<', filter.cursor);
+  for (const [name, value] of Object.entries(filter.metadata ?? {})) {
+    const labelled = db
+      .selectFrom('run_labels')
+      .select('run_id')
+      .where('tenant', '=', tenant)
+      .where('name', '=', name)
+      .where('value', '=', pack(value));
+    query = query.where('id', 'in', labelled);
+  }
+
+  const page = pageOf(
+    await query
+      .orderBy('id', 'desc')
+      .limit(filter.limit + 1)
+      .execute(),
+    filter.limit,
+    (last) => last.id,
+  );
+  if (page.data.length === 0) return { ...page, data: [] };
+  const related = await relatedTo(
+    db,
+    page.data.map(({ id }) => id),
+  );
+  return { ...page, data: page.data.map((row) => viewRun(row, related)) };
+}
+
+async function relatedTo(db: Db, ids: string[]) {
+  const [answers, approvals, replays] = await Promise.all([
+    db
+      .selectFrom('runs')
+      .innerJoin('steps', (join) =>
+        join.onRef('steps.run_id', '=', 'runs.id').onRef('steps.step', '=', 'runs.answer_step'),
+      )
+      .select(['runs.id', 'steps.reply'])
+      .where('runs.id', 'in', ids)
+      .execute(),
+    db
+      .selectFrom('approvals')
+      .select(['run_id as of', 'id'])
+      .where('run_id', 'in', ids)
+      .where('status', '=', 'pending')
+      .orderBy('step')
+      .execute(),
+    db
+      .selectFrom('runs')
+      .select(['replay_of as of', 'id'])
+      .where('replay_of', 'in', ids)
+      .orderBy('id')
+      .execute(),
+  ]);
+  return {
+    outputs: new Map(answers.map(({ id, reply }) => [id, unpack(reply)?.text])),
+    approvals: idsByOwner(approvals),
+    replays: idsByOwner(replays),
+  };
+}
+
+function idsByOwner(rows: { of: string | null; id: string }[]): Map<string | null, string[]> {
+  const groups = new Map<string | null, string[]>(rows.map(({ of }) => [of, []]));
+  for (const { of, id } of rows) groups.get(of)?.push(id);
+  return groups;
+}
+
+function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): Run {
+  const hasFailed = row.status === 'failed';
+  return {
+    id: row.id,
+    agent: row.agent,
+    model: unpack(row.model),
+    thread_id: row.thread_id,
+    status: row.status,
+    waiting_for: unpack(row.waiting_for),
+    pending_approvals: row.status === 'waiting' ? (related.approvals.get(row.id) ?? []) : [],
+    budget_shortfall: unpack(row.shortfall),
+    output: row.status === 'completed' ? (related.outputs.get(row.id) ?? null) : null,
+    error: hasFailed ? { code: row.error_code ?? '', message: unpack(row.error_message) ?? '' } : null,
+    usage: {
+      input_tokens: row.input_tokens,
+      output_tokens: row.output_tokens,
+      model_calls: row.model_calls,
+      cost_usd: nanosToUsd(row.cost_nanos),
+      turns: row.turns,
+      working_seconds: row.working_ms / 1000,
+      estimated: row.estimated === 1,
+    },
+    budget: unpack(row.budget),
+    metadata: unpack(row.metadata),
+    parent_run_id: row.parent_run_id,
+    replay_of: row.replay_of,
+    replayed_by: related.replays.get(row.id) ?? [],
+    created_at: timestamp(row.created_at),
+    started_at: timestamp(row.started_at),
+    ended_at: timestamp(row.ended_at),
+  };
+}

@@ -1,0 +1,86 @@
+import { sql } from 'kysely';
+import { nanosToUsd } from '../../domain/money.js';
+import { type OrdinalPageQuery, type Page, pageOf } from '../../domain/page.js';
+import { Refusal } from '../../domain/refusal.js';
+import { timestamp } from '../../domain/scalars.js';
+import type { Step } from '../../domain/step.js';
+import { unpack } from '../../store/stored.js';
+import type { Db } from '../../store/tables.js';
+import { findStep } from '../journal.js';
+import { findRun } from './runs.js';
+
+export async function listSteps(
+  db: Db,
+  tenant: string,
+  runId: string,
+  { limit, cursor }: OrdinalPageQuery,
+): Promise<Page<Step>> {
+  await findRun(db, tenant, runId);
+  const rows = await db
+    .selectFrom('steps')
+    .select(['step', 'kind', 'name', 'status', 'epoch', 'reused', 'started_at', 'ended_at'])
+    .select(['reply', 'error', 'arguments', 'result', 'idempotency_key'])
+    .select((eb) => [
+      eb('whole_result', 'is not', null).as('is_cut'),
+      eb
+        .selectFrom('ledger')
+        .select(sql<number | null>`cast(sum(nanos) as bigint)`.as('nanos'))
+        .whereRef('ledger.run_id', '=', 'steps.run_id')
+        .whereRef('ledger.step', '=', 'steps.step')
+        .where('state', '!=', 'held')
+        .as('nanos'),
+    ])
+    .where('run_id', '=', runId)
+    .where('step', '>', cursor)
+    .orderBy('step')
+    .limit(limit + 1)
+    .execute();
+  const messages = await db
+    .selectFrom('messages')
+    .select(['step', 'text'])
+    .where('run_id', '=', runId)
+    .where('step', '>', cursor)
+    .where('step', '<=', rows.at(-1)?.step ?? 0)
+    .orderBy('position')
+    .execute();
+
+  const steps = rows.map((row): Step => {
+    const common = {
+      name: unpack(row.name),
+      status: row.status,
+      attempts: row.epoch,
+      reused: row.reused === 1,
+      started_at: timestamp(row.started_at),
+      ended_at: timestamp(row.ended_at),
+    };
+    if (row.kind === 'tool') {
+      const call = {
+        arguments: unpack(row.arguments),
+        result: unpack(row.result),
+        result_cut: Boolean(row.is_cut),
+      };
+      return { step: row.step, kind: 'tool', ...common, ...call, idempotency_key: row.idempotency_key };
+    }
+    const reply = unpack(row.reply);
+    return {
+      step: row.step,
+      kind: 'model',
+      ...common,
+      messages: messages.filter(({ step }) => step === row.step).map(({ text }) => unpack(text)),
+      text: reply?.text ?? null,
+      reply: reply && { ...reply },
+      error: unpack(row.error),
+      cost_usd: nanosToUsd(row.nanos ?? 0),
+    };
+  });
+  return pageOf(steps, limit, (last) => last.step);
+}
+
+/** A tool's result before it was cut for the model. */
+export async function getWholeResult(db: Db, tenant: string, runId: string, step: number): Promise<string> {
+  await findRun(db, tenant, runId);
+  const row = await findStep(db, runId, step);
+  const result = unpack(row?.whole_result ?? row?.result ?? null);
+  if (result === null) throw new Refusal('not_found', `Step ${step} of ${runId} has no tool result.`);
+  return result;
+}

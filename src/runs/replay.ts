@@ -1,0 +1,177 @@
+import { sql } from 'kysely';
+import { Refusal } from '../domain/refusal.js';
+import { type ReplayRequest, hasEnded } from '../domain/run.js';
+import { isFinished } from '../domain/step.js';
+import type { RunChange } from '../store/run-change.js';
+import { unpack } from '../store/stored.js';
+import type { Db, RunRow, StepRow } from '../store/tables.js';
+import { createRun, findEarlierRun, idempotencyOf } from './create.js';
+import { addMessage } from './messages.js';
+import { findRun } from './read/runs.js';
+import type { Caller, Services } from './services.js';
+import { idempotencyKeyOf } from './turn.js';
+
+const OUTLINE = [
+  'step',
+  'kind',
+  'status',
+  'turn_step',
+  'name',
+  'in_doubt',
+  'idempotency_key',
+  'edited',
+  'arguments',
+] as const;
+type StepOutline = Pick<StepRow, (typeof OUTLINE)[number]>;
+
+interface Plan {
+  stepCount: number;
+  /** Finished steps before this one are reused. */
+  fromStep: number;
+  /** The calls of the last reused turn that need a result. */
+  openCalls: StepOutline[];
+  /** The model step that the workflow starts at. If it is a reused one, the journal answers for it. */
+  firstStep: number;
+  /** The first model step that is not reused. */
+  nextModelStep: number;
+}
+
+/** Makes a new run from a stored one, under today's definition of its agent. Returns its id. */
+export async function replayRun(
+  { store, config }: Services,
+  { tenant }: Caller,
+  request: ReplayRequest & { runId: string; idempotencyKey?: string },
+): Promise<string> {
+  const { runId, idempotencyKey, ...body } = request;
+  await findRun(store.db, tenant, runId);
+  const idempotency = idempotencyOf(idempotencyKey, { replay_of: runId, ...body });
+
+  return store.transact(async (tx) => {
+    const earlier = await findEarlierRun(tx, tenant, idempotency);
+    if (earlier) return earlier;
+    const { run: original } = await tx.lockRun(runId);
+    const plan = await planReplay(tx.db, original, body.from_step);
+    const submitted = await tx.db
+      .selectFrom('run_requests')
+      .selectAll()
+      .where('run_id', '=', runId)
+      .executeTakeFirstOrThrow();
+    const overrides = unpack(submitted.overrides);
+
+    const change = await createRun(tx, config, {
+      tenant,
+      agent: original.agent,
+      overrides: {
+        ...overrides,
+        model: body.model ?? overrides.model,
+        budget: { ...overrides.budget, ...body.budget },
+      },
+      context: unpack(submitted.context),
+      metadata: unpack(original.metadata),
+      idempotency,
+      threadId:
+        body.from_step === undefined && (await isLatestOfThread(tx.db, original))
+          ? original.thread_id
+          : undefined,
+      replayOf: runId,
+    });
+    await copyFinishedSteps(change, runId, plan);
+    await reopenCalls(change, plan.openCalls);
+    await copyMessages(change, runId, plan);
+    if (body.input !== undefined) await addMessage(change, 'input', body.input);
+    await change.tellWorkflow({ kind: 'start', step: plan.firstStep });
+    return change.run.id;
+  });
+}
+
+async function planReplay(db: Db, original: RunRow, requestedStep: number | undefined): Promise<Plan> {
+  const steps = await db
+    .selectFrom('steps')
+    .select(OUTLINE)
+    .where('run_id', '=', original.id)
+    .orderBy('step')
+    .execute();
+  const fromStep = requestedStep ?? steps.length + 1;
+  if (fromStep > steps.length + 1)
+    throw Refusal.ofField('from_step', `${original.id} has ${steps.length} steps`);
+
+  const lastTurn =
+    steps.findLast((row) => row.kind === 'model' && row.step < fromStep && isFinished(row))?.step ?? 0;
+  const calls = steps.filter((row) => row.kind === 'tool' && row.turn_step === lastTurn);
+  const openCalls = calls.filter((row) => row.step >= fromStep || !isFinished(row));
+  // Two live runs must not both own an unfinished call.
+  if (!hasEnded(original) && (requestedStep === undefined || !calls.every(isFinished))) {
+    const cure = 'Cancel it first, or give a from_step that leaves it no unfinished call to take over.';
+    throw new Refusal('run_live', `${original.id} is still ${original.status}. ${cure}`);
+  }
+
+  const nextModelStep = lastTurn + calls.length + 1;
+  const isAnswer = lastTurn > 0 && calls.length === 0;
+  return {
+    stepCount: steps.length,
+    fromStep,
+    openCalls,
+    nextModelStep,
+    firstStep: openCalls.length > 0 || isAnswer ? lastTurn : nextModelStep,
+  };
+}
+
+async function isLatestOfThread(db: Db, run: RunRow): Promise<boolean> {
+  const thread = await db
+    .selectFrom('threads')
+    .select('latest_run_id')
+    .where('id', '=', run.thread_id)
+    .executeTakeFirstOrThrow();
+  return thread.latest_run_id === run.id;
+}
+
+async function copyFinishedSteps(change: RunChange, originalId: string, plan: Plan): Promise<void> {
+  const kept = [...OUTLINE, 'tenant', 'started_at', 'ended_at', 'reply', 'result', 'whole_result'] as const;
+  const finished = change.db
+    .selectFrom('steps')
+    .select([sql.val(change.run.id).as('run_id'), sql.lit(1).as('reused'), ...kept])
+    .where('run_id', '=', originalId)
+    .where('step', '<', Math.min(plan.fromStep, plan.nextModelStep))
+    .where('status', 'in', ['completed', 'failed', 'denied']);
+  await change.db
+    .insertInto('steps')
+    .columns(['run_id', 'reused', ...kept])
+    .expression(finished)
+    .execute();
+}
+
+async function reopenCalls(change: RunChange, calls: StepOutline[]): Promise<void> {
+  for (const call of calls) {
+    // A call that may have gone out is still that same call: its key, its arguments and its doubt.
+    const wasSent = call.in_doubt !== null;
+    await change.db
+      .insertInto('steps')
+      .values({
+        ...call,
+        ...change.owner,
+        status: 'pending',
+        idempotency_key: isFinished(call) ? idempotencyKeyOf(change.run.id, call.step) : call.idempotency_key,
+        arguments: wasSent ? call.arguments : null,
+        edited: wasSent ? call.edited : 0,
+      })
+      .execute();
+  }
+}
+
+async function copyMessages(change: RunChange, originalId: string, plan: Plan): Promise<void> {
+  const messages = await change.db
+    .selectFrom('messages')
+    .selectAll()
+    .where('run_id', '=', originalId)
+    .orderBy('position')
+    .execute();
+  for (const message of messages) {
+    const reader = message.step ?? plan.stepCount + 1;
+    if (reader > Math.max(plan.fromStep, plan.nextModelStep)) break;
+    const step = reader < plan.nextModelStep ? reader : null;
+    await change.db
+      .insertInto('messages')
+      .values({ ...message, ...change.owner, step })
+      .execute();
+  }
+}

@@ -1,0 +1,18 @@
+import type { Logger } from 'pino';
+import type { Config } from '../config/config.js';
+import type { Store } from '../store/store.js';
+import type { DeltaWriter } from './deltas.js';
+
+export interface Services {
+  store: Store;
+  config: Config;
+  deltas: DeltaWriter;
+  log: Logger;
+}
+
+/** Who is asking. */
+export interface Caller {
+  tenant: string;
+  /** The name of the API key. */
+  key: string;
+}

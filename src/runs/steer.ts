@@ -1,0 +1,65 @@
+import type { BudgetChange } from '../domain/budget.js';
+import { nanosToUsd, usdToNanos } from '../domain/money.js';
+import { Refusal } from '../domain/refusal.js';
+import { hasEnded } from '../domain/run.js';
+import { pack, unpack } from '../store/stored.js';
+import type { RunRow } from '../store/tables.js';
+import { requirePrice } from './create.js';
+import { definitionOf } from './definitions.js';
+import { usedBy } from './ledger.js';
+import { refreshWaiting } from './progress.js';
+import { findRun } from './read/runs.js';
+import type { Caller, Services } from './services.js';
+
+export async function cancelRun({ store }: Services, caller: Caller, runId: string): Promise<void> {
+  await findRun(store.db, caller.tenant, runId);
+  await store.changeRun(runId, async (change) => {
+    if (change.run.status === 'cancelled') return;
+    requireLive(change.run);
+    if (change.run.cancel_requested_at !== null) return;
+    change.update({ cancel_requested_at: change.now });
+    change.halt();
+    await change.tellWorkflow({ kind: 'cancel' });
+  });
+}
+
+export async function changeBudget(
+  { store }: Services,
+  caller: Caller,
+  runId: string,
+  limits: BudgetChange,
+): Promise<void> {
+  await findRun(store.db, caller.tenant, runId);
+  await store.changeRun(runId, async (change) => {
+    requireLive(change.run);
+    const budget = { ...unpack(change.run.budget), ...limits };
+    requirePrice((await definitionOf(change.db, change.run)).model, budget);
+
+    // A cap below what is already gone would be a cap that has been passed.
+    const used = await usedBy(change);
+    if (typeof limits.max_usd === 'number' && usdToNanos(limits.max_usd) < used.nanos) {
+      throw Refusal.ofField(
+        'max_usd',
+        `$${nanosToUsd(used.nanos)} is already spent or reserved; the cap is the run's total`,
+      );
+    }
+    if (typeof limits.max_tokens === 'number' && limits.max_tokens < used.tokens) {
+      throw Refusal.ofField(
+        'max_tokens',
+        `${used.tokens} tokens are already used or reserved; the cap is the run's total`,
+      );
+    }
+
+    const wasPaused = change.run.shortfall !== null;
+    change.update({ budget: pack(budget), shortfall: null });
+    change.emit('budget.changed', { budget });
+    if (!wasPaused) return;
+    await refreshWaiting(change);
+    await change.tellWorkflow({ kind: 'budget' });
+  });
+}
+
+function requireLive(run: RunRow): void {
+  if (hasEnded(run))
+    throw new Refusal('run_ended', `${run.id} has ended as "${run.status}". Replay it to go on from there.`);
+}

@@ -1,0 +1,76 @@
+import type { ToolVerdict } from '../domain/control.js';
+import { hasEnded } from '../domain/run.js';
+import { isFinished } from '../domain/step.js';
+import { cutMiddle } from '../domain/text.js';
+import type { RunChange } from '../store/run-change.js';
+import { askApproval, closeApproval, latestApproval } from './approvals.js';
+import { type Retry, backoffMs, retryNow } from './attempt.js';
+import { getStep, holdsClaim, recordResult, releaseStep } from './journal.js';
+import { reasonToStop, refreshWaiting } from './progress.js';
+import type { ClaimedToolStep } from './tool-claim.js';
+
+/** How often a call that is safe to repeat is tried before the model is told that it failed. */
+const MAX_SAFE_ATTEMPTS = 3;
+const MAX_DETAIL_CHARS = 2000;
+
+export type CallEnding =
+  | { kind: 'returned' | 'failed' | 'not_carried_out' | 'unknown'; text: string }
+  /** By a cancel or a shutdown. */
+  | { kind: 'interrupted' };
+
+export async function commitToolStep(
+  change: RunChange,
+  claimed: ClaimedToolStep,
+  ending: CallEnding,
+): Promise<ToolVerdict | Retry> {
+  const { claim, tool } = claimed;
+  const row = await getStep(change, claim.step);
+  if (isFinished(row)) return { kind: 'done' };
+  const isExternal = tool.effect === 'external';
+
+  // What happened outside has happened, whichever attempt did it.
+  const landsLate = isExternal && ending.kind === 'returned' && !hasEnded(change.run);
+  if (!holdsClaim(row, claim)) {
+    if (!landsLate) return reasonToStop(change.run) ?? retryNow('overtaken');
+    await settleByLateResult(change, claim.step);
+  }
+
+  if (ending.kind === 'interrupted') {
+    await releaseStep(change, row, { status: 'pending' });
+    return reasonToStop(change.run) ?? retryNow('interrupted');
+  }
+  const detail = cutMiddle(ending.text, MAX_DETAIL_CHARS);
+  if (ending.kind === 'unknown' && isExternal) {
+    await releaseStep(change, row, { status: 'pending' });
+    const gate = await askApproval(change, claimed.definition, {
+      row,
+      arguments: claimed.arguments,
+      cutOff: detail,
+    });
+    await refreshWaiting(change);
+    return { kind: 'wait', gate };
+  }
+  const isTransient = ending.kind === 'unknown' || ending.kind === 'not_carried_out';
+  if (isTransient && !isExternal && claim.epoch < MAX_SAFE_ATTEMPTS) {
+    await releaseStep(change, row, { status: 'pending' });
+    change.emit('tool.retrying', { step: row.step, tool: tool.name, detail });
+    return { kind: 'retry', afterMs: backoffMs(claim.epoch), cause: 'tool_unavailable' };
+  }
+
+  const caveat =
+    ending.kind === 'unknown' && tool.effect !== 'read' ? '\nIt may or may not have taken effect.' : '';
+  await recordResult(change, row, {
+    status: ending.kind === 'returned' ? 'completed' : 'failed',
+    text: ending.text + caveat,
+  });
+  return { kind: 'done' };
+}
+
+async function settleByLateResult(change: RunChange, step: number): Promise<void> {
+  const approval = await latestApproval(change, step);
+  if (approval?.status !== 'pending') return;
+  const decision = { decision: 'done' as const, reason: 'The call’s own result arrived.' };
+  await closeApproval(change, approval.id, { decision, via: 'late_result', key: null });
+  await refreshWaiting(change);
+  await change.tellWorkflow({ kind: 'decision', approvalId: approval.id });
+}

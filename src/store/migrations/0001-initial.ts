@@ -1,0 +1,157 @@
+import { randomUUID } from 'node:crypto';
+import { type Kysely, sql } from 'kysely';
+
+export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'): Promise<void> {
+  const serial = engine === 'sqlite' ? 'integer primary key autoincrement' : 'bigserial primary key';
+  const runId = 'run_id text not null references runs (id) on delete cascade';
+  const isLive = "status in ('queued', 'running', 'waiting')";
+
+  // Large columns come last: SQLite reads through a row's earlier columns to reach a later one.
+  const statements = [
+    'create table installation (id text primary key)',
+
+    `create table definitions (
+      tenant text not null, hash text not null, definition text not null,
+      primary key (tenant, hash))`,
+
+    `create table threads (
+      id text primary key, tenant text not null, latest_run_id text not null, created_at bigint not null)`,
+
+    `create table runs (
+      id text primary key,
+      tenant text not null,
+      thread_id text not null references threads (id),
+      agent text not null,
+      model text not null,
+      definition_hash text not null,
+      parent_run_id text,
+      replay_of text,
+      status text not null,
+      waiting_for text not null,
+      budget text not null,
+      shortfall text,
+      answer_step integer,
+      error_code text,
+      input_tokens bigint not null default 0,
+      output_tokens bigint not null default 0,
+      model_calls integer not null default 0,
+      cost_nanos bigint not null default 0,
+      estimated integer not null default 0,
+      turns integer not null default 0,
+      working_ms bigint not null default 0,
+      working_since bigint,
+      last_event_id integer not null default 0,
+      cancel_requested_at bigint,
+      created_at bigint not null,
+      started_at bigint,
+      ended_at bigint,
+      error_message text,
+      metadata text not null)`,
+    'create index runs_by_tenant on runs (tenant, id)',
+    'create index runs_by_status on runs (tenant, status, id)',
+    'create index runs_by_agent on runs (tenant, agent, id)',
+    'create index runs_by_thread on runs (thread_id, id)',
+    'create index runs_by_original on runs (replay_of) where replay_of is not null',
+    'create index runs_not_ended on runs (id) where ended_at is null',
+    `create unique index one_live_run_a_thread on runs (thread_id) where ${isLive}`,
+
+    `create table run_requests (
+      ${runId} primary key,
+      tenant text not null,
+      idempotency_key text,
+      request_hash text,
+      overrides text not null,
+      context text not null)`,
+    `create unique index requests_by_key on run_requests (tenant, idempotency_key)
+      where idempotency_key is not null`,
+
+    `create table run_labels (
+      ${runId}, tenant text not null, name text not null, value text not null,
+      primary key (run_id, name))`,
+    'create index labels_by_value on run_labels (tenant, name, value, run_id)',
+
+    `create table messages (
+      ${runId},
+      position integer not null,
+      tenant text not null,
+      kind text not null,
+      step integer,
+      text text not null,
+      primary key (run_id, position))`,
+
+    `create table steps (
+      ${runId},
+      step integer not null,
+      tenant text not null,
+      kind text not null,
+      name text not null,
+      status text not null,
+      epoch integer not null default 0,
+      turn_step integer not null,
+      reused integer not null default 0,
+      task_token text,
+      started_at bigint,
+      ended_at bigint,
+      outage_ms bigint not null default 0,
+      prompt_bytes bigint,
+      in_doubt text,
+      idempotency_key text,
+      edited integer not null default 0,
+      error text,
+      arguments text,
+      reply text,
+      result text,
+      whole_result text,
+      primary key (run_id, step))`,
+    "create index steps_running on steps (run_id) where status = 'running'",
+
+    `create table events (
+      ${runId},
+      id integer not null,
+      tenant text not null,
+      type text not null,
+      at bigint not null,
+      data text not null,
+      primary key (run_id, id))`,
+
+    `create table approvals (
+      id text primary key,
+      tenant text not null,
+      ${runId},
+      step integer not null,
+      epoch integer not null,
+      kind text not null,
+      status text not null,
+      tool text not null,
+      created_at bigint not null,
+      expires_at bigint,
+      decided_at bigint,
+      detail text,
+      arguments text not null,
+      decision text)`,
+    'create unique index one_approval_an_attempt on approvals (run_id, step, epoch)',
+    'create index approvals_by_tenant on approvals (tenant, id)',
+    'create index approvals_by_status on approvals (tenant, status, id)',
+    "create index approvals_pending on approvals (run_id) where status = 'pending'",
+
+    `create table ledger (
+      ${runId},
+      step integer not null,
+      epoch integer not null,
+      tenant text not null,
+      state text not null,
+      input_tokens bigint not null,
+      output_tokens bigint not null,
+      nanos bigint not null,
+      at bigint not null,
+      primary key (run_id, step, epoch))`,
+    "create index ledger_held on ledger (run_id) where state = 'held'",
+
+    `create table outbox (
+      id ${serial}, tenant text not null, ${runId}, due_at bigint not null, message text not null)`,
+    'create index outbox_by_run on outbox (run_id, id)',
+    'create index outbox_by_due on outbox (due_at)',
+  ];
+  for (const statement of statements) await sql.raw(statement).execute(db);
+  await sql`insert into installation (id) values (${randomUUID()})`.execute(db);
+}

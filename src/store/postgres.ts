@@ -1,0 +1,88 @@
+import { randomUUID } from 'node:crypto';
+import { Kysely, PostgresDialect, sql } from 'kysely';
+import pg from 'pg';
+import type { Logger } from 'pino';
+import { messageOf } from '../domain/text.js';
+import type { Engine } from './engine.js';
+import type { Tables } from './tables.js';
+import type { Wakeups } from './wakeups.js';
+
+const CHANNEL = 'perdure';
+const RECONNECT_MS = 1000;
+
+export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): Promise<Engine> {
+  // Our bigints are times, counts and nano-dollars, all far below 2^53.
+  const types = new pg.TypeOverrides();
+  types.setTypeParser(pg.types.builtins.INT8, Number);
+  const settings = { connectionString: url, types, keepAlive: true, connectionTimeoutMillis: 30_000 };
+
+  const sender = randomUUID();
+  const stopListening = await listen(settings, log, {
+    connected: () => wakeups.wakeAll(),
+    notified: (payload) => {
+      const [from, topic] = payload.split(' ');
+      if (from !== sender && topic) wakeups.wake(topic);
+    },
+  }).catch((error: unknown) => {
+    throw new Error(`DATABASE_URL: cannot connect to PostgreSQL: ${messageOf(error)}`, { cause: error });
+  });
+
+  // Unheard, the error of a connection that drops would end the process. Its query fails by itself.
+  const pool = new pg.Pool({ ...settings, max: 16 });
+  pool.on('connect', (client) => client.on('error', () => undefined));
+  pool.on('error', (error) => log.warn({ err: error }, 'lost an idle database connection'));
+
+  const db = new Kysely<Tables>({ dialect: new PostgresDialect({ pool }) });
+  return {
+    name: 'postgres',
+    db,
+    async broadcast(tx, topics) {
+      const payloads = topics.map((topic) => `${sender} ${topic}`);
+      await sql`select pg_notify(${CHANNEL}, payload) from unnest(${payloads}::text[]) as payload`.execute(
+        tx,
+      );
+    },
+    async close() {
+      await Promise.all([stopListening(), db.destroy()]);
+    },
+  };
+}
+
+interface Listener {
+  /** Also called after a reconnection, when notifications may have been missed. */
+  connected(): void;
+  notified(payload: string): void;
+}
+
+async function listen(
+  settings: pg.ClientConfig,
+  log: Logger,
+  listener: Listener,
+): Promise<() => Promise<void>> {
+  let client: pg.Client;
+  let timer: NodeJS.Timeout | undefined;
+  let isStopped = false;
+
+  const reconnectSoon = () => {
+    clearTimeout(timer);
+    if (!isStopped) timer = setTimeout(() => void connect().catch(reconnectSoon), RECONNECT_MS);
+  };
+  const connect = async () => {
+    client = new pg.Client(settings);
+    client.on('error', (error) =>
+      log.warn({ err: error }, 'lost the database’s notifications; reconnecting'),
+    );
+    client.on('notification', ({ payload }) => listener.notified(payload ?? ''));
+    await client.connect();
+    await client.query(`listen ${CHANNEL}`);
+    client.once('end', reconnectSoon);
+    listener.connected();
+  };
+
+  await connect();
+  return async () => {
+    isStopped = true;
+    clearTimeout(timer);
+    await client.end();
+  };
+}

@@ -1,0 +1,77 @@
+import type { EventData, EventType } from '../domain/event.js';
+import { pack } from './stored.js';
+import type { Db, OutboxMessage, RunRow } from './tables.js';
+import { changesOf, haltOf } from './wakeups.js';
+
+/** How long the sweep leaves a new outbox row to the process that wrote it. */
+const OUTBOX_GRACE_MS = 2000;
+/** Keeps a statement under both databases' limits on parameters. */
+const EVENTS_PER_INSERT = 500;
+
+/** One run, locked within a transaction. Its row and its events are written when that ends. */
+export class RunChange {
+  readonly now = Date.now();
+  readonly topics = new Set<string>();
+  /** Whether an outbox row was written. */
+  hasMail = false;
+  readonly #run: RunRow;
+  readonly #patch: Partial<RunRow> = {};
+  readonly #events: { id: number; type: EventType; data: object }[] = [];
+
+  constructor(
+    readonly db: Db,
+    run: RunRow,
+  ) {
+    this.#run = run;
+  }
+
+  get run(): Readonly<RunRow> {
+    return this.#run;
+  }
+
+  /** The columns that tie a row to this run. */
+  get owner(): { run_id: string; tenant: string } {
+    return { run_id: this.#run.id, tenant: this.#run.tenant };
+  }
+
+  update(patch: Partial<RunRow>): void {
+    Object.assign(this.#run, patch);
+    Object.assign(this.#patch, patch);
+    this.topics.add(changesOf(this.#run.id));
+  }
+
+  emit<Type extends EventType>(type: Type, data: EventData[Type]): void {
+    const id = this.#run.last_event_id + 1;
+    this.update({ last_event_id: id });
+    this.#events.push({ id, type, data });
+  }
+
+  /** Has the run's attempts, in any process, look whether they should go on. */
+  halt(): void {
+    this.topics.add(haltOf(this.#run.id));
+  }
+
+  async tellWorkflow(message: OutboxMessage): Promise<void> {
+    const row = { ...this.owner, message: pack(message), due_at: this.now + OUTBOX_GRACE_MS };
+    await this.db.insertInto('outbox').values(row).execute();
+    this.hasMail = true;
+  }
+
+  async flush(): Promise<void> {
+    const rows = this.#events.map((event) => ({
+      ...this.owner,
+      ...event,
+      at: this.now,
+      data: pack(event.data),
+    }));
+    for (let from = 0; from < rows.length; from += EVENTS_PER_INSERT) {
+      await this.db
+        .insertInto('events')
+        .values(rows.slice(from, from + EVENTS_PER_INSERT))
+        .execute();
+    }
+    if (Object.keys(this.#patch).length > 0) {
+      await this.db.updateTable('runs').set(this.#patch).where('id', '=', this.#run.id).execute();
+    }
+  }
+}

@@ -1,0 +1,206 @@
+import type { Generated, Kysely, Selectable } from 'kysely';
+import type { ApprovalKind, ApprovalStatus, RecordedDecision } from '../domain/approval.js';
+import type { Budget, Shortfall } from '../domain/budget.js';
+import type { RunError } from '../domain/control.js';
+import type { AgentDefinition, Effect, Overrides } from '../domain/definition.js';
+import type { EventType } from '../domain/event.js';
+import type { JsonObject } from '../domain/json.js';
+import type { Labels, RunStatus, WaitReason } from '../domain/run.js';
+import type { StepStatus } from '../domain/step.js';
+import type { ModelReply } from '../domain/transcript.js';
+import type { Flag, Stored } from './stored.js';
+
+// Times are milliseconds since 1970, and money is nano-dollars.
+
+interface Installation {
+  id: string;
+}
+
+interface Definitions {
+  tenant: string;
+  hash: string;
+  definition: Stored<AgentDefinition>;
+}
+
+interface Threads {
+  id: string;
+  tenant: string;
+  latest_run_id: string;
+  created_at: number;
+}
+
+/** The part of a run that changes. What is large and fixed is in `run_requests`. */
+interface Runs {
+  id: string;
+  tenant: string;
+  thread_id: string;
+  agent: string;
+  model: Stored<string>;
+  definition_hash: string;
+  metadata: Stored<Labels>;
+  parent_run_id: string | null;
+  replay_of: string | null;
+  status: RunStatus;
+  waiting_for: Stored<WaitReason[]>;
+  budget: Stored<Budget>;
+  shortfall: Stored<Shortfall> | null;
+  answer_step: number | null;
+  error_code: string | null;
+  error_message: Stored<string> | null;
+  input_tokens: Generated<number>;
+  output_tokens: Generated<number>;
+  model_calls: Generated<number>;
+  cost_nanos: Generated<number>;
+  estimated: Generated<Flag>;
+  turns: Generated<number>;
+  working_ms: Generated<number>;
+  /** Set while some step is running. */
+  working_since: number | null;
+  last_event_id: Generated<number>;
+  cancel_requested_at: number | null;
+  created_at: number;
+  started_at: number | null;
+  ended_at: number | null;
+}
+
+interface RunRequests {
+  run_id: string;
+  tenant: string;
+  overrides: Stored<Overrides>;
+  context: Stored<JsonObject>;
+  idempotency_key: string | null;
+  request_hash: string | null;
+}
+
+interface RunLabels {
+  run_id: string;
+  tenant: string;
+  name: string;
+  value: Stored<string>;
+}
+
+export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'truncated';
+
+/** What the model reads besides replies and results. */
+interface Messages {
+  run_id: string;
+  position: number;
+  tenant: string;
+  kind: MessageKind;
+  /** The model step that first saw it; null until one does. */
+  step: number | null;
+  text: Stored<string>;
+}
+
+interface Steps {
+  run_id: string;
+  step: number;
+  tenant: string;
+  kind: 'model' | 'tool';
+  name: Stored<string>;
+  status: StepStatus;
+  /** Raised by each claim. */
+  epoch: Generated<number>;
+  /** The model step of this step's turn. */
+  turn_step: number;
+  reused: Generated<Flag>;
+  task_token: string | null;
+  started_at: number | null;
+  ended_at: number | null;
+  /** Time lost to failed attempts and the waits after them. */
+  outage_ms: Generated<number>;
+
+  // Model steps.
+  prompt_bytes: number | null;
+  error: Stored<RunError> | null;
+  reply: Stored<ModelReply> | null;
+
+  // Tool steps.
+  /** Set from a claim until the call's outcome is known: the effect that it may have had. */
+  in_doubt: Effect | null;
+  idempotency_key: string | null;
+  /** The model's, until a claim puts those that it sends in their place. Null until they are vetted. */
+  arguments: Stored<JsonObject> | null;
+  edited: Generated<Flag>;
+  result: Stored<string> | null;
+  /** Only if `result` was cut. */
+  whole_result: Stored<string> | null;
+}
+
+interface Events {
+  run_id: string;
+  id: number;
+  tenant: string;
+  type: EventType;
+  at: number;
+  data: Stored<object>;
+}
+
+interface Approvals {
+  id: string;
+  tenant: string;
+  run_id: string;
+  step: number;
+  /** The step's epoch when this was asked. A `retry` is spent once the step's has moved on. */
+  epoch: number;
+  kind: ApprovalKind;
+  status: ApprovalStatus;
+  tool: string;
+  arguments: Stored<JsonObject>;
+  detail: Stored<string> | null;
+  /** While the row is `pending`: a decision from the API that the workflow has yet to take. */
+  decision: Stored<RecordedDecision> | null;
+  created_at: number;
+  expires_at: number | null;
+  decided_at: number | null;
+}
+
+/** One row for each attempt at a model call: its reservation while `held`, then its charge. */
+interface Ledger {
+  run_id: string;
+  step: number;
+  epoch: number;
+  tenant: string;
+  state: 'held' | 'reported' | 'estimated' | 'released';
+  input_tokens: number;
+  output_tokens: number;
+  nanos: number;
+  at: number;
+}
+
+export type OutboxMessage =
+  | { kind: 'start'; step: number }
+  | { kind: 'decision'; approvalId: string }
+  | { kind: 'budget' }
+  | { kind: 'cancel' };
+
+/** What Temporal has yet to be told. */
+interface Outbox {
+  id: Generated<number>;
+  tenant: string;
+  run_id: string;
+  message: Stored<OutboxMessage>;
+  due_at: number;
+}
+
+export interface Tables {
+  installation: Installation;
+  definitions: Definitions;
+  threads: Threads;
+  runs: Runs;
+  run_requests: RunRequests;
+  run_labels: RunLabels;
+  messages: Messages;
+  steps: Steps;
+  events: Events;
+  approvals: Approvals;
+  ledger: Ledger;
+  outbox: Outbox;
+}
+
+export type Db = Kysely<Tables>;
+export type RunRow = Selectable<Runs>;
+export type StepRow = Selectable<Steps>;
+export type MessageRow = Selectable<Messages>;
+export type ApprovalRow = Selectable<Approvals>;
+export type LedgerRow = Selectable<Ledger>;

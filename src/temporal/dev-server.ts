@@ -1,0 +1,167 @@
+import { type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
+import type { Logger } from 'pino';
+import { messageOf } from '../domain/text.js';
+import { freePort, isListening } from '../net/ports.js';
+
+const START_TIMEOUT_MS = 60_000;
+const RESTART_AFTER_MS = 1000;
+
+/** The default pace of the server's queues alone costs about 150 ms a turn. */
+const TUNING = [
+  'history.transferProcessorMaxPollRPS=1000',
+  'system.enableActivityEagerExecution=true',
+  'system.enableEagerWorkflowStart=true',
+];
+
+/**
+ * Becomes the server, and leaves a watcher that kills it when our end of its input closes. That
+ * happens however this process ends. Windows needs none: there, Node's children end with it.
+ */
+const DIE_WITH_PARENT = 'exec 3<&0; (read -r _ <&3; kill -9 $$) >/dev/null 2>&1 & exec "$@"';
+
+export interface DevServerOptions {
+  binary: string;
+  /** Holds the server's state. The caller has made sure that no other service uses it. */
+  dir: string;
+  log: Logger;
+  /** Default: a free one. */
+  port?: number;
+  uiPort?: number;
+  dynamicConfig?: string[];
+}
+
+/** Temporal's dev server as a child process on loopback, started again if it dies. */
+export class DevServer {
+  #child: ChildProcessWithoutNullStreams | undefined;
+  #isStopping = false;
+  #lastWords: string[] = [];
+
+  private constructor(
+    private readonly options: DevServerOptions,
+    readonly port: number,
+  ) {}
+
+  static async start(options: DevServerOptions): Promise<DevServer> {
+    await mkdir(options.dir, { recursive: true });
+    const server = new DevServer(options, options.port ?? (await freePort()));
+    await server.#killLeftover();
+    await server.#launch();
+    return server;
+  }
+
+  get address(): string {
+    return `127.0.0.1:${this.port}`;
+  }
+
+  /** Its state is in SQLite, which loses nothing to a kill; a graceful stop would only add seconds. */
+  async stop(): Promise<void> {
+    this.#isStopping = true;
+    const child = this.#child;
+    if (child && isAlive(child)) await Promise.all([once(child, 'exit'), child.kill('SIGKILL')]);
+  }
+
+  get #dbFile(): string {
+    return join(this.options.dir, 'temporal.db');
+  }
+
+  get #pidFile(): string {
+    return join(this.options.dir, 'server.pid');
+  }
+
+  async #launch(): Promise<void> {
+    const { binary, log } = this.options;
+    const isWindows = process.platform === 'win32';
+    const [program, args] = isWindows
+      ? [binary, this.#args()]
+      : ['/bin/sh', ['-c', DIE_WITH_PARENT, 'sh', binary, ...this.#args()]];
+    // In a group of its own, so that Ctrl-C does not take it away while the worker still drains.
+    const child = spawn(program, args, {
+      detached: !isWindows,
+      env: { HOME: this.options.dir, SystemRoot: process.env.SystemRoot },
+    });
+    this.#child = child;
+    child.once('exit', () => child.stdin.destroy());
+    child.stdout.resume();
+    createInterface(child.stderr).on('line', (line) => {
+      this.#lastWords = [...this.#lastWords.slice(-9), line];
+      log.debug({ line }, 'temporal server');
+    });
+    await once(child, 'spawn');
+    await writeFile(this.#pidFile, String(child.pid));
+
+    for (const deadline = Date.now() + START_TIMEOUT_MS; !(await isListening(this.port)); await sleep(25)) {
+      if (isAlive(child) && Date.now() < deadline) continue;
+      child.kill('SIGKILL');
+      throw new Error(
+        [`The embedded Temporal server (${binary}) did not start:`, ...this.#lastWords].join('\n'),
+      );
+    }
+    if (isAlive(child)) child.once('exit', () => void this.#restart());
+    else void this.#restart();
+  }
+
+  async #restart(): Promise<void> {
+    for (let cause = this.#lastWords.join('\n'); !this.#isStopping;) {
+      this.options.log.error({ cause }, 'the embedded Temporal server is down; starting it again');
+      await sleep(RESTART_AFTER_MS);
+      try {
+        if (!this.#isStopping) await this.#launch();
+        return;
+      } catch (error) {
+        cause = messageOf(error);
+      }
+    }
+  }
+
+  #args(): string[] {
+    const { uiPort, dynamicConfig = [] } = this.options;
+    return [
+      ...[
+        'server',
+        'start-dev',
+        '--ip',
+        '127.0.0.1',
+        '--port',
+        String(this.port),
+        '--db-filename',
+        this.#dbFile,
+      ],
+      ...['--sqlite-pragma', 'journal_mode=WAL', '--sqlite-pragma', 'synchronous=2'],
+      ...(uiPort === undefined ? ['--headless'] : ['--ui-port', String(uiPort)]),
+      ...[...TUNING, ...dynamicConfig].flatMap((setting) => ['--dynamic-config-value', setting]),
+    ];
+  }
+
+  /** For when the watcher was killed too. A second server would open the same file without complaint. */
+  async #killLeftover(): Promise<void> {
+    const pid = Number(await readFile(this.#pidFile, 'utf8').catch(() => ''));
+    // The number may since have gone to some other process.
+    const isOurs = async () => pid > 0 && (await commandLineOf(pid)).includes(this.#dbFile);
+    for (let tries = 0; tries < 100 && (await isOurs()); tries++) {
+      try {
+        process.kill(pid, 'SIGKILL');
+      } catch {
+        // It has gone in the meantime.
+      }
+      await sleep(20);
+    }
+  }
+}
+
+function isAlive(child: ChildProcessWithoutNullStreams): boolean {
+  return child.exitCode === null && child.signalCode === null;
+}
+
+function commandLineOf(pid: number): Promise<string> {
+  const read =
+    process.platform === 'linux'
+      ? readFile(`/proc/${pid}/cmdline`, 'utf8')
+      : promisify(execFile)('ps', ['-ww', '-o', 'args=', '-p', String(pid)]).then(({ stdout }) => stdout);
+  return read.catch(() => '');
+}

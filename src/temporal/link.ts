@@ -1,0 +1,85 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Client } from '@temporalio/client';
+import { loadClientConnectConfig } from '@temporalio/envconfig';
+import { DefaultLogger, NativeConnection, type NativeConnectionOptions, Runtime } from '@temporalio/worker';
+import type { Logger } from 'pino';
+import { messageOf } from '../domain/text.js';
+
+const CALL_TIMEOUT_MS = 5000;
+
+export interface TemporalTarget {
+  connection: NativeConnectionOptions;
+  namespace: string;
+}
+
+/** From `TEMPORAL_ADDRESS` and Temporal's other standard variables. */
+export function targetFromEnv(env: NodeJS.ProcessEnv): TemporalTarget {
+  const { connectionOptions, namespace } = loadClientConnectConfig({
+    disableFile: true,
+    overrideEnvVars: env as Record<string, string>,
+  });
+  return { connection: connectionOptions, namespace: namespace || 'default' };
+}
+
+/** One connection for the client and the worker, which lets a new workflow start without a poll. */
+export class TemporalLink {
+  readonly client: Client;
+
+  private constructor(
+    readonly connection: NativeConnection,
+    readonly namespace: string,
+    readonly taskQueue: string,
+  ) {
+    this.client = new Client({ connection, namespace });
+  }
+
+  /** Keeps trying until the server answers or `signal` aborts. */
+  static async connect(
+    target: TemporalTarget,
+    options: { storeId: string; log: Logger; signal: AbortSignal },
+  ): Promise<TemporalLink> {
+    const { log, signal } = options;
+    for (let attempt = 1; ; attempt++) {
+      try {
+        const connection = await NativeConnection.connect(target.connection);
+        // A workflow is nothing without its rows, so services share a queue exactly if they share a database.
+        return new TemporalLink(connection, target.namespace, `perdure-${options.storeId}`);
+      } catch (error) {
+        const cause = messageOf(error);
+        if (attempt % 20 === 5)
+          log.warn(
+            { address: target.connection.address, cause },
+            'cannot reach Temporal; new runs wait until it is back',
+          );
+        await sleep(Math.min(attempt * 100, 1000), undefined, { signal });
+      }
+    }
+  }
+
+  /** Left alone, the SDK would go on retrying against a server that is down. */
+  call<T>(request: (client: Client) => Promise<T>, timeoutMs = CALL_TIMEOUT_MS): Promise<T> {
+    return this.connection.withDeadline(Date.now() + timeoutMs, () => request(this.client));
+  }
+
+  async ping(): Promise<void> {
+    await this.call(
+      (client) => client.workflowService.describeNamespace({ namespace: this.namespace }),
+      2000,
+    );
+  }
+}
+
+/** Once a process, before any connection. */
+export function installRuntime(log: Logger): void {
+  const levels = { TRACE: 'trace', DEBUG: 'debug', INFO: 'debug', WARN: 'warn', ERROR: 'error' } as const;
+  const logger = new DefaultLogger('INFO', ({ level, message, meta }) => {
+    const { error, taskToken: _token, ...fields } = (meta ?? {}) as Record<string, unknown>;
+    log[levels[level]]({ ...fields, err: error }, message);
+  });
+  // Signals are ours to handle: the API and the embedded server must outlast the worker's drain.
+  Runtime.install({
+    logger,
+    shutdownSignals: [],
+    telemetryOptions: { logging: { filter: { core: 'ERROR', other: 'ERROR' }, forward: {} } },
+  });
+}

@@ -1,0 +1,107 @@
+import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
+import type { Logger } from 'pino';
+import { BUDGET_SIGNAL, DECIDE_SIGNAL, type RunInput, WORKFLOW_TYPE } from '../domain/control.js';
+import { messageOf } from '../domain/text.js';
+import { describeNetworkError } from '../net/dispatcher.js';
+import { definitionOf } from '../runs/definitions.js';
+import type { Store } from '../store/store.js';
+import { unpack } from '../store/stored.js';
+import type { OutboxMessage } from '../store/tables.js';
+import type { TemporalLink } from './link.js';
+
+const RUNS_PER_SWEEP = 100;
+const RETRY_AFTER_MS = 2000;
+
+/** Passes on to Temporal what the store has promised. Each message is safe to send twice. */
+export class Outbox {
+  readonly #deliveries = new Map<string, Promise<void>>();
+
+  constructor(
+    private readonly store: Store,
+    private readonly link: TemporalLink,
+    private readonly log: Logger,
+  ) {}
+
+  /** Sends a run's messages in order. It never rejects: what fails is left for the sweep. */
+  deliver(runId: string): Promise<void> {
+    const delivery = (this.#deliveries.get(runId) ?? Promise.resolve())
+      .then(() => this.#sendAll(runId))
+      .catch((error: unknown) => {
+        const cause = `${messageOf(error)}: ${describeNetworkError(error)}`;
+        this.log.warn({ run_id: runId, cause }, 'could not reach the run’s workflow; will try again');
+      })
+      .finally(() => {
+        if (this.#deliveries.get(runId) === delivery) this.#deliveries.delete(runId);
+      });
+    this.#deliveries.set(runId, delivery);
+    return delivery;
+  }
+
+  /** Picks up what a crash or an outage left, a batch at a time. */
+  async sweep(): Promise<void> {
+    const { db } = this.store;
+    const due = await db
+      .selectFrom('outbox')
+      .select('run_id')
+      .where('due_at', '<=', Date.now())
+      .orderBy('due_at')
+      .limit(RUNS_PER_SWEEP)
+      .execute();
+    const runIds = [...new Set(due.map((row) => row.run_id))];
+    if (runIds.length === 0) return;
+    await this.link.ping();
+    // To the back of the queue, so that one that keeps failing holds up no other.
+    await db
+      .updateTable('outbox')
+      .set({ due_at: Date.now() + RETRY_AFTER_MS })
+      .where('run_id', 'in', runIds)
+      .execute();
+    await Promise.all(runIds.map((runId) => this.deliver(runId)));
+  }
+
+  async #sendAll(runId: string): Promise<void> {
+    const { db } = this.store;
+    const rows = await db
+      .selectFrom('outbox')
+      .select(['id', 'message'])
+      .where('run_id', '=', runId)
+      .orderBy('id')
+      .execute();
+    for (const { id, message } of rows) {
+      await this.link.call((client) => this.#send(client, runId, unpack(message)));
+      await db.deleteFrom('outbox').where('id', '=', id).execute();
+    }
+  }
+
+  async #send(client: Client, runId: string, message: OutboxMessage): Promise<void> {
+    const workflow = client.workflow.getHandle(runId);
+    try {
+      if (message.kind === 'start') await this.#start(client, runId, message.step);
+      else if (message.kind === 'decision')
+        await workflow.signal(DECIDE_SIGNAL, { approval_id: message.approvalId });
+      else if (message.kind === 'budget') await workflow.signal(BUDGET_SIGNAL);
+      else await workflow.cancel();
+    } catch (error) {
+      // Started before, or ended since: either way there is nobody left to tell.
+      if (!(error instanceof WorkflowExecutionAlreadyStartedError || error instanceof WorkflowNotFoundError))
+        throw error;
+    }
+  }
+
+  async #start(client: Client, runId: string, step: number): Promise<void> {
+    const { db } = this.store;
+    const run = await db
+      .selectFrom('runs')
+      .select(['tenant', 'definition_hash'])
+      .where('id', '=', runId)
+      .executeTakeFirstOrThrow();
+    const { strategy, max_parallel_calls: maxParallelCalls } = await definitionOf(db, run);
+    await client.workflow.start(WORKFLOW_TYPE, {
+      workflowId: runId,
+      workflowIdReusePolicy: 'REJECT_DUPLICATE',
+      taskQueue: this.link.taskQueue,
+      requestEagerStart: true,
+      args: [{ runId, strategy, maxParallelCalls, step } satisfies RunInput],
+    });
+  }
+}

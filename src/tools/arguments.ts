@@ -1,0 +1,53 @@
+import { Ajv, type ErrorObject, type Options, type ValidateFunction } from 'ajv';
+import { Ajv2020 } from 'ajv/dist/2020.js';
+import addFormats from 'ajv-formats';
+import { LRUCache } from 'lru-cache';
+import { z } from 'zod';
+import type { JsonObject } from '../domain/json.js';
+import { type Checked, check } from '../domain/refusal.js';
+import type { Tool } from './tool.js';
+
+type Parameters = Tool<unknown>['parameters'];
+
+/** By its mark and not by its class: a user's module may have its own copy of Zod. */
+function isZod(parameters: Parameters): parameters is z.ZodType {
+  return '_zod' in parameters;
+}
+
+export function toJsonSchema(parameters: Parameters): JsonObject {
+  if (!isZod(parameters)) return parameters;
+  const { $schema: _dialect, ...schema } = z.toJSONSchema(parameters, { io: 'input' });
+  return schema;
+}
+
+const AJV_OPTIONS: Options = { strict: false, allErrors: true, logger: false, addUsedSchema: false };
+
+const validators = new LRUCache<string, ValidateFunction>({
+  max: 1000,
+  memoMethod(text) {
+    const { $schema: dialect, ...schema } = JSON.parse(text) as JsonObject;
+    // An instance keeps all that it has compiled, so each schema gets its own and takes it along.
+    const ajv = /draft-0\d/.test(String(dialect)) ? new Ajv(AJV_OPTIONS) : new Ajv2020(AJV_OPTIONS);
+    return addFormats.default(ajv).compile(schema);
+  },
+});
+
+/** Throws if `schema` is not a valid JSON Schema. */
+export function compileSchema(schema: JsonObject): ValidateFunction {
+  return validators.memo(JSON.stringify(schema));
+}
+
+export function checkArguments(parameters: Parameters, args: JsonObject): Checked<unknown> {
+  if (isZod(parameters)) return check(parameters, args);
+  const validate = compileSchema(parameters);
+  if (validate(args)) return { ok: true, value: args };
+  return { ok: false, errors: (validate.errors ?? []).slice(0, 20).map(toFieldError) };
+}
+
+function toFieldError({ instancePath, message = 'is not valid', params }: ErrorObject) {
+  const particular: unknown = params.additionalProperty ?? params.allowedValues;
+  return {
+    field: instancePath.slice(1).replaceAll('/', '.'),
+    message: particular === undefined ? message : `${message}: ${JSON.stringify(particular)}`,
+  };
+}

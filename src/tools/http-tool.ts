@@ -1,0 +1,85 @@
+import { request } from 'undici';
+import type { HttpSource } from '../domain/definition.js';
+import type { JsonObject } from '../domain/json.js';
+import { type Lookup, contextValue, fillText, fillValue } from '../domain/template.js';
+import { createDispatcher, describeNetworkError, wasNeverSent } from '../net/dispatcher.js';
+import { type CallContext, OutcomeUnknown } from './tool.js';
+
+const MAX_BODY_BYTES = 16 * 1024 * 1024;
+
+// A kept connection that the server closes just as it is reused looks like a call that was cut off.
+const dispatcher = createDispatcher({ keepAlive: false });
+
+/** The call certainly had no effect, and may work a moment later. */
+export class NotCarriedOut extends Error {
+  override readonly name = 'NotCarriedOut';
+}
+
+export async function callHttpTool(source: HttpSource, args: JsonObject, call: CallContext): Promise<string> {
+  const { url, headers, body } = buildRequest(source, args, call);
+  const cutOff = (error: unknown): never => {
+    const cause = describeNetworkError(error);
+    throw wasNeverSent(error)
+      ? new NotCarriedOut(`The tool could not be reached, and nothing was sent: ${cause}`)
+      : new OutcomeUnknown(`The connection broke: ${cause}`);
+  };
+  const response = await request(url, {
+    method: 'POST',
+    headers,
+    body,
+    dispatcher,
+    signal: call.signal,
+  }).catch(cutOff);
+  const text = await readText(response.body).catch(cutOff);
+
+  const status = response.statusCode;
+  if (status < 300) return text;
+  const answer = `HTTP ${status}: ${text}`;
+  if (status >= 500) throw new OutcomeUnknown(answer);
+  if (status === 429) throw new NotCarriedOut(answer);
+  // Following a redirect would take the headers, secrets and all, to an address that nobody chose.
+  throw new Error(
+    status < 400 ? `HTTP ${status}: the tool answered with a redirect, which is not followed.` : answer,
+  );
+}
+
+function buildRequest(source: HttpSource, args: JsonObject, call: CallContext) {
+  const lookup: Lookup = (found) =>
+    found.kind === 'secret'
+      ? call.secret(found.name)
+      : found.kind === 'context' && contextValue(call.context, found.path);
+  const ownHeaders = Object.entries(source.headers).map(
+    ([name, template]) => [name.toLowerCase(), fillText(template, lookup, escapeForHeader)] as const,
+  );
+  return {
+    url: new URL(fillText(source.url, lookup, escapeForUrl)),
+    headers: {
+      'content-type': 'application/json',
+      ...Object.fromEntries(ownHeaders),
+      'idempotency-key': call.idempotencyKey,
+    },
+    body: JSON.stringify({ ...args, ...(fillValue(source.bind, lookup) as JsonObject) }),
+  };
+}
+
+function escapeForUrl(text: string): string {
+  // No encoding of these survives URL parsing as a path segment.
+  if (text === '.' || text === '..') throw new Error('A value from the run’s context cannot stand in a URL.');
+  return encodeURIComponent(text);
+}
+
+function escapeForHeader(text: string): string {
+  return text.replace(/[^ -~]/gu, encodeURIComponent);
+}
+
+async function readText(body: AsyncIterable<Buffer>): Promise<string> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of body) {
+    chunks.push(chunk);
+    bytes += chunk.length;
+    if (bytes > MAX_BODY_BYTES) break;
+  }
+  const text = new TextDecoder().decode(Buffer.concat(chunks, Math.min(bytes, MAX_BODY_BYTES)));
+  return bytes > MAX_BODY_BYTES ? `${text}\n[The response went on past the limit of 16 MiB.]` : text;
+}

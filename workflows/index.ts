@@ -1,0 +1,34 @@
+import {
+  ApplicationFailure,
+  CancellationScope,
+  CancelledFailure,
+  ContinueAsNew,
+  TemporalFailure,
+  rootCause,
+} from '@temporalio/workflow';
+import type { Outcome, RunInput, StrategyName } from '../src/domain/control.js';
+import { finalize } from './activities.js';
+import { Run } from './run.js';
+import { react } from './strategies/react.js';
+import { single } from './strategies/single.js';
+
+const STRATEGIES: Record<StrategyName, (run: Run) => Promise<Outcome>> = { react, single };
+
+/** The workflow of one run. A change to the commands that it issues must go through `patched()`. */
+export async function agentRun(input: RunInput): Promise<void> {
+  const outcome = await STRATEGIES[input.strategy](new Run(input)).catch(outcomeOfError);
+  await CancellationScope.nonCancellable(() => finalize({ runId: input.runId, outcome }));
+  // So that Temporal's own tools show how the run ended.
+  if (outcome.status === 'failed')
+    throw ApplicationFailure.nonRetryable('The run failed; its error is in the API');
+  if (outcome.status === 'cancelled' && CancellationScope.current().consideredCancelled) {
+    throw new CancelledFailure('The run was cancelled');
+  }
+}
+
+function outcomeOfError(error: unknown): Outcome {
+  // Anything else is a bug here. It fails only the workflow task, so the run goes on once it is mended.
+  if (error instanceof ContinueAsNew || !(error instanceof TemporalFailure)) throw error;
+  if (CancellationScope.current().consideredCancelled) return { status: 'cancelled' };
+  return { status: 'failed', error: { code: 'internal_error', message: rootCause(error) ?? error.message } };
+}
