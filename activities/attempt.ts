@@ -1,19 +1,20 @@
 import { ApplicationFailure, Context } from '@temporalio/activity';
 import { ApplicationFailureCategory } from '@temporalio/common';
 import type { Logger } from 'pino';
-import type { Attempt, Retry } from '../src/runs/attempt.js';
+import type { Retry } from '../src/runs/attempt.js';
 
 const HEARTBEAT_EVERY_MS = 5000;
 
 /** Runs a step under a heartbeat from entry to exit, and turns its wish for a retry into Temporal's. */
 export async function asAttempt<Verdict extends { kind: string }>(
   log: Logger,
-  step: (attempt: Attempt) => Promise<Verdict | Retry>,
+  step: (signal: AbortSignal) => Promise<Verdict | Retry>,
 ): Promise<Verdict> {
   const context = Context.current();
   const heart = setInterval(() => context.heartbeat(), HEARTBEAT_EVERY_MS);
-  const attempt = { token: context.info.base64TaskToken, signal: context.cancellationSignal };
-  const verdict = await withErrorsKeptOut(log, () => step(attempt)).finally(() => clearInterval(heart));
+  const verdict = await withErrorsKeptOut(log, () => step(context.cancellationSignal)).finally(() =>
+    clearInterval(heart),
+  );
   if (!isRetry(verdict)) return verdict;
   throw ApplicationFailure.create({
     message: `The step will be tried again (${verdict.cause})`,

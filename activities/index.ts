@@ -9,8 +9,8 @@ import { asAttempt, withErrorsKeptOut } from './attempt.js';
 export function createActivities(services: Services): Activities {
   const { log } = services;
   return {
-    callModel: (step) => asAttempt(log, (attempt) => runModelStep(services, step, attempt)),
-    callTool: (step) => asAttempt(log, (attempt) => runToolStep(services, step, attempt)),
+    callModel: (step) => asAttempt(log, (signal) => runModelStep(services, step, signal)),
+    callTool: (step) => asAttempt(log, (signal) => runToolStep(services, step, signal)),
     settleApproval: (settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement)),
     finalize: ({ runId, outcome }) => withErrorsKeptOut(log, () => finalize(services, runId, outcome)),
   };

@@ -8,7 +8,8 @@ import { DevServer } from '../temporal/dev-server.js';
 import { TemporalLink, type TemporalTarget, installRuntime, targetFromEnv } from '../temporal/link.js';
 import { Outbox } from '../temporal/outbox.js';
 import { Reconciler } from '../temporal/reconciler.js';
-import { createWorker, failDeadAttempts } from '../temporal/worker.js';
+import { failDeadAttempts } from '../temporal/recovery.js';
+import { createWorker } from '../temporal/worker.js';
 import type { Teardown } from './teardown.js';
 
 const OUTBOX_SWEEP_MS = 500;

@@ -94,9 +94,10 @@ async function start(
     );
   });
   teardown.defer(api.close);
+  log.info({ role, host, port: api.port }, 'listening');
 
   await engine.start(teardown, stop);
-  log.info({ role, host, port: api.port, temporal: engine.target?.connection.address }, 'ready');
+  log.info({ temporal: engine.target?.connection.address }, 'ready');
   if (role !== 'worker')
     console.log(banner({ host, port: api.port, agents: [...config.file.agents.keys()], key }));
 }

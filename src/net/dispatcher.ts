@@ -1,3 +1,4 @@
+import { isNativeError } from 'node:util/types';
 import { Agent, buildConnector } from 'undici';
 
 const connectErrors = new WeakSet<object>();
@@ -18,7 +19,7 @@ export function createDispatcher(options: { keepAlive: boolean }): Agent {
 }
 
 function causesOf(error: unknown): Error[] {
-  return error instanceof Error ? [error, ...causesOf(error.cause)] : [];
+  return isNativeError(error) ? [error, ...causesOf(error.cause)] : [];
 }
 
 /** True if the request failed before there was a connection, so that the server cannot have seen it. */

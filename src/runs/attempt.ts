@@ -2,13 +2,6 @@ import { haltOf } from '../store/wakeups.js';
 import { reasonToStop } from './progress.js';
 import type { Services } from './services.js';
 
-/** One execution of an activity. */
-export interface Attempt {
-  /** Lets a restarted service tell Temporal at once that this attempt is dead. */
-  token: string;
-  signal: AbortSignal;
-}
-
 /** The step has no outcome yet, and Temporal should run it again. */
 export interface Retry {
   kind: 'retry';
@@ -27,13 +20,13 @@ export function backoffMs(attempts: number): number {
 }
 
 /**
- * Gives `work` a controller that aborts with the attempt, or as soon as the run is told to stop.
+ * Gives `work` a controller that aborts with `signal`, or as soon as the run is told to stop.
  * Temporal's own cancellation only arrives with a heartbeat, seconds later.
  */
 export async function untilHalted<T>(
   { store, log }: Services,
   runId: string,
-  attempt: Attempt,
+  signal: AbortSignal,
   work: (abort: AbortController) => Promise<T>,
 ): Promise<T> {
   const controller = new AbortController();
@@ -51,12 +44,12 @@ export async function untilHalted<T>(
       log.warn({ err: error, run_id: runId }, 'could not check for a cancel'),
     );
   });
-  attempt.signal.addEventListener('abort', abort);
-  if (attempt.signal.aborted) abort();
+  signal.addEventListener('abort', abort);
+  if (signal.aborted) abort();
   try {
     return await work(controller);
   } finally {
     stopListening();
-    attempt.signal.removeEventListener('abort', abort);
+    signal.removeEventListener('abort', abort);
   }
 }

@@ -87,6 +87,7 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
       waiting_for: pack([]),
       budget: pack(budget),
       created_at: now,
+      updated_at: now,
     })
     .execute();
 

@@ -37,11 +37,7 @@ export function holdsClaim(row: Pick<StepRow, 'epoch' | 'status'>, claim: Claim)
   return row.epoch === claim.epoch && row.status === 'running';
 }
 
-export async function claimStep(
-  change: RunChange,
-  row: StepRow,
-  patch: StepPatch & { task_token: string },
-): Promise<Claim> {
+export async function claimStep(change: RunChange, row: StepRow, patch: StepPatch): Promise<Claim> {
   const epoch = row.epoch + 1;
   await writeStep(change, row, {
     ...patch,
@@ -60,7 +56,7 @@ export async function releaseStep(
   patch: StepPatch & { status: StepStatus },
 ): Promise<void> {
   const ended_at = patch.status === 'pending' ? null : change.now;
-  await writeStep(change, row, { ...patch, task_token: null, ended_at });
+  await writeStep(change, row, { ...patch, ended_at });
   const { working_ms, working_since } = change.run;
   if (working_since === null) return;
   const sibling = await change.db

@@ -30,7 +30,6 @@ export interface ClaimedModelStep {
 export async function claimModelStep(
   change: RunChange,
   step: number,
-  token: string,
 ): Promise<ClaimedModelStep | ModelVerdict> {
   const { db, run } = change;
   const stopped = reasonToStop(run);
@@ -71,7 +70,7 @@ export async function claimModelStep(
   if (notice) await addMessage(change, notice, NOTICES[notice]);
   await markMessagesRead(change, step);
   const row = earlier ?? (await insertStep(change, step, definition.model.name));
-  const claim = await claimStep(change, row, { task_token: token, prompt_bytes: bytes });
+  const claim = await claimStep(change, row, { prompt_bytes: bytes });
   await reserve(change, claim, allowance);
   change.emit('model.started', { step, attempt: claim.epoch, model: definition.model.name });
   return { kind: 'claimed', claim, claimedAt: change.now, definition, prompt, allowance };

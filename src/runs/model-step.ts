@@ -1,5 +1,5 @@
 import type { ModelVerdict, StepRef } from '../domain/control.js';
-import { type Attempt, type Retry, untilHalted } from './attempt.js';
+import { type Retry, untilHalted } from './attempt.js';
 import { claimModelStep } from './model-claim.js';
 import { commitModelStep } from './model-commit.js';
 import type { Services } from './services.js';
@@ -10,11 +10,11 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 export function runModelStep(
   services: Services,
   { runId, step }: StepRef,
-  attempt: Attempt,
+  signal: AbortSignal,
 ): Promise<ModelVerdict | Retry> {
   const { store, config, deltas } = services;
-  return untilHalted(services, runId, attempt, async (controller) => {
-    const claimed = await store.changeRun(runId, (change) => claimModelStep(change, step, attempt.token));
+  return untilHalted(services, runId, signal, async (controller) => {
+    const claimed = await store.changeRun(runId, (change) => claimModelStep(change, step));
     if (claimed.kind !== 'claimed') return claimed;
 
     const { claim, definition, prompt, allowance } = claimed;

@@ -38,7 +38,7 @@ export interface ClaimedToolStep {
 export async function claimToolStep(
   change: RunChange,
   toolbox: Toolbox,
-  { step, token }: { step: number; token: string },
+  step: number,
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const stopped = reasonToStop(change.run);
   if (stopped) return stopped;
@@ -79,7 +79,6 @@ export async function claimToolStep(
 
   const args = approval ? approvedArguments(approval) : vetted.arguments;
   const claim = await claimStep(change, row, {
-    task_token: token,
     in_doubt: verdict.tool.effect,
     arguments: pack(args),
     edited: isDeepStrictEqual(args, vetted.arguments) ? row.edited : 1,

@@ -1,6 +1,6 @@
 import type { StepRef, ToolVerdict } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
-import { type Attempt, type Retry, untilHalted } from './attempt.js';
+import { type Retry, untilHalted } from './attempt.js';
 import type { Services } from './services.js';
 import { type ClaimedToolStep, claimToolStep } from './tool-claim.js';
 import { type CallEnding, commitToolStep } from './tool-commit.js';
@@ -9,13 +9,11 @@ import { type CallEnding, commitToolStep } from './tool-commit.js';
 export function runToolStep(
   services: Services,
   { runId, step }: StepRef,
-  attempt: Attempt,
+  signal: AbortSignal,
 ): Promise<ToolVerdict | Retry> {
   const { store, config, log } = services;
-  return untilHalted(services, runId, attempt, async (controller) => {
-    const claimed = await store.changeRun(runId, (change) =>
-      claimToolStep(change, config.tools, { step, token: attempt.token }),
-    );
+  return untilHalted(services, runId, signal, async (controller) => {
+    const claimed = await store.changeRun(runId, (change) => claimToolStep(change, config.tools, step));
     if (claimed.kind !== 'claimed') return claimed;
     const commit = (ending: CallEnding) =>
       store.changeRun(runId, (change) => commitToolStep(change, claimed, ending));

@@ -36,7 +36,7 @@ export class RunChange {
 
   update(patch: Partial<RunRow>): void {
     Object.assign(this.#run, patch);
-    Object.assign(this.#patch, patch);
+    Object.assign(this.#patch, patch, { updated_at: this.now });
     this.topics.add(changesOf(this.#run.id));
   }
 
@@ -55,6 +55,7 @@ export class RunChange {
     const row = { ...this.owner, message: pack(message), due_at: this.now + OUTBOX_GRACE_MS };
     await this.db.insertInto('outbox').values(row).execute();
     this.hasMail = true;
+    this.update({});
   }
 
   async flush(): Promise<void> {

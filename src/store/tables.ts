@@ -59,6 +59,7 @@ interface Runs {
   last_event_id: Generated<number>;
   cancel_requested_at: number | null;
   created_at: number;
+  updated_at: number;
   started_at: number | null;
   ended_at: number | null;
 }
@@ -104,7 +105,6 @@ interface Steps {
   /** The model step of this step's turn. */
   turn_step: number;
   reused: Generated<Flag>;
-  task_token: string | null;
   started_at: number | null;
   ended_at: number | null;
   /** Time lost to failed attempts and the waits after them. */

@@ -63,7 +63,9 @@ export class DevServer {
   async stop(): Promise<void> {
     this.#isStopping = true;
     const child = this.#child;
-    if (child && isAlive(child)) await Promise.all([once(child, 'exit'), child.kill('SIGKILL')]);
+    if (!child || !isAlive(child)) return;
+    child.kill('SIGKILL');
+    await once(child, 'exit');
   }
 
   get #dbFile(): string {

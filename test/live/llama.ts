@@ -1,8 +1,8 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { createServer, type AddressInfo } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import which from 'which';
+import { freePort } from '../../src/net/ports.js';
 import { userCacheDir } from '../../src/programs/cache.js';
 import { installFromConda, type InstallOptions } from '../../src/programs/conda.js';
 import { findModel } from './model.js';
@@ -67,14 +67,6 @@ async function findServer(options: InstallOptions): Promise<string> {
       cause,
     });
   }
-}
-
-async function freePort(): Promise<number> {
-  const probe = createServer().listen(0, '127.0.0.1');
-  await once(probe, 'listening');
-  const { port } = probe.address() as AddressInfo;
-  await once(probe.close(), 'close');
-  return port;
 }
 
 async function becomesReady(server: ChildProcess, origin: string): Promise<boolean> {

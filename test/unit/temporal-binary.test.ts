@@ -11,7 +11,7 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { afterEach, beforeEach, expect, test } from '@jest/globals';
 import { create } from 'tar';
-import { findTemporal } from '../src/temporal/binary.js';
+import { findTemporal } from '../../src/temporal/binary.js';
 
 const run = promisify(execFile);
 const ARCHIVE = `temporal_cli_1.7.0_${process.platform}_${process.arch.replace('x64', 'amd64')}.tar.gz`;
@@ -96,7 +96,7 @@ function findInAnotherProcess() {
     const options = ${JSON.stringify({ cacheDir, downloadUrl })};
     process.stdout.write(await findTemporal({ ...options, env: process.env, progress() {} }));`;
   return run(process.execPath, ['--input-type=module', '--eval', script], {
-    cwd: fileURLToPath(new URL('..', import.meta.url)),
+    cwd: fileURLToPath(new URL('../..', import.meta.url)),
     env: { PATH: bin, HOME: home },
   });
 }

@@ -1,0 +1,10 @@
+import base from '../../jest.config.js';
+
+export default {
+  ...base,
+  rootDir: '../..',
+  roots: ['<rootDir>/test/live'],
+  testPathIgnorePatterns: [],
+  testTimeout: 900_000,
+  maxWorkers: 1,
+};

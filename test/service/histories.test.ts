@@ -1,0 +1,116 @@
+// A parked run's history is replayed by whatever code is deployed when its signal comes. To save the
+// histories of today's workflow beside the older ones: PERDURE_SAVE_HISTORIES=<label> npm test -- histories
+import { readFileSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { afterAll, expect, test } from '@jest/globals';
+import { historyToJSON } from '@temporalio/common/proto-utils';
+import { DefaultLogger, Runtime, Worker, bundleWorkflowCode } from '@temporalio/worker';
+import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
+import { answer, configFor, use } from '../support/outside.js';
+import { Service } from '../support/service.js';
+import { never, until } from '../support/until.js';
+
+const FOLDER = 'test/histories';
+const BUILT = { codePath: resolve('dist/workflow-bundle.js') };
+
+const outside = useOutside();
+const defer = useCleanup(afterAll);
+const logger = new DefaultLogger('ERROR', () => {});
+Runtime.install({
+  logger,
+  telemetryOptions: { logging: { filter: { core: 'ERROR', other: 'ERROR' }, forward: {} } },
+});
+
+const saved = (file: string) => JSON.parse(readFileSync(join(FOLDER, file), 'utf8'));
+
+test('C7: today’s code replays every saved history', async () => {
+  const files = readdirSync(FOLDER);
+  const failures = [];
+  const histories = files.map((file) => ({ workflowId: file, history: saved(file) }));
+  for await (const { workflowId, error } of Worker.runReplayHistories({ workflowBundle: BUILT }, histories))
+    failures.push([workflowId, error]);
+  expect(files.length).toBeGreaterThanOrEqual(8);
+  expect(failures).toEqual(files.map((file) => [file, undefined]));
+});
+
+test('C7: a new command breaks an old parked run, unless it is behind patched()', async () => {
+  const replayWith = async (condition: string) => {
+    const dir = scratchDir(defer);
+    symlinkSync(resolve('node_modules'), join(dir, 'node_modules'));
+    const workflowsPath = join(dir, 'changed.js');
+    writeFileSync(
+      workflowsPath,
+      `import { patched, sleep } from '@temporalio/workflow';
+       import { agentRun as today } from ${JSON.stringify(resolve('dist/workflows/index.js'))};
+       export async function agentRun(input) { if (${condition}) await sleep(1); return today(input); }`,
+    );
+    return Worker.runReplayHistory(
+      { workflowBundle: await bundleWorkflowCode({ workflowsPath, logger }) },
+      saved('0.1-parked-on-approval.json'),
+    );
+  };
+  await expect(replayWith('true')).rejects.toThrow(/Nondeterminism/i);
+  await expect(replayWith('patched("a-pause")')).resolves.toBeUndefined();
+});
+
+test('every path through the workflow is deterministic', async () => {
+  const config = configFor(outside);
+  config.agents.hasty = { ...config.agents.clerk, approval: { timeout: '100ms' } };
+  config.agents.oneshot = { ...config.agents.clerk, strategy: 'single' };
+  config.agents.clerk.max_parallel_calls = 2;
+  const service = await new Service(defer, config).start();
+  const client = await service.temporal();
+  const decideNext = async (run: any, decision: string) =>
+    service.decide((await service.pending(run))[0], { decision });
+
+  const paths: Record<string, () => Promise<any>> = {
+    single: () => service.complete(outside.task(answer('ok')), { agent: 'oneshot' }),
+    'parallel-calls': () =>
+      service.complete(outside.task({ calls: [['look'], ['look'], ['look']] }, answer('ok'))),
+    expired: () => service.complete(outside.task(use('pay'), answer('ok')), { agent: 'hasty' }),
+    failed: async () =>
+      service.reach(await service.submit(outside.task({ error: { status: 400 } })), 'failed'),
+    'parked-on-approval': async () =>
+      service.reach(await service.submit(outside.task(use('pay'))), 'waiting'),
+    async 'approved-then-unknown'() {
+      outside.tools.pay = () => ({ status: 504 });
+      const run = await service.submit(outside.task(use('pay'), answer('ok')));
+      await client.workflow.getHandle((await service.reach(run, 'waiting')).id).signal('decide', 'junk');
+      await decideNext(run, 'approve');
+      await decideNext(run, 'done');
+      return service.reach(run, 'completed');
+    },
+    async 'topped-up'() {
+      const run = await service.reach(
+        await service.submit(outside.task(use('look'), answer('ok')), { budget: { max_turns: 1 } }),
+        'waiting',
+      );
+      return service.reach(await service.post(`/v1/runs/${run.id}/budget`, { max_turns: 2 }), 'completed');
+    },
+    async cancelled() {
+      outside.tools.look = never;
+      const run = await service.submit(outside.task({ calls: [['look'], ['pay']] }));
+      await until('the call', async () => (await service.steps(run))[1]?.status === 'running');
+      return service.reach(await service.post(`/v1/runs/${run.id}/cancel`), 'cancelled');
+    },
+  };
+
+  for (const [name, take] of Object.entries(paths)) {
+    const { id } = await take();
+    const workflow = client.workflow.getHandle(id);
+    await until('the workflow to rest', async () => {
+      const { raw } = await workflow.describe();
+      return !raw.pendingActivities?.length && !raw.pendingWorkflowTask;
+    });
+    const history = await workflow.fetchHistory();
+    await expect(Worker.runReplayHistory({ workflowBundle: BUILT }, history)).resolves.toBeUndefined();
+    const label = process.env.PERDURE_SAVE_HISTORIES;
+    if (label) writeFileSync(join(FOLDER, `${label}-${name}.json`), withoutMachine(historyToJSON(history)));
+  }
+});
+
+/** A history names its worker's host, and its stack traces name local paths. */
+function withoutMachine(json: string): string {
+  const isLocal = (key: string) => ['identity', 'stackTrace'].includes(key);
+  return `${JSON.stringify(JSON.parse(json), (key, value) => (isLocal(key) ? undefined : key === 'taskQueue' ? { name: 'perdure' } : value))}\n`;
+}

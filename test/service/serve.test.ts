@@ -1,0 +1,176 @@
+import { exec, spawn } from 'node:child_process';
+import { mkdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { expect, test } from '@jest/globals';
+import { freePort, isListening } from '../../src/net/ports.js';
+import { findTemporal } from '../../src/temporal/binary.js';
+import { createDatabase, describeWithPostgres } from '../support/databases.js';
+import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
+import { answer, configFor, use } from '../support/outside.js';
+import { Service } from '../support/service.js';
+import { startTemporal } from '../support/temporal.js';
+import { until } from '../support/until.js';
+
+const outside = useOutside();
+const defer = useCleanup();
+
+const temporalPortOf = async (service: Service) =>
+  Number((await service.get('/v1/system')).temporal.address.split(':')[1]);
+
+test('with no config and no key, the printed curl lines take the demo through its approval', async () => {
+  const service = new Service(defer);
+  delete service.env.PERDURE_API_KEY;
+  await service.start('--data', "it's my data");
+  const [submit, approve, read] = await until('the banner', () => service.stdout.match(/curl .*/g));
+  const paste = async (line: string) =>
+    JSON.parse((await promisify(exec)(line, { env: { PATH: process.env.PATH } })).stdout);
+
+  const run = await paste(submit);
+  expect(run).toMatchObject({ agent: 'demo', status: 'waiting' });
+  await paste(approve!.replace('APPROVAL_ID', run.pending_approvals[0]));
+  const { output } = await until('the answer', async () => {
+    const now = await paste(read!.replace('RUN_ID', run.id));
+    return now.status === 'completed' && now;
+  });
+  expect(output).toMatch(/scripted/);
+  const data = join(service.dir, "it's my data");
+  expect(readFileSync(join(data, 'published', `${run.id}.md`), 'utf8')).toMatch(/5 words/);
+  expect(statSync(join(data, 'api-key')).mode & 0o777).toBe(0o600);
+  expect(service.stdout + service.stderr).not.toContain(readFileSync(join(data, 'api-key'), 'utf8').trim());
+});
+
+test('a key in .env is enough for a `default` agent, priced from the catalogue', async () => {
+  const service = new Service(defer);
+  service.write('.env', `\uFEFFOPENAI_API_KEY="sk-from-dotenv"\r\nOPENAI_BASE_URL=${outside.url}/v1/\r\n`);
+  await service.start();
+  const task = outside.task(answer('hello'));
+  const run = await service.complete(task, { agent: 'default' });
+  expect(run.budget.max_usd).toBe(5);
+  expect(run.usage.cost_usd).toBeGreaterThan(0);
+  expect(task.last.headers.authorization).toBe('Bearer sk-from-dotenv');
+});
+
+test('a second service on the same folder or port is refused, and SIGTERM leaves nothing behind', async () => {
+  const service = await new Service(defer, configFor(outside)).start();
+  const twin = new Service(defer, service.config);
+  twin.launch('--data', join(service.dir, '.perdure'));
+  expect([await twin.exited, twin.stderr]).toEqual([
+    1,
+    expect.stringMatching(/in use by another Perdure service/),
+  ]);
+  twin.launch('--port', new URL(service.url).port);
+  expect([await twin.exited, twin.stderr]).toEqual([1, expect.stringMatching(/EADDRINUSE.*--port/)]);
+
+  const run = await service.reach(await service.submit(outside.task(use('pay'))), 'waiting');
+  const stream = await fetch(`${service.url}/v1/runs/${run.id}/events`, {
+    headers: { accept: 'text/event-stream', authorization: `Bearer ${service.env.PERDURE_API_KEY}` },
+  });
+  const temporalPort = await temporalPortOf(service);
+  expect(await service.kill('SIGTERM')).toBe(0);
+  expect(await stream.text()).toMatch(/approval\.requested/);
+  expect(await isListening(temporalPort)).toBe(false);
+});
+
+test('the embedded server is started again if it dies, and dies with the service', async () => {
+  const service = await new Service(defer, configFor(outside)).start();
+  const port = await temporalPortOf(service);
+  process.kill(Number(readFileSync(join(service.dir, '.perdure/temporal/server.pid'), 'utf8')), 'SIGKILL');
+  await service.complete(outside.task(answer('ok')));
+  await service.kill();
+  await until('the server to die', async () => !(await isListening(port)));
+});
+
+test('a server that was left on the folder is ended before a new one opens its file', async () => {
+  const service = new Service(defer, configFor(outside));
+  const dir = join(realpathSync(service.dir), '.perdure/temporal');
+  const port = await freePort();
+  mkdirSync(dir, { recursive: true });
+  const args = [
+    'server',
+    'start-dev',
+    '--headless',
+    '--ip',
+    '127.0.0.1',
+    '--port',
+    `${port}`,
+    '--db-filename',
+    join(dir, 'temporal.db'),
+  ];
+  const leftover = spawn(await findTemporal({ env: process.env, progress: () => {} }), args, {
+    env: { HOME: dir },
+    stdio: 'ignore',
+  });
+  defer(() => leftover.kill('SIGKILL'));
+  service.write('.perdure/temporal/server.pid', `${leftover.pid}`);
+  await until('the leftover to serve', () => isListening(port));
+  await service.start();
+  expect(leftover.signalCode).toBe('SIGKILL');
+});
+
+test('with Temporal down, reads work and what is accepted is not lost, even through a crash', async () => {
+  const where = { dir: scratchDir(defer), port: await freePort() };
+  const temporal = await startTemporal(defer, where);
+  const service = new Service(defer, configFor(outside));
+  service.env.TEMPORAL_ADDRESS = temporal.address;
+  await service.start();
+  const gated = await service.submit(outside.task(use('pay'), answer('ok')));
+  const [approval] = await service.pending(gated);
+
+  await temporal.stop();
+  const accepted = await service.submit(outside.task(answer('late')));
+  const unwanted = outside.task(answer('never'));
+  const withdrawn = await service.submit(unwanted);
+  await service.post(`/v1/runs/${withdrawn.id}/cancel`);
+  expect((await service.decide(approval, { decision: 'approve' })).status).toBe(202);
+  expect((await service.decide(approval, { decision: 'deny' })).status).toBe(409);
+  expect((await service.request('GET', '/readyz')).json).toMatchObject({
+    status: 503,
+    detail: expect.stringMatching(/temporal/),
+  });
+
+  await service.kill();
+  service.launch();
+  await service.listening();
+  expect((await service.get(`/v1/runs/${accepted.id}`)).status).toBe('queued');
+  expect(await service.steps(gated)).toHaveLength(2);
+
+  await startTemporal(defer, where);
+  await Promise.all([
+    service.reach(accepted, 'completed'),
+    service.reach(gated, 'completed'),
+    service.reach(withdrawn, 'cancelled'),
+  ]);
+  expect([outside.hits.length, unwanted.requests]).toEqual([1, []]);
+});
+
+test('a split role says what it lacks', async () => {
+  const service = new Service(defer);
+  service.launch('--role', 'worker');
+  expect([await service.exited, service.stderr]).toEqual([
+    1,
+    expect.stringMatching(/needs DATABASE_URL, TEMPORAL_ADDRESS/),
+  ]);
+});
+
+describeWithPostgres('split roles', () => {
+  test('an API process streams a run that a worker process does', async () => {
+    const shared = {
+      DATABASE_URL: await createDatabase('PostgreSQL', defer),
+      TEMPORAL_ADDRESS: (await startTemporal(defer)).address,
+    };
+    const [api, worker] = [new Service(defer, configFor(outside)), new Service(defer, configFor(outside))];
+    Object.assign(api.env, shared, { MODEL_KEY: undefined });
+    Object.assign(worker.env, shared);
+    await Promise.all([api.start('--role', 'api'), worker.start('--role', 'worker')]);
+
+    const run = await api.submit(outside.task(use('pay'), answer('ok')));
+    const stream = api.get(`/v1/runs/${run.id}/events`, { accept: 'text/event-stream' });
+    await api.decide((await api.pending(run))[0], { decision: 'approve' });
+    expect(await stream).toMatch(/tool\.completed.*run\.completed/s);
+    expect([
+      (await worker.request('GET', '/readyz')).status,
+      (await worker.request('GET', '/v1/runs')).status,
+    ]).toEqual([200, 404]);
+  });
+});

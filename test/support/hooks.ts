@@ -1,0 +1,34 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, expect } from '@jest/globals';
+import { Outside } from './outside.js';
+
+type Cleanup = () => unknown;
+
+/** Register at the top of a file. What is deferred in a test is undone after it, last first. */
+export function useCleanup(hook: typeof afterEach = afterEach): (cleanup: Cleanup) => void {
+  const cleanups: Cleanup[] = [];
+  hook(async () => {
+    while (cleanups.length > 0) await cleanups.pop()!();
+  });
+  return (cleanup) => void cleanups.push(cleanup);
+}
+
+export function scratchDir(defer: (cleanup: Cleanup) => void): string {
+  const dir = mkdtempSync(join(tmpdir(), 'perdure-test-'));
+  defer(() => rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
+  return dir;
+}
+
+export function useOutside(): Outside {
+  const outside = new Outside();
+  beforeAll(() => outside.start());
+  afterEach(() => {
+    const { complaints } = outside;
+    outside.reset();
+    expect(complaints).toEqual([]);
+  });
+  afterAll(() => outside.stop());
+  return outside;
+}

@@ -1,0 +1,39 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { pino } from 'pino';
+import { stringify } from 'yaml';
+import { type ConfigOptions, loadConfig } from '../../src/config/load.js';
+import { DeltaWriter } from '../../src/runs/deltas.js';
+import type { Services } from '../../src/runs/services.js';
+import { Store } from '../../src/store/store.js';
+import { type Database, createDatabase } from './databases.js';
+import { scratchDir } from './hooks.js';
+
+type Defer = (cleanup: () => unknown) => void;
+
+export const silent = pino({ level: 'silent' });
+
+export function load(defer: Defer, config: object | string | Buffer, options: Partial<ConfigOptions> = {}) {
+  const dir = scratchDir(defer);
+  const path = join(dir, 'perdure.yaml');
+  const isText = typeof config === 'string' || Buffer.isBuffer(config);
+  writeFileSync(path, isText ? config : stringify(config, { aliasDuplicateObjects: false }));
+  return loadConfig({
+    path,
+    dataDir: dir,
+    env: { MODEL_KEY: 'a-model-key' },
+    needsCredentials: true,
+    ...options,
+  });
+}
+
+/** The services under the workflow, for tests that choose the order of attempts themselves. */
+export async function openServices(defer: Defer, database: Database, config: object): Promise<Services> {
+  const postgresUrl = await createDatabase(database, defer);
+  const store = await Store.open(
+    postgresUrl ? { postgresUrl } : { sqliteFile: join(scratchDir(defer), 'db') },
+    silent,
+  );
+  defer(() => store.close());
+  return { store, config: await load(defer, config), log: silent, deltas: new DeltaWriter(store, silent) };
+}

@@ -1,0 +1,130 @@
+import { readFileSync } from 'node:fs';
+import { expect, test } from '@jest/globals';
+import { useCleanup } from '../support/hooks.js';
+import { load } from '../support/in-process.js';
+import { type Outside, configFor } from '../support/outside.js';
+
+const defer = useCleanup();
+const valid = () => configFor({ url: 'http://127.0.0.1:9' } as Outside);
+
+test.each<[string, (config: any) => unknown, RegExp]>([
+  [
+    'an unknown model',
+    (c) => (c.agents.clerk.model = 'smal'),
+    /agents\.clerk\.model: no model named "smal" \(known: small\)/,
+  ],
+  [
+    'an unknown tool',
+    (c) => (c.agents.clerk.tools = ['lok']),
+    /agents\.clerk\.tools: no tool named "lok" \(known: .*look/,
+  ],
+  [
+    'an unknown provider',
+    (c) => (c.models.small.provider = 'x'),
+    /models\.small\.provider: no provider named "x"/,
+  ],
+  [
+    'a misspelt key',
+    (c) => (c.agents.clerk.instruction = ''),
+    /agents\.clerk: unknown key "instruction" \(did you mean "instructions"/,
+  ],
+  ['a misspelt section', (c) => (c.Agents = {}), /unknown key "Agents" \(did you mean "agents"/],
+  ['a missing key', (c) => delete c.tools.pay.url, /tools\.pay\.url: required/],
+  ['a bad effect', (c) => (c.tools.pay.effect = 'write'), /tools\.pay\.effect: .*"read"/],
+  ['a duration with no unit', (c) => (c.tools.pay.timeout = 30), /tools\.pay\.timeout: .*"30s"/],
+  [
+    'a name that providers refuse',
+    (c) => (c.tools['a.b'] = c.tools.pay),
+    /tools\["a\.b"\]: use 1 to 64 letters/,
+  ],
+  [
+    'a broken schema',
+    (c) => (c.tools.pay.parameters = { type: 'objet' }),
+    /tools\.pay\.parameters: schema is invalid/,
+  ],
+  [
+    'a schema of no object',
+    (c) => (c.tools.pay.parameters = { type: 'string' }),
+    /tools\.pay\.parameters: .*type: object/,
+  ],
+  ['a built-in’s name', (c) => (c.tools.ask_human = c.tools.pay), /tools\.ask_human: a built-in/],
+  [
+    'an unknown secret',
+    (c) => (c.tools.pay.headers = { a: '${secret:x}' }),
+    /tools\.pay\.headers: no secret named "x"/,
+  ],
+  [
+    'an unknown placeholder',
+    (c) => (c.tools.pay.url += '/${TOKEN}'),
+    /tools\.pay\.url: cannot fill in \$\{TOKEN\}/,
+  ],
+  [
+    'an unset key',
+    (c) => (c.providers.mock.api_key_env = 'NOPE'),
+    /providers\.mock\.api_key_env: NOPE is not set/,
+  ],
+  [
+    'a key in place of its name',
+    (c) => (c.providers.mock.api_key_env = 'sk-abc'),
+    /api_key_env: expected the name of an environment variable/,
+  ],
+  [
+    'a parameter that would pass the cap',
+    (c) => (c.models.small.params = { n: 4 }),
+    /models\.small\.params\.n: Perdure sets this/,
+  ],
+  [
+    'a missing module',
+    (c) => (c.tools.mine = { type: 'module', path: './nope.ts' }),
+    /tools\.mine\.path: .*nope\.ts/,
+  ],
+])('a config with %s names the key and the cure', async (_name, spoil, message) => {
+  const config = valid();
+  spoil(config);
+  await expect(load(defer, config)).rejects.toThrow(message);
+});
+
+test('a file that is not YAML, or not UTF-8, is refused with the place or the cause', async () => {
+  await expect(load(defer, 'agents:\n  a: 1\n  a: 2\n')).rejects.toThrow(/perdure\.yaml.*unique at line 3/);
+  await expect(load(defer, Buffer.from('\uFEFFagents:', 'utf16le'))).rejects.toThrow(/UTF-8/);
+});
+
+test('the example loads, and the same with a BOM and CRLF', async () => {
+  const text = readFileSync('examples/perdure.yaml', 'utf8').replace(
+    './word-count.ts',
+    `${process.cwd()}/examples/word-count.ts`,
+  );
+  const env = { OPENAI_API_KEY: 'k', BILLING_TOKEN: 't' };
+  const [clean, windows] = await Promise.all(
+    [text, `\uFEFF${text.replaceAll('\n', '\r\n')}`].map((each) => load(defer, each, { env })),
+  );
+  expect(clean!.freeze('clerk', {}).definition.tools.map(({ name }) => name)).toEqual([
+    'send_invoice',
+    'word_count',
+    'ask_human',
+  ]);
+  expect(windows!.freeze('clerk', {})).toEqual(clean!.freeze('clerk', {}));
+});
+
+test('the agent that needs no config follows from the key and the flag', async () => {
+  const agentsWith = async (options: object, config: object | string = '# nothing yet\n') => [
+    ...(await load(defer, config, options)).file.agents.keys(),
+  ];
+  expect(await agentsWith({ env: {} })).toEqual(['demo']);
+  expect(await agentsWith({ env: { OPENAI_API_KEY: 'k' } })).toEqual(['default']);
+  expect(await agentsWith({ env: { OPENAI_API_KEY: 'k', MODEL_KEY: 'k' } }, valid())).toEqual([
+    'clerk',
+    'free',
+  ]);
+  await expect(agentsWith({ env: {}, model: 'qwen3' })).rejects.toThrow(/--model: .*PROVIDER\/NAME/);
+  await expect(agentsWith({ env: {}, model: 'openai/gpt-5' })).rejects.toThrow(/OPENAI_API_KEY is not set/);
+});
+
+test('a model under Ollama needs no key and costs nothing, even one that its maker charges for', async () => {
+  const config = await load(defer, '', { env: { OLLAMA_HOST: 'box' }, model: 'ollama/deepseek-r1' });
+  expect(config.freeze('default', {}).definition.model).toMatchObject({
+    id: 'deepseek-r1',
+    price: { input: 0, output: 0 },
+  });
+  expect(config.file.providers.get('ollama')!.base_url).toBe('http://box:11434/v1');
+});

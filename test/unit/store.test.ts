@@ -1,0 +1,283 @@
+import { beforeEach, expect, test } from '@jest/globals';
+import { finalize } from '../../src/runs/finalize.js';
+import { runModelStep } from '../../src/runs/model-step.js';
+import { listEvents } from '../../src/runs/read/events.js';
+import { findRun, getRun, listRuns } from '../../src/runs/read/runs.js';
+import { listSteps } from '../../src/runs/read/steps.js';
+import { listApprovals } from '../../src/runs/read/approvals.js';
+import { replayRun } from '../../src/runs/replay.js';
+import type { Services } from '../../src/runs/services.js';
+import { cancelRun, changeBudget } from '../../src/runs/steer.js';
+import { submitRun } from '../../src/runs/submit.js';
+import { runToolStep } from '../../src/runs/tool-step.js';
+import { decide } from '../../src/runs/decide.js';
+import { Store } from '../../src/store/store.js';
+import { changesOf } from '../../src/store/wakeups.js';
+import {
+  administer,
+  createDatabase,
+  describeEachDatabase,
+  describeWithPostgres,
+} from '../support/databases.js';
+import { useCleanup, useOutside } from '../support/hooks.js';
+import { load, openServices, silent } from '../support/in-process.js';
+import { type Task, answer, configFor, delta, use } from '../support/outside.js';
+import { latch, until } from '../support/until.js';
+
+const outside = useOutside();
+const defer = useCleanup();
+const caller = { tenant: 'default', key: 'admin' };
+const ALL = { limit: 1000, cursor: 0 };
+
+describeEachDatabase((database) => {
+  let services: Services;
+  beforeEach(async () => {
+    services = await openServices(defer, database, configFor(outside));
+  });
+
+  const submit = (task: Task, fields = {}) =>
+    submitRun(services, caller, { agent: 'free', input: task.input, ...fields });
+  const model = (runId: string, step: number) =>
+    runModelStep(services, { runId, step }, new AbortController().signal);
+  const tool = (runId: string, step: number) =>
+    runToolStep(services, { runId, step }, new AbortController().signal);
+  const view = (runId: string) => getRun(services.store, 'default', runId);
+  const steps = async (runId: string): Promise<any[]> =>
+    (await listSteps(services.store.db, 'default', runId, ALL)).data;
+  const events = async (runId: string) =>
+    (await listEvents(services.store.db, await findRun(services.store.db, 'default', runId), ALL)).data;
+  const approvals = async (run_id: string) =>
+    (await listApprovals(services.store.db, 'default', { run_id, limit: 100 })).data;
+
+  test('a step that is run again returns its recorded result and does no work', async () => {
+    const task = outside.task(use('pay'), answer('ok'));
+    const id = await submit(task);
+    const verdict = await model(id, 1);
+    expect(await model(id, 1)).toEqual(verdict);
+    expect([await tool(id, 2), await tool(id, 2)]).toEqual([{ kind: 'done' }, { kind: 'done' }]);
+    expect([task.requests.length, outside.hits.length, (await view(id)).usage.model_calls]).toEqual([
+      1, 1, 1,
+    ]);
+  });
+
+  test('a model attempt that was overtaken records nothing, and both attempts are charged', async () => {
+    const zombieReply = latch<any>();
+    const task = outside.task(({ attempt }) => (attempt === 1 ? zombieReply.opened : answer('newer')));
+    const id = await submit(task);
+    const zombie = model(id, 1);
+    await until('the first request', () => task.requests.length);
+    expect(await model(id, 1)).toEqual({ kind: 'answer', step: 1 });
+    const before = await view(id);
+
+    zombieReply.open({ text: 'zombie', ...use('pay') });
+    expect(await zombie).toMatchObject({ kind: 'retry' });
+    expect(await steps(id)).toMatchObject([{ text: 'newer', attempts: 2, cost_usd: before.usage.cost_usd }]);
+    expect(JSON.stringify(await events(id))).not.toContain('zombie');
+    expect((await view(id)).usage).toEqual({ ...before.usage, model_calls: 2, estimated: true });
+    expect(before.usage.cost_usd).toBeGreaterThan(task.billedUsd);
+  });
+
+  test('an external result that lands late settles its approval; a read’s is dropped', async () => {
+    const late = latch<string>();
+    outside.tools = {
+      pay: () => late.opened,
+      look: () => (outside.hits.length <= 2 ? late.opened : 'fresh'),
+    };
+    const id = await submit(outside.task({ calls: [['pay'], ['look']] }));
+    await model(id, 1);
+    const zombies = [tool(id, 2), tool(id, 3)];
+    await until('both calls', () => outside.hits.length === 2);
+    expect([await tool(id, 2), await tool(id, 3)]).toMatchObject([{ kind: 'wait' }, { kind: 'done' }]);
+
+    late.open('late');
+    await Promise.all(zombies);
+    expect((await steps(id)).slice(1)).toMatchObject([{ result: 'late' }, { result: 'fresh' }]);
+    expect(await approvals(id)).toMatchObject([
+      { kind: 'unknown_outcome', status: 'decided', via: 'late_result' },
+    ]);
+    expect([(await view(id)).status, outside.hits.length]).toEqual(['running', 3]);
+  });
+
+  test('a gated call does not run, however often its step is tried', async () => {
+    const id = await submit(outside.task(use('pay')), { agent: 'clerk' });
+    await model(id, 1);
+    const verdicts = await Promise.all([1, 2, 3, 4].map(() => tool(id, 2)));
+    expect(verdicts.map(({ kind }) => kind)).toEqual(['wait', 'wait', 'wait', 'wait']);
+    expect([outside.hits, (await approvals(id)).length]).toEqual([[], 1]);
+  });
+
+  test('attempts that race send an external call once', async () => {
+    const id = await submit(outside.task(use('pay')));
+    await model(id, 1);
+    await Promise.all([1, 2, 3, 4, 5, 6].map(() => tool(id, 2)));
+    expect([outside.hits.length, (await steps(id))[1].status]).toEqual([1, 'completed']);
+  });
+
+  test('NULs, lone surrogates, key order and unknown fields all survive', async () => {
+    const odd = 'a\u0000b\ud83d';
+    const call = {
+      index: 0,
+      id: 'x',
+      function: { name: 'look', arguments: JSON.stringify({ z: odd, a: 1 }) },
+      signature: 'sig',
+    };
+    const badCall = { index: 1, id: 'y', function: { name: odd } };
+    const chunks = [
+      delta({ content: odd, reasoning: 'hm' }),
+      delta({ reasoning: 'm', tool_calls: [call, badCall] }),
+    ];
+    outside.tools.look = () => 'r\u0000';
+    const task = outside.task({ chunks }, answer(odd));
+    const id = await submit(task, {
+      input: `${task.input} ${odd}`,
+      metadata: { label: odd },
+      context: { odd },
+    });
+    await model(id, 1);
+    await tool(id, 2);
+    await model(id, 4);
+    await finalize(services, id, { status: 'completed', step: 4 });
+
+    const [first, second, third] = await steps(id);
+    expect(first.reply).toMatchObject({
+      text: odd,
+      extra: { reasoning: 'hmm' },
+      calls: [{ extra: { signature: 'sig' } }, { name: odd }],
+    });
+    expect([Object.entries(second.arguments), second.result, third.name]).toEqual([
+      [
+        ['z', odd],
+        ['a', 1],
+      ],
+      'r\u0000',
+      odd,
+    ]);
+    expect(
+      (await listRuns(services.store.db, 'default', { metadata: { label: odd }, limit: 9 })).data,
+    ).toMatchObject([{ output: odd }]);
+    expect(task.last.body.messages[2]).toMatchObject({
+      reasoning: 'hmm',
+      tool_calls: [{ signature: 'sig' }, {}],
+    });
+  });
+
+  test('twin submissions make one run', async () => {
+    const ids = await Promise.all(
+      Array.from({ length: 12 }, () => submitRun(services, caller, { agent: 'free', input: 'x' }, 'key')),
+    );
+    expect(new Set(ids).size).toBe(1);
+    expect(
+      await submitRun(services, { ...caller, tenant: 'other' }, { agent: 'free', input: 'x' }, 'key'),
+    ).not.toBe(ids[0]);
+  });
+
+  test('changes that race get event ids with no gap and no repeat', async () => {
+    const id = await submit(outside.task());
+    await Promise.all(
+      Array.from({ length: 30 }, (_, n) => changeBudget(services, caller, id, { max_turns: n + 1 })),
+    );
+    expect((await events(id)).map((event) => event.id)).toEqual(Array.from({ length: 30 }, (_, n) => n + 1));
+  });
+
+  test('a transaction that fails leaves nothing, and wakes nobody', async () => {
+    const id = await submit(outside.task());
+    let wakes = 0;
+    services.store.wakeups.listen(changesOf(id), () => wakes++);
+    const failing = services.store.changeRun(id, async (change) => {
+      change.emit('run.resumed', {});
+      await change.tellWorkflow({ kind: 'cancel' });
+      throw new Error('no');
+    });
+    await expect(failing).rejects.toThrow('no');
+    expect([
+      wakes,
+      await events(id),
+      (await services.store.db.selectFrom('outbox').selectAll().execute()).length,
+    ]).toEqual([0, [], 1]);
+  });
+
+  test('finalize closes all that is open, once, and nothing starts after it', async () => {
+    const id = await submit(outside.task({ calls: [['pay'], ['look']] }), { agent: 'clerk' });
+    await model(id, 1);
+    await Promise.all([1, 2].map(() => finalize(services, id, { status: 'cancelled' })));
+    expect([await tool(id, 3), await model(id, 4)]).toMatchObject([{ kind: 'stopped' }, { kind: 'stopped' }]);
+    expect((await steps(id)).map(({ status }) => status)).toEqual(['completed', 'cancelled', 'cancelled']);
+    expect((await events(id)).slice(-4).map(({ type }) => type)).toEqual([
+      'approval.cancelled',
+      'tool.completed',
+      'tool.completed',
+      'run.cancelled',
+    ]);
+  });
+
+  test('replays that race give the thread one live run', async () => {
+    const id = await submit(outside.task(use('look')));
+    await model(id, 1);
+    await tool(id, 2);
+    await finalize(services, id, { status: 'cancelled' });
+    const replays = await Promise.all(
+      [1, 2, 3].map(async () => view(await replayRun(services, caller, { runId: id }))),
+    );
+    expect(new Set(replays.map((replay) => replay.thread_id)).size).toBe(3);
+    expect(await steps(replays[0]!.id)).toMatchObject([
+      { reused: true },
+      { reused: true, result: 'look did {}' },
+    ]);
+  });
+
+  test('runs are listed by status, agent and time, and another tenant sees none of it', async () => {
+    const [queued, waiting] = [
+      await submit(outside.task()),
+      await submit(outside.task(use('pay')), { agent: 'clerk' }),
+    ];
+    await model(waiting, 1);
+    const idsOf = async (filter: object, tenant = 'default') =>
+      (await listRuns(services.store.db, tenant, { limit: 9, ...filter })).data.map(({ id }) => id);
+    expect(await idsOf({})).toEqual([waiting, queued]);
+    expect([await idsOf({ status: 'waiting' }), await idsOf({ agent: 'free' })]).toEqual([
+      [waiting],
+      [queued],
+    ]);
+    expect([await idsOf({ created_before: '2001-01-01' }), await idsOf({}, 'other')]).toEqual([[], []]);
+
+    const stranger = { tenant: 'other', key: 'k' };
+    const approvalId = (await approvals(waiting))[0]!.id;
+    for (const attempt of [
+      () => getRun(services.store, 'other', waiting),
+      () => cancelRun(services, stranger, waiting),
+      () => replayRun(services, stranger, { runId: waiting, from_step: 1 }),
+      () => decide(services, stranger, { approvalId, decision: { decision: 'approve' } }),
+    ]) {
+      await expect(attempt()).rejects.toMatchObject({ code: 'not_found' });
+    }
+  });
+});
+
+describeWithPostgres('two processes on one PostgreSQL database', () => {
+  test('migrate together, and wake each other, also after losing their connections', async () => {
+    const postgresUrl = (await createDatabase('PostgreSQL', defer))!;
+    const [writer, reader] = await Promise.all([
+      Store.open({ postgresUrl }, silent),
+      Store.open({ postgresUrl }, silent),
+    ]);
+    defer(() => Promise.all([writer.close(), reader.close()]));
+    expect(writer.id).toBe(reader.id);
+    const services = { store: writer, config: await load(defer, configFor(outside)) } as Services;
+    const id = await submitRun(services, caller, { agent: 'free', input: 'x' });
+    let wakes = 0;
+    reader.wakeups.listen(changesOf(id), () => wakes++);
+    const changeAndHear = async () => {
+      const before = wakes;
+      await changeBudget(services, caller, id, { max_turns: 5 });
+      await until('a wake-up', () => wakes > before);
+    };
+
+    await changeAndHear();
+    const beforeOutage = wakes;
+    await administer(
+      `select pg_terminate_backend(pid, 5000) from pg_stat_activity where datname = '${new URL(postgresUrl).pathname.slice(1)}'`,
+    );
+    await until('the wake-up that follows a reconnection', () => wakes > beforeOutage);
+    await changeAndHear();
+  });
+});
