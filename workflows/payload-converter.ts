@@ -1,4 +1,5 @@
 import { type Payload, type PayloadConverter, defaultPayloadConverter } from '@temporalio/common';
+import { fitsDepth } from '../src/domain/depth.js';
 
 const UNREADABLE = 'unreadable payload';
 
@@ -8,9 +9,7 @@ export const payloadConverter: PayloadConverter = {
   fromPayload<T>(payload: Payload): T {
     try {
       const value = defaultPayloadConverter.fromPayload<T>(payload);
-      // JSON can be nested too deeply to be written again.
-      JSON.stringify(value);
-      return value;
+      return (fitsDepth(value) ? value : UNREADABLE) as T;
     } catch {
       return UNREADABLE as T;
     }

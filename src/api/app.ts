@@ -2,7 +2,7 @@ import 'reflect-metadata';
 import { type DynamicModule, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter, type NestFastifyApplication } from '@nestjs/platform-fastify';
-import type { FastifyInstance, FastifyReply } from 'fastify';
+import { type FastifyInstance, type FastifyReply, LogController } from 'fastify';
 import { ApprovalsModule } from './approvals/approvals.module.js';
 import { requireKey } from './auth.js';
 import { Backend } from './backend.js';
@@ -44,7 +44,7 @@ export async function startApi(
   const adapter = new FastifyAdapter({
     bodyLimit: MAX_BODY_BYTES,
     loggerInstance: backend.services.log,
-    disableRequestLogging: true,
+    logController: new LogController({ disableRequestLogging: true }),
     frameworkErrors: (error: unknown, _request: unknown, reply: FastifyReply) => sendProblem(error, reply),
   });
   const app = await NestFactory.create<NestFastifyApplication>(root, adapter, {

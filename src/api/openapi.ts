@@ -1,6 +1,7 @@
 import type { NestFastifyApplication } from '@nestjs/platform-fastify';
 import { DocumentBuilder, type OpenAPIObject, SwaggerModule, getSchemaPath } from '@nestjs/swagger';
 import { cleanupOpenApiDoc } from 'nestjs-zod';
+import { jsonSchemaOfDto } from './dto.js';
 import { ProblemDto } from './problems.js';
 
 export function serveOpenApi(app: NestFastifyApplication, version: string): void {
@@ -22,12 +23,18 @@ function describe(app: NestFastifyApplication, version: string): OpenAPIObject {
     .addSecurityRequirements('bearer')
     .build();
   const document = cleanupOpenApiDoc(SwaggerModule.createDocument(app, base, { extraModels: [ProblemDto] }));
+  const schemas = document.components?.schemas ?? {};
+  for (const [name, schema] of Object.entries(schemas)) schemas[name] = jsonSchemaOfDto(name) ?? schema;
   const problem = {
     description: 'A problem',
     content: { 'application/problem+json': { schema: { $ref: getSchemaPath(ProblemDto) } } },
   };
   for (const { get, post } of Object.values(document.paths)) {
-    for (const operation of [get, post]) if (operation) operation.responses.default = problem;
+    for (const operation of [get, post].filter((each) => each !== undefined)) {
+      operation.responses.default = problem;
+      // Swagger leaves this keyword beside a parameter's schema, where it is not allowed.
+      for (const parameter of operation.parameters ?? []) Reflect.deleteProperty(parameter, 'propertyNames');
+    }
   }
   return document;
 }

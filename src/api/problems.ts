@@ -1,10 +1,10 @@
 import { STATUS_CODES } from 'node:http';
 import { type ArgumentsHost, Catch, type ExceptionFilter, HttpException } from '@nestjs/common';
 import type { FastifyReply } from 'fastify';
-import { createZodDto } from 'nestjs-zod';
 import { z } from 'zod';
 import { Refusal } from '../domain/refusal.js';
 import { cutMiddle, messageOf } from '../domain/text.js';
+import { dto } from './dto.js';
 
 const Problem = z.object({
   type: z.string(),
@@ -15,7 +15,7 @@ const Problem = z.object({
   errors: z.array(z.object({ field: z.string(), message: z.string() })).optional(),
 });
 
-export class ProblemDto extends createZodDto(Problem) {}
+export class ProblemDto extends dto(Problem) {}
 
 @Catch()
 export class ProblemFilter implements ExceptionFilter {
@@ -40,6 +40,8 @@ export function sendProblem(error: unknown, reply: FastifyReply): void {
     ),
     ...(refusal?.errors.length && { errors: refusal.errors }),
   };
+  // Closing on a client that is still sending gives it a broken pipe in place of this answer.
+  reply.removeHeader('connection');
   if (status === 401) reply.header('www-authenticate', 'Bearer');
   void reply.status(status).type('application/problem+json').send(JSON.stringify(problem));
 }

@@ -14,7 +14,7 @@ export function parseOrRefuse<T>(schema: z.ZodType<T>, input: unknown, field?: s
   throw Refusal.ofFields(checked.errors.map((error) => ({ ...error, field: field ?? error.field })));
 }
 
-/** Parses each body and query that is declared as a `createZodDto` class. */
+/** Parses each body and query that is declared as a `dto` class. */
 export class DtoPipe implements PipeTransform {
   transform(value: unknown, { metatype, type }: ArgumentMetadata): unknown {
     const schema = (metatype as { schema?: z.ZodType } | undefined)?.schema;

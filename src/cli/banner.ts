@@ -1,20 +1,28 @@
+import type { Config } from '../config/config.js';
+import type { JsonObject } from '../domain/json.js';
+import { contextPathsOf } from '../domain/template.js';
 import type { AdminKey } from './data-folder.js';
 import { VERSION } from './version.js';
 
 interface Service {
   host: string;
   port: number;
-  agents: string[];
+  config: Config;
   key: AdminKey;
 }
 
 /** What a person needs for a first run. The key itself is never printed. */
-export function banner({ host, port, agents, key }: Service): string {
+export function banner({ host, port, config, key }: Service): string {
+  const agents = [...config.file.agents.keys()];
   const reachable = { '0.0.0.0': '127.0.0.1', '::': '::1' }[host] ?? host;
   const url = `http://${reachable.includes(':') ? `[${reachable}]` : reachable}:${port}`;
-  const agent = agents.includes('default') ? 'default' : agents[0];
+  const agent = agents.includes('default') ? 'default' : (agents[0] ?? '');
   const auth = `-H "Authorization: Bearer ${key.file ? `$(cat ${shellQuote(key.file)})` : '$PERDURE_API_KEY'}"`;
-  const task = JSON.stringify({ agent, input: 'Say hello to the world' });
+  const task = JSON.stringify({
+    agent,
+    input: 'Say hello to the world',
+    context: sampleContext(config, agent),
+  });
   return [
     `Perdure ${VERSION} is ready at ${url} (agents: ${agents.join(', ')})`,
     ...(agent === 'demo'
@@ -23,13 +31,31 @@ export function banner({ host, port, agents, key }: Service): string {
         ]
       : []),
     '',
-    'Start a run:',
-    `  curl '${url}/v1/runs?wait=60' ${auth} -H 'Content-Type: application/json' -d '${task}'`,
+    key.file
+      ? 'Start a run:'
+      : 'Start a run, in a shell that has PERDURE_API_KEY (for one in .env: set -a; . ./.env):',
+    `  curl '${url}/v1/runs?wait=60' ${auth} -H 'Content-Type: application/json' -d ${shellQuote(task)}`,
     'If it waits, approve the id in its "pending_approvals", then read the answer:',
     `  curl '${url}/v1/approvals/APPROVAL_ID' ${auth} -d '{"decision":"approve"}'`,
     `  curl '${url}/v1/runs/RUN_ID?wait=60' ${auth}`,
     '',
   ].join('\n');
+}
+
+/** A run is refused if it lacks a value that its tools need. */
+function sampleContext(config: Config, agent: string): JsonObject | undefined {
+  const paths = config
+    .freeze(agent, {})
+    .definition.tools.flatMap(({ source }) => (source.type === 'http' ? contextPathsOf(source) : []));
+  const context: JsonObject = {};
+  for (const keys of paths
+    .sort()
+    .reverse()
+    .map((path) => path.split('.'))) {
+    const parent = keys.slice(0, -1).reduce((at, key) => (at[key] ??= {}) as JsonObject, context);
+    parent[keys.at(-1) ?? ''] ??= 'example';
+  }
+  return paths.length > 0 ? context : undefined;
 }
 
 function shellQuote(text: string): string {

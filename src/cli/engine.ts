@@ -60,6 +60,7 @@ export class Engine {
     store.onMail((runId) => void outbox.deliver(runId));
     teardown.defer(() => store.onMail(undefined));
     const reconciler = new Reconciler(this.services, link);
+    await reconciler.warnOfForeignRuns();
     void this.#repeat('outbox', OUTBOX_SWEEP_MS, stop.signal, () => outbox.sweep());
     if (hasWorker) void this.#repeat('reconciler', RECONCILE_SWEEP_MS, stop.signal, () => reconciler.sweep());
     this.isRunning = true;

@@ -18,6 +18,7 @@ const program = new Command('perdure').description('Durable runs of AI agents').
 program
   .command('serve')
   .description('Start the API, the worker and, unless TEMPORAL_ADDRESS is set, a Temporal server')
+  .showHelpAfterError('(With npm, flags follow two dashes: npm start -- --port 8000)')
   .option('--config <file>', 'the config file (default: ./perdure.yaml, if there is one)')
   .option('--data <folder>', 'where state is kept', './.perdure')
   .option('--model <provider/name>', 'the model of the agent "default", such as ollama/qwen3')

@@ -3,6 +3,7 @@ import { join, resolve } from 'node:path';
 import { type Logger, destination, levels, pino, stdTimeFunctions } from 'pino';
 import { startApi } from '../api/app.js';
 import type { Backend } from '../api/backend.js';
+import type { Config } from '../config/config.js';
 import { loadConfig } from '../config/load.js';
 import { knownNames, messageOf } from '../domain/text.js';
 import { DeltaWriter } from '../runs/deltas.js';
@@ -32,6 +33,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
   const log = createLogger(env);
   const stop = new AbortController();
   stopOnSignals(stop, log);
+  if (env.npm_lifecycle_event === 'start') stopWithParent(stop);
   // A user's tool that leaves a promise to reject must not take every other run with it.
   process.on('unhandledRejection', (error) => log.error({ err: error }, 'unhandled rejection'));
 
@@ -63,6 +65,8 @@ async function start(
     env,
     needsCredentials: hasWorker,
   });
+
+  warnOfUnpricedCaps(config, log);
 
   const { dir, release } = await claimDataFolder(options.data);
   teardown.defer(release);
@@ -98,8 +102,7 @@ async function start(
 
   await engine.start(teardown, stop);
   log.info({ temporal: engine.target?.connection.address }, 'ready');
-  if (role !== 'worker')
-    console.log(banner({ host, port: api.port, agents: [...config.file.agents.keys()], key }));
+  if (role !== 'worker') console.log(banner({ host, port: api.port, config, key }));
 }
 
 function backendOf(services: Services, engine: Engine, stopping: AbortSignal): Backend {
@@ -124,6 +127,16 @@ function backendOf(services: Services, engine: Engine, stopping: AbortSignal): B
       ).flat();
     },
   };
+}
+
+function warnOfUnpricedCaps(config: Config, log: Logger): void {
+  for (const name of config.file.agents.keys()) {
+    const { definition, budget } = config.freeze(name, {});
+    if (definition.model.price || budget.max_usd === null) continue;
+    log.warn(
+      `agents.${name}.budget.max_usd: "${definition.model.name}" has no known price, so its runs will be refused; give the model a price`,
+    );
+  }
 }
 
 function requireSharedServices(role: string, env: NodeJS.ProcessEnv): void {
@@ -157,4 +170,10 @@ function stopOnSignals(stop: AbortController, log: Logger): void {
     stop.abort(SIGNALLED);
   };
   process.on('SIGTERM', onSignal).on('SIGINT', onSignal);
+}
+
+/** npm passes SIGTERM to the shell that runs its script, and some shells die without passing it on. */
+function stopWithParent(stop: AbortController): void {
+  const parent = process.ppid;
+  setInterval(() => process.ppid !== parent && stop.abort(SIGNALLED), 250).unref();
 }

@@ -13,7 +13,7 @@ import { registerTools } from './register-tools.js';
 import { ConfigFile } from './schema.js';
 import { Secrets, describeUnset } from './secrets.js';
 
-const DEFAULT_PATH = 'perdure.yaml';
+const DEFAULT_PATHS = ['perdure.yaml', 'perdure.yml'];
 
 export interface ConfigOptions {
   /** If it is not given, `perdure.yaml` is read where there is one. */
@@ -26,14 +26,15 @@ export interface ConfigOptions {
 }
 
 export async function loadConfig(options: ConfigOptions): Promise<Config> {
-  const path = options.path ?? (existsSync(DEFAULT_PATH) ? DEFAULT_PATH : undefined);
+  const path = options.path ?? DEFAULT_PATHS.find((name) => existsSync(name));
+  if (path !== undefined && !existsSync(path)) throw new Error(`--config: there is no file ${resolve(path)}`);
   const own = path === undefined ? ConfigFile.parse({}) : await readConfigFile(path);
   const file = withBuiltIns(own, options.env, options.model);
 
   const toolbox = new Toolbox();
   const config = new Config(file, toolbox, new Secrets(file, options.env));
   const faults = [
-    ...(await registerTools(toolbox, file, dirname(resolve(path ?? DEFAULT_PATH)))),
+    ...(await registerTools(toolbox, file, resolve(dirname(path ?? '.')))),
     ...modelFaults(file),
   ];
   // Also when there is a real agent now: a demo run may still be waiting for its approval.

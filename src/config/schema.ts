@@ -4,8 +4,9 @@ import { STRATEGY_NAMES } from '../domain/control.js';
 import { JsonObject } from '../domain/json.js';
 import { Price } from '../domain/money.js';
 import { ApprovalSettings } from '../domain/policy.js';
-import { Name } from '../domain/scalars.js';
-import { EnvName, ProviderSettings } from '../models/provider.js';
+import { EnvName, Name } from '../domain/scalars.js';
+import { ProviderSettings } from '../models/provider.js';
+import { NO_PARAMETERS } from '../tools/arguments.js';
 import { ToolTraits } from '../tools/load-module.js';
 
 /** Set by Perdure. Another value would break the transcript, or the bound on a call's cost. */
@@ -30,9 +31,12 @@ const HeaderName = z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'not a valid header
 
 const HttpToolSettings = ToolTraits.extend({
   type: z.literal('http'),
-  url: z.string().regex(/^https?:\/\/\S+$/i, 'expected an http or https URL'),
+  url: z
+    .string()
+    .regex(/^https?:\/\/\S+$/i, 'expected an http or https URL')
+    .refine((url) => !url.includes('{{'), 'write a placeholder as ${context.KEY}'),
   headers: z.record(HeaderName, z.string().regex(/^[ -~]*$/, 'use printable ASCII on one line')).default({}),
-  parameters: JsonObject.default({ type: 'object', properties: {} }),
+  parameters: JsonObject.default(NO_PARAMETERS),
   bind: JsonObject.default({}),
 });
 export type HttpToolSettings = z.infer<typeof HttpToolSettings>;

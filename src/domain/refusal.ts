@@ -67,6 +67,11 @@ export function check<T>(schema: z.ZodType<T>, input: unknown): Checked<T> {
 
 function wordIssue(issue: z.core.$ZodRawIssue): string | undefined {
   if (issue.code === 'invalid_type' && issue.input === undefined) return `required (${issue.expected})`;
+  if (issue.code === 'invalid_type' && issue.expected === 'record')
+    return 'expected a map, with a name for each entry';
+  if (issue.code === 'invalid_type' && issue.inst instanceof z.ZodObject) {
+    return `expected object, with keys from: ${Object.keys(issue.inst.shape).join(', ')}`;
+  }
   if (issue.code !== 'unrecognized_keys') return undefined;
   const known = issue.inst instanceof z.ZodObject ? Object.keys(issue.inst.shape) : [];
   return issue.keys
@@ -78,6 +83,6 @@ function wordIssue(issue: z.core.$ZodRawIssue): string | undefined {
 function describeUnknownKey(key: string, known: string[]): string {
   if (known.length === 0) return `unknown key "${key}"`;
   const nearest = closest(key.toLowerCase(), known);
-  const isNear = distance(key.toLowerCase(), nearest) <= 3;
+  const isNear = distance(key.toLowerCase(), nearest) <= Math.ceil(key.length / 4);
   return `unknown key "${key}" (${isNear ? `did you mean "${nearest}"?` : `known: ${known.join(', ')}`})`;
 }

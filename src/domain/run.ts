@@ -3,7 +3,7 @@ import { Budget } from './budget.js';
 import { Overrides } from './definition.js';
 import { JsonObject } from './json.js';
 import { PageLimit } from './page.js';
-import { Name, Timestamp, idOf } from './scalars.js';
+import { Failure, Name, Timestamp, idOf } from './scalars.js';
 
 export const RunStatus = z.enum(['queued', 'running', 'waiting', 'completed', 'failed', 'cancelled']);
 export type RunStatus = z.infer<typeof RunStatus>;
@@ -53,7 +53,8 @@ export const Run = z.object({
   pending_approvals: z.array(z.string()),
   budget_shortfall: z.object({ limit: z.string(), message: z.string() }).nullable(),
   output: z.string().nullable(),
-  error: z.object({ code: z.string(), message: z.string() }).nullable(),
+  error: Failure.nullable(),
+  retrying: Failure.nullable().describe('The model’s latest failure, while the run is riding it out'),
   usage: z.object({
     input_tokens: z.int(),
     output_tokens: z.int(),
@@ -76,7 +77,7 @@ export type Run = z.infer<typeof Run>;
 
 const Instant = z.union(
   [z.iso.datetime({ offset: true }), z.iso.date()],
-  'expected an ISO 8601 date or time',
+  'expected a date such as 2030-01-31, or a time such as 2030-01-31T09:00:00Z (write the + of an offset as %2B)',
 );
 
 export const RunQuery = z.strictObject({

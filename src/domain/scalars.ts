@@ -5,6 +5,10 @@ import { z } from 'zod';
 /** The name of an agent, tool, provider or secret. Providers accept no wider set for tool names. */
 export const Name = z.string().regex(/^[\w-]{1,64}$/, 'use 1 to 64 letters, digits, "_" or "-"');
 
+export const EnvName = z
+  .string()
+  .regex(/^[A-Za-z_]\w*$/, 'expected the name of an environment variable, not its value');
+
 type IdKind = 'run' | 'thr' | 'apr';
 
 /** Ids sort by the time they were made, so lists page on them. */
@@ -33,3 +37,5 @@ export function timestamp(epochMs: number | null): string | null;
 export function timestamp(epochMs: number | null): string | null {
   return epochMs === null ? null : new Date(epochMs).toISOString();
 }
+
+export const Failure = z.object({ code: z.string(), message: z.string() });

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { JsonObject } from './json.js';
-import { Timestamp } from './scalars.js';
+import { Failure, Timestamp } from './scalars.js';
 
 /** `cancelled` is what an open step gets when its run ends. */
 export const StepStatus = z.enum(['pending', 'running', 'completed', 'failed', 'denied', 'cancelled']);
@@ -28,7 +28,7 @@ const ModelStep = z.object({
   messages: z.array(z.string()).describe('The input and the notices that this call was the first to see'),
   text: z.string().nullable(),
   reply: JsonObject.nullable().describe('All that the provider sent'),
-  error: z.object({ code: z.string(), message: z.string() }).nullable(),
+  error: Failure.nullable(),
   cost_usd: z.number(),
 });
 

@@ -1,12 +1,8 @@
 import { z } from 'zod';
 import type { RunError } from '../domain/control.js';
 import type { ModelSpec, ToolSpec } from '../domain/definition.js';
-import { Duration } from '../domain/scalars.js';
+import { Duration, EnvName } from '../domain/scalars.js';
 import type { ModelReply, TranscriptEntry } from '../domain/transcript.js';
-
-export const EnvName = z
-  .string()
-  .regex(/^[A-Za-z_]\w*$/, 'expected the name of an environment variable, not its value');
 
 export const ProviderSettings = z.strictObject({
   type: z.literal('openai'),

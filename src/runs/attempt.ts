@@ -1,3 +1,6 @@
+import type { Stopped } from '../domain/control.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { RunChange } from '../store/run-change.js';
 import { haltOf } from '../store/wakeups.js';
 import { reasonToStop } from './progress.js';
 import type { Services } from './services.js';
@@ -51,5 +54,37 @@ export async function untilHalted<T>(
   } finally {
     stopListening();
     signal.removeEventListener('abort', abort);
+  }
+}
+
+const MAX_COMMIT_TRIES = 10;
+
+/** Claims a step, unless the attempt was given up while it waited for the run's lock. */
+export function claimUnlessAborted<T>(
+  { store }: Services,
+  runId: string,
+  signal: AbortSignal,
+  claim: (change: RunChange) => Promise<T>,
+) {
+  return store.changeRun<T | Stopped | Retry>(runId, async (change) =>
+    signal.aborted ? (reasonToStop(change.run) ?? retryNow('interrupted')) : claim(change),
+  );
+}
+
+/** What has been paid for or done exists only in memory now, so it is held through an outage of the store. */
+export async function commitPatiently<T>(
+  { store, log }: Services,
+  runId: string,
+  signal: AbortSignal,
+  commit: (change: RunChange) => Promise<T>,
+): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await store.changeRun(runId, commit);
+    } catch (error) {
+      if (tries === MAX_COMMIT_TRIES || signal.aborted) throw error;
+      log.warn({ err: error, run_id: runId }, 'could not record a step; will try again');
+      await sleep(backoffMs(tries), undefined, { signal }).catch(() => undefined);
+    }
   }
 }

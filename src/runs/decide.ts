@@ -31,8 +31,7 @@ export async function decide(
     const approval = await read(change.db);
     if (approval.status !== 'pending' || approval.decision !== null) throw closed(approval);
     if (reasonToStop(change.run)) throw closed({ ...approval, status: 'cancelled' });
-    if (approval.expires_at !== null && approval.expires_at <= change.now)
-      throw closed({ ...approval, status: 'expired' });
+    if (hasExpired(approval, change.now)) throw closed({ ...approval, status: 'expired' });
     const vetted = await vetDecision(services, change, approval, request.decision);
     if (!vetted.ok) throw Refusal.ofFields(vetted.errors);
     const decision = pack<RecordedDecision>({ decision: vetted.value, via: 'api', key: caller.key });
@@ -49,6 +48,10 @@ export async function decide(
   return viewApproval(approval);
 }
 
+function hasExpired({ expires_at }: ApprovalRow, now: number): boolean {
+  return expires_at !== null && expires_at <= now;
+}
+
 function closed({ id, status, decision }: ApprovalRow): Refusal {
   const first = unpack(decision)?.decision.decision;
   const state = first ? `has already been decided ("${first}")` : `is ${status}`;
@@ -60,10 +63,11 @@ export function settleApproval(services: Services, settlement: Settlement): Prom
   return services.store.changeRun(settlement.runId, async (change) => {
     const approval = await findApproval(change.db, change.run.tenant, settlement.approvalId);
     if (approval.status !== 'pending') return true;
+    const isInTime = 'signal' in settlement && !hasExpired(approval, change.now);
     // A stored decision came first, whatever has woken the workflow.
     const how =
       unpack(approval.decision) ??
-      ('signal' in settlement ? await readSignal(services, change, approval, settlement.signal) : 'expired');
+      (isInTime ? await readSignal(services, change, approval, settlement.signal) : 'expired');
     if (!how) return false;
     await closeApproval(change, approval.id, how);
     await refreshWaiting(change);

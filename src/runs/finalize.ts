@@ -19,7 +19,13 @@ export async function finalize(
     await chargeCutOffCalls(change);
     await cancelApprovals(change);
     await cancelOpenSteps(change);
-    change.update({ status: outcome.status, ended_at: change.now, waiting_for: pack([]), shortfall: null });
+    change.update({
+      status: outcome.status,
+      ended_at: change.now,
+      waiting_for: pack([]),
+      shortfall: null,
+      retrying: null,
+    });
     await recordOutcome(change, outcome);
     change.halt();
     return change.run;
@@ -52,11 +58,8 @@ async function cancelOpenSteps(change: RunChange): Promise<void> {
     if (row.kind === 'model') {
       await releaseStep(change, row, { status: 'cancelled' });
     } else {
-      const mayHaveActed = row.in_doubt !== null && row.in_doubt !== 'read';
-      const text = mayHaveActed
-        ? 'The run ended during this call. It may or may not have taken effect.'
-        : 'The run ended before this call finished.';
-      await recordResult(change, row, { status: 'cancelled', text });
+      const text = 'The run ended before this call finished.';
+      await recordResult(change, row, { status: 'cancelled', text, doubt: row.in_doubt });
     }
   }
 }

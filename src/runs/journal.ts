@@ -1,4 +1,5 @@
 import { type Updateable, sql } from 'kysely';
+import type { Effect } from '../domain/definition.js';
 import type { StepStatus } from '../domain/step.js';
 import { cutMiddle } from '../domain/text.js';
 import type { RunChange } from '../store/run-change.js';
@@ -82,13 +83,15 @@ export async function dropCutOffAttempt(change: RunChange, row: StepRow): Promis
 export interface ToolResult {
   status: Exclude<StepStatus, 'pending' | 'running'>;
   text: string;
+  /** The effect that some attempt at the call may have had. */
+  doubt?: Effect | null;
 }
 
-export async function recordResult(
-  change: RunChange,
-  row: StepRow,
-  { status, text }: ToolResult,
-): Promise<void> {
+export async function recordResult(change: RunChange, row: StepRow, ending: ToolResult): Promise<void> {
+  const { status, doubt } = ending;
+  // A model that reads a clean failure makes the call again, under a new key.
+  const mayHaveActed = status !== 'completed' && (doubt === 'idempotent' || doubt === 'external');
+  const text = mayHaveActed ? `${ending.text}\nIt may or may not have taken effect.` : ending.text;
   // The transcript shows the call as the model made it, so the result must own up to an edit.
   const preface = row.edited ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
   const result = cutMiddle(preface + text, MAX_RESULT_CHARS);

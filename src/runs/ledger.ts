@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
 import type { Allowance, Used } from '../domain/budget.js';
-import { type Price, costNanos, promptTokens, worstCaseNanos } from '../domain/money.js';
+import { type Price, costNanos, promptTokens } from '../domain/money.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { RunChange } from '../store/run-change.js';
 import type { LedgerRow } from '../store/tables.js';
@@ -45,18 +45,10 @@ export function wholeOf({ inputTokens, outputTokens, nanos }: Allowance): Charge
 
 export function chargeFor(reply: ModelReply, price: Price | null, allowance: Allowance): Charge {
   const { usage } = reply;
-  if (usage) {
-    const nanos = price ? costNanos(price, usage) : 0;
-    return { state: 'reported', input_tokens: promptTokens(usage), output_tokens: usage.output, nanos };
-  }
-  // An upper bound like the reservation's, since a guess that fell short could pass the cap.
-  const outputBytes = Buffer.byteLength(JSON.stringify([reply.text, reply.calls, reply.extra]));
-  const outputTokens = Math.min(allowance.outputTokens, outputBytes);
-  return wholeOf({
-    ...allowance,
-    outputTokens,
-    nanos: price ? worstCaseNanos(price, allowance.inputTokens, outputTokens) : 0,
-  });
+  // Not by the reply's length: reasoning is billed and need not be shown, so a guess could pass the cap.
+  if (!usage) return wholeOf(allowance);
+  const nanos = price ? costNanos(price, usage) : 0;
+  return { state: 'reported', input_tokens: promptTokens(usage), output_tokens: usage.output, nanos };
 }
 
 export async function settle(

@@ -64,7 +64,7 @@ async function commitReply(
   }
 
   await releaseStep(change, row, { status: 'completed', reply: pack(reply), error: null });
-  change.update({ turns: change.run.turns + 1 });
+  change.update({ turns: change.run.turns + 1, retrying: null });
   change.emit('model.completed', {
     step: row.step,
     stop: reply.stop,
@@ -124,7 +124,8 @@ async function commitFailure(
 
   // Counted here and not by a Temporal timeout, which would run on while the service itself is down.
   const afterMs = Math.max(failure.retryAfterMs ?? 0, backoffMs(claim.epoch));
-  const outageMs = row.outage_ms + Math.max(0, change.now - ended.claimedAt);
+  // It starts at the first failure, however long the model had worked before that.
+  const outageMs = row.outage_ms === 0 ? 0 : row.outage_ms + Math.max(0, change.now - ended.claimedAt);
   const willRetry = failure.isTransient && outageMs + (failure.retryAfterMs ?? 0) < ended.retryForMs;
   const error = {
     code: failure.code,
@@ -138,6 +139,7 @@ async function commitFailure(
     outage_ms: outageMs + (retry_in_ms ?? 0),
   });
   change.emit('model.failed', { step: row.step, error, retry_in_ms });
+  change.update({ retrying: willRetry ? pack(error) : null });
   log.warn({ run_id: claim.runId, step: row.step, error, retry_in_ms }, 'a model call failed');
   return willRetry ? { kind: 'retry', afterMs, cause: error.code } : doom(change, error);
 }

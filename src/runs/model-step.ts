@@ -1,5 +1,5 @@
 import type { ModelVerdict, StepRef } from '../domain/control.js';
-import { type Retry, untilHalted } from './attempt.js';
+import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
 import { claimModelStep } from './model-claim.js';
 import { commitModelStep } from './model-commit.js';
 import type { Services } from './services.js';
@@ -12,9 +12,11 @@ export function runModelStep(
   { runId, step }: StepRef,
   signal: AbortSignal,
 ): Promise<ModelVerdict | Retry> {
-  const { store, config, deltas } = services;
+  const { config, deltas } = services;
   return untilHalted(services, runId, signal, async (controller) => {
-    const claimed = await store.changeRun(runId, (change) => claimModelStep(change, step));
+    const claimed = await claimUnlessAborted(services, runId, controller.signal, (change) =>
+      claimModelStep(change, step),
+    );
     if (claimed.kind !== 'claimed') return claimed;
 
     const { claim, definition, prompt, allowance } = claimed;
@@ -35,7 +37,9 @@ export function runModelStep(
         wasAborted: controller.signal.aborted,
         retryForMs: provider.retryForMs,
       };
-      return await store.changeRun(runId, (change) => commitModelStep(services, change, ended));
+      return await commitPatiently(services, runId, signal, (change) =>
+        commitModelStep(services, change, ended),
+      );
     } finally {
       clearTimeout(timeLimit);
       deltas.discard(claim);

@@ -76,7 +76,7 @@ export async function replayRun(
       replayOf: runId,
     });
     await copyFinishedSteps(change, runId, plan);
-    await reopenCalls(change, plan.openCalls);
+    await reopenCalls(change, runId, plan.openCalls);
     await copyMessages(change, runId, plan);
     if (body.input !== undefined) await addMessage(change, 'input', body.input);
     await change.tellWorkflow({ kind: 'start', step: plan.firstStep });
@@ -140,22 +140,39 @@ async function copyFinishedSteps(change: RunChange, originalId: string, plan: Pl
     .execute();
 }
 
-async function reopenCalls(change: RunChange, calls: StepOutline[]): Promise<void> {
+async function reopenCalls(change: RunChange, originalId: string, calls: StepOutline[]): Promise<void> {
   for (const call of calls) {
     // A call that may have gone out is still that same call: its key, its arguments and its doubt.
     const wasSent = call.in_doubt !== null;
+    const isTakenOver = !isFinished(call);
+    const hasRival = isTakenOver && (await isHeldByLaterRun(change.db, originalId, call));
     await change.db
       .insertInto('steps')
       .values({
         ...call,
         ...change.owner,
         status: 'pending',
-        idempotency_key: isFinished(call) ? idempotencyKeyOf(change.run.id, call.step) : call.idempotency_key,
+        taken_over: isTakenOver ? 1 : 0,
+        in_doubt: call.in_doubt ?? (hasRival ? 'idempotent' : null),
+        idempotency_key: isTakenOver ? call.idempotency_key : idempotencyKeyOf(change.run.id, call.step),
         arguments: wasSent ? call.arguments : null,
         edited: wasSent ? call.edited : 0,
       })
       .execute();
   }
+}
+
+/** An earlier replay of the same run has this call too, and has sent it or still may. */
+async function isHeldByLaterRun(db: Db, originalId: string, call: StepOutline): Promise<boolean> {
+  const rival = await db
+    .selectFrom('steps')
+    .select('run_id')
+    .where('taken_over', '=', sql.lit(1))
+    .where('idempotency_key', '=', call.idempotency_key)
+    .where('run_id', '>', originalId)
+    .limit(1)
+    .executeTakeFirst();
+  return rival !== undefined;
 }
 
 async function copyMessages(change: RunChange, originalId: string, plan: Plan): Promise<void> {

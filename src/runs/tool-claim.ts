@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ToolVerdict } from '../domain/control.js';
-import type { AgentDefinition, ToolSpec } from '../domain/definition.js';
+import type { AgentDefinition, Effect, ToolSpec } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { judgeCall } from '../domain/policy.js';
 import { isFinished } from '../domain/step.js';
@@ -32,6 +32,8 @@ export interface ClaimedToolStep {
   arguments: JsonObject;
   idempotencyKey: string;
   context: JsonObject;
+  /** What an earlier attempt may have done. */
+  earlierDoubt: Effect | null;
 }
 
 /** Returns a claim only if the call may be sent now, on exactly the arguments in the claim. */
@@ -49,7 +51,7 @@ export async function claimToolStep(
 
   const definition = await definitionOf(change.db, change.run);
   const finish = async (result: ToolResult): Promise<ToolVerdict> => {
-    await recordResult(change, row, result);
+    await recordResult(change, row, { ...result, doubt: row.in_doubt });
     return { kind: 'done' };
   };
   const approval = await latestApproval(change, step);
@@ -71,7 +73,8 @@ export async function claimToolStep(
     row.in_doubt === 'external' ||
     (row.in_doubt !== null && verdict.kind !== 'deny' && verdict.tool.effect === 'external');
   const mayResend = approval?.kind === 'unknown_outcome' && approval.epoch === row.epoch;
-  if (mayHaveActed && !mayResend) return ask('The call was cut off before its result was recorded.');
+  if (mayHaveActed && !mayResend)
+    return ask('The call may have been sent before, and it has no recorded result.');
   if (verdict.kind === 'deny') return finish({ status: 'denied', text: verdict.reason });
   if (verdict.kind === 'ask' && !approval) return ask();
   if (row.epoch >= MAX_CLAIMS && !mayResend)
@@ -97,6 +100,7 @@ export async function claimToolStep(
     arguments: args,
     idempotencyKey: row.idempotency_key ?? '',
     context: unpack(context),
+    earlierDoubt: row.in_doubt,
   };
 }
 
@@ -140,7 +144,7 @@ function resultOfApproval(approval: ApprovalRow): ToolResult | undefined {
     case 'abandon':
       return {
         status: 'failed',
-        text: `The call was cut off and may or may not have taken effect. A person chose not to repeat it.${reason}`,
+        text: `The call was cut off, and a person chose not to repeat it.${reason}`,
       };
   }
 }

@@ -16,7 +16,8 @@ const MAX_DETAIL_CHARS = 2000;
 export type CallEnding =
   | { kind: 'returned' | 'failed' | 'not_carried_out' | 'unknown'; text: string }
   /** By a cancel or a shutdown. */
-  | { kind: 'interrupted' };
+  | { kind: 'interrupted' }
+  | { kind: 'not_started' };
 
 export async function commitToolStep(
   change: RunChange,
@@ -35,8 +36,10 @@ export async function commitToolStep(
     await settleByLateResult(change, claim.step);
   }
 
-  if (ending.kind === 'interrupted') {
-    await releaseStep(change, row, { status: 'pending' });
+  const doubt =
+    ending.kind === 'unknown' || ending.kind === 'interrupted' ? tool.effect : claimed.earlierDoubt;
+  if (ending.kind === 'interrupted' || ending.kind === 'not_started') {
+    await releaseStep(change, row, { status: 'pending', in_doubt: doubt });
     return reasonToStop(change.run) ?? retryNow('interrupted');
   }
   const detail = cutMiddle(ending.text, MAX_DETAIL_CHARS);
@@ -52,16 +55,15 @@ export async function commitToolStep(
   }
   const isTransient = ending.kind === 'unknown' || ending.kind === 'not_carried_out';
   if (isTransient && !isExternal && claim.epoch < MAX_SAFE_ATTEMPTS) {
-    await releaseStep(change, row, { status: 'pending' });
+    await releaseStep(change, row, { status: 'pending', in_doubt: doubt });
     change.emit('tool.retrying', { step: row.step, tool: tool.name, detail });
     return { kind: 'retry', afterMs: backoffMs(claim.epoch), cause: 'tool_unavailable' };
   }
 
-  const caveat =
-    ending.kind === 'unknown' && tool.effect !== 'read' ? '\nIt may or may not have taken effect.' : '';
   await recordResult(change, row, {
     status: ending.kind === 'returned' ? 'completed' : 'failed',
-    text: ending.text + caveat,
+    text: ending.text,
+    doubt,
   });
   return { kind: 'done' };
 }

@@ -1,6 +1,6 @@
 import type { StepRef, ToolVerdict } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
-import { type Retry, untilHalted } from './attempt.js';
+import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
 import type { Services } from './services.js';
 import { type ClaimedToolStep, claimToolStep } from './tool-claim.js';
 import { type CallEnding, commitToolStep } from './tool-commit.js';
@@ -11,12 +11,16 @@ export function runToolStep(
   { runId, step }: StepRef,
   signal: AbortSignal,
 ): Promise<ToolVerdict | Retry> {
-  const { store, config, log } = services;
+  const { config, log } = services;
   return untilHalted(services, runId, signal, async (controller) => {
-    const claimed = await store.changeRun(runId, (change) => claimToolStep(change, config.tools, step));
+    const claimed = await claimUnlessAborted(services, runId, controller.signal, (change) =>
+      claimToolStep(change, config.tools, step),
+    );
     if (claimed.kind !== 'claimed') return claimed;
     const commit = (ending: CallEnding) =>
-      store.changeRun(runId, (change) => commitToolStep(change, claimed, ending));
+      commitPatiently(services, runId, signal, (change) => commitToolStep(change, claimed, ending));
+
+    if (controller.signal.aborted) return commit({ kind: 'not_started' });
 
     const cutShort = endingOnAbort(controller, claimed.tool.timeout_ms);
     const calling = callTool(services, claimed, controller.signal);
@@ -41,7 +45,6 @@ function endingOnAbort(
 ): { ending: Promise<CallEnding>; cancel: () => void } {
   let timer: NodeJS.Timeout | undefined;
   const ending = new Promise<CallEnding>((resolve) => {
-    if (controller.signal.aborted) resolve({ kind: 'interrupted' });
     controller.signal.addEventListener('abort', () => resolve({ kind: 'interrupted' }));
     timer = setTimeout(() => {
       resolve({ kind: 'unknown', text: `The call timed out after ${timeoutMs / 1000} s.` });

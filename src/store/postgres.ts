@@ -9,6 +9,8 @@ import type { Wakeups } from './wakeups.js';
 
 const CHANNEL = 'perdure';
 const RECONNECT_MS = 1000;
+/** A process that freezes within a transaction would otherwise keep its runs locked for hours. */
+const STALL_LIMITS = { idle_in_transaction_session_timeout: 15_000, lock_timeout: 30_000 };
 
 export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): Promise<Engine> {
   // Our bigints are times, counts and nano-dollars, all far below 2^53.
@@ -28,7 +30,7 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): 
   });
 
   // Unheard, the error of a connection that drops would end the process. Its query fails by itself.
-  const pool = new pg.Pool({ ...settings, max: 16 });
+  const pool = new pg.Pool({ ...settings, max: 16, ...STALL_LIMITS });
   pool.on('connect', (client) => client.on('error', () => undefined));
   pool.on('error', (error) => log.warn({ err: error }, 'lost an idle database connection'));
 

@@ -40,6 +40,8 @@ interface Runs {
   metadata: Stored<Labels>;
   parent_run_id: string | null;
   replay_of: string | null;
+  /** The id of the Temporal namespace that has its workflow. */
+  temporal_id: string | null;
   status: RunStatus;
   waiting_for: Stored<WaitReason[]>;
   budget: Stored<Budget>;
@@ -47,6 +49,8 @@ interface Runs {
   answer_step: number | null;
   error_code: string | null;
   error_message: Stored<string> | null;
+  /** The failure that the current model step is riding out. */
+  retrying: Stored<RunError> | null;
   input_tokens: Generated<number>;
   output_tokens: Generated<number>;
   model_calls: Generated<number>;
@@ -122,6 +126,8 @@ interface Steps {
   /** The model's, until a claim puts those that it sends in their place. Null until they are vetted. */
   arguments: Stored<JsonObject> | null;
   edited: Generated<Flag>;
+  /** An unfinished call of the replayed run, under that call's key. */
+  taken_over: Generated<Flag>;
   result: Stored<string> | null;
   /** Only if `result` was cut. */
   whole_result: Stored<string> | null;

@@ -28,6 +28,8 @@ export class TemporalLink {
   private constructor(
     readonly connection: NativeConnection,
     readonly namespace: string,
+    /** Tells this namespace from one of the same name on another server. */
+    readonly id: string,
     readonly taskQueue: string,
   ) {
     this.client = new Client({ connection, namespace });
@@ -42,13 +44,24 @@ export class TemporalLink {
     for (let attempt = 1; ; attempt++) {
       try {
         const connection = await NativeConnection.connect(target.connection);
+        const { namespaceInfo } = await connection.workflowService
+          .describeNamespace({ namespace: target.namespace })
+          .catch(async (error: unknown) => {
+            await connection.close();
+            throw error;
+          });
         // A workflow is nothing without its rows, so services share a queue exactly if they share a database.
-        return new TemporalLink(connection, target.namespace, `perdure-${options.storeId}`);
+        return new TemporalLink(
+          connection,
+          target.namespace,
+          namespaceInfo?.id ?? '',
+          `perdure-${options.storeId}`,
+        );
       } catch (error) {
         const cause = messageOf(error);
         if (attempt % 20 === 5)
           log.warn(
-            { address: target.connection.address, cause },
+            { address: target.connection.address, namespace: target.namespace, cause },
             'cannot reach Temporal; new runs wait until it is back',
           );
         await sleep(Math.min(attempt * 100, 1000), undefined, { signal });

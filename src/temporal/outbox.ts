@@ -4,6 +4,7 @@ import { BUDGET_SIGNAL, DECIDE_SIGNAL, type RunInput, WORKFLOW_TYPE } from '../d
 import { messageOf } from '../domain/text.js';
 import { describeNetworkError } from '../net/dispatcher.js';
 import { definitionOf } from '../runs/definitions.js';
+import { finalize } from '../runs/finalize.js';
 import type { Store } from '../store/store.js';
 import { unpack } from '../store/stored.js';
 import type { OutboxMessage } from '../store/tables.js';
@@ -67,10 +68,24 @@ export class Outbox {
       .where('run_id', '=', runId)
       .orderBy('id')
       .execute();
+    if (rows.length === 0 || !(await this.#isOurs(runId))) return;
     for (const { id, message } of rows) {
       await this.link.call((client) => this.#send(client, runId, unpack(message)));
       await db.deleteFrom('outbox').where('id', '=', id).execute();
     }
+  }
+
+  /** A run belongs to the first Temporal that is asked to start it, even if services on another share its database. */
+  async #isOurs(runId: string): Promise<boolean> {
+    const { temporal_id: home, cancel_requested_at } = await this.store.changeRun(runId, (change) => {
+      if (change.run.temporal_id === null) change.update({ temporal_id: this.link.id });
+      return Promise.resolve(change.run);
+    });
+    // That Temporal may be gone for good, and a cancel is the way out.
+    if (home !== this.link.id && cancel_requested_at !== null) {
+      await finalize({ store: this.store, log: this.log }, runId, { status: 'cancelled' });
+    }
+    return home === this.link.id;
   }
 
   async #send(client: Client, runId: string, message: OutboxMessage): Promise<void> {

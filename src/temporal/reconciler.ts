@@ -21,6 +21,7 @@ export class Reconciler {
       .selectFrom('runs')
       .select('id')
       .where('ended_at', 'is', null)
+      .where('temporal_id', '=', this.link.id)
       .where('id', '>', this.#cursor)
       // Its workflow may simply not have been started yet.
       .where((eb) =>
@@ -36,6 +37,21 @@ export class Reconciler {
       const outcome = await this.#endingOf(id);
       if (outcome) await finalize(this.services, id, outcome);
     }
+  }
+
+  async warnOfForeignRuns(): Promise<void> {
+    const { store, log } = this.services;
+    const foreign = store.db
+      .selectFrom('runs')
+      .select('id')
+      .where('ended_at', 'is', null)
+      .where('temporal_id', '!=', this.link.id);
+    const runs = (await foreign.limit(10).execute()).map(({ id }) => id);
+    if (runs.length > 0)
+      log.warn(
+        { runs },
+        'some live runs are on another Temporal server; if it is gone, cancel and replay them',
+      );
   }
 
   async #endingOf(runId: string): Promise<Outcome | undefined> {

@@ -7,7 +7,9 @@ import type { JsonObject } from '../domain/json.js';
 import { type Checked, check } from '../domain/refusal.js';
 import type { Tool } from './tool.js';
 
-type Parameters = Tool<unknown>['parameters'];
+export type Parameters = NonNullable<Tool<unknown>['parameters']>;
+
+export const NO_PARAMETERS: JsonObject = { type: 'object', properties: {} };
 
 /** By its mark and not by its class: a user's module may have its own copy of Zod. */
 function isZod(parameters: Parameters): parameters is z.ZodType {

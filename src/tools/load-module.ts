@@ -6,6 +6,7 @@ import { check, describeFields } from '../domain/refusal.js';
 import { Duration, durationMs } from '../domain/scalars.js';
 import { knownNames } from '../domain/text.js';
 import * as perdure from '../index.js';
+import type { Parameters } from './arguments.js';
 import type { Tool } from './tool.js';
 
 export const ToolTraits = z.strictObject({
@@ -18,7 +19,7 @@ export const ToolTraits = z.strictObject({
 const ExportedTool = ToolTraits.extend({
   // The config names the tool, but it is natural to write a name here too.
   name: z.string().optional(),
-  parameters: z.custom<Tool<unknown>['parameters']>(isJsonObject, 'expected a Zod object or a JSON Schema'),
+  parameters: z.custom<Parameters>(isJsonObject, 'expected a Zod object or a JSON Schema').optional(),
   run: z.custom<Tool<unknown>['run']>((run) => typeof run === 'function', 'expected a function'),
 });
 
@@ -35,7 +36,6 @@ export async function loadToolModule(file: string, exportName: string): Promise<
   if (exported === undefined)
     throw new Error(`it has no export "${exportName}" ${knownNames(Object.keys(exports))}`);
   const checked = check(ExportedTool, exported);
-  if (!checked.ok)
-    throw new Error(`it is not a tool made with defineTool: ${describeFields(checked.errors).join('; ')}`);
+  if (!checked.ok) throw new Error(`its tool is not valid: ${describeFields(checked.errors).join('; ')}`);
   return checked.value;
 }

@@ -17,8 +17,8 @@ export interface CallContext {
 
 export interface Tool<Args = JsonObject> {
   description: string;
-  /** A Zod object, or a JSON Schema of one. */
-  parameters: z.ZodType<Args> | JsonObject;
+  /** A Zod object, or a JSON Schema of one. Default: no arguments. */
+  parameters?: z.ZodType<Args> | JsonObject;
   /** Default: `external`. */
   effect?: Effect;
   requires_approval?: boolean;

@@ -1,9 +1,10 @@
+import { configure } from 'safe-stable-stringify';
 import type { ToolSpec } from '../domain/definition.js';
-import type { JsonObject } from '../domain/json.js';
+import { type JsonObject, isJsonObject } from '../domain/json.js';
 import { type Checked, describeFields } from '../domain/refusal.js';
 import { durationMs } from '../domain/scalars.js';
 import { messageOf } from '../domain/text.js';
-import { checkArguments, compileSchema, toJsonSchema } from './arguments.js';
+import { NO_PARAMETERS, checkArguments, compileSchema, toJsonSchema } from './arguments.js';
 import { askHuman } from './ask-human.js';
 import { callHttpTool } from './http-tool.js';
 import type { CallContext, Tool } from './tool.js';
@@ -17,9 +18,17 @@ export class Toolbox {
 
   /** Throws if the tool's parameters cannot be offered to a model. */
   add(name: string, tool: Omit<Tool<unknown>, 'run'>, source: ToolSpec['source']): void {
-    const parameters = toJsonSchema(tool.parameters);
+    const parameters = toJsonSchema(tool.parameters ?? NO_PARAMETERS);
+    if (parameters.type !== 'object')
+      throw new Error('`parameters` must be z.object({…}) or a JSON Schema with `type: object`');
+    const stray = Object.keys(parameters).find(
+      (key) =>
+        !['properties', 'additionalProperties'].includes(key) &&
+        isJsonObject(parameters[key]) &&
+        'type' in parameters[key],
+    );
+    if (stray && !parameters.properties) throw new Error(`"${stray}" belongs under \`properties\``);
     compileSchema(parameters);
-    if (parameters.type !== 'object') throw new Error('they must describe an object (`type: object`)');
     this.specs.set(name, {
       name,
       description: tool.description,
@@ -55,9 +64,18 @@ export class Toolbox {
     if (spec.source.type === 'http') return callHttpTool(spec.source, args, call);
     const tool = this.#code.get(spec.name);
     if (!tool) throw new Error(`The tool "${spec.name}" has been removed from this service.`);
-    const checked = checkArguments(tool.parameters, args);
+    const checked = checkArguments(tool.parameters ?? NO_PARAMETERS, args);
     if (!checked.ok) throw new Error(describeFields(checked.errors).join('; '));
     const result = await tool.run(checked.value, call);
-    return typeof result === 'string' || result === undefined ? (result ?? '') : JSON.stringify(result);
+    return typeof result === 'string' || result === undefined
+      ? (result ?? '')
+      : (stringify(result, asPlainData) ?? '');
   }
+}
+
+// The tool's work is done by now, so no BigInt or cycle in its result may turn that into an error.
+const stringify = configure({ deterministic: false });
+
+function asPlainData(_key: string, value: unknown): unknown {
+  return value instanceof Map ? Object.fromEntries(value) : value instanceof Set ? [...value] : value;
 }

@@ -1,4 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
+import { Ajv2020 } from 'ajv/dist/2020.js';
 import { useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
 import { API_KEY, MODEL_KEY, useService } from '../support/service.js';
@@ -125,7 +126,10 @@ describe('a run', () => {
   test('that fails has a stable code and the provider’s own words, less its key', async () => {
     const task = outside.task({ error: { status: 401, message: `Incorrect API key: ${MODEL_KEY}` } });
     const run = await service.reach(await service.submit(task), 'failed');
-    expect(run.error).toEqual({ code: 'provider_auth', message: '401 Incorrect API key: [redacted]' });
+    expect(run.error).toEqual({
+      code: 'provider_auth',
+      message: '401 Incorrect API key: [redacted] (Check MODEL_KEY.)',
+    });
     expect(run.usage).toMatchObject({ cost_usd: 0, model_calls: 0 });
     expect((await service.events(run)).at(-1)).toMatchObject({
       type: 'run.failed',
@@ -283,4 +287,29 @@ test('every route in the OpenAPI document needs a key, unless it is marked publi
   }
   expect(open).toEqual(['/healthz', '/readyz']);
   expect(document.components.schemas.SubmissionDto.required).toEqual(['agent', 'input']);
+});
+
+test('replies match the OpenAPI document', async () => {
+  const document = await service.get('/openapi.json');
+  const ajv = new Ajv2020({ strict: false, validateFormats: false }).addSchema(document, 'api');
+  const run = await service.submit(outside.task(use('pay'), answer('ok')));
+  const [approval] = await service.pending(run);
+  await service.decide(approval, { decision: 'approve' });
+  await service.reach(run, 'completed');
+
+  const paths = [
+    '/readyz',
+    '/v1/runs',
+    '/v1/runs/{id}',
+    '/v1/runs/{id}/steps',
+    '/v1/runs/{id}/events',
+    '/v1/approvals',
+    '/v1/agents',
+    '/v1/system',
+  ];
+  for (const path of paths) {
+    const { $ref } = document.paths[path].get.responses[200].content['application/json'].schema;
+    ajv.validate({ $ref: `api${$ref}` }, await service.get(path.replace('{id}', run.id)));
+    expect([path, ajv.errors]).toEqual([path, null]);
+  }
 });

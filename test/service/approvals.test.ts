@@ -139,7 +139,7 @@ test('an approval that nobody answers in its time is a denial', async () => {
 describe('an external call whose outcome is unknown', () => {
   test.each<[string, object, number, RegExp]>([
     ['done', { decision: 'done', result: { receipt: 7 } }, 1, /^\{"receipt":7\}$/],
-    ['abandon', { decision: 'abandon', reason: 'ask tomorrow' }, 1, /may or may not.*ask tomorrow/],
+    ['abandon', { decision: 'abandon', reason: 'ask tomorrow' }, 1, /ask tomorrow\n.*may or may not/],
     ['retry', { decision: 'retry' }, 2, /^paid$/],
   ])('is settled by "%s"', async (_name, decision, sends, result) => {
     outside.tools.pay = () => (outside.hits.length === 1 ? { reset: true } : 'paid');

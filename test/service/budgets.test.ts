@@ -96,7 +96,7 @@ test('calls that keep being cut off are charged in full, so they too stop at the
 });
 
 test('a reply with no usage is charged a marked estimate that is not too low', async () => {
-  const task = outside.task({ text: 'ok', omitUsage: true });
+  const task = outside.task({ text: 'ok', outputTokens: 1000, omitUsage: true });
   const { usage } = await service.complete(task);
   expect(usage.estimated).toBe(true);
   expect(usage.cost_usd).toBeGreaterThanOrEqual(task.billedUsd);

@@ -153,8 +153,28 @@ test('a split role says what it lacks', async () => {
   ]);
 });
 
-describeWithPostgres('split roles', () => {
-  test('an API process streams a run that a worker process does', async () => {
+describeWithPostgres('services that share a database', () => {
+  test('and not a Temporal server leave each other’s runs alone, but for a cancel', async () => {
+    const DATABASE_URL = await createDatabase('PostgreSQL', defer);
+    const [first, second] = [1, 2].map(() => new Service(defer, configFor(outside))) as [Service, Service];
+    for (const service of [first, second]) service.env.DATABASE_URL = DATABASE_URL;
+    await first.start();
+    const [kept, stranded] = await Promise.all(
+      [1, 2].map(async () =>
+        first.reach(await first.submit(outside.task(use('pay'), answer('ok'))), 'waiting'),
+      ),
+    );
+    await second.start();
+    await second.logged(/on another Temporal server/);
+    await second.decide((await second.pending(kept))[0], { decision: 'approve' });
+    await second.reach(kept, 'completed');
+
+    await first.kill();
+    await second.post(`/v1/runs/${stranded.id}/cancel`);
+    await second.reach(stranded, 'cancelled');
+  });
+
+  test('in split roles stream a run from one process as the other does it', async () => {
     const shared = {
       DATABASE_URL: await createDatabase('PostgreSQL', defer),
       TEMPORAL_ADDRESS: (await startTemporal(defer)).address,

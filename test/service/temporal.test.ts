@@ -156,7 +156,13 @@ test('C5: a cancel that lands among renewals of the history is not lost', async 
 test('C6: each retry is one request of Temporal’s, no sooner than Retry-After says', async () => {
   const errors = [{ status: 429, headers: { 'retry-after': '2' } }, { status: 503 }];
   const task = outside.task(({ attempt }) => (attempt <= 2 ? { error: errors[attempt - 1] } : answer('ok')));
-  const run = await service.complete(task);
+  const submitted = await service.submit(task);
+  await until('the run to show the failure', async () =>
+    (await service.events(submitted)).some(({ type }) => type === 'model.failed'),
+  );
+  const { status, retrying } = await service.get(`/v1/runs/${submitted.id}`);
+  expect(retrying === null).toBe(status === 'completed');
+  const run = await service.reach(submitted, 'completed');
   expect(task.requests[1]!.receivedAt - task.requests[0]!.receivedAt).toBeGreaterThan(1900);
   expect([task.requests.length, run.usage.model_calls]).toEqual([3, 1]);
   const [history] = await historiesOf(await service.temporal(), run.id);
@@ -170,6 +176,16 @@ test('an outage that outlasts `retry_for` fails the run with the provider’s wo
   const task = outside.task({ error: { status: 503, message: 'back on Monday' } });
   const run = await service.reach(await service.submit(task, { model: 'impatient' }), 'failed');
   expect(run.error).toEqual({ code: 'provider_unavailable', message: '503 back on Monday' });
+});
+
+test('a call that breaks after working for longer than `retry_for` is still retried', async () => {
+  const broken = () => sleep(1200).then(() => ({ text: 'long ', after: 'reset' as const }));
+  await service
+    .complete(
+      outside.task(({ attempt }) => (attempt === 1 ? broken() : answer('ok'))),
+      { model: 'impatient' },
+    )
+    .then(({ output }) => expect(output).toBe('ok'));
 });
 
 test('a run whose workflow is terminated from outside is finalized, and can be replayed', async () => {

@@ -35,7 +35,7 @@ const service = useService(outside, async (service) => {
   );
   service.write(
     'tools/old.cjs',
-    `module.exports = { description: 'Old', parameters: { type: 'object' }, effect: 'read', run: () => 'from CommonJS' };`,
+    `module.exports = { description: 'Old', effect: 'read', run: () => new Map([['count', 7n]]) };`,
   );
   Object.assign(config.tools, {
     add: { type: 'module', path: './tools/mine.ts' },
@@ -135,6 +135,12 @@ describe('an HTTP tool', () => {
     expect(await resultOf(use('look'))).toBe('there');
   });
 
+  test('owns up to an attempt that may have worked, though the later ones clearly did not', async () => {
+    outside.tools.save = () => (outside.hits.length === 1 ? { reset: true } : { status: 429 });
+    expect(await resultOf(use('save'))).toMatch(/HTTP 429.*may or may not/s);
+    expect(await resultOf(use('save'))).not.toMatch(/may or may not/);
+  });
+
   test('that is external and times out waits for a person', async () => {
     outside.tools.pay = never;
     const run = await submit(outside.task(use('slow')));
@@ -154,8 +160,8 @@ describe('a user’s own tool', () => {
     expect(await resultOf(use('add', { a: 'one' }))).toMatch(/a: .*expected number/);
   });
 
-  test('in CommonJS loads too', async () => {
-    expect(await resultOf(use('old'))).toBe('from CommonJS');
+  test('in CommonJS loads too, needs no parameters, and may return a Map or a BigInt', async () => {
+    expect(await resultOf(use('old'))).toBe('{"count":7}');
   });
 
   test('that throws gives an error result, unless it says that it is unsure', async () => {

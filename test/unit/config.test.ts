@@ -39,13 +39,23 @@ test.each<[string, (config: any) => unknown, RegExp]>([
   ],
   [
     'a broken schema',
-    (c) => (c.tools.pay.parameters = { type: 'objet' }),
+    (c) => (c.tools.pay.parameters = { type: 'object', properties: { n: { type: 'nuber' } } }),
     /tools\.pay\.parameters: schema is invalid/,
   ],
   [
     'a schema of no object',
     (c) => (c.tools.pay.parameters = { type: 'string' }),
     /tools\.pay\.parameters: .*type: object/,
+  ],
+  [
+    '`properties` left out',
+    (c) => (c.tools.pay.parameters = { type: 'object', n: { type: 'number' } }),
+    /"n" belongs under `properties`/,
+  ],
+  [
+    'a word where a map belongs',
+    (c) => (c.agents.clerk.approval = 'auto'),
+    /agents\.clerk\.approval: .*keys from: policy/,
   ],
   ['a built-in’s name', (c) => (c.tools.ask_human = c.tools.pay), /tools\.ask_human: a built-in/],
   [

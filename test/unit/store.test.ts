@@ -10,7 +10,7 @@ import type { Services } from '../../src/runs/services.js';
 import { cancelRun, changeBudget } from '../../src/runs/steer.js';
 import { submitRun } from '../../src/runs/submit.js';
 import { runToolStep } from '../../src/runs/tool-step.js';
-import { decide } from '../../src/runs/decide.js';
+import { decide, settleApproval } from '../../src/runs/decide.js';
 import { Store } from '../../src/store/store.js';
 import { changesOf } from '../../src/store/wakeups.js';
 import {
@@ -111,6 +111,58 @@ describeEachDatabase((database) => {
     await model(id, 1);
     await Promise.all([1, 2, 3, 4, 5, 6].map(() => tool(id, 2)));
     expect([outside.hits.length, (await steps(id))[1].status]).toEqual([1, 'completed']);
+  });
+
+  test('a result is held through a commit that fails, and is not fetched again', async () => {
+    const task = outside.task(use('pay'));
+    const id = await submit(task);
+    const { store } = services;
+    const changeRun = store.changeRun.bind(store);
+    let calls = 0;
+    // Claim, commit, commit again: the first commit of each step meets a lost connection.
+    store.changeRun = (runId, work) =>
+      ++calls % 3 === 2 ? Promise.reject(new Error('connection lost')) : changeRun(runId, work);
+    await model(id, 1);
+    expect(await tool(id, 2)).toEqual({ kind: 'done' });
+    expect([calls, task.requests.length, outside.hits.length]).toEqual([6, 1, 1]);
+  });
+
+  test('an attempt that was given up before its claim takes none', async () => {
+    const id = await submit(outside.task(use('pay')));
+    expect(await runModelStep(services, { runId: id, step: 1 }, AbortSignal.abort())).toMatchObject({
+      kind: 'retry',
+    });
+    await model(id, 1);
+    expect(await runToolStep(services, { runId: id, step: 2 }, AbortSignal.abort())).toMatchObject({
+      kind: 'retry',
+    });
+    expect(await tool(id, 2)).toEqual({ kind: 'done' });
+    expect((await steps(id)).map(({ attempts }) => attempts)).toEqual([1, 1]);
+  });
+
+  test('a signal that comes after an approval’s time does not approve it', async () => {
+    const id = await submit(outside.task(use('pay')), { agent: 'clerk' });
+    await model(id, 1);
+    await services.store.db.updateTable('approvals').set({ expires_at: 1 }).execute();
+    await settleApproval(services, {
+      runId: id,
+      approvalId: (await approvals(id))[0]!.id,
+      signal: { decision: 'approve' },
+    });
+    await tool(id, 2);
+    expect([(await approvals(id))[0]!.status, outside.hits]).toEqual(['expired', []]);
+  });
+
+  test('a second replay of a run does not send again the call that the first took over', async () => {
+    const id = await submit(outside.task(use('pay')));
+    await model(id, 1);
+    await finalize(services, id, { status: 'cancelled' });
+    const [first, second] = [
+      await replayRun(services, caller, { runId: id }),
+      await replayRun(services, caller, { runId: id }),
+    ];
+    expect([await tool(second, 2), await tool(first, 2)]).toMatchObject([{ kind: 'wait' }, { kind: 'done' }]);
+    expect([outside.hits.length, (await approvals(second))[0]!.kind]).toEqual([1, 'unknown_outcome']);
   });
 
   test('NULs, lone surrogates, key order and unknown fields all survive', async () => {

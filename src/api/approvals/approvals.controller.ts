@@ -1,7 +1,6 @@
 import { Body, Controller, Get, Param, Post, Query, Res } from '@nestjs/common';
 import { ApiAcceptedResponse, ApiBody, ApiOkResponse, ApiOperation } from '@nestjs/swagger';
 import type { FastifyReply } from 'fastify';
-import { createZodDto } from 'nestjs-zod';
 import { z } from 'zod';
 import { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
 import { pageSchema } from '../../domain/page.js';
@@ -12,10 +11,11 @@ import type { Caller } from '../../runs/services.js';
 import { Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { parseOrRefuse } from '../validation.js';
+import { dto } from '../dto.js';
 
-class ApprovalQueryDto extends createZodDto(ApprovalQuery) {}
-class ApprovalDto extends createZodDto(Approval) {}
-class ApprovalPageDto extends createZodDto(pageSchema(Approval)) {}
+class ApprovalQueryDto extends dto(ApprovalQuery) {}
+class ApprovalDto extends dto(Approval) {}
+class ApprovalPageDto extends dto(pageSchema(Approval)) {}
 
 @Controller('v1/approvals')
 export class ApprovalsController {

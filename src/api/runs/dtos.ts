@@ -1,30 +1,30 @@
-import { createZodDto } from 'nestjs-zod';
 import { z } from 'zod';
 import { BudgetChange } from '../../domain/budget.js';
 import { RunEvent } from '../../domain/event.js';
 import { OrdinalPageQuery, pageSchema } from '../../domain/page.js';
 import { ReplayRequest, Run, RunQuery, Submission } from '../../domain/run.js';
 import { Step } from '../../domain/step.js';
+import { dto } from '../dto.js';
 
 const WaitQuery = z.strictObject({
   wait: z.coerce
-    .number()
+    .number('expected a number of seconds')
     .min(0)
     .max(3600)
     .default(0)
     .describe('Seconds to hold while the run is `queued` or `running`'),
 });
 
-export class SubmissionDto extends createZodDto(Submission) {}
-export class ReplayRequestDto extends createZodDto(ReplayRequest) {}
-export class BudgetChangeDto extends createZodDto(
+export class SubmissionDto extends dto(Submission) {}
+export class ReplayRequestDto extends dto(ReplayRequest) {}
+export class BudgetChangeDto extends dto(
   BudgetChange.refine((limits) => Object.keys(limits).length > 0, 'give at least one limit, such as max_usd'),
 ) {}
-export class WaitQueryDto extends createZodDto(WaitQuery) {}
-export class RunQueryDto extends createZodDto(RunQuery) {}
-export class OrdinalPageQueryDto extends createZodDto(OrdinalPageQuery) {}
+export class WaitQueryDto extends dto(WaitQuery) {}
+export class RunQueryDto extends dto(RunQuery) {}
+export class OrdinalPageQueryDto extends dto(OrdinalPageQuery) {}
 
-export class RunDto extends createZodDto(Run) {}
-export class RunPageDto extends createZodDto(pageSchema(Run)) {}
-export class StepPageDto extends createZodDto(pageSchema(Step)) {}
-export class EventPageDto extends createZodDto(pageSchema(RunEvent)) {}
+export class RunDto extends dto(Run) {}
+export class RunPageDto extends dto(pageSchema(Run)) {}
+export class StepPageDto extends dto(pageSchema(Step)) {}
+export class EventPageDto extends dto(pageSchema(RunEvent)) {}

@@ -1,8 +1,12 @@
 import { Controller, Get } from '@nestjs/common';
 import { ApiOkResponse, ApiOperation } from '@nestjs/swagger';
+import { z } from 'zod';
 import { Refusal } from '../../domain/refusal.js';
 import { Public } from '../auth.js';
 import { Backend } from '../backend.js';
+import { dto } from '../dto.js';
+
+class HealthDto extends dto(z.object({ status: z.string() })) {}
 
 @Controller()
 export class HealthController {
@@ -11,7 +15,7 @@ export class HealthController {
   @Get('healthz')
   @Public()
   @ApiOperation({ summary: 'Whether the process is up' })
-  @ApiOkResponse()
+  @ApiOkResponse({ type: HealthDto })
   health() {
     return { status: 'ok' };
   }
@@ -19,7 +23,7 @@ export class HealthController {
   @Get('readyz')
   @Public()
   @ApiOperation({ summary: 'Whether runs can be served' })
-  @ApiOkResponse()
+  @ApiOkResponse({ type: HealthDto })
   async ready() {
     const down = await this.backend.whatIsDown();
     if (down.length > 0) throw new Refusal('not_ready', `Not ready: ${down.join(', ')}.`);

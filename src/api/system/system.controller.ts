@@ -1,11 +1,11 @@
 import { Controller, Get } from '@nestjs/common';
 import { ApiOkResponse, ApiOperation } from '@nestjs/swagger';
-import { createZodDto } from 'nestjs-zod';
 import { z } from 'zod';
 import { Backend } from '../backend.js';
 import { pageSchema } from '../../domain/page.js';
+import { dto } from '../dto.js';
 
-class SystemDto extends createZodDto(
+class SystemDto extends dto(
   z.object({
     version: z.string(),
     temporal: z.object({
@@ -16,7 +16,7 @@ class SystemDto extends createZodDto(
   }),
 ) {}
 
-class AgentPageDto extends createZodDto(
+class AgentPageDto extends dto(
   pageSchema(
     z.object({
       name: z.string(),

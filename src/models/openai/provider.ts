@@ -69,7 +69,7 @@ async function stream(client: OpenAI, settings: ProviderSettings, call: ModelCal
     if (error instanceof z.ZodError)
       return failed(unreadable(`sent a malformed chunk (${z.prettifyError(error)})`), true);
     if (error instanceof APIError && (error.status !== undefined || error.error !== undefined)) {
-      return failed(classifyApiError(error as APIError), builder.hasOutput);
+      return failed(withCure(classifyApiError(error as APIError), settings, call), builder.hasOutput);
     }
     // Once the reply is whole, only its usage can have been lost.
     if (builder.build().stop !== 'cut_off') return { ok: true, reply: builder.build() };
@@ -92,4 +92,14 @@ function classifyApiError(error: APIError): ModelFailure {
     message: messageOf(error),
     headers: error.headers,
   });
+}
+
+/** These two are most often a slip in the config, which the provider's words do not point to. */
+function withCure(failure: ModelFailure, settings: ProviderSettings, { model }: ModelCall): ModelFailure {
+  const cures: Record<string, string> = {
+    model_not_found: `Check the model's id ("${model.id}") and base_url (${settings.base_url}), which usually ends in /v1.`,
+    provider_auth: `Check ${settings.api_key_env ?? `providers.${model.provider}.api_key_env`}.`,
+  };
+  const cure = cures[failure.code];
+  return cure ? { ...failure, message: `${failure.message} (${cure})` } : failure;
 }

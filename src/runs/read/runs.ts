@@ -30,7 +30,7 @@ export async function getRun(
   const row = wait?.waitMs
     ? await waitOnRun(store, id, { read, until, timeoutMs: wait.waitMs, signal: wait.signal })
     : await read();
-  return viewRun(row, await relatedTo(store.db, [id]));
+  return viewRun(row, await relatedTo(store.db, tenant, [id]));
 }
 
 /** Newest first. */
@@ -64,12 +64,13 @@ export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promis
   if (page.data.length === 0) return { ...page, data: [] };
   const related = await relatedTo(
     db,
+    tenant,
     page.data.map(({ id }) => id),
   );
   return { ...page, data: page.data.map((row) => viewRun(row, related)) };
 }
 
-async function relatedTo(db: Db, ids: string[]) {
+async function relatedTo(db: Db, tenant: string, ids: string[]) {
   const [answers, approvals, replays] = await Promise.all([
     db
       .selectFrom('runs')
@@ -89,6 +90,7 @@ async function relatedTo(db: Db, ids: string[]) {
     db
       .selectFrom('runs')
       .select(['replay_of as of', 'id'])
+      .where('tenant', '=', tenant)
       .where('replay_of', 'in', ids)
       .orderBy('id')
       .execute(),
@@ -119,6 +121,7 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     budget_shortfall: unpack(row.shortfall),
     output: row.status === 'completed' ? (related.outputs.get(row.id) ?? null) : null,
     error: hasFailed ? { code: row.error_code ?? '', message: unpack(row.error_message) ?? '' } : null,
+    retrying: unpack(row.retrying),
     usage: {
       input_tokens: row.input_tokens,
       output_tokens: row.output_tokens,
