@@ -5,9 +5,20 @@ import globals from 'globals';
 import ts from 'typescript-eslint';
 
 const EDGES = ['src/api', 'src/cli', 'activities'];
-const SERVICES = ['config', 'demo', 'models', 'net', 'programs', 'runs', 'temporal', 'tools'].map(
-  (name) => `src/${name}`,
-);
+const SERVICES = [
+  'config',
+  'demo',
+  'git',
+  'sandbox',
+  'web',
+  'workspace',
+  'models',
+  'net',
+  'programs',
+  'runs',
+  'temporal',
+  'tools',
+].map((name) => `src/${name}`);
 
 /** Imports point one way: edges → services → store → domain. */
 const zones = [

@@ -4,7 +4,7 @@ export default {
   extensionsToTreatAsEsm: ['.ts'],
   moduleNameMapper: { '^(\\.{1,2}/.*)\\.js$': '$1' },
   transform: { '\\.ts$': ['@swc/jest', { jsc: { target: 'es2023', parser: { syntax: 'typescript' } } }] },
-  globalSetup: '<rootDir>/test/support/fetch-programs.mjs',
+  globalSetup: '<rootDir>/test/support/prepare.mjs',
   testTimeout: 120_000,
   maxWorkers: 2,
 };

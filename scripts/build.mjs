@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { chmodSync, rmSync } from 'node:fs';
+import { chmodSync, cpSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { SOURCES, stamp } from './stamps.mjs';
 
@@ -12,6 +12,8 @@ try {
 } catch {
   process.exit(1);
 }
+for (const asset of ['src/sandbox/runtime', 'src/demo/sales.csv'])
+  cpSync(asset, `dist/${asset}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);
 const { writeWorkflowBundle } = await import('../dist/src/temporal/bundle.js');
 await writeWorkflowBundle();

@@ -46,8 +46,12 @@ export class Run {
 
   /** Returns once every call has a result or the run has been told to stop, which `askModel` then reports. */
   async callTools(calls: OpenCall[]): Promise<void> {
+    let ordered = Promise.resolve();
+    const running = calls.map((call) =>
+      call.isOrdered ? (ordered = ordered.then(() => this.#callTool(call))) : this.#callTool(call),
+    );
     // Not `Promise.all`: after a cancel, every call must wind down before the run is finalized.
-    const results = await Promise.allSettled(calls.map((call) => this.#callTool(call)));
+    const results = await Promise.allSettled(running);
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 

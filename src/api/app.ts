@@ -14,6 +14,9 @@ import { RunsModule } from './runs/runs.module.js';
 import { HealthController } from './system/health.controller.js';
 import { SystemModule } from './system/system.module.js';
 import { DtoPipe } from './validation.js';
+import { FilesModule } from './files/files.module.js';
+import { readSubmissionForms } from './runs/multipart.js';
+import { ThreadsModule } from './threads/threads.module.js';
 
 /** How long requests in flight get to finish once the server is closing. */
 const CLOSE_GRACE_MS = 3000;
@@ -36,7 +39,9 @@ export async function startApi(
   const root: DynamicModule = {
     module: AppModule,
     global: true,
-    imports: options.healthOnly ? [] : [RunsModule, ApprovalsModule, SystemModule],
+    imports: options.healthOnly
+      ? []
+      : [RunsModule, FilesModule, ThreadsModule, ApprovalsModule, SystemModule],
     controllers: [HealthController],
     providers: [{ provide: Backend, useValue: backend }, HeldRequests],
     exports: [Backend, HeldRequests],
@@ -56,6 +61,7 @@ export async function startApi(
   const fastify: FastifyInstance = adapter.getInstance();
   requireKey(fastify, options.adminKey);
   readBodiesAsJson(fastify);
+  readSubmissionForms(fastify, backend.services);
   logRequests(fastify);
   serveOpenApi(app, backend.version);
 

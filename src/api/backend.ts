@@ -5,6 +5,8 @@ export abstract class Backend {
   abstract readonly services: Services;
   abstract readonly version: string;
   abstract readonly temporal: () => { address: string | null; namespace: string; task_queue: string | null };
+  /** `problem` is what the probe at start found. */
+  abstract readonly sandbox: () => { backend: string; problem: string | null };
   /** Names each part that keeps runs from being served. */
   abstract readonly whatIsDown: () => Promise<string[]>;
 }

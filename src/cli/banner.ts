@@ -20,7 +20,7 @@ export function banner({ host, port, config, key }: Service): string {
   const auth = `-H "Authorization: Bearer ${key.file ? `$(cat ${shellQuote(key.file)})` : '$PERDURE_API_KEY'}"`;
   const task = JSON.stringify({
     agent,
-    input: 'Say hello to the world',
+    input: agent === 'demo' ? 'Report on the sales figures' : 'Say hello to the world',
     context: sampleContext(config, agent),
   });
   return [

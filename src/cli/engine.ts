@@ -56,7 +56,7 @@ export class Engine {
       });
     }
 
-    const outbox = new Outbox(store, link, log);
+    const outbox = new Outbox(this.services, link);
     store.onMail((runId) => void outbox.deliver(runId));
     teardown.defer(() => store.onMail(undefined));
     const reconciler = new Reconciler(this.services, link);

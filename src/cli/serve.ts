@@ -1,19 +1,18 @@
 import { once } from 'node:events';
-import { join, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { type Logger, destination, levels, pino, stdTimeFunctions } from 'pino';
 import { startApi } from '../api/app.js';
 import type { Backend } from '../api/backend.js';
 import type { Config } from '../config/config.js';
 import { loadConfig } from '../config/load.js';
 import { knownNames, messageOf } from '../domain/text.js';
-import { DeltaWriter } from '../runs/deltas.js';
 import type { Services } from '../runs/services.js';
-import { Store } from '../store/store.js';
 import { banner } from './banner.js';
 import { adminKeyOf, claimDataFolder } from './data-folder.js';
 import { Engine } from './engine.js';
 import { Teardown } from './teardown.js';
 import { VERSION } from './version.js';
+import { openServices, probeSandbox } from './services.js';
 
 const SIGNALLED = Symbol('signalled');
 
@@ -71,13 +70,8 @@ async function start(
   const { dir, release } = await claimDataFolder(options.data);
   teardown.defer(release);
   const key = await adminKeyOf(dir, env);
-  const store = await Store.open(
-    env.DATABASE_URL ? { postgresUrl: env.DATABASE_URL } : { sqliteFile: join(dir, 'perdure.db') },
-    log,
-  );
-  teardown.defer(() => store.close());
-
-  const services: Services = { store, config, log, deltas: new DeltaWriter(store, log) };
+  const services = await openServices(config, { dataDir: dir, env, log }, teardown);
+  const sandbox = { backend: config.file.sandbox.backend, problem: null as string | null };
   const engine = new Engine(services, {
     dataDir: dir,
     env,
@@ -86,12 +80,15 @@ async function start(
     uiPort: options.temporalUi,
   });
   // The API is first up and last down: it needs only the store, and a run that it accepts is not lost.
-  const api = await startApi(backendOf(services, engine, stop.signal), {
-    host,
-    port: options.port,
-    adminKey: key.value,
-    healthOnly: role === 'worker',
-  }).catch((error: unknown) => {
+  const api = await startApi(
+    { ...backendOf(services, engine, stop.signal), sandbox: () => sandbox },
+    {
+      host,
+      port: options.port,
+      adminKey: key.value,
+      healthOnly: role === 'worker',
+    },
+  ).catch((error: unknown) => {
     throw new Error(
       `Cannot serve on ${host}:${options.port}: ${messageOf(error)}. Try another --port or --host.`,
       { cause: error },
@@ -100,12 +97,14 @@ async function start(
   teardown.defer(api.close);
   log.info({ role, host, port: api.port }, 'listening');
 
+  // Not awaited: it may have an image to pull, and runs that use no sandbox need not wait for that.
+  if (hasWorker) void probeSandbox(services).then((problem) => (sandbox.problem = problem ?? null));
   await engine.start(teardown, stop);
   log.info({ temporal: engine.target?.connection.address }, 'ready');
   if (role !== 'worker') console.log(banner({ host, port: api.port, config, key }));
 }
 
-function backendOf(services: Services, engine: Engine, stopping: AbortSignal): Backend {
+function backendOf(services: Services, engine: Engine, stopping: AbortSignal): Omit<Backend, 'sandbox'> {
   const nameIfDown = (name: string, ping: Promise<void> | undefined) =>
     ping?.then(
       () => [],

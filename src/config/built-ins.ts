@@ -1,7 +1,7 @@
 import type { Price } from '../domain/money.js';
 import { check } from '../domain/refusal.js';
 import { ProviderSettings } from '../models/provider.js';
-import { BUILT_IN_TOOLS } from '../tools/toolbox.js';
+import { usableBuiltIns } from '../tools/toolbox.js';
 import { ConfigError } from './config-error.js';
 import { AgentSettings, type ConfigFile } from './schema.js';
 
@@ -37,7 +37,7 @@ export function withBuiltIns(
   const agents = new Map(file.agents);
   const model = modelFlag ?? (agents.size === 0 && env.OPENAI_API_KEY ? DEFAULT_OPENAI_MODEL : undefined);
   if (model) {
-    const tools = BUILT_IN_TOOLS.map((tool) => tool.name);
+    const tools = usableBuiltIns({ ...file, env });
     const agent =
       agents.get('default') ?? AgentSettings.parse({ model, instructions: DEFAULT_INSTRUCTIONS, tools });
     agents.set('default', { ...agent, model });
@@ -48,7 +48,7 @@ export function withBuiltIns(
       AgentSettings.parse({
         model: `${DEMO_PROVIDER}/scripted`,
         description,
-        tools: ['count_words', 'publish'],
+        tools: ['write_file', 'python', 'count_words', 'publish'],
       }),
     );
   }

@@ -1,8 +1,9 @@
+import { z } from 'zod';
 import { scriptedModel } from '../demo/scripted-model.js';
 import { type Budget, defaultBudget } from '../domain/budget.js';
 import type { AgentDefinition, ModelSpec, Overrides, ToolSpec } from '../domain/definition.js';
 import { Refusal } from '../domain/refusal.js';
-import { knownNames } from '../domain/text.js';
+import { knownNames, matchesPattern } from '../domain/text.js';
 import { lookUpModel } from '../models/catalogue.js';
 import { openAiProvider } from '../models/openai/provider.js';
 import { type Provider, unusableProvider } from '../models/provider.js';
@@ -10,6 +11,7 @@ import type { Toolbox } from '../tools/toolbox.js';
 import { DEMO_PROVIDER, builtInPrice } from './built-ins.js';
 import type { ConfigFile, ModelSettings } from './schema.js';
 import { type Secrets, describeUnset } from './secrets.js';
+import { Environment } from '../domain/environment.js';
 
 const DEFAULT_OUTPUT_TOKENS = 16_384;
 
@@ -19,6 +21,8 @@ export class Config {
     readonly file: ConfigFile,
     readonly tools: Toolbox,
     readonly secrets: Secrets,
+    /** Of the file, if there is one. */
+    readonly path: string | undefined,
   ) {}
 
   /** Everything that a new run keeps, whatever later happens to the config. Throws a `Refusal`. */
@@ -43,6 +47,7 @@ export class Config {
         tools: agent.strategy === 'single' ? [] : tools,
         approval: agent.approval,
         max_parallel_calls: agent.max_parallel_calls,
+        environment: z.object(Environment.shape).parse(agent),
       },
       budget: { ...defaultBudget(model.price !== null), ...agent.budget, ...overrides.budget },
     };
@@ -101,12 +106,9 @@ export class Config {
   }
 }
 
-/** A pattern is a name, or the start of one followed by `*`. */
 function selectTools(available: ToolSpec[], patterns: string[]): ToolSpec[] {
   const selected = patterns.flatMap((pattern) => {
-    const found = available.filter(({ name }) =>
-      pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : name === pattern,
-    );
+    const found = available.filter(({ name }) => matchesPattern(pattern, name));
     if (found.length > 0) return found;
     throw Refusal.ofField(
       'tools',

@@ -12,6 +12,7 @@ import { readConfigFile } from './read-file.js';
 import { registerTools } from './register-tools.js';
 import { ConfigFile } from './schema.js';
 import { Secrets, describeUnset } from './secrets.js';
+import { mountFaults, withHostPaths } from './host-paths.js';
 
 const DEFAULT_PATHS = ['perdure.yaml', 'perdure.yml'];
 
@@ -29,13 +30,16 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
   const path = options.path ?? DEFAULT_PATHS.find((name) => existsSync(name));
   if (path !== undefined && !existsSync(path)) throw new Error(`--config: there is no file ${resolve(path)}`);
   const own = path === undefined ? ConfigFile.parse({}) : await readConfigFile(path);
-  const file = withBuiltIns(own, options.env, options.model);
+  const baseDir = resolve(dirname(path ?? '.'));
+  const file = withHostPaths(withBuiltIns(own, options.env, options.model), baseDir);
 
-  const toolbox = new Toolbox();
-  const config = new Config(file, toolbox, new Secrets(file, options.env));
+  const toolbox = new Toolbox({ ...file, env: options.env });
+  const config = new Config(file, toolbox, new Secrets(file, options.env), path && resolve(path));
   const faults = [
-    ...(await registerTools(toolbox, file, resolve(dirname(path ?? '.')))),
+    ...(await registerTools(toolbox, file, baseDir)),
     ...modelFaults(file),
+    ...secretFaults(file),
+    ...(options.needsCredentials ? mountFaults(file) : []),
   ];
   // Also when there is a real agent now: a demo run may still be waiting for its approval.
   for (const [name, tool] of Object.entries(demoTools(options.dataDir))) {
@@ -46,6 +50,20 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
     faults.push(...[...file.agents.keys()].flatMap((name) => agentFaults(config, name, options)));
   if (faults.length > 0) throw new ConfigError(path ?? 'The set-up', faults);
   return config;
+}
+
+function secretFaults({ git, web, secrets }: ConfigFile): FieldError[] {
+  const uses = Object.entries(git.remotes).map(([name, { secret }]) => ({
+    field: `git.remotes.${name}.secret`,
+    secret,
+  }));
+  if (web.search?.provider === 'brave') uses.push({ field: 'web.search.secret', secret: web.search.secret });
+  return uses
+    .filter(({ secret }) => secret !== undefined && !secrets.has(secret))
+    .map(({ field, secret }) => ({
+      field,
+      message: `no secret named "${secret}" ${knownNames(secrets.keys())}`,
+    }));
 }
 
 function modelFaults({ models, providers }: ConfigFile): FieldError[] {

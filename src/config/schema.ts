@@ -8,6 +8,10 @@ import { EnvName, Name } from '../domain/scalars.js';
 import { ProviderSettings } from '../models/provider.js';
 import { NO_PARAMETERS } from '../tools/arguments.js';
 import { ToolTraits } from '../tools/load-module.js';
+import { Environment } from '../domain/environment.js';
+import { GitSettings } from '../git/settings.js';
+import { SandboxSettings } from '../sandbox/settings.js';
+import { WebSettings } from '../web/settings.js';
 
 /** Set by Perdure. Another value would break the transcript, or the bound on a call's cost. */
 const RESERVED_PARAMS = ['model', 'messages', 'tools', 'stream', 'n', 'max_tokens', 'max_completion_tokens'];
@@ -56,6 +60,7 @@ export const AgentSettings = z.strictObject({
   approval: ApprovalSettings.prefault({}),
   budget: BudgetChange.default({}),
   max_parallel_calls: z.int().min(1).max(100).default(8),
+  ...Environment.shape,
 });
 export type AgentSettings = z.infer<typeof AgentSettings>;
 
@@ -67,11 +72,18 @@ function section<Entry extends z.ZodType>(key: z.ZodString, entry: Entry) {
     .transform((entries) => new Map(Object.entries(entries ?? {})));
 }
 
+function settings<Settings extends z.ZodType>(schema: Settings) {
+  return z.preprocess((value) => value ?? {}, schema);
+}
+
 export const ConfigFile = z.strictObject({
   providers: section(Name, ProviderSettings),
   models: section(z.string().min(1), ModelSettings),
   secrets: section(Name, z.strictObject({ env: EnvName })),
   tools: section(Name, z.discriminatedUnion('type', [HttpToolSettings, ModuleToolSettings])),
   agents: section(Name, AgentSettings),
+  sandbox: settings(SandboxSettings),
+  git: settings(GitSettings),
+  web: settings(WebSettings),
 });
 export type ConfigFile = z.infer<typeof ConfigFile>;

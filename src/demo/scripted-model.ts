@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import type { JsonObject } from '../domain/json.js';
 import { cutMiddle } from '../domain/text.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
@@ -12,21 +13,53 @@ const DISCLAIMER =
   'This answer is scripted: the demo has no model, though its workflow, tools and approval are real. ' +
   'For a real agent, set OPENAI_API_KEY or start with --model ollama/NAME.';
 
+const ANALYSIS = `import collections, csv
+
+revenue = collections.Counter()
+for row in csv.DictReader(open("sales.csv")):
+    revenue[row["region"]] += float(row["revenue"])
+
+lines = ["# Sales by region (made-up figures)", "", "| Region | Revenue |", "| --- | --- |"]
+lines += [f"| {region} | {total:,.2f} |" for region, total in revenue.most_common()]
+report = "\\n".join(lines + ["", f"Total: {sum(revenue.values()):,.2f}"])
+open("report.md", "w").write(report + "\\n")
+print(report)
+`;
+
 function nextLine(transcript: TranscriptEntry[]): Line {
-  const task = transcript.findLast((entry) => entry.role === 'user')?.text ?? '';
-  const [counted, published] = transcript.flatMap((entry) =>
-    entry.role === 'assistant' ? entry.results : [],
+  const turns = transcript.flatMap((entry) => (entry.role === 'assistant' ? [entry] : []));
+  // In a thread, each run does the task afresh.
+  const sinceLastAnswer = turns.slice(turns.findLastIndex(({ results }) => results.length === 0) + 1);
+  const resultOf = (tool: string) =>
+    sinceLastAnswer.find(({ reply }) => reply.calls[0]?.name === tool)?.results[0];
+  const [written, analysed, counted, published] = ['write_file', 'python', 'count_words', 'publish'].map(
+    resultOf,
   );
-  if (!counted)
-    return {
-      text: 'I will count the words of the task.',
-      call: { name: 'count_words', args: { text: task } },
-    };
-  if (!published) {
-    const note = `"${cutMiddle(task, 200)}" has ${counted.text} words.`;
-    return { text: 'Publishing needs your approval.', call: { name: 'publish', args: { note } } };
+  const use = (text: string, name: string, args: JsonObject): Line => ({ text, call: { name, args } });
+
+  if (!written) {
+    const content = readFileSync(new URL('sales.csv', import.meta.url), 'utf8');
+    return use('I will put the sample sales figures in the workspace.', 'write_file', {
+      path: 'sales.csv',
+      content,
+    });
   }
-  return { text: `${published.isError ? 'Nothing was published. ' : ''}${published.text}\n\n${DISCLAIMER}` };
+  if (!analysed) return use('Now I will analyse them in the sandbox.', 'python', { code: ANALYSIS });
+  const task = transcript.find((entry) => entry.role === 'user')?.text ?? '';
+  if (analysed.isError && !counted)
+    return use('No code can run here, so I will count the words of the task.', 'count_words', { text: task });
+  if (!published) {
+    const note = counted ? `"${cutMiddle(task, 200)}" has ${counted.text} words.` : analysed.text;
+    return use('Publishing needs your approval.', 'publish', { note });
+  }
+  const work = counted
+    ? `I counted the words of the task and did not analyse sales.csv. ${analysed.text}`
+    : 'I analysed sales.csv and wrote report.md.';
+  return {
+    text: [work, `${published.isError ? 'Nothing was published. ' : ''}${published.text}`, DISCLAIMER].join(
+      '\n\n',
+    ),
+  };
 }
 
 export const scriptedModel: Provider = {

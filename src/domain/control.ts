@@ -30,6 +30,8 @@ export interface Gate {
 export interface OpenCall {
   step: number;
   gate: Gate | null;
+  /** It uses the workspace, so it waits for every such call before it. */
+  isOrdered?: boolean;
 }
 
 /** The run must end. Why it failed is in the store. */

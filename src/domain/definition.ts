@@ -1,11 +1,12 @@
 import { z } from 'zod';
 import { BudgetChange } from './budget.js';
 import type { StrategyName } from './control.js';
+import type { Environment } from './environment.js';
 import type { JsonObject } from './json.js';
 import type { Price } from './money.js';
 import type { ApprovalSettings } from './policy.js';
 
-export const Effect = z.enum(['read', 'idempotent', 'external']);
+export const Effect = z.enum(['read', 'workspace', 'idempotent', 'external']);
 export type Effect = z.infer<typeof Effect>;
 
 export interface ModelSpec {
@@ -33,6 +34,10 @@ export interface ToolSpec {
   /** The JSON Schema that the model sees. */
   parameters: JsonObject;
   effect: Effect;
+  /** For a tool with an `action` argument: the actions whose effect is another. */
+  effect_by_action?: Record<string, Effect>;
+  /** Calls that use the workspace run one at a time, in call order. */
+  workspace?: 'reads' | 'writes' | 'runs_code';
   requires_approval: boolean;
   timeout_ms: number;
   /** Code cannot be frozen, so a `code` tool is found by its name at each call. A person answers a `human` one. */
@@ -48,6 +53,8 @@ export interface AgentDefinition {
   tools: ToolSpec[];
   approval: ApprovalSettings;
   max_parallel_calls: number;
+  /** Its `mode` is the loosest that a run may have. */
+  environment: Environment;
 }
 
 /** How a request departs from its agent. A replay applies the same to today's definition. */

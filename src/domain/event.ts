@@ -7,6 +7,7 @@ import type { ModelReply } from './transcript.js';
 import type { WaitReason } from './run.js';
 import { Timestamp } from './scalars.js';
 import type { StepStatus } from './step.js';
+import type { Mode } from './environment.js';
 
 /** Each event type, with its `data`. */
 export interface EventData {
@@ -21,12 +22,14 @@ export interface EventData {
   'model.completed': { step: number; stop: ModelReply['stop']; calls: number; cost_usd: number };
   'model.failed': { step: number; error: RunError; retry_in_ms: number | null };
   'tool.started': { step: number; attempt: number; tool: string };
+  'tool.delta': { step: number; text: string };
   'tool.retrying': { step: number; tool: string; detail: string };
   'tool.completed': { step: number; tool: string; status: StepStatus; preview: string };
   'approval.requested': Approval;
   'approval.decided': Approval;
   'approval.expired': Approval;
   'approval.cancelled': Approval;
+  'mode.changed': { mode: Mode };
   'budget.exhausted': Shortfall;
   'budget.changed': { budget: Budget };
 }

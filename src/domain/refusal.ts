@@ -9,6 +9,7 @@ const STATUS_BY_CODE = {
   approval_closed: 409,
   run_ended: 409,
   run_live: 409,
+  thread_busy: 409,
   request_too_large: 413,
   invalid_request: 422,
   unknown_agent: 422,

@@ -4,6 +4,8 @@ import { Overrides } from './definition.js';
 import { JsonObject } from './json.js';
 import { PageLimit } from './page.js';
 import { Failure, Name, Timestamp, idOf } from './scalars.js';
+import { Mode } from './environment.js';
+import { FileInfo } from './workspace.js';
 
 export const RunStatus = z.enum(['queued', 'running', 'waiting', 'completed', 'failed', 'cancelled']);
 export type RunStatus = z.infer<typeof RunStatus>;
@@ -29,7 +31,10 @@ const Input = z.string().regex(/\S/, 'must not be blank');
 export const Submission = z.strictObject({
   agent: z.string().min(1).max(256),
   input: Input.describe('The task'),
+  thread_id: z.string().max(256).optional().describe('Continues that thread’s transcript and workspace'),
   ...Overrides.shape,
+  mode: Mode.optional().describe('No looser than the agent’s. Default: the thread’s, or else the agent’s'),
+  files: z.record(z.string(), z.string()).optional().describe('Text to put in the workspace, by path'),
   context: JsonObject.optional().describe('Reaches tools and replays, never the model'),
   metadata: Labels.optional().describe('Labels to filter runs by'),
 });
@@ -40,6 +45,7 @@ export const ReplayRequest = z.strictObject({
   input: Input.optional().describe('A message for the first new model call'),
   model: Overrides.shape.model,
   budget: Overrides.shape.budget,
+  mode: Submission.shape.mode,
 });
 export type ReplayRequest = z.infer<typeof ReplayRequest>;
 
@@ -48,6 +54,7 @@ export const Run = z.object({
   agent: z.string(),
   model: z.string(),
   thread_id: z.string(),
+  mode: Mode,
   status: RunStatus,
   waiting_for: z.array(WaitReason),
   pending_approvals: z.array(z.string()),
@@ -64,6 +71,9 @@ export const Run = z.object({
     working_seconds: z.number(),
     estimated: z.boolean().describe('Some call was charged an upper bound, as its usage is not known'),
   }),
+  artifacts: z
+    .array(FileInfo)
+    .describe('Once the run has ended: the first 100 files that it created or changed'),
   budget: Budget,
   metadata: Labels,
   parent_run_id: z.string().nullable(),

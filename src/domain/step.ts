@@ -37,6 +37,7 @@ const ToolStep = z.object({
   ...common,
   arguments: JsonObject.nullable().describe('As sent, once the call is; null if they were not valid'),
   result: z.string().nullable().describe('As the model sees it'),
+  snapshot: z.string().nullable().describe('The hash of the workspace after the call, if it used it'),
   result_cut: z.boolean().describe('The whole result is at `/v1/runs/{id}/steps/{step}/result`'),
   idempotency_key: z.string().nullable(),
 });

@@ -20,3 +20,8 @@ export function messageOf(error: unknown): string {
 export function knownNames(names: Iterable<string>): string {
   return `(known: ${[...names].sort().join(', ') || 'none'})`;
 }
+
+/** A pattern is a name, or the start of one followed by `*`. */
+export function matchesPattern(pattern: string, name: string): boolean {
+  return pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : name === pattern;
+}

@@ -12,6 +12,9 @@ import type { RunChange } from '../store/run-change.js';
 import type { Transaction } from '../store/store.js';
 import { pack } from '../store/stored.js';
 import { saveDefinition } from './definitions.js';
+import { type Mode, isLooser } from '../domain/environment.js';
+import { EMPTY_WORKSPACE } from '../domain/workspace.js';
+import { requireAllowed } from './threads.js';
 
 export interface Idempotency {
   key: string;
@@ -54,23 +57,33 @@ export interface NewRun {
   idempotency?: Idempotency;
   /** Default: a new thread. */
   threadId?: string;
+  previousRunId?: string | null;
   replayOf?: string;
+  /** What this request asks for, which must be allowed, and what the thread was last held to. */
+  mode?: Mode;
+  threadMode?: Mode | null;
 }
 
-/** Stores a queued run. The caller gives it a transcript and then tells Temporal to start it. */
+/** Stores a queued run. The caller gives it a transcript and files, and then tells Temporal to start it. */
 export async function createRun(tx: Transaction, config: Config, request: NewRun): Promise<RunChange> {
   const { tenant, overrides, context, metadata } = request;
   const { definition, budget } = config.freeze(request.agent, overrides);
   requirePrice(definition.model, budget);
   requireContext(definition, context);
 
+  const loosest = definition.environment.mode;
+  if (request.mode) requireAllowed(request.mode, loosest, definition.name);
+  const asked = request.mode ?? request.threadMode ?? null;
+
   const id = newId('run');
   const threadId = request.threadId ?? newId('thr');
   const now = Date.now();
   await tx.db
     .insertInto('threads')
-    .values({ id: threadId, tenant, latest_run_id: id, created_at: now })
-    .onConflict((conflict) => conflict.column('id').doUpdateSet({ latest_run_id: id }))
+    .values({ id: threadId, tenant, latest_run_id: id, mode: asked, created_at: now })
+    .onConflict((conflict) =>
+      conflict.column('id').doUpdateSet({ latest_run_id: id, mode: asked, undone_to: null }),
+    )
     .execute();
   await tx.db
     .insertInto('runs')
@@ -82,7 +95,11 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
       model: pack(definition.model.name),
       definition_hash: await saveDefinition(tx.db, tenant, definition),
       metadata: pack(metadata),
+      previous_run_id: request.previousRunId,
       replay_of: request.replayOf,
+      mode: asked === null || isLooser(asked, loosest) ? loosest : asked,
+      base_workspace: pack(EMPTY_WORKSPACE),
+      workspace: pack(EMPTY_WORKSPACE),
       status: 'queued',
       waiting_for: pack([]),
       budget: pack(budget),

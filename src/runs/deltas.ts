@@ -5,9 +5,14 @@ import { type Claim, getStep, holdsClaim } from './journal.js';
 
 const FLUSH_EVERY_MS = 25;
 
-/** Turns streamed text into `model.delta` events, with one transaction for all runs at a time. */
+interface Delta {
+  type: 'model.delta' | 'tool.delta';
+  text: string;
+}
+
+/** Turns streamed text into events, with one transaction for all runs at a time. */
 export class DeltaWriter {
-  readonly #pending = new Map<Claim, { text: string; onFenced: () => void }>();
+  readonly #pending = new Map<Claim, Delta & { onFenced: () => void }>();
   #isScheduled = false;
 
   constructor(
@@ -16,9 +21,9 @@ export class DeltaWriter {
   ) {}
 
   /** `onFenced` is called if the claim turns out to have been overtaken. */
-  write(claim: Claim, text: string, onFenced: () => void): void {
+  write(claim: Claim, { type, text }: Delta, onFenced: () => void): void {
     if (text === '') return;
-    this.#pending.set(claim, { text: (this.#pending.get(claim)?.text ?? '') + text, onFenced });
+    this.#pending.set(claim, { type, text: (this.#pending.get(claim)?.text ?? '') + text, onFenced });
     this.#schedule();
   }
 
@@ -26,7 +31,7 @@ export class DeltaWriter {
   emitPending(change: RunChange, claim: Claim): void {
     const pending = this.#pending.get(claim);
     this.discard(claim);
-    if (pending) change.emit('model.delta', { step: claim.step, text: pending.text });
+    if (pending) change.emit(pending.type, { step: claim.step, text: pending.text });
   }
 
   discard(claim: Claim): void {

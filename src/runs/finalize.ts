@@ -7,13 +7,24 @@ import { dropCutOffAttempt, getStep, recordResult, releaseStep } from './journal
 import { chargeCutOffCalls } from './ledger.js';
 import { doom } from './progress.js';
 import type { Services } from './services.js';
+import type { FileInfo } from '../domain/workspace.js';
+import type { Store } from '../store/store.js';
+import { artifactsOf } from '../workspace/describe.js';
+import { Snapshot } from '../workspace/snapshot.js';
+
+const MAX_ARTIFACTS = 100;
 
 /** Every run ends here, however it ends. A second call changes nothing. */
 export async function finalize(
-  { store, log }: Pick<Services, 'store' | 'log'>,
+  { store, log, workspaces }: Services,
   runId: string,
   outcome: Outcome,
 ): Promise<void> {
+  // Outside the transaction, since it reads blobs. Their loss must not keep a run from ending.
+  const artifacts = await findArtifacts(store, runId).catch((error: unknown) => {
+    log.error({ err: error, run_id: runId }, 'could not list the run’s artifacts');
+    return [];
+  });
   const run = await store.changeRun(runId, async (change) => {
     if (hasEnded(change.run)) return undefined;
     await chargeCutOffCalls(change);
@@ -26,12 +37,29 @@ export async function finalize(
       shortfall: null,
       retrying: null,
     });
+    change.update({ artifacts: pack(artifacts) });
     await recordOutcome(change, outcome);
     change.halt();
     return change.run;
   });
-  if (run)
-    log.info({ run_id: runId, status: run.status, error_code: run.error_code ?? undefined }, 'run ended');
+  if (!run) return;
+  workspaces.runEnded(run.thread_id, run.status === 'completed');
+  log.info({ run_id: runId, status: run.status, error_code: run.error_code ?? undefined }, 'run ended');
+}
+
+async function findArtifacts({ db, blobs }: Store, runId: string): Promise<FileInfo[]> {
+  const run = await db
+    .selectFrom('runs')
+    .select(['base_workspace', 'workspace'])
+    .where('id', '=', runId)
+    .executeTakeFirstOrThrow();
+  const [start, end] = [
+    new Snapshot(blobs, unpack(run.base_workspace).tree),
+    new Snapshot(blobs, unpack(run.workspace).tree),
+  ];
+  const artifacts: FileInfo[] = [];
+  for await (const file of artifactsOf(start, end)) if (artifacts.push(file) === MAX_ARTIFACTS) break;
+  return artifacts;
 }
 
 async function cancelApprovals(change: RunChange): Promise<void> {

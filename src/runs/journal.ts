@@ -5,6 +5,7 @@ import { cutMiddle } from '../domain/text.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, StepRow, Tables } from '../store/tables.js';
+import type { WorkspaceState } from '../domain/workspace.js';
 
 const MAX_RESULT_CHARS = 64_000;
 const PREVIEW_CHARS = 200;
@@ -85,6 +86,8 @@ export interface ToolResult {
   text: string;
   /** The effect that some attempt at the call may have had. */
   doubt?: Effect | null;
+  /** Recorded in the same commit as the result, which is what makes a change to the files apply once. */
+  workspace?: WorkspaceState;
 }
 
 export async function recordResult(change: RunChange, row: StepRow, ending: ToolResult): Promise<void> {
@@ -95,8 +98,11 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
   // The transcript shows the call as the model made it, so the result must own up to an edit.
   const preface = row.edited ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
   const result = cutMiddle(preface + text, MAX_RESULT_CHARS);
+  const workspace = ending.workspace && pack(ending.workspace);
+  if (workspace) change.update({ workspace });
   await releaseStep(change, row, {
     status,
+    workspace,
     result: pack(result),
     whole_result: result === preface + text ? null : pack(text),
     // A made-up result settles nothing: a replay must still know that the call may have gone out.

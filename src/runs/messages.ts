@@ -1,9 +1,10 @@
 import type { Budget } from '../domain/budget.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
-import type { MessageKind, MessageRow } from '../store/tables.js';
+import type { MessageKind } from '../store/tables.js';
+import type { Mode } from '../domain/environment.js';
 
-type NoticeKind = Exclude<MessageKind, 'input'>;
+type NoticeKind = Exclude<MessageKind, 'input' | 'notice'>;
 
 export const NOTICES: Record<NoticeKind, string> = {
   wrap_up:
@@ -13,14 +14,15 @@ export const NOTICES: Record<NoticeKind, string> = {
     '[Perdure] Your last reply was cut off at the output limit and was not delivered. Give the whole of it again, more briefly.',
 };
 
+export const MODE_NOTICES: Record<Mode, string> = {
+  plan: '[Perdure] This is plan mode: the workspace is read-only, and only /tmp can be written. Look and think, then answer with a plan.',
+  build: '[Perdure] This is build mode: the workspace can be changed.',
+  'build-unsafe': '[Perdure] This is build-unsafe mode: commands run on the host itself, with no sandbox.',
+};
+
 /** The notice that the model is due about its turns, if it has not had it yet. */
-export function turnNotice(
-  budget: Budget,
-  turns: number,
-  messages: Pick<MessageRow, 'kind'>[],
-): NoticeKind | undefined {
-  const wasToldToWrapUp =
-    messages.findLast(({ kind }) => kind === 'wrap_up' || kind === 'carry_on')?.kind === 'wrap_up';
+export function turnNotice(budget: Budget, turns: number, earlier: MessageKind[]): NoticeKind | undefined {
+  const wasToldToWrapUp = earlier.findLast((kind) => kind === 'wrap_up' || kind === 'carry_on') === 'wrap_up';
   const shouldWrapUp = turns >= budget.soft_turns;
   if (shouldWrapUp === wasToldToWrapUp) return undefined;
   return shouldWrapUp ? 'wrap_up' : 'carry_on';

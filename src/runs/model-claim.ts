@@ -37,8 +37,7 @@ export async function claimModelStep(
   markStarted(change);
 
   const earlier = await findStep(db, run.id, step);
-  if (earlier && isFinished(earlier))
-    return verdictOfTurn(change, step, unpack(earlier.reply)?.calls.length ?? 0);
+  if (earlier && isFinished(earlier)) return verdictOfTurn(change, step, unpack(earlier.reply)?.calls ?? []);
   if (earlier) {
     await dropCutOffAttempt(change, earlier);
     await chargeCutOffCalls(change);
@@ -46,8 +45,8 @@ export async function claimModelStep(
 
   const definition = await definitionOf(db, run);
   const budget = unpack(run.budget);
-  const history = await loadHistory(db, run.id, step);
-  const notice = turnNotice(budget, run.turns, history.messages);
+  const history = await loadHistory(db, run, step);
+  const notice = turnNotice(budget, run.turns, history.messageKinds);
   if (notice) history.transcript.push({ role: 'user', text: NOTICES[notice] });
   const prompt = {
     instructions: definition.instructions,

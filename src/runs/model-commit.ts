@@ -14,6 +14,7 @@ import type { ClaimedModelStep } from './model-claim.js';
 import { doom, reasonToStop } from './progress.js';
 import type { Services } from './services.js';
 import { openCalls, verdictOfTurn } from './turn.js';
+import { authorityOf } from './definitions.js';
 
 const MAX_ERROR_CHARS = 2000;
 const MAX_TRUNCATED_IN_A_ROW = 3;
@@ -72,8 +73,12 @@ async function commitReply(
     cost_usd: nanosToUsd(charge.nanos),
   });
   if (isCutAnswer(reply)) await addMessage(change, 'truncated', NOTICES.truncated);
-  await openCalls(change, { step: row.step, reply, definition }, config.tools);
-  return verdictOfTurn(change, row.step, reply.calls.length);
+  await openCalls(
+    change,
+    { step: row.step, reply, definition: await authorityOf(change.db, change.run) },
+    config.tools,
+  );
+  return verdictOfTurn(change, row.step, reply.calls);
 }
 
 function isCutAnswer(reply: ModelReply): boolean {

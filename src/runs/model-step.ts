@@ -29,7 +29,7 @@ export function runModelStep(
         prompt,
         maxOutputTokens: allowance.outputTokens,
         signal: controller.signal,
-        onChunk: (text) => deltas.write(claim, text, abort),
+        onChunk: (text) => deltas.write(claim, { type: 'model.delta', text }, abort),
       });
       const ended = {
         ...claimed,

@@ -3,13 +3,17 @@ import { Refusal } from '../domain/refusal.js';
 import { type ReplayRequest, hasEnded } from '../domain/run.js';
 import { isFinished } from '../domain/step.js';
 import type { RunChange } from '../store/run-change.js';
-import { unpack } from '../store/stored.js';
+import { pack, unpack } from '../store/stored.js';
 import type { Db, RunRow, StepRow } from '../store/tables.js';
 import { createRun, findEarlierRun, idempotencyOf } from './create.js';
-import { addMessage } from './messages.js';
+import { MODE_NOTICES, addMessage } from './messages.js';
 import { findRun } from './read/runs.js';
 import type { Caller, Services } from './services.js';
 import { idempotencyKeyOf } from './turn.js';
+import type { Mode } from '../domain/environment.js';
+import { definitionOf } from './definitions.js';
+import { workspaceAt } from './read/files.js';
+import { lockThread } from './threads.js';
 
 const OUTLINE = [
   'step',
@@ -43,12 +47,13 @@ export async function replayRun(
   request: ReplayRequest & { runId: string; idempotencyKey?: string },
 ): Promise<string> {
   const { runId, idempotencyKey, ...body } = request;
-  await findRun(store.db, tenant, runId);
+  const { thread_id: threadId } = await findRun(store.db, tenant, runId);
   const idempotency = idempotencyOf(idempotencyKey, { replay_of: runId, ...body });
 
   return store.transact(async (tx) => {
     const earlier = await findEarlierRun(tx, tenant, idempotency);
     if (earlier) return earlier;
+    const { thread } = await lockThread(tx, tenant, threadId);
     const { run: original } = await tx.lockRun(runId);
     const plan = await planReplay(tx.db, original, body.from_step);
     const submitted = await tx.db
@@ -69,15 +74,18 @@ export async function replayRun(
       context: unpack(submitted.context),
       metadata: unpack(original.metadata),
       idempotency,
-      threadId:
-        body.from_step === undefined && (await isLatestOfThread(tx.db, original))
-          ? original.thread_id
-          : undefined,
+      threadId: body.from_step === undefined && thread.latest_run_id === runId ? threadId : undefined,
+      previousRunId: original.previous_run_id,
+      mode: body.mode,
+      threadMode: thread.latest_run_id === runId ? thread.mode : await narrowedMode(tx.db, original),
       replayOf: runId,
     });
     await copyFinishedSteps(change, runId, plan);
     await reopenCalls(change, runId, plan.openCalls);
     await copyMessages(change, runId, plan);
+    const workspace = await workspaceAt(tx.db, original, Math.min(plan.fromStep, plan.nextModelStep) - 1);
+    change.update({ base_workspace: original.base_workspace, workspace: pack(workspace) });
+    if (change.run.mode !== original.mode) await addMessage(change, 'notice', MODE_NOTICES[change.run.mode]);
     if (body.input !== undefined) await addMessage(change, 'input', body.input);
     await change.tellWorkflow({ kind: 'start', step: plan.firstStep });
     return change.run.id;
@@ -116,17 +124,22 @@ async function planReplay(db: Db, original: RunRow, requestedStep: number | unde
   };
 }
 
-async function isLatestOfThread(db: Db, run: RunRow): Promise<boolean> {
-  const thread = await db
-    .selectFrom('threads')
-    .select('latest_run_id')
-    .where('id', '=', run.thread_id)
-    .executeTakeFirstOrThrow();
-  return thread.latest_run_id === run.id;
+/** The run's mode, if it was stricter than its agent's. */
+async function narrowedMode(db: Db, run: RunRow): Promise<Mode | null> {
+  return run.mode === (await definitionOf(db, run)).environment.mode ? null : run.mode;
 }
 
 async function copyFinishedSteps(change: RunChange, originalId: string, plan: Plan): Promise<void> {
-  const kept = [...OUTLINE, 'tenant', 'started_at', 'ended_at', 'reply', 'result', 'whole_result'] as const;
+  const kept = [
+    ...OUTLINE,
+    'tenant',
+    'started_at',
+    'ended_at',
+    'workspace',
+    'reply',
+    'result',
+    'whole_result',
+  ] as const;
   const finished = change.db
     .selectFrom('steps')
     .select([sql.val(change.run.id).as('run_id'), sql.lit(1).as('reused'), ...kept])

@@ -2,11 +2,13 @@ import type { Logger } from 'pino';
 import type { Config } from '../config/config.js';
 import type { Store } from '../store/store.js';
 import type { DeltaWriter } from './deltas.js';
+import type { Workspaces } from '../workspace/workspaces.js';
 
 export interface Services {
   store: Store;
   config: Config;
   deltas: DeltaWriter;
+  workspaces: Workspaces;
   log: Logger;
 }
 

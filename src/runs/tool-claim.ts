@@ -9,7 +9,7 @@ import { pack, unpack } from '../store/stored.js';
 import type { ApprovalRow, StepRow } from '../store/tables.js';
 import type { Toolbox } from '../tools/toolbox.js';
 import { askApproval, gateOf, latestApproval } from './approvals.js';
-import { definitionOf } from './definitions.js';
+import { authorityOf } from './definitions.js';
 import {
   type Claim,
   type ToolResult,
@@ -20,6 +20,8 @@ import {
 } from './journal.js';
 import { markStarted, reasonToStop, refreshWaiting } from './progress.js';
 import { vetCall } from './turn.js';
+import type { Environment } from '../domain/environment.js';
+import type { WorkspaceState } from '../domain/workspace.js';
 
 /** A call that takes its worker down with it must not do so for ever. */
 const MAX_CLAIMS = 20;
@@ -29,6 +31,11 @@ export interface ClaimedToolStep {
   claim: Claim;
   definition: AgentDefinition;
   tool: ToolSpec;
+  /** Of this call, in this environment. */
+  effect: Effect;
+  environment: Environment;
+  threadId: string;
+  workspace: WorkspaceState;
   arguments: JsonObject;
   idempotencyKey: string;
   context: JsonObject;
@@ -49,14 +56,19 @@ export async function claimToolStep(
   if (isFinished(row)) return { kind: 'done' };
   await dropCutOffAttempt(change, row);
 
-  const definition = await definitionOf(change.db, change.run);
+  const definition = await authorityOf(change.db, change.run);
   const finish = async (result: ToolResult): Promise<ToolVerdict> => {
     await recordResult(change, row, { ...result, doubt: row.in_doubt });
     return { kind: 'done' };
   };
   const approval = await latestApproval(change, step);
   if (approval?.status === 'pending') return { kind: 'wait', gate: gateOf(approval) };
-  const settled = approval && resultOfApproval(approval);
+  const settled =
+    approval &&
+    resultOfApproval(
+      approval,
+      definition.tools.some(({ name, workspace }) => name === approval.tool && workspace === 'runs_code'),
+    );
   if (settled) return finish(settled);
 
   const vetted = await argumentsOf(change, row, definition, toolbox);
@@ -67,11 +79,12 @@ export async function claimToolStep(
     return { kind: 'wait', gate };
   };
 
-  const verdict = judgeCall(definition, unpack(row.name));
+  const args = approval ? approvedArguments(approval) : vetted.arguments;
+  const verdict = judgeCall(definition, { name: unpack(row.name), arguments: args });
   // In a replay the tool may be declared differently from when the call went out. The stricter counts.
   const mayHaveActed =
     row.in_doubt === 'external' ||
-    (row.in_doubt !== null && verdict.kind !== 'deny' && verdict.tool.effect === 'external');
+    (row.in_doubt !== null && verdict.kind !== 'deny' && verdict.effect === 'external');
   const mayResend = approval?.kind === 'unknown_outcome' && approval.epoch === row.epoch;
   if (mayHaveActed && !mayResend)
     return ask('The call may have been sent before, and it has no recorded result.');
@@ -80,9 +93,8 @@ export async function claimToolStep(
   if (row.epoch >= MAX_CLAIMS && !mayResend)
     return finish({ status: 'failed', text: `The call was cut off ${row.epoch} times.` });
 
-  const args = approval ? approvedArguments(approval) : vetted.arguments;
   const claim = await claimStep(change, row, {
-    in_doubt: verdict.tool.effect,
+    in_doubt: verdict.effect,
     arguments: pack(args),
     edited: isDeepStrictEqual(args, vetted.arguments) ? row.edited : 1,
   });
@@ -97,6 +109,10 @@ export async function claimToolStep(
     claim,
     definition,
     tool: verdict.tool,
+    effect: verdict.effect,
+    environment: definition.environment,
+    threadId: change.run.thread_id,
+    workspace: unpack(change.run.workspace),
     arguments: args,
     idempotencyKey: row.idempotency_key ?? '',
     context: unpack(context),
@@ -119,7 +135,7 @@ function approvedArguments(approval: ApprovalRow): JsonObject {
 }
 
 /** The result that a closed approval gives its call, unless it lets the call be sent. */
-function resultOfApproval(approval: ApprovalRow): ToolResult | undefined {
+function resultOfApproval(approval: ApprovalRow, usesWorkspace: boolean): ToolResult | undefined {
   const decision = unpack(approval.decision)?.decision;
   if (!decision) {
     return {
@@ -139,7 +155,11 @@ function resultOfApproval(approval: ApprovalRow): ToolResult | undefined {
       return { status: 'completed', text: decision.answer };
     case 'done': {
       const { result = 'The call was cut off, and a person confirmed that it took effect.' } = decision;
-      return { status: 'completed', text: typeof result === 'string' ? result : JSON.stringify(result) };
+      const undone = usesWorkspace ? '\nIts changes to the files of the workspace were not kept.' : '';
+      return {
+        status: 'completed',
+        text: (typeof result === 'string' ? result : JSON.stringify(result)) + undone,
+      };
     }
     case 'abandon':
       return {

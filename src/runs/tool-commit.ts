@@ -8,26 +8,29 @@ import { type Retry, backoffMs, retryNow } from './attempt.js';
 import { getStep, holdsClaim, recordResult, releaseStep } from './journal.js';
 import { reasonToStop, refreshWaiting } from './progress.js';
 import type { ClaimedToolStep } from './tool-claim.js';
+import type { WorkspaceState } from '../domain/workspace.js';
+import type { Services } from './services.js';
 
 /** How often a call that is safe to repeat is tried before the model is told that it failed. */
 const MAX_SAFE_ATTEMPTS = 3;
 const MAX_DETAIL_CHARS = 2000;
 
 export type CallEnding =
-  | { kind: 'returned' | 'failed' | 'not_carried_out' | 'unknown'; text: string }
+  | { kind: 'returned' | 'failed' | 'not_carried_out' | 'unknown'; text: string; workspace?: WorkspaceState }
   /** By a cancel or a shutdown. */
   | { kind: 'interrupted' }
   | { kind: 'not_started' };
 
 export async function commitToolStep(
+  { deltas }: Services,
   change: RunChange,
   claimed: ClaimedToolStep,
   ending: CallEnding,
 ): Promise<ToolVerdict | Retry> {
-  const { claim, tool } = claimed;
+  const { claim, tool, effect } = claimed;
   const row = await getStep(change, claim.step);
   if (isFinished(row)) return { kind: 'done' };
-  const isExternal = tool.effect === 'external';
+  const isExternal = effect === 'external';
 
   // What happened outside has happened, whichever attempt did it.
   const landsLate = isExternal && ending.kind === 'returned' && !hasEnded(change.run);
@@ -35,9 +38,9 @@ export async function commitToolStep(
     if (!landsLate) return reasonToStop(change.run) ?? retryNow('overtaken');
     await settleByLateResult(change, claim.step);
   }
+  deltas.emitPending(change, claim);
 
-  const doubt =
-    ending.kind === 'unknown' || ending.kind === 'interrupted' ? tool.effect : claimed.earlierDoubt;
+  const doubt = ending.kind === 'unknown' || ending.kind === 'interrupted' ? effect : claimed.earlierDoubt;
   if (ending.kind === 'interrupted' || ending.kind === 'not_started') {
     await releaseStep(change, row, { status: 'pending', in_doubt: doubt });
     return reasonToStop(change.run) ?? retryNow('interrupted');
@@ -64,6 +67,7 @@ export async function commitToolStep(
     status: ending.kind === 'returned' ? 'completed' : 'failed',
     text: ending.text,
     doubt,
+    workspace: ending.workspace,
   });
   return { kind: 'done' };
 }

@@ -11,6 +11,7 @@ import { askApproval } from './approvals.js';
 import { type ToolResult, recordResult } from './journal.js';
 import { hasUnreadMessage } from './messages.js';
 import { refreshWaiting } from './progress.js';
+import { definitionOf } from './definitions.js';
 
 /** Keeps one turn well inside the size of a Temporal history. */
 const MAX_CALLS_A_TURN = 256;
@@ -47,7 +48,7 @@ export async function openCalls(change: RunChange, turn: Turn, toolbox: Toolbox)
       .executeTakeFirstOrThrow();
     if ('status' in vetted) {
       await recordResult(change, row, vetted);
-    } else if (judgeCall(turn.definition, call.name).kind === 'ask') {
+    } else if (judgeCall(turn.definition, { name: call.name, ...vetted }).kind === 'ask') {
       await askApproval(change, turn.definition, { row, arguments: vetted.arguments });
       hasAsked = true;
     }
@@ -64,10 +65,10 @@ export function vetCall(
   if (reply.calls.indexOf(call) >= MAX_CALLS_A_TURN) {
     return { status: 'failed', text: `Not run: a turn may make at most ${MAX_CALLS_A_TURN} calls.` };
   }
-  const verdict = judgeCall(definition, call.name);
+  const read = readArguments(call);
+  const verdict = judgeCall(definition, { name: call.name, arguments: read.ok ? read.value : {} });
   if (verdict.kind === 'deny') return { status: 'denied', text: verdict.reason };
 
-  const read = readArguments(call);
   if (reply.stop === 'length' && call === reply.calls.at(-1) && (!read.ok || call.arguments.trim() === '')) {
     return {
       status: 'failed',
@@ -87,10 +88,10 @@ export function vetCall(
 export async function verdictOfTurn(
   change: RunChange,
   step: number,
-  callCount: number,
+  made: ToolCall[],
 ): Promise<ModelVerdict> {
-  const nextStep = step + 1 + callCount;
-  if (callCount === 0)
+  const nextStep = step + 1 + made.length;
+  if (made.length === 0)
     return (await hasUnreadMessage(change)) ? { kind: 'unfinished', nextStep } : { kind: 'answer', step };
 
   const open = await change.db
@@ -108,9 +109,11 @@ export async function verdictOfTurn(
     .where('steps.status', 'in', ['pending', 'running'])
     .orderBy('steps.step')
     .execute();
-  const calls = open.map(({ step, approvalId, expiresAt }) => ({
-    step,
+  const { tools } = await definitionOf(change.db, change.run);
+  const calls = open.map(({ step: callStep, approvalId, expiresAt }) => ({
+    step: callStep,
     gate: approvalId === null ? null : { approvalId, expiresAt },
+    isOrdered: tools.some(({ name, workspace }) => workspace && name === made[callStep - step - 1]?.name),
   }));
   return { kind: 'calls', calls, nextStep };
 }

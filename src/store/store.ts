@@ -8,8 +8,9 @@ import { RunChange } from './run-change.js';
 import { openSqlite } from './sqlite.js';
 import type { Db } from './tables.js';
 import { Wakeups } from './wakeups.js';
+import { Blobs } from './blobs.js';
 
-export type StoreLocation = { postgresUrl: string } | { sqliteFile: string };
+export type StoreLocation = ({ postgresUrl: string } | { sqliteFile: string }) & { blobDir: string };
 
 export interface Transaction {
   db: Db;
@@ -28,6 +29,7 @@ export class Store {
   private constructor(
     engine: Engine,
     readonly wakeups: Wakeups,
+    readonly blobs: Blobs,
     /** Tells this database from any other. */
     readonly id: string,
   ) {
@@ -44,7 +46,7 @@ export class Store {
     try {
       await migrate(engine);
       const { id } = await engine.db.selectFrom('installation').select('id').executeTakeFirstOrThrow();
-      return new Store(engine, wakeups, id);
+      return new Store(engine, wakeups, new Blobs(location.blobDir), id);
     } catch (error) {
       await engine.close();
       throw error;

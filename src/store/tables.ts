@@ -9,6 +9,8 @@ import type { Labels, RunStatus, WaitReason } from '../domain/run.js';
 import type { StepStatus } from '../domain/step.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { Flag, Stored } from './stored.js';
+import type { Mode } from '../domain/environment.js';
+import type { FileInfo, WorkspaceState } from '../domain/workspace.js';
 
 // Times are milliseconds since 1970, and money is nano-dollars.
 
@@ -26,6 +28,10 @@ interface Threads {
   id: string;
   tenant: string;
   latest_run_id: string;
+  /** What was last asked for. Its runs are no looser than this. */
+  mode: Mode | null;
+  /** Where the next run starts, in place of where the latest ended. */
+  undone_to: Stored<WorkspaceState> | null;
   created_at: number;
 }
 
@@ -39,7 +45,14 @@ interface Runs {
   definition_hash: string;
   metadata: Stored<Labels>;
   parent_run_id: string | null;
+  /** The run whose transcript this one continues. */
+  previous_run_id: string | null;
   replay_of: string | null;
+  mode: Mode;
+  /** Before the first step, and after the latest. */
+  base_workspace: Stored<WorkspaceState>;
+  workspace: Stored<WorkspaceState>;
+  artifacts: Stored<FileInfo[]> | null;
   /** The id of the Temporal namespace that has its workflow. */
   temporal_id: string | null;
   status: RunStatus;
@@ -84,7 +97,7 @@ interface RunLabels {
   value: Stored<string>;
 }
 
-export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'truncated';
+export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'truncated' | 'notice';
 
 /** What the model reads besides replies and results. */
 interface Messages {
@@ -128,6 +141,8 @@ interface Steps {
   edited: Generated<Flag>;
   /** An unfinished call of the replayed run, under that call's key. */
   taken_over: Generated<Flag>;
+  /** After the call, if it used the workspace. */
+  workspace: Stored<WorkspaceState> | null;
   result: Stored<string> | null;
   /** Only if `result` was cut. */
   whole_result: Stored<string> | null;
@@ -210,3 +225,4 @@ export type StepRow = Selectable<Steps>;
 export type MessageRow = Selectable<Messages>;
 export type ApprovalRow = Selectable<Approvals>;
 export type LedgerRow = Selectable<Ledger>;
+export type ThreadRow = Selectable<Threads>;

@@ -1,11 +1,10 @@
 import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
-import type { Logger } from 'pino';
 import { BUDGET_SIGNAL, DECIDE_SIGNAL, type RunInput, WORKFLOW_TYPE } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
 import { describeNetworkError } from '../net/dispatcher.js';
 import { definitionOf } from '../runs/definitions.js';
 import { finalize } from '../runs/finalize.js';
-import type { Store } from '../store/store.js';
+import type { Services } from '../runs/services.js';
 import { unpack } from '../store/stored.js';
 import type { OutboxMessage } from '../store/tables.js';
 import type { TemporalLink } from './link.js';
@@ -18,9 +17,8 @@ export class Outbox {
   readonly #deliveries = new Map<string, Promise<void>>();
 
   constructor(
-    private readonly store: Store,
+    private readonly services: Services,
     private readonly link: TemporalLink,
-    private readonly log: Logger,
   ) {}
 
   /** Sends a run's messages in order. It never rejects: what fails is left for the sweep. */
@@ -29,7 +27,10 @@ export class Outbox {
       .then(() => this.#sendAll(runId))
       .catch((error: unknown) => {
         const cause = `${messageOf(error)}: ${describeNetworkError(error)}`;
-        this.log.warn({ run_id: runId, cause }, 'could not reach the run’s workflow; will try again');
+        this.services.log.warn(
+          { run_id: runId, cause },
+          'could not reach the run’s workflow; will try again',
+        );
       })
       .finally(() => {
         if (this.#deliveries.get(runId) === delivery) this.#deliveries.delete(runId);
@@ -40,7 +41,7 @@ export class Outbox {
 
   /** Picks up what a crash or an outage left, a batch at a time. */
   async sweep(): Promise<void> {
-    const { db } = this.store;
+    const { db } = this.services.store;
     const due = await db
       .selectFrom('outbox')
       .select('run_id')
@@ -61,7 +62,7 @@ export class Outbox {
   }
 
   async #sendAll(runId: string): Promise<void> {
-    const { db } = this.store;
+    const { db } = this.services.store;
     const rows = await db
       .selectFrom('outbox')
       .select(['id', 'message'])
@@ -77,13 +78,16 @@ export class Outbox {
 
   /** A run belongs to the first Temporal that is asked to start it, even if services on another share its database. */
   async #isOurs(runId: string): Promise<boolean> {
-    const { temporal_id: home, cancel_requested_at } = await this.store.changeRun(runId, (change) => {
-      if (change.run.temporal_id === null) change.update({ temporal_id: this.link.id });
-      return Promise.resolve(change.run);
-    });
+    const { temporal_id: home, cancel_requested_at } = await this.services.store.changeRun(
+      runId,
+      (change) => {
+        if (change.run.temporal_id === null) change.update({ temporal_id: this.link.id });
+        return Promise.resolve(change.run);
+      },
+    );
     // That Temporal may be gone for good, and a cancel is the way out.
     if (home !== this.link.id && cancel_requested_at !== null) {
-      await finalize({ store: this.store, log: this.log }, runId, { status: 'cancelled' });
+      await finalize(this.services, runId, { status: 'cancelled' });
     }
     return home === this.link.id;
   }
@@ -104,7 +108,7 @@ export class Outbox {
   }
 
   async #start(client: Client, runId: string, step: number): Promise<void> {
-    const { db } = this.store;
+    const { db } = this.services.store;
     const run = await db
       .selectFrom('runs')
       .select(['tenant', 'definition_hash'])

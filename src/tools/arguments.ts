@@ -18,7 +18,12 @@ function isZod(parameters: Parameters): parameters is z.ZodType {
 
 export function toJsonSchema(parameters: Parameters): JsonObject {
   if (!isZod(parameters)) return parameters;
-  const { $schema: _dialect, ...schema } = z.toJSONSchema(parameters, { io: 'input' });
+  const { $schema: _dialect, ...schema } = z.toJSONSchema(parameters, {
+    io: 'input',
+    // Zod's bounds on every integer would only cost tokens.
+    override: ({ jsonSchema }) =>
+      void (jsonSchema.maximum === Number.MAX_SAFE_INTEGER && delete jsonSchema.maximum),
+  });
   return schema;
 }
 

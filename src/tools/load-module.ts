@@ -11,7 +11,7 @@ import type { Tool } from './tool.js';
 
 export const ToolTraits = z.strictObject({
   description: z.string().min(1),
-  effect: Effect.optional(),
+  effect: Effect.exclude(['workspace']).optional(),
   requires_approval: z.boolean().optional(),
   timeout: Duration.refine((text) => durationMs(text) <= 24 * 3_600_000, 'at most 24h').optional(),
 });

@@ -20,7 +20,7 @@ export interface Tool<Args = JsonObject> {
   /** A Zod object, or a JSON Schema of one. Default: no arguments. */
   parameters?: z.ZodType<Args> | JsonObject;
   /** Default: `external`. */
-  effect?: Effect;
+  effect?: Exclude<Effect, 'workspace'>;
   requires_approval?: boolean;
   /** Such as `30s`. Default: `60s`. */
   timeout?: string;

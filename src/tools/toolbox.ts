@@ -5,16 +5,39 @@ import { type Checked, describeFields } from '../domain/refusal.js';
 import { durationMs } from '../domain/scalars.js';
 import { messageOf } from '../domain/text.js';
 import { NO_PARAMETERS, checkArguments, compileSchema, toJsonSchema } from './arguments.js';
-import { askHuman } from './ask-human.js';
+import type { BuiltIn, BuiltInCall, BuiltInSettings } from './built-in.js';
+import { askHuman } from './built-in/ask-human.js';
+import { BUILT_INS } from './built-in/index.js';
 import { callHttpTool } from './http-tool.js';
 import type { CallContext, Tool } from './tool.js';
 
-export const BUILT_IN_TOOLS: ToolSpec[] = [askHuman];
+/** A call in the sandbox has its own limit on time, of at most a day. This only has to be longer. */
+const SANDBOX_TIMEOUT = '25h';
+
+/** What a built-in tool gets that a user's does not. */
+export type Facilities = Pick<BuiltInCall, 'environment' | 'onOutput'> &
+  Partial<Pick<BuiltInCall, 'workspace'>>;
 
 /** Today's tools. Calls go by the spec that their run froze, which may be older. */
 export class Toolbox {
-  readonly specs = new Map(BUILT_IN_TOOLS.map((spec) => [spec.name, spec]));
-  readonly #code = new Map<string, Tool<unknown>>();
+  readonly specs = new Map([[askHuman.name, askHuman]]);
+  readonly #code = new Map<string, Tool<unknown> | BuiltIn>();
+
+  constructor(private readonly settings: BuiltInSettings) {
+    for (const tool of BUILT_INS) {
+      const { name, description, effect, effect_by_action, workspace } = tool;
+      const timeout_ms = durationMs(tool.timeout ?? (workspace ? SANDBOX_TIMEOUT : '60s'));
+      const traits = { effect, effect_by_action, workspace, requires_approval: false, timeout_ms };
+      this.specs.set(name, {
+        name,
+        description,
+        parameters: toJsonSchema(tool.parameters),
+        ...traits,
+        source: { type: 'code' },
+      });
+      this.#code.set(name, tool);
+    }
+  }
 
   /** Throws if the tool's parameters cannot be offered to a model. */
   add(name: string, tool: Omit<Tool<unknown>, 'run'>, source: ToolSpec['source']): void {
@@ -60,17 +83,28 @@ export class Toolbox {
     }
   }
 
-  async run(spec: ToolSpec, args: JsonObject, call: CallContext): Promise<string> {
+  async run(spec: ToolSpec, args: JsonObject, call: CallContext, facilities: Facilities): Promise<string> {
     if (spec.source.type === 'http') return callHttpTool(spec.source, args, call);
     const tool = this.#code.get(spec.name);
     if (!tool) throw new Error(`The tool "${spec.name}" has been removed from this service.`);
     const checked = checkArguments(tool.parameters ?? NO_PARAMETERS, args);
     if (!checked.ok) throw new Error(describeFields(checked.errors).join('; '));
-    const result = await tool.run(checked.value, call);
+    const builtIn = BUILT_INS.find((each) => each === tool);
+    const lack = builtIn?.lacks?.(this.settings);
+    if (lack) throw new Error(`${spec.name} is not set up on this service: ${lack}`);
+    const result = await tool.run(
+      checked.value,
+      (builtIn ? { ...call, ...facilities, settings: this.settings } : call) as BuiltInCall,
+    );
     return typeof result === 'string' || result === undefined
       ? (result ?? '')
       : (stringify(result, asPlainData) ?? '');
   }
+}
+
+/** The built-in tools that have all that they need. */
+export function usableBuiltIns(settings: BuiltInSettings): string[] {
+  return [...BUILT_INS.filter((tool) => !tool.lacks?.(settings)), askHuman].map(({ name }) => name);
 }
 
 // The tool's work is done by now, so no BigInt or cycle in its result may turn that into an error.

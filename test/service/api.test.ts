@@ -292,7 +292,7 @@ test('every route in the OpenAPI document needs a key, unless it is marked publi
 test('replies match the OpenAPI document', async () => {
   const document = await service.get('/openapi.json');
   const ajv = new Ajv2020({ strict: false, validateFormats: false }).addSchema(document, 'api');
-  const run = await service.submit(outside.task(use('pay'), answer('ok')));
+  const run = await service.submit(outside.task(use('pay'), answer('ok')), { files: { f: 'x' } });
   const [approval] = await service.pending(run);
   await service.decide(approval, { decision: 'approve' });
   await service.reach(run, 'completed');
@@ -303,6 +303,8 @@ test('replies match the OpenAPI document', async () => {
     '/v1/runs/{id}',
     '/v1/runs/{id}/steps',
     '/v1/runs/{id}/events',
+    '/v1/runs/{id}/files',
+    '/v1/runs/{id}/diff',
     '/v1/approvals',
     '/v1/agents',
     '/v1/system',

@@ -1,5 +1,5 @@
 import { exec, spawn } from 'node:child_process';
-import { mkdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
+import { chmodSync, mkdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, test } from '@jest/globals';
@@ -11,6 +11,7 @@ import { answer, configFor, use } from '../support/outside.js';
 import { Service } from '../support/service.js';
 import { startTemporal } from '../support/temporal.js';
 import { until } from '../support/until.js';
+import { describeUnless, describeWithSandbox } from '../support/needs.js';
 
 const outside = useOutside();
 const defer = useCleanup();
@@ -18,27 +19,61 @@ const defer = useCleanup();
 const temporalPortOf = async (service: Service) =>
   Number((await service.get('/v1/system')).temporal.address.split(':')[1]);
 
-test('with no config and no key, the printed curl lines take the demo through its approval', async () => {
-  const service = new Service(defer);
+/** Pastes the printed curl lines into a shell, as a new user would. */
+async function runDemo(service: Service) {
   delete service.env.PERDURE_API_KEY;
   await service.start('--data', "it's my data");
   const [submit, approve, read] = await until('the banner', () => service.stdout.match(/curl .*/g));
   const paste = async (line: string) =>
     JSON.parse((await promisify(exec)(line, { env: { PATH: process.env.PATH } })).stdout);
 
-  const run = await paste(submit);
-  expect(run).toMatchObject({ agent: 'demo', status: 'waiting' });
-  await paste(approve!.replace('APPROVAL_ID', run.pending_approvals[0]));
-  const { output } = await until('the answer', async () => {
-    const now = await paste(read!.replace('RUN_ID', run.id));
+  const waiting = await paste(submit);
+  expect(waiting).toMatchObject({ agent: 'demo', status: 'waiting' });
+  await paste(approve!.replace('APPROVAL_ID', waiting.pending_approvals[0]));
+  const run = await until('the answer', async () => {
+    const now = await paste(read!.replace('RUN_ID', waiting.id));
     return now.status === 'completed' && now;
   });
-  expect(output).toMatch(/scripted/);
   const data = join(service.dir, "it's my data");
-  expect(readFileSync(join(data, 'published', `${run.id}.md`), 'utf8')).toMatch(/5 words/);
+  expect(run.output).toMatch(/scripted/);
   expect(statSync(join(data, 'api-key')).mode & 0o777).toBe(0o600);
   expect(service.stdout + service.stderr).not.toContain(readFileSync(join(data, 'api-key'), 'utf8').trim());
+  return { run, published: readFileSync(join(data, 'published', `${run.id}.md`), 'utf8') };
+}
+
+describeWithSandbox('with no config and no key', () => {
+  test('the printed curl lines take the demo through its analysis and its approval', async () => {
+    const { run, published } = await runDemo(new Service(defer));
+    expect(published).toMatch(/\| West \| 12,270\.00 \|.*Total: 31,701\.00/s);
+    expect(run.artifacts.map(({ path }: any) => path)).toEqual(['report.md', 'sales.csv']);
+  });
 });
+
+describeUnless(
+  process.platform === 'linux' ? undefined : 'bubblewrap needs Linux',
+  'where bubblewrap cannot start',
+  () => {
+    test('E1: the service says so with the cure, runs no code, and the demo does its other task', async () => {
+      const service = new Service(defer);
+      // What it prints under Ubuntu's AppArmor default.
+      chmodSync(
+        service.write(
+          'bin/bwrap',
+          '#!/bin/sh\necho "bwrap: setting up uid map: Permission denied" >&2; exit 1\n',
+        ),
+        0o755,
+      );
+      service.env.PATH = `${service.dir}/bin:${service.env.PATH}`;
+      const { run, published } = await runDemo(service);
+      await service.logged(/Tools that run code will be refused.*uid map.*AppArmor/);
+      expect(run.output).toMatch(/did not analyse.*uid map.*AppArmor/s);
+      expect([published, run.artifacts.map(({ path }: any) => path)]).toEqual([
+        expect.stringMatching(/5 words/),
+        ['sales.csv'],
+      ]);
+    });
+  },
+);
 
 test('a key in .env is enough for a `default` agent, priced from the catalogue', async () => {
   const service = new Service(defer);

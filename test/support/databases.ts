@@ -1,14 +1,14 @@
 import { randomUUID } from 'node:crypto';
-import { describe, test } from '@jest/globals';
+import { describe } from '@jest/globals';
 import pg from 'pg';
+import { describeUnless } from './needs.js';
 
 const SERVER_URL = process.env.PERDURE_TEST_DATABASE_URL;
 
 export type Database = 'SQLite' | 'PostgreSQL';
 
 export function describeWithPostgres(name: string, body: () => void): void {
-  if (SERVER_URL) describe(name, body);
-  else test.skip(`${name}: set PERDURE_TEST_DATABASE_URL to a PostgreSQL server to run these`, () => {});
+  describeUnless(SERVER_URL ? undefined : 'set PERDURE_TEST_DATABASE_URL to a PostgreSQL server', name, body);
 }
 
 export function describeEachDatabase(body: (database: Database) => void): void {

@@ -3,9 +3,8 @@ import { join } from 'node:path';
 import { pino } from 'pino';
 import { stringify } from 'yaml';
 import { type ConfigOptions, loadConfig } from '../../src/config/load.js';
-import { DeltaWriter } from '../../src/runs/deltas.js';
+import { openServices as open } from '../../src/cli/services.js';
 import type { Services } from '../../src/runs/services.js';
-import { Store } from '../../src/store/store.js';
 import { type Database, createDatabase } from './databases.js';
 import { scratchDir } from './hooks.js';
 
@@ -29,11 +28,6 @@ export function load(defer: Defer, config: object | string | Buffer, options: Pa
 
 /** The services under the workflow, for tests that choose the order of attempts themselves. */
 export async function openServices(defer: Defer, database: Database, config: object): Promise<Services> {
-  const postgresUrl = await createDatabase(database, defer);
-  const store = await Store.open(
-    postgresUrl ? { postgresUrl } : { sqliteFile: join(scratchDir(defer), 'db') },
-    silent,
-  );
-  defer(() => store.close());
-  return { store, config: await load(defer, config), log: silent, deltas: new DeltaWriter(store, silent) };
+  const env = { PATH: process.env.PATH, DATABASE_URL: await createDatabase(database, defer) };
+  return open(await load(defer, config), { dataDir: scratchDir(defer), env, log: silent }, { defer });
 }

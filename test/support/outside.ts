@@ -103,7 +103,7 @@ export class Outside {
   }
 
   async #serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const body = JSON.parse(await readText(request));
+    const body = JSON.parse((await readText(request)) || '{}');
     if (request.url === '/v1/chat/completions') return this.#chat(body, request, response);
     const hit = {
       tool: request.url!.split(/[/?]/)[2]!,

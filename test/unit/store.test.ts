@@ -19,7 +19,7 @@ import {
   describeEachDatabase,
   describeWithPostgres,
 } from '../support/databases.js';
-import { useCleanup, useOutside } from '../support/hooks.js';
+import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
 import { load, openServices, silent } from '../support/in-process.js';
 import { type Task, answer, configFor, delta, use } from '../support/outside.js';
 import { latch, until } from '../support/until.js';
@@ -309,8 +309,8 @@ describeWithPostgres('two processes on one PostgreSQL database', () => {
   test('migrate together, and wake each other, also after losing their connections', async () => {
     const postgresUrl = (await createDatabase('PostgreSQL', defer))!;
     const [writer, reader] = await Promise.all([
-      Store.open({ postgresUrl }, silent),
-      Store.open({ postgresUrl }, silent),
+      Store.open({ postgresUrl, blobDir: scratchDir(defer) }, silent),
+      Store.open({ postgresUrl, blobDir: scratchDir(defer) }, silent),
     ]);
     defer(() => Promise.all([writer.close(), reader.close()]));
     expect(writer.id).toBe(reader.id);

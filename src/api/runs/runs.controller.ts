@@ -19,6 +19,8 @@ import {
   SubmissionDto,
   WaitQueryDto,
 } from './dtos.js';
+import type { Upload } from '../../workspace/uploads.js';
+import { Uploads } from './multipart.js';
 
 const IdempotencyHeader = ApiHeader({
   name: 'Idempotency-Key',
@@ -35,17 +37,26 @@ export class RunsController {
 
   @Post()
   @HttpCode(202)
-  @ApiOperation({ summary: 'Submit a task' })
+  @ApiOperation({
+    summary: 'Submit a task',
+    description: 'For binary or large files, send the same fields as `multipart/form-data`.',
+  })
   @IdempotencyHeader
   @ApiAcceptedResponse({ type: RunDto })
   async submit(
     @Who() caller: Caller,
     @Body() body: SubmissionDto,
+    @Uploads() uploads: Upload[] | undefined,
     @IdempotencyKey() key: string | undefined,
     @Query() query: WaitQueryDto,
     @Res({ passthrough: true }) reply: FastifyReply,
   ) {
-    return this.get(caller, await submitRun(this.backend.services, caller, body, key), query, reply);
+    return this.get(
+      caller,
+      await submitRun(this.backend.services, caller, { ...body, uploads }, key),
+      query,
+      reply,
+    );
   }
 
   @Get()

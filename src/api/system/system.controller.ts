@@ -8,6 +8,7 @@ import { dto } from '../dto.js';
 class SystemDto extends dto(
   z.object({
     version: z.string(),
+    sandbox: z.object({ backend: z.string(), problem: z.string().nullable() }),
     temporal: z.object({
       address: z.string().nullable(),
       namespace: z.string(),
@@ -36,7 +37,11 @@ export class SystemController {
   @ApiOperation({ summary: 'The version, and where Temporal is' })
   @ApiOkResponse({ type: SystemDto })
   system(): SystemDto {
-    return { version: this.backend.version, temporal: this.backend.temporal() };
+    return {
+      version: this.backend.version,
+      sandbox: this.backend.sandbox(),
+      temporal: this.backend.temporal(),
+    };
   }
 
   @Get('agents')

@@ -19,7 +19,7 @@ export async function listSteps(
   const rows = await db
     .selectFrom('steps')
     .select(['step', 'kind', 'name', 'status', 'epoch', 'reused', 'started_at', 'ended_at'])
-    .select(['reply', 'error', 'arguments', 'result', 'idempotency_key'])
+    .select(['reply', 'error', 'arguments', 'result', 'idempotency_key', 'workspace'])
     .select((eb) => [
       eb('whole_result', 'is not', null).as('is_cut'),
       eb
@@ -59,7 +59,14 @@ export async function listSteps(
         result: unpack(row.result),
         result_cut: Boolean(row.is_cut),
       };
-      return { step: row.step, kind: 'tool', ...common, ...call, idempotency_key: row.idempotency_key };
+      return {
+        step: row.step,
+        kind: 'tool',
+        ...common,
+        ...call,
+        snapshot: unpack(row.workspace)?.tree ?? null,
+        idempotency_key: row.idempotency_key,
+      };
     }
     const reply = unpack(row.reply);
     return {

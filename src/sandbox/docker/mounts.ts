@@ -19,7 +19,6 @@ export async function prepareBinds(
   ]);
 
   const masks = hiddenWithin(mounts, hidden)
-    .filter(({ at }, _, all) => !all.some((outer) => at.startsWith(`${outer.at}/`)))
     // Not a tmpfs: Podman fills one with a copy of what it covers.
     .map(({ at, isFolder }) => ({ host: own(isFolder ? 'empty-folder' : 'empty-file'), at }));
   const binds: Bind[] = [

@@ -15,7 +15,12 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       primary key (tenant, hash))`,
 
     `create table threads (
-      id text primary key, tenant text not null, latest_run_id text not null, created_at bigint not null)`,
+      id text primary key,
+      tenant text not null,
+      latest_run_id text not null,
+      mode text,
+      created_at bigint not null,
+      undone_to text)`,
 
     `create table runs (
       id text primary key,
@@ -25,7 +30,9 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       model text not null,
       definition_hash text not null,
       parent_run_id text,
+      previous_run_id text,
       replay_of text,
+      mode text not null,
       temporal_id text,
       status text not null,
       waiting_for text not null,
@@ -49,6 +56,9 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       ended_at bigint,
       error_message text,
       retrying text,
+      base_workspace text not null,
+      workspace text not null,
+      artifacts text,
       metadata text not null)`,
     'create index runs_by_tenant on runs (tenant, id)',
     'create index runs_by_status on runs (tenant, status, id)',
@@ -100,6 +110,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       in_doubt text,
       idempotency_key text,
       edited integer not null default 0,
+      workspace text,
       error text,
       arguments text,
       reply text,

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import type { ToolSpec } from '../domain/definition.js';
-import { toJsonSchema } from './arguments.js';
+import type { ToolSpec } from '../../domain/definition.js';
+import { toJsonSchema } from '../arguments.js';
 
 /** It runs nothing: the call becomes an approval of the kind `question`, and the answer is its result. */
 export const askHuman: ToolSpec = {

@@ -1,0 +1,50 @@
+import { join, resolve } from 'node:path';
+import type { Logger } from 'pino';
+import type { Config } from '../config/config.js';
+import { DeltaWriter } from '../runs/deltas.js';
+import type { Services } from '../runs/services.js';
+import { Sandboxes } from '../sandbox/sandboxes.js';
+import { Store } from '../store/store.js';
+import { Workspaces } from '../workspace/workspaces.js';
+import type { Teardown } from './teardown.js';
+
+export async function openServices(
+  config: Config,
+  { dataDir, env, log }: { dataDir: string; env: NodeJS.ProcessEnv; log: Logger },
+  teardown: Pick<Teardown, 'defer'>,
+): Promise<Services> {
+  const database = env.DATABASE_URL
+    ? { postgresUrl: env.DATABASE_URL }
+    : { sqliteFile: join(dataDir, 'perdure.db') };
+  const blobDir = resolve(env.PERDURE_BLOB_DIR || join(dataDir, 'blobs'));
+  const store = await Store.open({ ...database, blobDir }, log);
+  teardown.defer(() => store.close());
+
+  const secretFiles = [
+    resolve('.env'),
+    ...(config.path ? [config.path] : []),
+    ...(env.PERDURE_BLOB_DIR ? [blobDir] : []),
+  ];
+  const sandboxes = new Sandboxes(config.file.sandbox, { env, dataDir, secretFiles });
+  const workspaces = new Workspaces({
+    blobs: store.blobs,
+    sandboxes,
+    cacheDir: join(dataDir, 'workspaces'),
+    log,
+  });
+  await workspaces.removeLeftovers();
+  teardown.defer(() => workspaces.close());
+  return { store, config, log, workspaces, deltas: new DeltaWriter(store, log) };
+}
+
+/** Says at start, and not at some run's first command, that code cannot be run. */
+export async function probeSandbox({ config, workspaces, log }: Services): Promise<string | undefined> {
+  const agents = [...config.file.agents.keys()].map((name) => config.freeze(name, {}).definition);
+  const isNeeded = agents.some(
+    ({ tools, environment }) =>
+      environment.mode !== 'build-unsafe' && tools.some(({ workspace }) => workspace === 'runs_code'),
+  );
+  const problem = isNeeded ? await workspaces.probe() : undefined;
+  if (problem) log.warn(`Tools that run code will be refused. ${problem}`);
+  return problem;
+}

@@ -1,0 +1,33 @@
+import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { resolve } from 'node:path';
+import type { FieldError } from '../domain/refusal.js';
+import type { ConfigFile } from './schema.js';
+
+/** Makes the paths of mounts and of Python absolute. Relative ones start at the config file. */
+export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
+  const absolute = (path: string) => resolve(baseDir, path.replace(/^~(?=\/|$)/, homedir));
+  const agents = [...file.agents].map(([name, agent]) => {
+    const mounts = agent.mounts.map((mount) => ({ ...mount, host: absolute(mount.host) }));
+    return [name, { ...agent, mounts }] as const;
+  });
+  // A bare name such as "python3.12" is for PATH, and under Docker any path is the image's.
+  const { python, backend } = file.sandbox;
+  const isHostPath =
+    python !== undefined && backend !== 'docker' && (python.includes('/') || existsSync(absolute(python)));
+  return {
+    ...file,
+    agents: new Map(agents),
+    sandbox: { ...file.sandbox, python: isHostPath ? absolute(python) : python },
+  };
+}
+
+export function mountFaults({ agents }: ConfigFile): FieldError[] {
+  return [...agents].flatMap(([name, { mounts }]) =>
+    mounts.flatMap(({ host }, index) =>
+      existsSync(host)
+        ? []
+        : [{ field: `agents.${name}.mounts[${index}].host`, message: `there is no ${host}` }],
+    ),
+  );
+}

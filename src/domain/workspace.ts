@@ -1,0 +1,67 @@
+import { z } from 'zod';
+import { Mode } from './environment.js';
+import { Ordinal, PageLimit } from './page.js';
+import { Timestamp, idOf } from './scalars.js';
+
+/** The hash of a folder with nothing in it. It has no blob, so a run with no files needs none. */
+export const EMPTY_TREE = 'empty';
+
+export interface WorkspaceState {
+  tree: string;
+  /** What lived in a worker's memory or cache at this step. The model is told of any that is gone at the next. */
+  volatile: { id: string; what: string }[];
+}
+
+export const EMPTY_WORKSPACE: WorkspaceState = { tree: EMPTY_TREE, volatile: [] };
+
+export const FileInfo = z.object({
+  path: z.string(),
+  type: z.enum(['file', 'link', 'dir']),
+  size: z.int().describe('In bytes; of a folder, all that is in it'),
+  mode: z.string().nullable().describe('In octal'),
+  sha256: z.string().nullable(),
+  target: z.string().nullable(),
+});
+export type FileInfo = z.infer<typeof FileInfo>;
+
+export const FileChange = z.object({
+  path: z.string(),
+  change: z.enum(['added', 'changed', 'removed']),
+  before: FileInfo.nullable(),
+  after: FileInfo.nullable(),
+  patch: z.string().nullable().describe('A unified diff, for text that is not too large'),
+});
+export type FileChange = z.infer<typeof FileChange>;
+
+export const StepQuery = z.strictObject({
+  step: Ordinal.optional().describe(
+    'The files as they were after this step; 0 is the start. Default: the latest',
+  ),
+});
+
+export const FilePageQuery = StepQuery.extend({ limit: PageLimit, cursor: z.base64url().optional() });
+export type FilePageQuery = z.infer<typeof FilePageQuery>;
+
+export const FileListQuery = FilePageQuery.extend({
+  path: z.string().default('.').describe('The folder to list'),
+});
+export type FileListQuery = z.infer<typeof FileListQuery>;
+
+export const DiffQuery = FilePageQuery.extend({
+  from: Ordinal.default(0).describe('The step to compare `step` with'),
+});
+export type DiffQuery = z.infer<typeof DiffQuery>;
+
+export const UndoRequest = z.strictObject({
+  step: z.int().min(0).describe('The files go back to how they were after this step; 0 is the run’s start'),
+  run_id: idOf('run').optional().describe('Default: the thread’s latest run'),
+});
+export type UndoRequest = z.infer<typeof UndoRequest>;
+
+export const Thread = z.object({
+  id: z.string(),
+  latest_run_id: z.string(),
+  mode: Mode,
+  created_at: Timestamp,
+});
+export type Thread = z.infer<typeof Thread>;

@@ -1,0 +1,97 @@
+import { execFile } from 'node:child_process';
+import { mkdtemp } from 'node:fs/promises';
+import { devNull, tmpdir } from 'node:os';
+import { join } from 'node:path';
+import which from 'which';
+import { Egress } from '../net/egress.js';
+import { EgressProxy } from '../net/proxy.js';
+import type { BuiltInCall, BuiltInSettings } from '../tools/built-in.js';
+import { removeTree } from '../workspace/remove.js';
+import type { Target } from './remotes.js';
+
+const PASSED_ON = ['PATH', 'SystemRoot', 'GIT_SSL_CAINFO', 'SSL_CERT_FILE', 'SSL_CERT_DIR'];
+
+export interface HostGit {
+  /** A scratch folder that no agent can reach. */
+  dir: string;
+  run(...args: string[]): Promise<{ isOk: boolean; stdout: string; stderr: string }>;
+  /** Throws with git's own words if it fails. */
+  must(...args: string[]): Promise<string>;
+}
+
+export function lacksGit({ env }: BuiltInSettings): string | undefined {
+  return which.sync('git', { path: env.PATH ?? '', nothrow: true })
+    ? undefined
+    : 'git is not on the service’s PATH';
+}
+
+/**
+ * Git on the host, where the credentials are. It works only in a folder of its own and reads no
+ * one's config, so nothing that an agent wrote can make it run a program.
+ */
+export async function withHostGit<T>(
+  call: BuiltInCall,
+  target: Target,
+  work: (git: HostGit) => Promise<T>,
+): Promise<T> {
+  const dir = await mkdtemp(join(tmpdir(), 'perdure-git-'));
+  const refusals = new Set<string>();
+  // An address that the model chose gets the guard of the web tools.
+  const proxy = target.remote
+    ? undefined
+    : new EgressProxy(Egress.toTheWeb(call.environment.network), (reason) => refusals.add(reason));
+  try {
+    const env = environmentFor(call, target, await proxy?.listen());
+    const run: HostGit['run'] = (...args) =>
+      new Promise((resolve) => {
+        const options = { cwd: dir, env: { ...env, HOME: dir }, signal: call.signal, maxBuffer: 2 ** 24 };
+        execFile('git', args, options, (error, stdout, stderr) =>
+          resolve({ isOk: !error, stdout, stderr: stderr.trim() || (error?.message ?? '') }),
+        );
+      });
+    const must: HostGit['must'] = async (...args) => {
+      const { isOk, stdout, stderr } = await run(...args);
+      if (!isOk) throw new Error([stderr, ...refusals].join('\n'));
+      return stdout.trim();
+    };
+    return await work({ dir, run, must });
+  } finally {
+    proxy?.close();
+    await removeTree(dir);
+  }
+}
+
+function environmentFor(call: BuiltInCall, { remote }: Target, proxy: string | undefined): NodeJS.ProcessEnv {
+  const credentials =
+    remote?.secret && Buffer.from(`${remote.username}:${call.secret(remote.secret)}`).toString('base64');
+  const config = Object.entries({
+    'protocol.version': '2',
+    'maintenance.auto': 'false',
+    'gc.auto': '0',
+    // A redirect would take the credentials along.
+    'http.followRedirects': remote ? 'false' : 'initial',
+    'http.lowSpeedLimit': '1',
+    'http.lowSpeedTime': '120',
+    ...(credentials && { 'http.extraHeader': `Authorization: Basic ${credentials}` }),
+    ...(proxy && { 'http.proxy': proxy }),
+  });
+  return {
+    ...Object.fromEntries(PASSED_ON.map((name) => [name, call.settings.env[name]])),
+    LC_ALL: 'C',
+    GIT_CONFIG_NOSYSTEM: '1',
+    GIT_CONFIG_GLOBAL: devNull,
+    GIT_TERMINAL_PROMPT: '0',
+    GIT_ALLOW_PROTOCOL: 'http:https',
+    // In the environment, and so neither in a file nor in the list of processes.
+    GIT_CONFIG_COUNT: String(config.length),
+    ...Object.fromEntries(
+      config.flatMap(
+        ([key, value], n) =>
+          [
+            [`GIT_CONFIG_KEY_${n}`, key],
+            [`GIT_CONFIG_VALUE_${n}`, value],
+          ] as const,
+      ),
+    ),
+  };
+}

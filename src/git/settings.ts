@@ -1,0 +1,25 @@
+import { z } from 'zod';
+import { Name } from '../domain/scalars.js';
+
+const Remote = z.strictObject({
+  url: z
+    .url({ protocol: /^https?$/, error: 'expected an http or https URL' })
+    .refine((url) => !/^\w+:\/\/[^/]*@/.test(url), 'leave the credentials out of the URL, and set `secret`'),
+  username: z
+    .string()
+    .regex(/^[^:]+$/)
+    .default('x-access-token'),
+  /** The name of an entry under `secrets`: a token or a password. */
+  secret: Name.optional(),
+  /** Branches that may be pushed to though they exist, by fast-forward. `agent/*` takes all that start so. */
+  existing_branches: z.array(z.string().min(1)).default([]),
+});
+export type Remote = z.infer<typeof Remote>;
+
+export const GitSettings = z.strictObject({
+  author: z
+    .strictObject({ name: z.string().min(1), email: z.string().min(1) })
+    .default({ name: 'Perdure', email: 'perdure@localhost' }),
+  remotes: z.record(Name, Remote).default({}),
+});
+export type GitSettings = z.infer<typeof GitSettings>;

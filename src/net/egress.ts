@@ -1,0 +1,72 @@
+import { lookup } from 'node:dns/promises';
+import ipaddr from 'ipaddr.js';
+import type { Network } from '../domain/environment.js';
+
+const WEB_PORTS = [80, 443];
+
+export class EgressRefused extends Error {}
+
+export interface Route {
+  /** Connect to these and no other: looking the name up again could give another answer. */
+  addresses: { address: string; family: number }[];
+  isFetchOnly: boolean;
+}
+
+type Resolve = (host: string) => Promise<Route['addresses']>;
+
+/** Decides where traffic that a model chose may go. */
+export class Egress {
+  constructor(
+    private readonly network: Network,
+    private readonly resolve: Resolve = (host) => lookup(host, { all: true }),
+  ) {}
+
+  /** For the web tools: any public host, and the private ones that the operator listed. */
+  static toTheWeb(network: Network, resolve?: Resolve): Egress {
+    return new Egress({ ...network, allow: [...network.allow, '*'] }, resolve);
+  }
+
+  /** Throws `EgressRefused`, or the error of a failed lookup. */
+  async route(url: URL): Promise<Route> {
+    const host = url.hostname.replace(/\.$/, '');
+    const port = Number(url.port) || (url.protocol === 'https:' ? 443 : 80);
+    const matching = (patterns: string[]) => patterns.filter((pattern) => matches(pattern, host, port));
+    const [allowed, fetchOnly] = [matching(this.network.allow), matching(this.network.fetch_only)];
+    if (allowed.length + fetchOnly.length === 0) {
+      throw new EgressRefused(`${host}:${port} is not in this agent's network.allow or network.fetch_only.`);
+    }
+
+    const bare = host.replace(/^\[|\]$/g, '');
+    const isLiteral = ipaddr.isValid(bare);
+    const addresses = isLiteral
+      ? [{ address: bare, family: bare.includes(':') ? 6 : 4 }]
+      : await this.resolve(host);
+    // Whoever owns a name can point it anywhere, so listing a name does not list its address.
+    const listsAddress = (patterns: string[]) =>
+      (isLiteral || host === 'localhost') && patterns.some((pattern) => !pattern.startsWith('*'));
+    const isOpen = addresses.every(({ address }) => this.#isOpen(address));
+    if (!isOpen && !listsAddress([...allowed, ...fetchOnly])) {
+      throw new EgressRefused(
+        `${host} is a loopback or private address, which this agent's network settings do not list.`,
+      );
+    }
+    return { addresses, isFetchOnly: isOpen ? allowed.length === 0 : !listsAddress(allowed) };
+  }
+
+  #isOpen(text: string): boolean {
+    const address = ipaddr.process(text);
+    const ranges = this.network.private.map((range) => ipaddr.parseCIDR(range));
+    const isPublic =
+      address.range() === 'unicast' &&
+      (address.kind() === 'ipv4' || address.match(ipaddr.parseCIDR('2000::/3')));
+    return isPublic || ranges.some((range) => range[0].kind() === address.kind() && address.match(range));
+  }
+}
+
+/** A host with no port means the web's two. Only `*` alone means every port. */
+function matches(pattern: string, host: string, port: number): boolean {
+  if (pattern === '*') return true;
+  const [, name = '', listedPort] = /^(.*?)(?::(\d+))?$/.exec(pattern) ?? [];
+  const portMatches = listedPort ? Number(listedPort) === port : WEB_PORTS.includes(port);
+  return portMatches && (name.startsWith('*') ? host.endsWith(name.slice(1)) : host === name);
+}

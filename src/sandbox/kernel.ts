@@ -1,0 +1,108 @@
+import { randomUUID } from 'node:crypto';
+import { z } from 'zod';
+import { sizeBytes } from '../domain/environment.js';
+import { explain, timeLimit } from './execute.js';
+import { Output } from './output.js';
+import type { Process, Sandbox } from './sandbox.js';
+
+/** How long a cell that is out of time has to heed its interrupt before the kernel is killed. */
+const GRACE_MS = 3000;
+const MAX_REPLY_BYTES = 32 * 1024 * 1024;
+
+const Reply = z.object({
+  value: z.string().nullable(),
+  error: z.object({ name: z.string(), message: z.string(), traceback: z.string() }).nullable(),
+  /** PNG files, in base64. */
+  figures: z.array(z.string()),
+});
+
+export type CellResult = z.infer<typeof Reply> & { printed: string; notes: string[] };
+
+export interface Cell {
+  code: string;
+  number: number;
+  timeoutS: number | undefined;
+  onOutput: (text: string) => void;
+}
+
+/** A Python process whose variables last from cell to cell (`runtime/kernel.py`). */
+export class Kernel {
+  readonly what = 'the notebook’s kernel, with its variables';
+  readonly #process: Process;
+  readonly #chunks: AsyncIterator<Buffer, undefined>;
+  #hasExited = false;
+
+  constructor(private readonly sandbox: Sandbox) {
+    const { python, inside } = sandbox.enclosure;
+    this.#process = sandbox.spawn({ argv: [python, `${inside.runtime}/kernel.py`], hasInput: true });
+    this.#chunks = this.#process.stream[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
+    const markExited = () => (this.#hasExited = true);
+    this.#process.exited.then(markExited, markExited);
+  }
+
+  isAlive(): boolean {
+    return this.sandbox.isAlive && !this.#hasExited;
+  }
+
+  close(): void {
+    this.#process.kill();
+    this.#process.stream.destroy();
+  }
+
+  async run({ code, number, timeoutS, onOutput }: Cell): Promise<CellResult> {
+    const limit = timeLimit(this.sandbox.environment, timeoutS);
+    const output = new Output(sizeBytes(this.sandbox.environment.limits.output));
+    const mark = `\0${randomUUID()}`;
+    const startedAt = Date.now();
+    const overdue = setTimeout(() => this.#process.kill(), limit.ms + GRACE_MS);
+    this.#process.stream.write(
+      `${JSON.stringify({ code: code.toWellFormed(), number, mark, timeout_s: limit.ms / 1000 })}\n`,
+    );
+    try {
+      const line = await this.#readReply(Buffer.from(mark), (chunk) => onOutput(output.add(chunk)));
+      const exit = line === undefined ? await this.#process.exited : undefined;
+      const death = {
+        name: 'KernelDied',
+        message: '',
+        traceback: `The kernel ended (exit code ${exit?.code}), and its variables are lost.`,
+      };
+      const reply =
+        line === undefined ? { value: null, error: death, figures: [] } : Reply.parse(JSON.parse(line));
+      const printed = output.take();
+      const isLate = reply.error !== null && Date.now() - startedAt >= limit.ms;
+      const notes = [
+        ...(isLate ? [limit.note] : []),
+        ...explain(this.sandbox, exit, printed + (reply.error?.message ?? '')),
+      ];
+      return { ...reply, printed, notes };
+    } finally {
+      clearTimeout(overdue);
+    }
+  }
+
+  /** The line that follows `mark`, or nothing if the kernel ends first. */
+  async #readReply(mark: Buffer, onPrinted: (chunk: Buffer) => void): Promise<string | undefined> {
+    let held: Buffer = Buffer.alloc(0);
+    let at = -1;
+    while (at < 0) {
+      const { value } = await this.#chunks.next();
+      if (!value) return void onPrinted(held);
+      held = Buffer.concat([held, value]);
+      at = held.indexOf(mark);
+      // A mark starts with NUL, and may be split between two chunks.
+      const maybeMark = held.indexOf(0, Math.max(0, held.length - mark.length));
+      const printedUpTo = at >= 0 ? at : maybeMark >= 0 ? maybeMark : held.length;
+      onPrinted(held.subarray(0, printedUpTo));
+      held = held.subarray(printedUpTo);
+    }
+
+    const parts = [held.subarray(mark.length)];
+    for (let bytes = 0; !parts.at(-1)?.includes('\n');) {
+      const { value } = await this.#chunks.next();
+      if (!value) return undefined;
+      if ((bytes += value.length) > MAX_REPLY_BYTES) this.#process.kill();
+      else parts.push(value);
+    }
+    return Buffer.concat(parts).toString().split('\n', 1)[0];
+  }
+}

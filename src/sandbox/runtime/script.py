@@ -1,0 +1,16 @@
+"""Runs the code on standard input as a script in the working directory.
+
+It is given a file, because tracebacks and multiprocessing need to read the script again.
+"""
+
+import os
+import sys
+
+# In a folder of its own, which Python searches first for modules.
+folder = os.path.join(os.environ["TMPDIR"], ".script")
+os.makedirs(folder, exist_ok=True)
+path = os.path.join(folder, "__main__.py")
+with open(path, "wb") as file:
+    file.write(sys.stdin.buffer.read())
+search_path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
+os.execve(sys.executable, [sys.executable, path], {**os.environ, "PYTHONPATH": search_path})

@@ -1,0 +1,231 @@
+import { randomUUID } from 'node:crypto';
+import { createInterface } from 'node:readline';
+import { z } from 'zod';
+import { type Environment, sizeBytes } from '../domain/environment.js';
+import { Egress } from '../net/egress.js';
+import { EgressProxy } from '../net/proxy.js';
+import { Channel, type Send } from './channel.js';
+import type { Enclosure } from './isolation.js';
+
+const PING_EVERY_MS = 5000;
+/** Counted in pings and not in time, so that a pause of our own is not taken for the sandbox's. */
+const MAX_MISSED_PINGS = 6;
+const THREADS_A_PROCESS = 16;
+const MAX_REFUSALS = 5;
+
+const Message = z.discriminatedUnion('op', [
+  z.object({ op: z.literal('ready'), proxy_port: z.int().nullable() }),
+  z.object({ op: z.literal('pong') }),
+  z.object({ op: z.enum(['connect', 'ack', 'end']), id: z.string() }),
+  z.object({ op: z.literal('data'), id: z.string(), data: z.string() }),
+  z.object({
+    op: z.literal('exit'),
+    id: z.string(),
+    code: z.int(),
+    limit: z.enum(['memory', 'processes', 'disk']).nullable(),
+  }),
+]);
+
+export type Exit = Pick<Extract<z.infer<typeof Message>, { op: 'exit' }>, 'code' | 'limit'>;
+
+export interface Command {
+  argv: string[];
+  /** Within the workspace. */
+  cwd?: string;
+  /** Without it, the input is empty. */
+  hasInput?: boolean;
+}
+
+export interface Process {
+  /** Its input, and its output with its error output. */
+  stream: Channel;
+  /** Everything that it started has ended too. Rejects with `SandboxLost`. */
+  exited: Promise<Exit>;
+  kill(): void;
+}
+
+export class SandboxLost extends Error {}
+
+/** A running sandbox, whatever isolates it. */
+export class Sandbox {
+  readonly id = randomUUID();
+  isAlive = true;
+  readonly #channels = new Map<string, Channel>();
+  readonly #exits = new Map<string, { resolve: (exit: Exit) => void; reject: (error: Error) => void }>();
+  readonly #refusals = new Set<string>();
+  readonly #proxy: EgressProxy;
+  #proxyPort: number | null = null;
+  #missedPings = 0;
+  #isPaused = false;
+  #spawned = 0;
+
+  private constructor(
+    readonly enclosure: Enclosure,
+    readonly environment: Environment,
+  ) {
+    this.#proxy = new EgressProxy(new Egress(environment.network), (reason) => {
+      if (this.#refusals.size < MAX_REFUSALS) this.#refusals.add(reason);
+    });
+  }
+
+  /** Nothing runs until the supervisor has answered, and from then on it ends when we do. */
+  static open(enclosure: Enclosure, environment: Environment): Promise<Sandbox> {
+    const sandbox = new Sandbox(enclosure, environment);
+    return new Promise((resolve, reject) => {
+      sandbox.#listen(() => resolve(sandbox));
+      void enclosure.ended.then((errors) => reject(new Error(errors.trim() || 'it ended without a word')));
+      sandbox.#configure();
+    });
+  }
+
+  get isBusy(): boolean {
+    return this.#exits.size > 0;
+  }
+
+  spawn({ argv, cwd = '.', hasInput = false }: Command): Process {
+    if (!this.isAlive) throw new SandboxLost('The sandbox has ended.');
+    const id = `command-${++this.#spawned}`;
+    const exited = new Promise<Exit>((resolve, reject) => this.#exits.set(id, { resolve, reject }));
+    exited.catch(() => undefined);
+    const stream = this.#openChannel(id);
+    const where = `${this.enclosure.inside.workspace}/${cwd}`;
+    this.#send({
+      op: 'spawn',
+      id,
+      argv: argv.map((arg) => arg.toWellFormed()),
+      cwd: where,
+      env: this.#variables(),
+      stdin: hasInput,
+    });
+    return { stream, exited, kill: () => this.#send({ op: 'kill', id }) };
+  }
+
+  /** Why the proxy has refused connections since the last call. */
+  takeRefusals(): string[] {
+    const reasons = [...this.#refusals];
+    this.#refusals.clear();
+    return reasons;
+  }
+
+  /** Runs `work` on the workspace's folder, with the sandbox paused if this host needs that. */
+  async whileStill<T>(work: () => Promise<T>): Promise<T> {
+    if (!this.isBusy || !this.enclosure.whilePaused) return work();
+    this.#isPaused = true;
+    return this.enclosure.whilePaused(work).finally(() => (this.#isPaused = false));
+  }
+
+  async close(): Promise<void> {
+    this.isAlive = false;
+    this.enclosure.kill();
+    await this.enclosure.ended;
+  }
+
+  readonly #send: Send = (message) => {
+    if (this.isAlive) this.enclosure.input.write(`${JSON.stringify(message)}\n`);
+  };
+
+  #configure(): void {
+    const { limits, network, mode } = this.environment;
+    const { scratch, workspace } = this.enclosure.inside;
+    const isIsolated = mode !== 'build-unsafe';
+    this.#send({
+      op: 'configure',
+      folders: [scratch, workspace],
+      proxy: isIsolated && network.allow.length + network.fetch_only.length > 0,
+      limits: {
+        memory: sizeBytes(limits.memory),
+        disk: sizeBytes(limits.disk),
+        processes: limits.processes,
+        // The kernel's own bound, for forks that outrun the sampling. Outside a user namespace it would count the service's too.
+        threads: this.enclosure.hasOwnUsers ? limits.processes * THREADS_A_PROCESS : null,
+      },
+    });
+  }
+
+  #listen(onReady: () => void): void {
+    const { input, output, ended } = this.enclosure;
+    input.on('error', () => void this.close());
+    createInterface(output).on('line', (line) => {
+      try {
+        this.#receive(Message.parse(JSON.parse(line)), onReady);
+      } catch {
+        void this.close();
+      }
+    });
+    const monitor = setInterval(() => {
+      if (this.#isPaused) return;
+      if (++this.#missedPings > MAX_MISSED_PINGS) void this.close();
+      else this.#send({ op: 'ping' });
+    }, PING_EVERY_MS).unref();
+    void ended.then((errors) => {
+      this.isAlive = false;
+      clearInterval(monitor);
+      this.#proxy.close();
+      const lost = new SandboxLost(`The sandbox ended unexpectedly. ${errors}`.trim());
+      for (const { reject } of this.#exits.values()) reject(lost);
+      this.#exits.clear();
+      for (const channel of this.#channels.values()) channel.destroy(lost);
+    });
+  }
+
+  #receive(message: z.infer<typeof Message>, onReady: () => void): void {
+    this.#missedPings = 0;
+    switch (message.op) {
+      case 'ready':
+        this.#proxyPort = message.proxy_port;
+        return onReady();
+      case 'pong':
+        return;
+      case 'connect':
+        return this.#proxy.accept(this.#openChannel(message.id));
+      case 'data':
+        return this.#channels.get(message.id)?.receive(Buffer.from(message.data, 'base64'));
+      case 'ack':
+        return this.#channels.get(message.id)?.acknowledged();
+      case 'end':
+        return void this.#channels.get(message.id)?.push(null);
+      case 'exit':
+        this.#exits.get(message.id)?.resolve(message);
+        return void this.#exits.delete(message.id);
+    }
+  }
+
+  #openChannel(id: string): Channel {
+    const channel = new Channel(id, this.#send).once('close', () => this.#channels.delete(id));
+    this.#channels.set(id, channel);
+    return channel;
+  }
+
+  #variables(): Record<string, string> {
+    const { inside, env } = this.enclosure;
+    const home = `${inside.scratch}/home`;
+    const proxy = `http://127.0.0.1:${this.#proxyPort}`;
+    // The sandbox has a loopback of its own. A listed `127.0.0.1:PORT` is the host's, through the proxy.
+    const viaProxy = { http_proxy: proxy, https_proxy: proxy, no_proxy: 'localhost' };
+    const proxyVariables = Object.entries(viaProxy).flatMap(
+      ([name, value]) =>
+        [
+          [name, value],
+          [name.toUpperCase(), value],
+        ] as const,
+    );
+    return {
+      ...env,
+      // Last, so that nothing which code installs can stand in for a program that a tool relies on.
+      PATH: `${env.PATH}:${home}/.local/bin`,
+      HOME: home,
+      TMPDIR: inside.scratch,
+      LANG: 'C.UTF-8',
+      TERM: 'dumb',
+      CI: 'true',
+      PYTHONUNBUFFERED: '1',
+      PYTHONDONTWRITEBYTECODE: '1',
+      MPLBACKEND: 'Agg',
+      // The system's folders are read-only, so this only lets pip install under HOME.
+      ...(this.environment.mode !== 'build-unsafe' && { PIP_BREAK_SYSTEM_PACKAGES: '1' }),
+      GIT_TERMINAL_PROMPT: '0',
+      ...(this.#proxyPort !== null && Object.fromEntries(proxyVariables)),
+      ...this.environment.env,
+    };
+  }
+}

@@ -1,0 +1,39 @@
+import type { z } from 'zod';
+import type { ToolSpec } from '../domain/definition.js';
+import type { Environment } from '../domain/environment.js';
+import type { GitSettings } from '../git/settings.js';
+import type { WebSettings } from '../web/settings.js';
+import type { Workspace } from '../workspace/workspace.js';
+import type { CallContext } from './tool.js';
+
+/** The sections of today's config that built-in tools read. */
+export interface BuiltInSettings {
+  git: GitSettings;
+  web: WebSettings;
+  env: NodeJS.ProcessEnv;
+}
+
+export interface BuiltInCall extends CallContext {
+  environment: Environment;
+  settings: BuiltInSettings;
+  /** Only for a tool that declares its use of it. */
+  workspace: Workspace;
+  /** Streams text to whoever is watching the run. */
+  onOutput: (text: string) => void;
+}
+
+export interface BuiltIn<Args = unknown> extends Pick<
+  ToolSpec,
+  'name' | 'description' | 'effect' | 'effect_by_action' | 'workspace'
+> {
+  parameters: z.ZodType<Args>;
+  /** Default: `60s`, or for a tool that uses the workspace, none but the sandbox's own limits. */
+  timeout?: string;
+  /** What must be set up before it can work. The `default` agent leaves out a tool that lacks something. */
+  lacks?(settings: BuiltInSettings): string | undefined;
+  run(args: Args, call: BuiltInCall): Promise<string>;
+}
+
+export function defineBuiltIn<Args>(tool: BuiltIn<Args>): BuiltIn<Args> {
+  return tool;
+}

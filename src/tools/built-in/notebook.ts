@@ -1,0 +1,97 @@
+import { z } from 'zod';
+import { JsonObject, parseJson } from '../../domain/json.js';
+import { type CellResult, Kernel } from '../../sandbox/kernel.js';
+import type { Workspace } from '../../workspace/workspace.js';
+import { defineBuiltIn } from '../built-in.js';
+import { TimeoutS } from './run-command.js';
+import { readWholeText } from './text-file.js';
+
+const FILE = 'notebook.ipynb';
+
+const Notebook = z.looseObject({ cells: z.array(JsonObject) });
+type Notebook = z.infer<typeof Notebook>;
+
+export const notebook = defineBuiltIn({
+  name: 'notebook',
+  description: `Run a cell of Python in a kernel whose variables last between calls. Returns what it prints and its last expression. Open matplotlib figures are saved under figures/, and every cell in ${FILE}.`,
+  parameters: z.object({
+    code: z.string().min(1),
+    timeout_s: TimeoutS,
+    restart: z.boolean().optional().describe('Start a fresh kernel first'),
+  }),
+  effect: 'workspace',
+  workspace: 'runs_code',
+  async run({ code, timeout_s: timeoutS, restart }, { workspace, onOutput }) {
+    const book = await readNotebook(workspace);
+    const number = book.cells.length + 1;
+    const sandbox = await workspace.sandbox();
+    const lodged = workspace.residents().get('kernel');
+    const kernel = lodged instanceof Kernel && !restart ? lodged : new Kernel(sandbox);
+    if (kernel !== lodged) await workspace.lodge('kernel', kernel);
+
+    const result = await kernel.run({ code, number, timeoutS, onOutput });
+    const saved =
+      workspace.environment.mode === 'plan'
+        ? ['Nothing is saved in plan mode.']
+        : await save(workspace, book, { code, number, result });
+    const { printed, value, error, notes } = result;
+    const text = [
+      printed.replace(/\n$/, ''),
+      value,
+      error?.traceback.trimEnd(),
+      ...[...saved, ...notes].map((note) => `[${note}]`),
+    ]
+      .filter(Boolean)
+      .join('\n');
+    if (error) throw new Error(text);
+    return text;
+  },
+});
+
+async function readNotebook(workspace: Workspace): Promise<Notebook> {
+  const files = await workspace.files();
+  if (!(await files.resolve(FILE)).entry) {
+    const kernelspec = { name: 'python3', display_name: 'Python 3', language: 'python' };
+    return { cells: [], metadata: { kernelspec }, nbformat: 4, nbformat_minor: 4 };
+  }
+  const text = await readWholeText(files, FILE);
+  try {
+    return Notebook.parse(parseJson(text.replace(/^\uFEFF/, '')));
+  } catch {
+    throw new Error(`${FILE} is not a notebook, so no cell can be added to it. Move it away first.`);
+  }
+}
+
+async function save(
+  workspace: Workspace,
+  book: Notebook,
+  { code, number, result }: { code: string; number: number; result: CellResult },
+) {
+  const { printed, value, error, figures } = result;
+  const paths = figures.map((_, index) => `figures/cell-${number}-${index + 1}.png`);
+  for (const [index, path] of paths.entries())
+    await workspace.writeFile(path, Buffer.from(figures[index] ?? '', 'base64'));
+
+  const outputs = [
+    printed && { output_type: 'stream', name: 'stdout', text: printed },
+    value !== null && {
+      output_type: 'execute_result',
+      execution_count: number,
+      data: { 'text/plain': value },
+      metadata: {},
+    },
+    ...figures.map((png) => ({ output_type: 'display_data', data: { 'image/png': png }, metadata: {} })),
+    error && {
+      output_type: 'error',
+      ename: error.name,
+      evalue: error.message,
+      traceback: error.traceback.split('\n'),
+    },
+  ].filter(Boolean);
+  const cell = { cell_type: 'code', execution_count: number, metadata: {}, source: code, outputs };
+  await workspace.writeFile(
+    FILE,
+    Buffer.from(`${JSON.stringify({ ...book, cells: [...book.cells, cell] }, null, 1)}\n`),
+  );
+  return paths.map((path) => `Saved ${path}`);
+}

@@ -1,0 +1,27 @@
+import which from 'which';
+import type { BuiltInSettings } from '../../tools/built-in.js';
+
+const USUAL = [
+  'chromium',
+  'chromium-browser',
+  'google-chrome',
+  'google-chrome-stable',
+  '/Applications/Chromium.app/Contents/MacOS/Chromium',
+  '/Applications/Google Chrome.app/Contents/MacOS/Google Chrome',
+];
+
+export function findChromium({ web, env }: Pick<BuiltInSettings, 'web' | 'env'>): string | undefined {
+  // Given an empty path, `which` would search this process's own.
+  const options = { path: env.PATH || '/nonexistent', nothrow: true } as const;
+  for (const name of web.chromium ? [web.chromium] : USUAL) {
+    const found = which.sync(name, options);
+    if (found) return found;
+  }
+  return undefined;
+}
+
+export function describeMissing({ web }: Pick<BuiltInSettings, 'web'>): string {
+  return web.chromium
+    ? `web.chromium: "${web.chromium}" is not a program that can be run. Set it to the path of Chromium or Chrome.`
+    : 'Chromium was not found: install it (on Debian, `apt install chromium`), or set web.chromium to its path.';
+}

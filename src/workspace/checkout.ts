@@ -1,0 +1,154 @@
+import { randomUUID } from 'node:crypto';
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import type { Environment } from '../domain/environment.js';
+import type { WorkspaceState } from '../domain/workspace.js';
+import type { Sandbox } from '../sandbox/sandbox.js';
+import { type Sandboxes, placesIn } from '../sandbox/sandboxes.js';
+import type { Blobs } from '../store/blobs.js';
+import type { Known } from './known.js';
+import { removeTree } from './remove.js';
+import { restoreFolder } from './restore.js';
+import { scanFolder } from './scan.js';
+
+const LEFT_OUT_NAMED = 5;
+
+/** Something that lives between a thread's steps, and that no snapshot holds: a kernel, a process, a page. */
+export interface Resident {
+  /** For the model, should it be lost: "the notebook's kernel, with its variables". */
+  what: string;
+  /** False once what held it has gone. */
+  isAlive(): boolean;
+  close(): unknown;
+}
+
+/** A thread's files on this worker's disk, with the sandbox around them. It is only ever a cache. */
+export class Checkout {
+  readonly #id = randomUUID();
+  readonly #root: string;
+  readonly #residents = new Map<string, { id: string; resident: Resident }>();
+  #dir: { id: string; path: string } | undefined;
+  #known: Known | undefined;
+  #leftOut: string[] = [];
+  #sandbox: Sandbox | undefined;
+  #isClosed = false;
+  /** Code has been running since the last scan began. */
+  isRestless = false;
+
+  constructor(
+    private readonly blobs: Blobs,
+    private readonly sandboxes: Sandboxes,
+    cacheDir: string,
+  ) {
+    this.#root = join(cacheDir, this.#id);
+  }
+
+  get hasResidents(): boolean {
+    return this.#residents.size > 0;
+  }
+
+  get volatile(): WorkspaceState['volatile'] {
+    const alive = [...this.#residents.values()].filter(({ resident }) => resident.isAlive());
+    const what = `the folders that snapshots leave out, which must be built again (${this.#leftOut.slice(0, LEFT_OUT_NAMED).join(', ')})`;
+    const leftOut = this.#dir && this.#leftOut.length > 0 ? [{ id: this.#dir.id, what }] : [];
+    return [...alive.map(({ id, resident }) => ({ id, what: resident.what })), ...leftOut];
+  }
+
+  residents(): Map<string, Resident> {
+    return new Map(
+      [...this.#residents].flatMap(([name, { resident }]) => (resident.isAlive() ? [[name, resident]] : [])),
+    );
+  }
+
+  async lodge(name: string, resident: Resident | undefined): Promise<void> {
+    const earlier = this.#residents.get(name);
+    this.#residents.delete(name);
+    if (resident) this.#residents.set(name, { id: randomUUID(), resident });
+    await earlier?.resident.close();
+    if (this.#isClosed) await this.rest();
+  }
+
+  /** A sandbox that was started under other settings, such as another mode, must not go on. */
+  async conformTo(environment: Environment): Promise<void> {
+    if (this.#sandbox && !isDeepStrictEqual(this.#sandbox.environment, environment))
+      await this.#closeSandbox();
+  }
+
+  async sandbox(environment: Environment): Promise<Sandbox> {
+    if (!this.#sandbox?.isAlive) {
+      await this.#closeSandbox();
+      this.#sandbox = await this.sandboxes.start(await this.#ensureDir(), environment);
+    }
+    if (this.#isClosed) await this.close();
+    this.isRestless ||= environment.mode !== 'plan';
+    if (!this.#sandbox) throw new Error('The workspace was taken over by another attempt.');
+    return this.#sandbox;
+  }
+
+  async restore(tree: string, signal: AbortSignal): Promise<void> {
+    if (this.#known?.entry.kind === 'dir' && this.#known.entry.hash === tree) return;
+    const dir = await this.#ensureDir();
+    const known = this.#known;
+    try {
+      this.#known = await this.#whileStill(() =>
+        restoreFolder(this.blobs, placesIn(dir).workspace, tree, { known, trash: dir, signal }),
+      );
+    } catch (error) {
+      // Half restored, it matches no snapshot. If it was code's doing, a fresh folder will work.
+      await this.#dropDir();
+      if (!known || signal.aborted) throw error;
+      await this.restore(tree, signal);
+    }
+  }
+
+  async scan(environment: Environment, signal: AbortSignal): Promise<string> {
+    const { workspace } = placesIn(await this.#ensureDir());
+    this.isRestless = this.#sandbox?.isBusy ?? false;
+    const { root, leftOut } = await this.#whileStill(() =>
+      scanFolder(this.blobs, workspace, { ...environment, known: this.#known, signal }),
+    );
+    [this.#known, this.#leftOut] = [root, leftOut];
+    return root.entry.hash;
+  }
+
+  /** Ends all that runs, and keeps the files. */
+  async rest(): Promise<void> {
+    const residents = [...this.#residents.values()];
+    this.#residents.clear();
+    await Promise.allSettled(residents.map(async ({ resident }) => await resident.close()));
+    await this.#closeSandbox();
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.rest();
+    await removeTree(this.#root);
+  }
+
+  async #ensureDir(): Promise<string> {
+    if (this.#isClosed) throw new Error('The workspace was taken over by another attempt.');
+    if (!this.#dir) {
+      const id = randomUUID();
+      await mkdir(placesIn(join(this.#root, id)).workspace, { recursive: true });
+      this.#dir = { id, path: join(this.#root, id) };
+    }
+    return this.#dir.path;
+  }
+
+  async #dropDir(): Promise<void> {
+    await this.#closeSandbox();
+    [this.#dir, this.#known, this.#leftOut, this.isRestless] = [undefined, undefined, [], false];
+    await removeTree(this.#root);
+  }
+
+  async #closeSandbox(): Promise<void> {
+    const sandbox = this.#sandbox;
+    await sandbox?.close();
+    if (this.#sandbox === sandbox) this.#sandbox = undefined;
+  }
+
+  #whileStill<T>(work: () => Promise<T>): Promise<T> {
+    return this.#sandbox ? this.#sandbox.whileStill(work) : work();
+  }
+}

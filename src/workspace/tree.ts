@@ -1,0 +1,120 @@
+import { LRUCache } from 'lru-cache';
+import { EMPTY_TREE } from '../domain/workspace.js';
+import type { BlobBatch, Blobs } from '../store/blobs.js';
+
+export interface FileEntry {
+  kind: 'file';
+  mode: number;
+  size: number;
+  hash: string;
+}
+
+/** `size` and `count` cover all that is under it, so a limit is checked without a walk. */
+export interface DirEntry {
+  kind: 'dir';
+  mode: number;
+  size: number;
+  count: number;
+  hash: string;
+}
+
+export type Entry = FileEntry | DirEntry | { kind: 'link'; target: string };
+export type Listing = ReadonlyMap<string, Entry>;
+
+export const DEFAULT_FILE_MODE = 0o644;
+export const DEFAULT_DIR_MODE = 0o755;
+
+/** A larger folder is split by the hashes of its names, so that one change stores one small part of it. */
+const MAX_NODE_ENTRIES = 48;
+const SHARD_BITS = 4;
+
+type Node = { entries: [string, Entry][] } | { shards: string[] };
+
+const listings = new LRUCache<string, Listing>({
+  maxSize: 200_000,
+  sizeCalculation: (listing) => listing.size + 1,
+});
+
+export async function readListing(blobs: Blobs, hash: string): Promise<Listing> {
+  const cached = listings.get(hash);
+  if (cached) return cached;
+  const listing = new Map((await readNode(blobs, hash)).sort(byName));
+  listings.set(hash, listing);
+  return listing;
+}
+
+async function readNode(blobs: Blobs, hash: string): Promise<[string, Entry][]> {
+  if (hash === EMPTY_TREE) return [];
+  const node = JSON.parse((await blobs.read(hash)).toString()) as Node;
+  return 'entries' in node
+    ? node.entries
+    : (await Promise.all(node.shards.map((shard) => readNode(blobs, shard)))).flat();
+}
+
+/** Equal contents give an equal hash, in whatever order they were made. */
+export async function writeListing(
+  batch: BlobBatch,
+  entries: [string, Entry][],
+  mode: number,
+): Promise<DirEntry> {
+  return {
+    kind: 'dir',
+    mode,
+    ...totalsOf(entries.map(([, entry]) => entry)),
+    hash: await writeNode(batch, entries, 0),
+  };
+}
+
+async function writeNode(batch: BlobBatch, entries: [string, Entry][], shift: number): Promise<string> {
+  if (entries.length === 0) return EMPTY_TREE;
+  const node: Node = { shards: [] };
+  if (entries.length <= MAX_NODE_ENTRIES || shift >= 32) {
+    return (
+      await batch.add(Buffer.from(JSON.stringify({ entries: entries.toSorted(byName).map(canonical) })))
+    ).hash;
+  }
+  const shards = Array.from({ length: 2 ** SHARD_BITS }, (): [string, Entry][] => []);
+  for (const entry of entries) shards[(hashName(entry[0]) >>> shift) % shards.length]?.push(entry);
+  for (const shard of shards) node.shards.push(await writeNode(batch, shard, shift + SHARD_BITS));
+  return (await batch.add(Buffer.from(JSON.stringify(node)))).hash;
+}
+
+export function totalsOf(entries: Iterable<Entry>): { size: number; count: number } {
+  const totals = { size: 0, count: 0 };
+  for (const entry of entries) {
+    totals.size += entry.kind === 'link' ? 0 : entry.size;
+    totals.count += entry.kind === 'dir' ? entry.count + 1 : 1;
+  }
+  return totals;
+}
+
+export function isSameEntry(a: Entry | undefined, b: Entry | undefined): boolean {
+  if (!a || !b) return a === b;
+  if (a.kind === 'link' || b.kind === 'link')
+    return a.kind === 'link' && b.kind === 'link' && a.target === b.target;
+  return a.kind === b.kind && a.hash === b.hash && a.mode === b.mode;
+}
+
+/** With its keys in one order, since the hash is of the text. */
+function canonical([name, entry]: [string, Entry]): [string, Entry] {
+  if (entry.kind === 'link') return [name, { kind: 'link', target: entry.target }];
+  const { mode, size, hash } = entry;
+  return [
+    name,
+    entry.kind === 'dir'
+      ? { kind: 'dir', mode, size, count: entry.count, hash }
+      : { kind: 'file', mode, size, hash },
+  ];
+}
+
+function byName([a]: [string, Entry], [b]: [string, Entry]): number {
+  return a < b ? -1 : 1;
+}
+
+/** FNV-1a, folded so that its low bits depend on all of the name. Stored trees depend on it. */
+function hashName(name: string): number {
+  let hash = 0x811c9dc5;
+  for (let index = 0; index < name.length; index++)
+    hash = Math.imul(hash ^ name.charCodeAt(index), 0x01000193);
+  return (hash ^ (hash >>> 16)) >>> 0;
+}
