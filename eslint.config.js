@@ -7,6 +7,7 @@ import ts from 'typescript-eslint';
 const EDGES = ['src/api', 'src/cli', 'activities'];
 const SERVICES = [
   'config',
+  'context',
   'demo',
   'git',
   'sandbox',

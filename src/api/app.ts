@@ -17,6 +17,7 @@ import { DtoPipe } from './validation.js';
 import { FilesModule } from './files/files.module.js';
 import { readSubmissionForms } from './runs/multipart.js';
 import { ThreadsModule } from './threads/threads.module.js';
+import { ProvidersModule } from './providers/providers.module.js';
 
 /** How long requests in flight get to finish once the server is closing. */
 const CLOSE_GRACE_MS = 3000;
@@ -41,7 +42,7 @@ export async function startApi(
     global: true,
     imports: options.healthOnly
       ? []
-      : [RunsModule, FilesModule, ThreadsModule, ApprovalsModule, SystemModule],
+      : [RunsModule, FilesModule, ThreadsModule, ApprovalsModule, ProvidersModule, SystemModule],
     controllers: [HealthController],
     providers: [{ provide: Backend, useValue: backend }, HeldRequests],
     exports: [Backend, HeldRequests],

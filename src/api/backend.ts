@@ -5,8 +5,12 @@ export abstract class Backend {
   abstract readonly services: Services;
   abstract readonly version: string;
   abstract readonly temporal: () => { address: string | null; namespace: string; task_queue: string | null };
-  /** `problem` is what the probe at start found. */
-  abstract readonly sandbox: () => { backend: string; problem: string | null };
+  abstract readonly status: () => {
+    /** `problem` is what the probe at start found. */
+    sandbox: { backend: string; problem: string | null };
+    /** `error` is why the last edit was not taken. */
+    config: { loaded_at: string; error: string | null };
+  };
   /** Names each part that keeps runs from being served. */
   abstract readonly whatIsDown: () => Promise<string[]>;
 }

@@ -27,7 +27,7 @@ export function banner({ host, port, config, key }: Service): string {
     `Perdure ${VERSION} is ready at ${url} (agents: ${agents.join(', ')})`,
     ...(agent === 'demo'
       ? [
-          'No model is set, so "demo" is scripted. For a real one, set OPENAI_API_KEY or add --model ollama/NAME.',
+          'No model is set, so "demo" is scripted. For a real one, set OPENAI_API_KEY or ANTHROPIC_API_KEY, or add --model ollama/NAME.',
         ]
       : []),
     '',

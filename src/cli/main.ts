@@ -1,9 +1,9 @@
 #!/usr/bin/env node
 import { Command, InvalidArgumentError, Option } from 'commander';
-import { config as readDotEnv } from 'dotenv';
 import { messageOf } from '../domain/text.js';
 import type { ServeOptions } from './serve.js';
 import { VERSION } from './version.js';
+import { readEnv } from './env.js';
 
 function wholeNumber(max: number) {
   return (text: string) => {
@@ -44,7 +44,8 @@ program
     await serve(options, process.env);
   });
 
-readDotEnv();
+// Users' tools and the SDKs look there.
+Object.assign(process.env, readEnv());
 try {
   await program.parseAsync();
 } catch (error) {

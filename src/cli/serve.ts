@@ -13,6 +13,8 @@ import { Engine } from './engine.js';
 import { Teardown } from './teardown.js';
 import { VERSION } from './version.js';
 import { openServices, probeSandbox } from './services.js';
+import { LiveConfig } from '../config/live.js';
+import { readEnv } from './env.js';
 
 const SIGNALLED = Symbol('signalled');
 
@@ -57,21 +59,26 @@ async function start(
   const { role, host } = options;
   const hasWorker = role !== 'api';
   if (role !== 'all') requireSharedServices(role, env);
-  const config = await loadConfig({
-    path: options.config,
-    model: options.model,
-    dataDir: resolve(options.data),
-    env,
-    needsCredentials: hasWorker,
-  });
-
-  warnOfUnpricedCaps(config, log);
+  const load = async () => {
+    const config = await loadConfig({
+      path: options.config,
+      model: options.model,
+      dataDir: resolve(options.data),
+      env: readEnv(),
+      needsCredentials: hasWorker,
+    });
+    warnOfUnpricedCaps(config, log);
+    return config;
+  };
+  const live = new LiveConfig(await load(), load, log);
+  live.watch();
+  teardown.defer(() => live.stop());
 
   const { dir, release } = await claimDataFolder(options.data);
   teardown.defer(release);
   const key = await adminKeyOf(dir, env);
-  const services = await openServices(config, { dataDir: dir, env, log }, teardown);
-  const sandbox = { backend: config.file.sandbox.backend, problem: null as string | null };
+  const services = await openServices(live, { dataDir: dir, env, log }, teardown);
+  const sandbox = { backend: live.current.file.sandbox.backend, problem: null as string | null };
   const engine = new Engine(services, {
     dataDir: dir,
     env,
@@ -81,7 +88,7 @@ async function start(
   });
   // The API is first up and last down: it needs only the store, and a run that it accepts is not lost.
   const api = await startApi(
-    { ...backendOf(services, engine, stop.signal), sandbox: () => sandbox },
+    { ...backendOf(services, engine, stop.signal), status: () => ({ sandbox, config: live.status }) },
     {
       host,
       port: options.port,
@@ -101,10 +108,10 @@ async function start(
   if (hasWorker) void probeSandbox(services).then((problem) => (sandbox.problem = problem ?? null));
   await engine.start(teardown, stop);
   log.info({ temporal: engine.target?.connection.address }, 'ready');
-  if (role !== 'worker') console.log(banner({ host, port: api.port, config, key }));
+  if (role !== 'worker') console.log(banner({ host, port: api.port, config: live.current, key }));
 }
 
-function backendOf(services: Services, engine: Engine, stopping: AbortSignal): Omit<Backend, 'sandbox'> {
+function backendOf(services: Services, engine: Engine, stopping: AbortSignal): Omit<Backend, 'status'> {
   const nameIfDown = (name: string, ping: Promise<void> | undefined) =>
     ping?.then(
       () => [],
@@ -131,7 +138,13 @@ function backendOf(services: Services, engine: Engine, stopping: AbortSignal): O
 function warnOfUnpricedCaps(config: Config, log: Logger): void {
   for (const name of config.file.agents.keys()) {
     const { definition, budget } = config.freeze(name, {});
-    if (definition.model.price || budget.max_usd === null) continue;
+    if (budget.max_usd === null) continue;
+    for (const fallback of definition.fallbacks.filter(({ price }) => !price)) {
+      log.warn(
+        `agents.${name}.fallback: "${fallback.name}" has no known price, so it is skipped under a cap in dollars`,
+      );
+    }
+    if (definition.model.price) continue;
     log.warn(
       `agents.${name}.budget.max_usd: "${definition.model.name}" has no known price, so its runs will be refused; give the model a price`,
     );

@@ -1,6 +1,6 @@
 import { join, resolve } from 'node:path';
 import type { Logger } from 'pino';
-import type { Config } from '../config/config.js';
+import type { LiveConfig } from '../config/live.js';
 import { DeltaWriter } from '../runs/deltas.js';
 import type { Services } from '../runs/services.js';
 import { Sandboxes } from '../sandbox/sandboxes.js';
@@ -9,10 +9,11 @@ import { Workspaces } from '../workspace/workspaces.js';
 import type { Teardown } from './teardown.js';
 
 export async function openServices(
-  config: Config,
+  live: Pick<LiveConfig, 'current'>,
   { dataDir, env, log }: { dataDir: string; env: NodeJS.ProcessEnv; log: Logger },
   teardown: Pick<Teardown, 'defer'>,
 ): Promise<Services> {
+  const config = live.current;
   const database = env.DATABASE_URL
     ? { postgresUrl: env.DATABASE_URL }
     : { sqliteFile: join(dataDir, 'perdure.db') };
@@ -34,7 +35,15 @@ export async function openServices(
   });
   await workspaces.removeLeftovers();
   teardown.defer(() => workspaces.close());
-  return { store, config, log, workspaces, deltas: new DeltaWriter(store, log) };
+  return {
+    get config() {
+      return live.current;
+    },
+    store,
+    log,
+    workspaces,
+    deltas: new DeltaWriter(store, log),
+  };
 }
 
 /** Says at start, and not at some run's first command, that code cannot be run. */

@@ -1,22 +1,33 @@
 import type { Price } from '../domain/money.js';
 import { check } from '../domain/refusal.js';
-import { ProviderSettings } from '../models/provider.js';
+import { PRESETS, type PresetName } from '../models/presets.js';
+import { type Preset, ProviderSettings } from '../models/settings.js';
 import { usableBuiltIns } from '../tools/toolbox.js';
 import { ConfigError } from './config-error.js';
 import { AgentSettings, type ConfigFile } from './schema.js';
 
 export const DEMO_PROVIDER = 'demo';
-const DEFAULT_OPENAI_MODEL = 'openai/gpt-5-mini';
+/** By the first of these keys that is set. */
+const DEFAULT_MODELS = {
+  OPENAI_API_KEY: 'openai/gpt-5-mini',
+  ANTHROPIC_API_KEY: 'anthropic/claude-sonnet-5-5',
+};
+/** Variables that move a provider, as its own SDK would read them. */
+const MOVED_BY: Partial<Record<PresetName, string>> = {
+  openai: 'OPENAI_BASE_URL',
+  'openai-responses': 'OPENAI_BASE_URL',
+  anthropic: 'ANTHROPIC_BASE_URL',
+  ollama: 'OLLAMA_HOST',
+};
 const FREE: Price = { input: 0, output: 0 };
 
 const DEFAULT_INSTRUCTIONS =
   'You work on your own, and nobody is watching. Use your tools to finish the task, then give the result ' +
   'as your final message. Say plainly what you could not do.';
 
-/** Models that run on the user's own machine cost nothing, whatever their makers charge. */
-export function builtInPrice(provider: string, modelId: string): Price | undefined {
-  const isLocal = provider === DEMO_PROVIDER || (provider === 'ollama' && !/[:-]cloud$/.test(modelId));
-  return isLocal ? FREE : undefined;
+/** Models that run on the user's own machine cost nothing, whatever their makers charge. The demo's has no settings. */
+export function builtInPrice(provider: ProviderSettings | undefined, modelId: string): Price | undefined {
+  return !provider || (provider.isLocal && !/[:-]cloud$/.test(modelId)) ? FREE : undefined;
 }
 
 /** Adds the providers and the agent that need no config. The file's own entries win. */
@@ -25,17 +36,10 @@ export function withBuiltIns(
   env: NodeJS.ProcessEnv,
   modelFlag: string | undefined,
 ): ConfigFile {
-  const providers = new Map([
-    [
-      'openai',
-      providerAt('OPENAI_BASE_URL', env.OPENAI_BASE_URL || 'https://api.openai.com/v1', 'OPENAI_API_KEY'),
-    ],
-    ['ollama', providerAt('OLLAMA_HOST', ollamaUrl(env.OLLAMA_HOST || '127.0.0.1'))],
-    ...file.providers,
-  ]);
-
+  const providers = new Map([...presetProviders(env), ...file.providers]);
   const agents = new Map(file.agents);
-  const model = modelFlag ?? (agents.size === 0 && env.OPENAI_API_KEY ? DEFAULT_OPENAI_MODEL : undefined);
+  const byKey = Object.entries(DEFAULT_MODELS).find(([variable]) => env[variable])?.[1];
+  const model = modelFlag ?? (agents.size === 0 ? byKey : undefined);
   if (model) {
     const tools = usableBuiltIns({ ...file, env });
     const agent =
@@ -55,12 +59,24 @@ export function withBuiltIns(
   return { ...file, providers, agents };
 }
 
-function providerAt(variable: string, base_url: string, api_key_env?: string): ProviderSettings {
-  const checked = check(ProviderSettings, { type: 'openai', base_url, api_key_env });
-  if (checked.ok) return checked.value;
-  throw new ConfigError(
-    'The environment',
-    checked.errors.map(({ message }) => ({ field: variable, message })),
+/** Each preset that needs nothing more said about it. */
+function presetProviders(env: NodeJS.ProcessEnv): [string, ProviderSettings][] {
+  return (Object.entries(PRESETS) as [PresetName, Preset][]).flatMap(
+    ([type, { api_key_env }]): [string, ProviderSettings][] => {
+      const variable = MOVED_BY[type] ?? '';
+      const moved = env[variable] && {
+        base_url: type === 'ollama' ? ollamaUrl(env[variable]) : env[variable],
+        api_key_env,
+      };
+      const region = type === 'bedrock' && { region: env.AWS_REGION || env.AWS_DEFAULT_REGION };
+      const checked = check(ProviderSettings, { type, ...moved, ...region });
+      if (checked.ok) return [[type, checked.value]];
+      if (!moved) return [];
+      throw new ConfigError(
+        'The environment',
+        checked.errors.map(({ message }) => ({ field: variable, message })),
+      );
+    },
   );
 }
 

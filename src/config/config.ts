@@ -1,19 +1,29 @@
 import { z } from 'zod';
 import { scriptedModel } from '../demo/scripted-model.js';
 import { type Budget, defaultBudget } from '../domain/budget.js';
-import type { AgentDefinition, ModelSpec, Overrides, ToolSpec } from '../domain/definition.js';
+import {
+  type AgentDefinition,
+  Effort,
+  type ModelSpec,
+  type Overrides,
+  type ToolSpec,
+} from '../domain/definition.js';
 import { Refusal } from '../domain/refusal.js';
-import { knownNames, matchesPattern } from '../domain/text.js';
+import { knownNames, matchesPattern, messageOf } from '../domain/text.js';
 import { lookUpModel } from '../models/catalogue.js';
-import { openAiProvider } from '../models/openai/provider.js';
+import { createProvider } from '../models/providers.js';
 import { type Provider, unusableProvider } from '../models/provider.js';
 import type { Toolbox } from '../tools/toolbox.js';
 import { DEMO_PROVIDER, builtInPrice } from './built-ins.js';
 import type { ConfigFile, ModelSettings } from './schema.js';
 import { type Secrets, describeUnset } from './secrets.js';
 import { Environment } from '../domain/environment.js';
+import type { JsonObject } from '../domain/json.js';
+import { compileSchema } from '../tools/arguments.js';
+import { identityVariables } from '../git/settings.js';
 
 const DEFAULT_OUTPUT_TOKENS = 16_384;
+const MAX_SCHEMA_CHARS = 100_000;
 
 /** Today's agents, models and tools. */
 export class Config {
@@ -23,6 +33,8 @@ export class Config {
     readonly secrets: Secrets,
     /** Of the file, if there is one. */
     readonly path: string | undefined,
+    /** The files whose change would change it, whether or not they exist. */
+    readonly sources: string[],
   ) {}
 
   /** Everything that a new run keeps, whatever later happens to the config. Throws a `Refusal`. */
@@ -36,28 +48,45 @@ export class Config {
       );
     }
     const model = this.model(overrides.model ?? agent.model);
+    const fallbacks = [...new Set(agent.fallback)]
+      .filter((name) => name !== model.name)
+      .map((name) => this.model(name, 'fallback'));
+    const output_schema = overrides.output_schema ?? agent.output_schema;
     const ownTools = selectTools([...this.tools.specs.values()], agent.tools);
     const tools = overrides.tools ? selectTools(ownTools, overrides.tools) : ownTools;
     return {
       definition: {
         name: agentName,
-        instructions: [agent.instructions, overrides.instructions].filter(Boolean).join('\n\n'),
+        instructions: [
+          agent.instructions,
+          overrides.instructions,
+          output_schema && describeOutput(output_schema),
+        ]
+          .filter(Boolean)
+          .join('\n\n'),
         strategy: agent.strategy,
         model,
+        fallbacks,
+        output_schema,
         tools: agent.strategy === 'single' ? [] : tools,
         approval: agent.approval,
         max_parallel_calls: agent.max_parallel_calls,
-        environment: z.object(Environment.shape).parse(agent),
+        environment: z
+          .object(Environment.shape)
+          .parse({ ...agent, env: { ...identityVariables(this.file.git), ...agent.env } }),
       },
       budget: { ...defaultBudget(model.price !== null), ...agent.budget, ...overrides.budget },
     };
   }
 
-  /** `name` is a key under `models`, or `provider/id`. Throws a `Refusal`. */
-  model(name: string): ModelSpec {
-    const settings = this.#modelSettings(name);
+  /** `name` is a key under `models` or `provider/id`, and may end in `:effort`. Throws a `Refusal` that names `field`. */
+  model(name: string, field = 'model'): ModelSpec {
+    const suffix = Effort.safeParse(/:(\w+)$/.exec(name)?.[1]);
+    const effort = this.file.models.has(name) ? undefined : suffix.data;
+    const settings = this.#modelSettings(effort ? name.slice(0, -effort.length - 1) : name, field);
     const { provider, id } = settings;
-    const listed = lookUpModel(this.file.providers.get(provider)?.base_url ?? '', id);
+    const served = this.file.providers.get(provider);
+    const listed = lookUpModel(served?.base_url ?? '', id);
     const window = settings.context_window ?? listed.contextWindow;
     return {
       name,
@@ -66,8 +95,11 @@ export class Config {
       context_window: window,
       max_output_tokens:
         settings.max_output_tokens ?? Math.min(DEFAULT_OUTPUT_TOKENS, Math.ceil((window ?? 32_768) / 8)),
-      price: settings.price ?? builtInPrice(provider, id) ?? listed.price,
+      price: settings.price ?? builtInPrice(served, id) ?? listed.price,
       params: settings.params ?? {},
+      effort: effort ?? settings.effort,
+      images: settings.images ?? served?.images,
+      structured_output: settings.structured_output ?? served?.structured_output,
     };
   }
 
@@ -82,10 +114,10 @@ export class Config {
     if (settings.api_key_env && !key) {
       return unusableProvider('provider_auth', describeUnset(settings.api_key_env));
     }
-    return openAiProvider(settings, key);
+    return createProvider(settings, key, this.secrets.env);
   }
 
-  #modelSettings(name: string): ModelSettings {
+  #modelSettings(name: string, field: string): ModelSettings {
     const { models, providers } = this.file;
     const named = models.get(name);
     if (named) return named;
@@ -102,8 +134,20 @@ export class Config {
     const message = provider
       ? `no provider named "${provider}" ${knownNames(providers.keys())}`
       : `no model named "${name}" ${knownNames(models.keys())}; add it under "models", or write PROVIDER/NAME`;
-    throw Refusal.ofField('model', message, 'unknown_model');
+    throw Refusal.ofField(field, message, 'unknown_model');
   }
+}
+
+/** In the instructions for every model: one that is only constrained to a schema does not know what it is filling in. */
+function describeOutput(schema: JsonObject): string {
+  const text = JSON.stringify(schema);
+  try {
+    if (text.length > MAX_SCHEMA_CHARS) throw new Error(`it may have at most ${MAX_SCHEMA_CHARS} characters`);
+    compileSchema(schema);
+  } catch (error) {
+    throw Refusal.ofField('output_schema', messageOf(error));
+  }
+  return `Your final message must be JSON that fits this JSON Schema, and nothing else:\n${text}`;
 }
 
 function selectTools(available: ToolSpec[], patterns: string[]): ToolSpec[] {

@@ -33,8 +33,14 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
   const baseDir = resolve(dirname(path ?? '.'));
   const file = withHostPaths(withBuiltIns(own, options.env, options.model), baseDir);
 
+  const modules = [...file.tools.values()].flatMap((tool) =>
+    tool.type === 'module' ? [resolve(baseDir, tool.path)] : [],
+  );
+  const sources = [
+    ...new Set([...(path ? [path] : DEFAULT_PATHS), '.env', ...modules].map((each) => resolve(each))),
+  ];
   const toolbox = new Toolbox({ ...file, env: options.env });
-  const config = new Config(file, toolbox, new Secrets(file, options.env), path && resolve(path));
+  const config = new Config(file, toolbox, new Secrets(file, options.env), path && resolve(path), sources);
   const faults = [
     ...(await registerTools(toolbox, file, baseDir)),
     ...modelFaults(file),
@@ -77,13 +83,16 @@ function modelFaults({ models, providers }: ConfigFile): FieldError[] {
 
 function agentFaults(config: Config, name: string, options: ConfigOptions): FieldError[] {
   try {
-    const { model, tools } = config.freeze(name, {}).definition;
+    const { model, fallbacks, tools } = config.freeze(name, {}).definition;
     if (!options.needsCredentials) return [];
     const secrets = placeholdersIn(tools.map((tool) => tool.source)).flatMap((found) =>
       found.kind === 'secret' ? [found.name] : [],
     );
     const variables = [
-      [`providers.${model.provider}.api_key_env`, config.file.providers.get(model.provider)?.api_key_env],
+      ...[model, ...fallbacks].map(
+        ({ provider }) =>
+          [`providers.${provider}.api_key_env`, config.file.providers.get(provider)?.api_key_env] as const,
+      ),
       ...secrets.map((secret) => [`secrets.${secret}.env`, config.file.secrets.get(secret)?.env] as const),
     ] as const;
     return variables

@@ -5,16 +5,29 @@ import { JsonObject } from '../domain/json.js';
 import { Price } from '../domain/money.js';
 import { ApprovalSettings } from '../domain/policy.js';
 import { EnvName, Name } from '../domain/scalars.js';
-import { ProviderSettings } from '../models/provider.js';
+import { ProviderSettings, StructuredOutput } from '../models/settings.js';
 import { NO_PARAMETERS } from '../tools/arguments.js';
 import { ToolTraits } from '../tools/load-module.js';
 import { Environment } from '../domain/environment.js';
 import { GitSettings } from '../git/settings.js';
 import { SandboxSettings } from '../sandbox/settings.js';
 import { WebSettings } from '../web/settings.js';
+import { Effort } from '../domain/definition.js';
 
 /** Set by Perdure. Another value would break the transcript, or the bound on a call's cost. */
-const RESERVED_PARAMS = ['model', 'messages', 'tools', 'stream', 'n', 'max_tokens', 'max_completion_tokens'];
+const RESERVED_PARAMS = [
+  'model',
+  'messages',
+  'tools',
+  'stream',
+  'n',
+  'max_tokens',
+  'max_completion_tokens',
+  'max_output_tokens',
+  'input',
+  'system',
+  'inferenceConfig',
+];
 
 export const ModelSettings = z.strictObject({
   provider: z.string(),
@@ -22,6 +35,9 @@ export const ModelSettings = z.strictObject({
   context_window: z.int().min(1).optional(),
   max_output_tokens: z.int().min(1).optional(),
   price: Price.optional(),
+  effort: Effort.optional(),
+  images: z.boolean().optional(),
+  structured_output: StructuredOutput.optional(),
   params: z
     .record(
       z.string().refine((key) => !RESERVED_PARAMS.includes(key), 'Perdure sets this itself; remove it'),
@@ -53,6 +69,11 @@ const ModuleToolSettings = z.strictObject({
 
 export const AgentSettings = z.strictObject({
   model: z.string(),
+  fallback: z.preprocess(
+    (value) => (typeof value === 'string' ? [value] : value),
+    z.array(z.string()).default([]),
+  ),
+  output_schema: JsonObject.optional(),
   description: z.string().default(''),
   instructions: z.string().default(''),
   strategy: z.enum(STRATEGY_NAMES).default('react'),

@@ -11,7 +11,7 @@ export function describeUnset(variable: string): string {
 export class Secrets {
   constructor(
     private readonly file: Pick<ConfigFile, 'secrets' | 'providers'>,
-    private readonly env: NodeJS.ProcessEnv,
+    readonly env: NodeJS.ProcessEnv,
   ) {}
 
   /** A value pasted with a stray line end would otherwise be refused as a header. */

@@ -11,7 +11,7 @@ interface Line {
 
 const DISCLAIMER =
   'This answer is scripted: the demo has no model, though its workflow, tools and approval are real. ' +
-  'For a real agent, set OPENAI_API_KEY or start with --model ollama/NAME.';
+  'For a real agent, set OPENAI_API_KEY or ANTHROPIC_API_KEY, or start with --model ollama/NAME.';
 
 const ANALYSIS = `import collections, csv
 

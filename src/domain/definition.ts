@@ -2,12 +2,15 @@ import { z } from 'zod';
 import { BudgetChange } from './budget.js';
 import type { StrategyName } from './control.js';
 import type { Environment } from './environment.js';
-import type { JsonObject } from './json.js';
+import { JsonObject } from './json.js';
 import type { Price } from './money.js';
 import type { ApprovalSettings } from './policy.js';
 
 export const Effect = z.enum(['read', 'workspace', 'idempotent', 'external']);
 export type Effect = z.infer<typeof Effect>;
+
+export const Effort = z.enum(['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max']);
+export type Effort = z.infer<typeof Effort>;
 
 export interface ModelSpec {
   /** What the config or the request called it. */
@@ -18,6 +21,10 @@ export interface ModelSpec {
   max_output_tokens: number;
   price: Price | null;
   params: JsonObject;
+  /** How hard it should think. Unset, nothing is asked for. */
+  effort?: Effort;
+  images?: boolean;
+  structured_output?: 'always' | 'without_tools' | 'never';
 }
 
 /** `url`, `headers` and `bind` keep their placeholders: secrets are looked up at each call. */
@@ -50,6 +57,8 @@ export interface AgentDefinition {
   instructions: string;
   strategy: StrategyName;
   model: ModelSpec;
+  fallbacks: ModelSpec[];
+  output_schema?: JsonObject;
   tools: ToolSpec[];
   approval: ApprovalSettings;
   max_parallel_calls: number;
@@ -59,9 +68,15 @@ export interface AgentDefinition {
 
 /** How a request departs from its agent. A replay applies the same to today's definition. */
 export const Overrides = z.strictObject({
-  model: z.string().min(1).max(256).optional().describe('A model of the config, or `provider/model`'),
+  model: z
+    .string()
+    .min(1)
+    .max(256)
+    .optional()
+    .describe('A model of the config or `provider/model`, and optionally `:effort`'),
   instructions: z.string().optional().describe('Added to the agent’s own'),
   tools: z.array(z.string().max(128)).max(1000).optional().describe('Narrows the agent’s list'),
   budget: BudgetChange.optional(),
+  output_schema: JsonObject.optional().describe('A JSON Schema that the output must fit'),
 });
 export type Overrides = z.infer<typeof Overrides>;

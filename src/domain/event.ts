@@ -14,10 +14,10 @@ export interface EventData {
   'run.started': { agent: string; replay_of: string | null };
   'run.waiting': { waiting_for: WaitReason[] };
   'run.resumed': Record<string, never>;
-  'run.completed': { output: string };
+  'run.completed': { output: unknown };
   'run.failed': { error: RunError };
   'run.cancelled': Record<string, never>;
-  'model.started': { step: number; attempt: number; model: string };
+  'model.started': { step: number; attempt: number; model: string; purpose: 'turn' | 'summary' };
   'model.delta': { step: number; text: string };
   'model.completed': { step: number; stop: ModelReply['stop']; calls: number; cost_usd: number };
   'model.failed': { step: number; error: RunError; retry_in_ms: number | null };
@@ -29,6 +29,8 @@ export interface EventData {
   'approval.decided': Approval;
   'approval.expired': Approval;
   'approval.cancelled': Approval;
+  'context.compacted': { step: number; turns_dropped: number; summary: 'model' | 'plain' | 'none' };
+  warning: { step: number; code: string; message: string };
   'mode.changed': { mode: Mode };
   'budget.exhausted': Shortfall;
   'budget.changed': { budget: Budget };

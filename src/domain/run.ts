@@ -35,6 +35,11 @@ export const Submission = z.strictObject({
   ...Overrides.shape,
   mode: Mode.optional().describe('No looser than the agent’s. Default: the thread’s, or else the agent’s'),
   files: z.record(z.string(), z.string()).optional().describe('Text to put in the workspace, by path'),
+  images: z
+    .array(z.string())
+    .max(20)
+    .optional()
+    .describe('Shown to the model: each a `data:` URL, or the path of a file in the workspace'),
   context: JsonObject.optional().describe('Reaches tools and replays, never the model'),
   metadata: Labels.optional().describe('Labels to filter runs by'),
 });
@@ -59,7 +64,9 @@ export const Run = z.object({
   waiting_for: z.array(WaitReason),
   pending_approvals: z.array(z.string()),
   budget_shortfall: z.object({ limit: z.string(), message: z.string() }).nullable(),
-  output: z.string().nullable(),
+  output: z
+    .unknown()
+    .describe('Text, or the value that `output_schema` describes; null until the run has completed'),
   error: Failure.nullable(),
   retrying: Failure.nullable().describe('The model’s latest failure, while the run is riding it out'),
   usage: z.object({

@@ -25,6 +25,7 @@ const common = {
 const ModelStep = z.object({
   kind: z.literal('model'),
   ...common,
+  purpose: z.enum(['turn', 'summary']),
   messages: z.array(z.string()).describe('The input and the notices that this call was the first to see'),
   text: z.string().nullable(),
   reply: JsonObject.nullable().describe('All that the provider sent'),

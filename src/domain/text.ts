@@ -25,3 +25,10 @@ export function knownNames(names: Iterable<string>): string {
 export function matchesPattern(pattern: string, name: string): boolean {
   return pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : name === pattern;
 }
+
+/** About `length` characters from `start`, moved so that neither end splits one. */
+export function sliceText(text: string, start: number, length: number): { text: string; end: number } {
+  const whole = (index: number) => Math.min(text.length, splitsPair(text, index) ? index - 1 : index);
+  const end = whole(start + length);
+  return { text: text.slice(whole(start), end), end };
+}

@@ -18,7 +18,8 @@ export interface ModelReply {
   model: string;
   text: string;
   calls: ToolCall[];
-  stop: 'end' | 'length' | 'refusal' | 'cut_off';
+  /** After `pause`, the model is to go on from this reply. */
+  stop: 'end' | 'length' | 'refusal' | 'pause' | 'cut_off';
   usage?: TokenUsage;
   /** Message fields that we do not know, such as reasoning. */
   extra?: JsonObject;
@@ -26,14 +27,22 @@ export interface ModelReply {
   envelope?: JsonObject;
 }
 
+export interface Image {
+  media_type: 'image/png' | 'image/jpeg' | 'image/gif' | 'image/webp';
+  /** Of its blob. */
+  hash: string;
+}
+
 export type TranscriptEntry =
-  | { role: 'user'; text: string }
+  /** Compaction keeps the entries that are the task. */
+  | { role: 'user'; text: string; images?: Image[]; isTask?: boolean }
   /** One turn. `results[i]` answers `reply.calls[i]`, so a call cannot be parted from its result. */
   | { role: 'assistant'; reply: ModelReply; results: CallResult[] };
 
 export interface CallResult {
   text: string;
   isError: boolean;
+  images?: Image[];
 }
 
 export function readArguments(

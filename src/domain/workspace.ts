@@ -8,6 +8,8 @@ export const EMPTY_TREE = 'empty';
 
 export interface WorkspaceState {
   tree: string;
+  /** The tree that uploads were added to, if that is all that has happened since the last step. */
+  addedTo?: string;
   /** What lived in a worker's memory or cache at this step. The model is told of any that is gone at the next. */
   volatile: { id: string; what: string }[];
 }

@@ -3,7 +3,7 @@ import { runCommand } from '../tools/built-in/run-command.js';
 import { Path } from '../tools/built-in/text-file.js';
 import { defineBuiltIn } from '../tools/built-in.js';
 
-const COMMIT = 'git add -A && git -c user.name="$1" -c user.email="$2" commit --file=-';
+const COMMIT = 'git add -A && git commit --file=-';
 
 export const gitCommit = defineBuiltIn({
   name: 'git_commit',
@@ -16,10 +16,9 @@ export const gitCommit = defineBuiltIn({
   // The repository's hooks and filters run, so it is code like any other.
   workspace: 'runs_code',
   async run({ path, message }, call) {
-    const { name, email } = call.settings.git.author;
     const { names } = await (await call.workspace.files()).folder(path);
     return runCommand(call, {
-      argv: ['bash', '-c', COMMIT, 'bash', name, email],
+      argv: ['bash', '-c', COMMIT],
       cwd: names.join('/'),
       input: message,
     });

@@ -1,14 +1,16 @@
-import { execFile } from 'node:child_process';
-import { mkdtemp } from 'node:fs/promises';
-import { devNull, tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { once } from 'node:events';
+import { devNull } from 'node:os';
 import which from 'which';
 import { Egress } from '../net/egress.js';
 import { EgressProxy } from '../net/proxy.js';
 import type { BuiltInCall, BuiltInSettings } from '../tools/built-in.js';
 import { removeTree } from '../workspace/remove.js';
 import type { Target } from './remotes.js';
+import { sizeBytes } from '../domain/environment.js';
+import { spawnTied } from '../programs/tied.js';
+import { Output } from '../sandbox/output.js';
 
+const MAX_OUTPUT_CHARS = 100_000;
 const PASSED_ON = ['PATH', 'SystemRoot', 'GIT_SSL_CAINFO', 'SSL_CERT_FILE', 'SSL_CERT_DIR'];
 
 export interface HostGit {
@@ -34,7 +36,7 @@ export async function withHostGit<T>(
   target: Target,
   work: (git: HostGit) => Promise<T>,
 ): Promise<T> {
-  const dir = await mkdtemp(join(tmpdir(), 'perdure-git-'));
+  const dir = await call.workspace.makeHostDir();
   const refusals = new Set<string>();
   // An address that the model chose gets the guard of the web tools.
   const proxy = target.remote
@@ -42,13 +44,30 @@ export async function withHostGit<T>(
     : new EgressProxy(Egress.toTheWeb(call.environment.network), (reason) => refusals.add(reason));
   try {
     const env = environmentFor(call, target, await proxy?.listen());
-    const run: HostGit['run'] = (...args) =>
-      new Promise((resolve) => {
-        const options = { cwd: dir, env: { ...env, HOME: dir }, signal: call.signal, maxBuffer: 2 ** 24 };
-        execFile('git', args, options, (error, stdout, stderr) =>
-          resolve({ isOk: !error, stdout, stderr: stderr.trim() || (error?.message ?? '') }),
-        );
+    const maxFileBytes = sizeBytes(call.environment.limits.workspace);
+    const run: HostGit['run'] = async (...args) => {
+      const git = spawnTied('git', args, {
+        cwd: dir,
+        env: { ...env, HOME: dir },
+        signal: call.signal,
+        maxFileBytes,
       });
+      const [[code], stdout, stderr] = await Promise.all([
+        once(git, 'close') as Promise<[number | null]>,
+        readAll(git.stdout),
+        readAll(git.stderr),
+      ]);
+      const isTooLarge = /died of signal 25|File too large|invalid index-pack output/.test(stderr);
+      return {
+        isOk: code === 0,
+        stdout,
+        stderr:
+          stderr +
+          (isTooLarge
+            ? `\nThe repository may be over ${call.environment.limits.workspace} (limits.workspace).`
+            : ''),
+      };
+    };
     const must: HostGit['must'] = async (...args) => {
       const { isOk, stdout, stderr } = await run(...args);
       if (!isOk) throw new Error([stderr, ...refusals].join('\n'));
@@ -59,6 +78,12 @@ export async function withHostGit<T>(
     proxy?.close();
     await removeTree(dir);
   }
+}
+
+async function readAll(stream: AsyncIterable<Buffer>): Promise<string> {
+  const output = new Output(MAX_OUTPUT_CHARS);
+  for await (const chunk of stream) output.add(chunk);
+  return output.take().trim();
 }
 
 function environmentFor(call: BuiltInCall, { remote }: Target, proxy: string | undefined): NodeJS.ProcessEnv {

@@ -23,3 +23,13 @@ export const GitSettings = z.strictObject({
   remotes: z.record(Name, Remote).default({}),
 });
 export type GitSettings = z.infer<typeof GitSettings>;
+
+/** For every command, since git makes no commit or merge without them. */
+export function identityVariables({ author: { name, email } }: GitSettings): Record<string, string> {
+  return {
+    GIT_AUTHOR_NAME: name,
+    GIT_AUTHOR_EMAIL: email,
+    GIT_COMMITTER_NAME: name,
+    GIT_COMMITTER_EMAIL: email,
+  };
+}

@@ -1,5 +1,6 @@
 import { durationMs } from '../domain/scalars.js';
-import type { ModelCall, ModelResult, ProviderSettings } from './provider.js';
+import type { ModelCall, ModelResult } from './provider.js';
+import type { ProviderSettings } from './settings.js';
 
 type Deadlines = Pick<ProviderSettings, 'first_chunk_timeout' | 'idle_timeout' | 'timeout'>;
 

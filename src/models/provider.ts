@@ -1,40 +1,38 @@
-import { z } from 'zod';
 import type { RunError } from '../domain/control.js';
 import type { ModelSpec, ToolSpec } from '../domain/definition.js';
-import { Duration, EnvName } from '../domain/scalars.js';
-import type { ModelReply, TranscriptEntry } from '../domain/transcript.js';
-
-export const ProviderSettings = z.strictObject({
-  type: z.literal('openai'),
-  base_url: z.url({
-    protocol: /^https?$/,
-    error: 'expected an http or https URL, such as "https://api.openai.com/v1"',
-  }),
-  api_key_env: EnvName.optional(),
-  max_tokens_field: z.enum(['max_tokens', 'max_completion_tokens']).optional(),
-  stream_usage: z.boolean().default(true),
-  first_chunk_timeout: Duration.default('10m'),
-  idle_timeout: Duration.default('5m'),
-  timeout: Duration.default('1h'),
-  retry_for: Duration.default('30m'),
-});
-export type ProviderSettings = z.infer<typeof ProviderSettings>;
+import type { JsonObject } from '../domain/json.js';
+import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
+import type { ProviderSettings } from './settings.js';
 
 export interface Prompt {
   instructions: string;
+  /** May be empty though the transcript has calls, as when another agent continues a thread. */
   tools: Pick<ToolSpec, 'name' | 'description' | 'parameters'>[];
+  /**
+   * Starts with a user entry, and may have several of either role in a row. It ends with a reply that
+   * has no calls only if that reply's `stop` is `pause`. It has images only if the model takes them.
+   */
   transcript: TranscriptEntry[];
+  /** To be asked for in the protocol's own way. The instructions already describe it, and the caller validates. */
+  outputSchema?: JsonObject;
 }
 
 export interface ModelCall {
   model: ModelSpec;
   prompt: Prompt;
+  /** Of all that is billed as output, thinking included. The budget rests on it. */
   maxOutputTokens: number;
   signal: AbortSignal;
+  /** In base64. */
+  imageData: (image: Image) => string;
   /** Called for every chunk, with its new text if it has any. */
   onChunk: (text: string) => void;
 }
 
+/**
+ * Beyond those in docs/api.md, `code` may be `bad_tool_call`: the provider refused the model's own
+ * malformed call, and the model is told so and tries again.
+ */
 export interface ModelFailure extends RunError {
   isTransient: boolean;
   retryAfterMs?: number;
@@ -51,6 +49,16 @@ export interface Provider {
   /** Makes one attempt. A failure, an abort included, is a value. */
   complete(call: ModelCall): Promise<ModelResult>;
 }
+
+export interface Connection {
+  settings: ProviderSettings;
+  apiKey: string | undefined;
+  /** For a protocol with credentials of its own kind. */
+  env: NodeJS.ProcessEnv;
+}
+
+/** One protocol. It makes one attempt and never throws; deadlines and retries are the caller's. */
+export type Adapter = (connection: Connection, call: ModelCall) => Promise<ModelResult>;
 
 export function unusableProvider(code: string, message: string): Provider {
   const failure = { code, message, isTransient: false };

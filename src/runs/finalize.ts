@@ -3,7 +3,7 @@ import { hasEnded } from '../domain/run.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import { closeApproval } from './approvals.js';
-import { dropCutOffAttempt, getStep, recordResult, releaseStep } from './journal.js';
+import { dropCutOffAttempt, getStep, outputOf, recordResult, releaseStep } from './journal.js';
 import { chargeCutOffCalls } from './ledger.js';
 import { doom } from './progress.js';
 import type { Services } from './services.js';
@@ -106,5 +106,5 @@ async function recordOutcome(change: RunChange, outcome: Outcome): Promise<void>
   if (outcome.status === 'cancelled') return change.emit('run.cancelled', {});
   const answer = await getStep(change, outcome.step);
   change.update({ answer_step: outcome.step });
-  change.emit('run.completed', { output: unpack(answer.reply)?.text ?? '' });
+  change.emit('run.completed', { output: outputOf(answer) });
 }

@@ -6,6 +6,7 @@ import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, StepRow, Tables } from '../store/tables.js';
 import type { WorkspaceState } from '../domain/workspace.js';
+import type { Image } from '../domain/transcript.js';
 
 const MAX_RESULT_CHARS = 64_000;
 const PREVIEW_CHARS = 200;
@@ -81,6 +82,10 @@ export async function dropCutOffAttempt(change: RunChange, row: StepRow): Promis
   await releaseStep(change, row, { status: 'pending' });
 }
 
+export function outputOf(answer: Pick<StepRow, 'reply' | 'output'>): unknown {
+  return answer.output === null ? unpack(answer.reply)?.text : unpack(answer.output);
+}
+
 export interface ToolResult {
   status: Exclude<StepStatus, 'pending' | 'running'>;
   text: string;
@@ -88,6 +93,9 @@ export interface ToolResult {
   doubt?: Effect | null;
   /** Recorded in the same commit as the result, which is what makes a change to the files apply once. */
   workspace?: WorkspaceState;
+  images?: Image[];
+  /** Whether the agent has `read_result`. */
+  canReadMore?: boolean;
 }
 
 export async function recordResult(change: RunChange, row: StepRow, ending: ToolResult): Promise<void> {
@@ -97,14 +105,20 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
   const text = mayHaveActed ? `${ending.text}\nIt may or may not have taken effect.` : ending.text;
   // The transcript shows the call as the model made it, so the result must own up to an edit.
   const preface = row.edited ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
-  const result = cutMiddle(preface + text, MAX_RESULT_CHARS);
+  const isCut = preface.length + text.length > MAX_RESULT_CHARS;
+  const hint =
+    isCut && ending.canReadMore
+      ? `\n[read_result has all ${text.length} characters, under the id "${row.run_id}-${row.step}".]`
+      : '';
+  const result = cutMiddle(preface + text, MAX_RESULT_CHARS - hint.length) + hint;
   const workspace = ending.workspace && pack(ending.workspace);
   if (workspace) change.update({ workspace });
   await releaseStep(change, row, {
     status,
     workspace,
     result: pack(result),
-    whole_result: result === preface + text ? null : pack(text),
+    whole_result: isCut ? pack(text) : null,
+    images: ending.images?.length ? pack(ending.images) : null,
     // A made-up result settles nothing: a replay must still know that the call may have gone out.
     in_doubt: status === 'cancelled' ? row.in_doubt : null,
   });

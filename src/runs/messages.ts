@@ -3,6 +3,7 @@ import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
 import type { MessageKind } from '../store/tables.js';
 import type { Mode } from '../domain/environment.js';
+import type { Image } from '../domain/transcript.js';
 
 type NoticeKind = Exclude<MessageKind, 'input' | 'notice'>;
 
@@ -10,8 +11,6 @@ export const NOTICES: Record<NoticeKind, string> = {
   wrap_up:
     '[Perdure] This run is nearing its limit of turns. Wrap up now: finish only what is essential, then give your final answer and say what is left undone.',
   carry_on: '[Perdure] This run has been given more turns. There is no need to wrap up early.',
-  truncated:
-    '[Perdure] Your last reply was cut off at the output limit and was not delivered. Give the whole of it again, more briefly.',
 };
 
 export const MODE_NOTICES: Record<Mode, string> = {
@@ -29,7 +28,12 @@ export function turnNotice(budget: Budget, turns: number, earlier: MessageKind[]
 }
 
 /** Queues a message for the model's next call. */
-export async function addMessage(change: RunChange, kind: MessageKind, text: string): Promise<void> {
+export async function addMessage(
+  change: RunChange,
+  kind: MessageKind,
+  text: string,
+  images: Image[] = [],
+): Promise<void> {
   const { last } = await change.db
     .selectFrom('messages')
     .select((eb) => eb.fn.max<number | null>('position').as('last'))
@@ -37,7 +41,13 @@ export async function addMessage(change: RunChange, kind: MessageKind, text: str
     .executeTakeFirstOrThrow();
   await change.db
     .insertInto('messages')
-    .values({ ...change.owner, position: (last ?? 0) + 1, kind, text: pack(text) })
+    .values({
+      ...change.owner,
+      position: (last ?? 0) + 1,
+      kind,
+      text: pack(text),
+      images: images.length > 0 ? pack(images) : null,
+    })
     .execute();
 }
 

@@ -1,8 +1,7 @@
 import { type Allowance, type Shortfall, fitCall } from '../domain/budget.js';
 import type { ModelVerdict } from '../domain/control.js';
-import type { AgentDefinition } from '../domain/definition.js';
+import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import { isFinished } from '../domain/step.js';
-import type { Prompt } from '../models/provider.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
@@ -11,18 +10,20 @@ import { type Claim, claimStep, dropCutOffAttempt, findStep } from './journal.js
 import { chargeCutOffCalls, reserve, usedBy } from './ledger.js';
 import { NOTICES, addMessage, markMessagesRead, turnNotice } from './messages.js';
 import { doom, markStarted, reasonToStop, refreshWaiting } from './progress.js';
-import { type History, loadHistory } from './transcript.js';
+import { type NextCall, planCall } from './prompt.js';
+import { chooseModel, recoveryOf } from './recovery.js';
+import { recordCompaction } from './summary-commit.js';
+import { loadHistory } from './transcript.js';
 import { verdictOfTurn } from './turn.js';
-
-/** Room for what a server's chat template adds to a prompt, until the server has counted one. */
-const TEMPLATE_TOKENS = 512;
 
 export interface ClaimedModelStep {
   kind: 'claimed';
   claim: Claim;
   claimedAt: number;
   definition: AgentDefinition;
-  prompt: Prompt;
+  /** The agent's own, or a fallback. */
+  model: ModelSpec;
+  call: NextCall;
   allowance: Allowance;
 }
 
@@ -37,7 +38,8 @@ export async function claimModelStep(
   markStarted(change);
 
   const earlier = await findStep(db, run.id, step);
-  if (earlier && isFinished(earlier)) return verdictOfTurn(change, step, unpack(earlier.reply)?.calls ?? []);
+  if (earlier && isFinished(earlier))
+    return verdictOfTurn(change, step, earlier.is_summary ? null : unpack(earlier.reply));
   if (earlier) {
     await dropCutOffAttempt(change, earlier);
     await chargeCutOffCalls(change);
@@ -45,21 +47,12 @@ export async function claimModelStep(
 
   const definition = await definitionOf(db, run);
   const budget = unpack(run.budget);
+  const model = chooseModel(change, definition, { isNewStep: !earlier });
   const history = await loadHistory(db, run, step);
   const notice = turnNotice(budget, run.turns, history.messageKinds);
   if (notice) history.transcript.push({ role: 'user', text: NOTICES[notice] });
-  const prompt = {
-    instructions: definition.instructions,
-    tools: definition.tools,
-    transcript: history.transcript,
-  };
-  const bytes = promptBytes(prompt);
-
-  const allowance = fitCall(budget, await usedBy(change), {
-    price: definition.model.price,
-    inputTokens: inputBound(bytes, history.measured),
-    outputTokens: definition.model.max_output_tokens,
-  });
+  const call = planCall(definition, model, history, recoveryOf(change));
+  const allowance = fitCall(budget, await usedBy(change), { price: model.price, ...call });
   if ('limit' in allowance) return fallShort(change, allowance);
 
   if (run.shortfall !== null) {
@@ -68,27 +61,22 @@ export async function claimModelStep(
   }
   if (notice) await addMessage(change, notice, NOTICES[notice]);
   await markMessagesRead(change, step);
-  const row = earlier ?? (await insertStep(change, step, definition.model.name));
-  const claim = await claimStep(change, row, { prompt_bytes: bytes });
+  const row = earlier ?? (await insertStep(change, step, model.name));
+  if (call.compaction?.dropped.length === 0) return recordCompaction(change, row, call.compaction, {});
+
+  const claim = await claimStep(change, row, {
+    name: pack(model.name),
+    is_summary: call.compaction ? 1 : 0,
+    prompt_size: pack(call.size),
+  });
   await reserve(change, claim, allowance);
-  change.emit('model.started', { step, attempt: claim.epoch, model: definition.model.name });
-  return { kind: 'claimed', claim, claimedAt: change.now, definition, prompt, allowance };
-}
-
-/** No fewer than the UTF-8 bytes of all the text in the request. */
-function promptBytes({ instructions, tools, transcript }: Prompt): number {
-  const offered = tools.map(({ name, description, parameters }) => ({ name, description, parameters }));
-  const entries = transcript.map((entry) =>
-    entry.role === 'user'
-      ? entry
-      : { ...entry, reply: [entry.reply.text, entry.reply.calls, entry.reply.extra] },
-  );
-  return Buffer.byteLength(JSON.stringify([instructions, offered, entries]));
-}
-
-/** A token is at least a byte, and a prompt only grows at its end. */
-function inputBound(bytes: number, measured: History['measured']): number {
-  return measured ? measured.tokens + (bytes - measured.bytes) : bytes + TEMPLATE_TOKENS;
+  change.emit('model.started', {
+    step,
+    attempt: claim.epoch,
+    model: model.name,
+    purpose: call.compaction ? 'summary' : 'turn',
+  });
+  return { kind: 'claimed', claim, claimedAt: change.now, definition, model, call, allowance };
 }
 
 async function fallShort(change: RunChange, shortfall: Shortfall): Promise<ModelVerdict> {

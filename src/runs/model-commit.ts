@@ -1,23 +1,24 @@
-import type { ModelVerdict, RunError } from '../domain/control.js';
-import { nanosToUsd } from '../domain/money.js';
-import { cutMiddle } from '../domain/text.js';
+import { looksTruncated } from '../context/size.js';
+import type { ModelVerdict } from '../domain/control.js';
+import { nanosToUsd, promptTokens } from '../domain/money.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { ModelResult } from '../models/provider.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
-import { type Retry, backoffMs, retryNow } from './attempt.js';
+import { judgeReply } from './answer.js';
+import { type Retry, retryNow } from './attempt.js';
+import { authorityOf } from './definitions.js';
 import { getStep, holdsClaim, releaseStep } from './journal.js';
 import { NO_CHARGE, chargeFor, settle, wholeOf } from './ledger.js';
-import { NOTICES, addMessage } from './messages.js';
+import { addMessage } from './messages.js';
 import type { ClaimedModelStep } from './model-claim.js';
+import { commitFailure } from './model-failure.js';
 import { doom, reasonToStop } from './progress.js';
+import { recoveryOf, remember } from './recovery.js';
 import type { Services } from './services.js';
+import { recordCompaction } from './summary-commit.js';
 import { openCalls, verdictOfTurn } from './turn.js';
-import { authorityOf } from './definitions.js';
-
-const MAX_ERROR_CHARS = 2000;
-const MAX_TRUNCATED_IN_A_ROW = 3;
 
 interface EndedAttempt extends ClaimedModelStep {
   result: ModelResult;
@@ -30,121 +31,85 @@ export async function commitModelStep(
   change: RunChange,
   ended: EndedAttempt,
 ): Promise<ModelVerdict | Retry> {
-  const row = await getStep(change, ended.claim.step);
+  const { claim, result } = ended;
+  const row = await getStep(change, claim.step);
   // Whoever took the claim away has charged its reservation.
-  if (!holdsClaim(row, ended.claim)) return reasonToStop(change.run) ?? retryNow('overtaken');
-  services.deltas.emitPending(change, ended.claim);
-  const { result } = ended;
-  return result.ok
-    ? commitReply(services, change, row, { ...ended, result })
-    : commitFailure(services, change, row, { ...ended, result });
+  if (!holdsClaim(row, claim)) return reasonToStop(change.run) ?? retryNow('overtaken');
+  services.deltas.emitPending(change, claim);
+  if (result.ok) return commitReply(services, change, row, { ...ended, reply: result.reply });
+
+  await settle(change, claim, result.partial ? wholeOf(ended.allowance) : NO_CHARGE);
+  if (!ended.wasAborted) return commitFailure(services, change, row, { ...ended, ...result });
+  await releaseStep(change, row, { status: 'pending', reply: result.partial && pack(result.partial) });
+  return reasonToStop(change.run) ?? retryNow('interrupted');
 }
 
 async function commitReply(
-  { config, log }: Services,
+  services: Services,
   change: RunChange,
   row: StepRow,
-  ended: EndedAttempt & { result: { ok: true } },
+  ended: ClaimedModelStep & { reply: ModelReply },
 ): Promise<ModelVerdict> {
-  const { claim, definition, allowance } = ended;
-  const { reply } = ended.result;
-  const charge = chargeFor(reply, definition.model.price, allowance);
+  const { claim, model, call, allowance, reply } = ended;
+  const charge = chargeFor(reply, model.price, allowance);
   await settle(change, claim, charge);
   if (charge.nanos > allowance.nanos) {
-    log.warn(
+    services.log.warn(
       { run_id: claim.runId, step: row.step, allowance, charge },
       'the provider reported more than the call was allowed',
     );
   }
+  warnIfTruncated(services, change, ended);
+  const completed = {
+    step: row.step,
+    stop: reply.stop,
+    calls: reply.calls.length,
+    cost_usd: nanosToUsd(charge.nanos),
+  };
+  if (call.compaction) {
+    change.emit('model.completed', completed);
+    return recordCompaction(change, row, call.compaction, { reply });
+  }
 
-  const error = await faultOfReply(change, reply, ended);
+  const { error, notice, output } = judgeReply(change, ended);
   if (error) {
     await releaseStep(change, row, { status: 'failed', reply: pack(reply), error: pack(error) });
     change.emit('model.failed', { step: row.step, error, retry_in_ms: null });
     return doom(change, error);
   }
-
-  await releaseStep(change, row, { status: 'completed', reply: pack(reply), error: null });
-  change.update({ turns: change.run.turns + 1, retrying: null });
-  change.emit('model.completed', {
-    step: row.step,
-    stop: reply.stop,
-    calls: reply.calls.length,
-    cost_usd: nanosToUsd(charge.nanos),
+  await releaseStep(change, row, {
+    status: 'completed',
+    reply: pack(reply),
+    error: null,
+    output: output && pack(output.value),
   });
-  if (isCutAnswer(reply)) await addMessage(change, 'truncated', NOTICES.truncated);
+  remember(change, { failures: undefined, spent: undefined });
+  change.update({ turns: change.run.turns + 1, retrying: null });
+  change.emit('model.completed', completed);
+  if (notice) await addMessage(change, 'notice', notice);
   await openCalls(
     change,
     { step: row.step, reply, definition: await authorityOf(change.db, change.run) },
-    config.tools,
+    services.config.tools,
   );
-  return verdictOfTurn(change, row.step, reply.calls);
+  return verdictOfTurn(change, row.step, reply);
 }
 
-function isCutAnswer(reply: ModelReply): boolean {
-  return reply.stop === 'length' && reply.calls.length === 0;
-}
-
-/** Nobody is watching, so a refusal or half an answer must not pass for a completed run. */
-async function faultOfReply(
+function warnIfTruncated(
+  { log }: Services,
   change: RunChange,
-  reply: ModelReply,
-  ended: EndedAttempt,
-): Promise<RunError | undefined> {
-  if (reply.stop === 'refusal') {
-    return {
-      code: 'model_refused',
-      message: cutMiddle(reply.text, MAX_ERROR_CHARS) || 'The provider’s filter stopped the reply.',
-    };
-  }
-  const { name, max_output_tokens: cap } = ended.definition.model;
-  // A cap that the budget lowered is the budget's affair: the next call pauses or fails on it.
-  if (!isCutAnswer(reply) || ended.allowance.outputTokens < cap) return undefined;
-  const justBefore = await change.db
-    .selectFrom('messages')
-    .select('step')
-    .where('run_id', '=', change.run.id)
-    .where('kind', '=', 'truncated')
-    .where('step', '>', ended.claim.step - MAX_TRUNCATED_IN_A_ROW + 1)
-    .execute();
-  if (justBefore.length + 1 < MAX_TRUNCATED_IN_A_ROW) return undefined;
-  const message = `${MAX_TRUNCATED_IN_A_ROW} answers in a row were cut off at ${cap} tokens. Raise max_output_tokens of "${name}" and replay.`;
-  return { code: 'output_truncated', message };
-}
-
-async function commitFailure(
-  { config, log }: Services,
-  change: RunChange,
-  row: StepRow,
-  ended: EndedAttempt & { result: { ok: false } },
-): Promise<ModelVerdict | Retry> {
-  const { claim, allowance } = ended;
-  const { failure, partial } = ended.result;
-  await settle(change, claim, partial ? wholeOf(allowance) : NO_CHARGE);
-  const reply = partial && pack(partial);
-  if (ended.wasAborted) {
-    await releaseStep(change, row, { status: 'pending', reply });
-    return reasonToStop(change.run) ?? retryNow('interrupted');
-  }
-
-  // Counted here and not by a Temporal timeout, which would run on while the service itself is down.
-  const afterMs = Math.max(failure.retryAfterMs ?? 0, backoffMs(claim.epoch));
-  // It starts at the first failure, however long the model had worked before that.
-  const outageMs = row.outage_ms === 0 ? 0 : row.outage_ms + Math.max(0, change.now - ended.claimedAt);
-  const willRetry = failure.isTransient && outageMs + (failure.retryAfterMs ?? 0) < ended.retryForMs;
-  const error = {
-    code: failure.code,
-    message: cutMiddle(config.secrets.redact(failure.message), MAX_ERROR_CHARS),
-  };
-  const retry_in_ms = willRetry ? afterMs : null;
-  await releaseStep(change, row, {
-    status: willRetry ? 'pending' : 'failed',
-    reply,
-    error: pack(error),
-    outage_ms: outageMs + (retry_in_ms ?? 0),
-  });
-  change.emit('model.failed', { step: row.step, error, retry_in_ms });
-  change.update({ retrying: willRetry ? pack(error) : null });
-  log.warn({ run_id: claim.runId, step: row.step, error, retry_in_ms }, 'a model call failed');
-  return willRetry ? { kind: 'retry', afterMs, cause: error.code } : doom(change, error);
+  { claim, model, call, reply }: ClaimedModelStep & { reply: ModelReply },
+): void {
+  if (
+    !reply.usage ||
+    !looksTruncated(call.size, promptTokens(reply.usage)) ||
+    recoveryOf(change).hasWarnedOfTruncation
+  )
+    return;
+  remember(change, { hasWarnedOfTruncation: true });
+  const message =
+    `"${model.name}" counted ${promptTokens(reply.usage)} tokens in a prompt of ${call.size.bytes} bytes, so its server may have dropped most of it. ` +
+    'Raise the server’s context length (for Ollama, OLLAMA_CONTEXT_LENGTH), and set context_window to match.';
+  change.emit('warning', { step: claim.step, code: 'prompt_truncated', message });
+  log.warn({ run_id: claim.runId, step: claim.step }, message);
 }

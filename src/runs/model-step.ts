@@ -3,6 +3,7 @@ import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './
 import { claimModelStep } from './model-claim.js';
 import { commitModelStep } from './model-commit.js';
 import type { Services } from './services.js';
+import { loadImages } from '../context/images.js';
 
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
@@ -19,17 +20,20 @@ export function runModelStep(
     );
     if (claimed.kind !== 'claimed') return claimed;
 
-    const { claim, definition, prompt, allowance } = claimed;
+    const { claim, model, call, allowance } = claimed;
     const abort = () => controller.abort();
     const timeLimit = setTimeout(abort, Math.min(allowance.timeLeftMs ?? Infinity, MAX_TIMER_MS));
     try {
-      const provider = config.provider(definition.model.provider);
+      const provider = config.provider(model.provider);
       const result = await provider.complete({
-        model: definition.model,
-        prompt,
+        model,
+        prompt: call.prompt,
+        imageData: await loadImages(services.store.blobs, call.prompt.transcript),
         maxOutputTokens: allowance.outputTokens,
         signal: controller.signal,
-        onChunk: (text) => deltas.write(claim, { type: 'model.delta', text }, abort),
+        // A summary is not the agent speaking.
+        onChunk: (text) =>
+          deltas.write(claim, { type: 'model.delta', text: call.compaction ? '' : text }, abort),
       });
       const ended = {
         ...claimed,

@@ -114,13 +114,13 @@ async function planReplay(db: Db, original: RunRow, requestedStep: number | unde
   }
 
   const nextModelStep = lastTurn + calls.length + 1;
-  const isAnswer = lastTurn > 0 && calls.length === 0;
+  const mayBeAnswer = lastTurn > 0 && calls.length === 0;
   return {
     stepCount: steps.length,
     fromStep,
     openCalls,
     nextModelStep,
-    firstStep: openCalls.length > 0 || isAnswer ? lastTurn : nextModelStep,
+    firstStep: openCalls.length > 0 || mayBeAnswer ? lastTurn : nextModelStep,
   };
 }
 
@@ -136,6 +136,10 @@ async function copyFinishedSteps(change: RunChange, originalId: string, plan: Pl
     'started_at',
     'ended_at',
     'workspace',
+    'is_summary',
+    'compacted',
+    'output',
+    'images',
     'reply',
     'result',
     'whole_result',

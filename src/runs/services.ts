@@ -6,7 +6,8 @@ import type { Workspaces } from '../workspace/workspaces.js';
 
 export interface Services {
   store: Store;
-  config: Config;
+  /** It may be another at each reading. */
+  readonly config: Config;
   deltas: DeltaWriter;
   workspaces: Workspaces;
   log: Logger;

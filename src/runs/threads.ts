@@ -2,10 +2,10 @@ import { type Mode, isLooser } from '../domain/environment.js';
 import { Refusal } from '../domain/refusal.js';
 import { hasEnded } from '../domain/run.js';
 import { idOf, timestamp } from '../domain/scalars.js';
-import type { Thread, UndoRequest } from '../domain/workspace.js';
+import type { Thread, UndoRequest, WorkspaceState } from '../domain/workspace.js';
 import type { RunChange } from '../store/run-change.js';
 import type { Transaction } from '../store/store.js';
-import { pack } from '../store/stored.js';
+import { pack, unpack } from '../store/stored.js';
 import type { Db, RunRow, ThreadRow } from '../store/tables.js';
 import { definitionOf } from './definitions.js';
 import { MODE_NOTICES, addMessage } from './messages.js';
@@ -15,7 +15,7 @@ import type { Caller, Services } from './services.js';
 
 const ThreadId = idOf('thr');
 
-async function findThread(db: Db, tenant: string, id: string): Promise<ThreadRow> {
+export async function findThread(db: Db, tenant: string, id: string): Promise<ThreadRow> {
   const query = db.selectFrom('threads').selectAll().where('id', '=', id).where('tenant', '=', tenant);
   const thread = ThreadId.safeParse(id).success ? await query.executeTakeFirst() : undefined;
   if (!thread)
@@ -32,6 +32,11 @@ export async function lockThread(
   await tx.lockName(`thread ${JSON.stringify(id)}`);
   const thread = await findThread(tx.db, tenant, id);
   return { thread, latest: await tx.lockRun(thread.latest_run_id) };
+}
+
+/** Where the thread's next run starts. */
+export function workspaceOfThread(thread: ThreadRow, latest: RunRow): WorkspaceState {
+  return unpack(thread.undone_to ?? latest.workspace);
 }
 
 export function requireIdle(latest: RunRow): void {
@@ -72,7 +77,7 @@ export function undoFiles(
     const { tree } = await workspaceAt(tx.db, run, request.step);
     await tx.db
       .updateTable('threads')
-      .set({ undone_to: pack({ tree, volatile: [] }) })
+      .set({ undone_to: pack({ tree, volatile: unpack(latest.run.workspace).volatile }) })
       .where('id', '=', threadId)
       .execute();
   });

@@ -10,13 +10,19 @@ import { reasonToStop, refreshWaiting } from './progress.js';
 import type { ClaimedToolStep } from './tool-claim.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import type { Services } from './services.js';
+import type { Image } from '../domain/transcript.js';
 
 /** How often a call that is safe to repeat is tried before the model is told that it failed. */
 const MAX_SAFE_ATTEMPTS = 3;
 const MAX_DETAIL_CHARS = 2000;
 
 export type CallEnding =
-  | { kind: 'returned' | 'failed' | 'not_carried_out' | 'unknown'; text: string; workspace?: WorkspaceState }
+  | {
+      kind: 'returned' | 'failed' | 'not_carried_out' | 'unknown';
+      text: string;
+      workspace?: WorkspaceState;
+      images?: Image[];
+    }
   /** By a cancel or a shutdown. */
   | { kind: 'interrupted' }
   | { kind: 'not_started' };
@@ -68,6 +74,8 @@ export async function commitToolStep(
     text: ending.text,
     doubt,
     workspace: ending.workspace,
+    images: ending.images,
+    canReadMore: claimed.definition.tools.some(({ name }) => name === 'read_result'),
   });
   return { kind: 'done' };
 }

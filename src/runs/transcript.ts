@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache';
+import type { Measured } from '../context/size.js';
 import { promptTokens } from '../domain/money.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
 import { unpack } from '../store/stored.js';
@@ -9,27 +10,31 @@ const AFTER_EVERY_STEP = 2 ** 31 - 1;
 export interface History {
   transcript: TranscriptEntry[];
   messageKinds: MessageKind[];
-  /** The size of this run's latest prompt that the provider counted. */
-  measured?: { bytes: number; tokens: number };
+  /** This run's latest prompt that a provider counted, and the name of the model that did. */
+  measured?: Measured & { model: string };
 }
 
-type Part = History & { chars: number };
+/** One run's share of a thread's transcript. After a compaction it needs no earlier one. */
+interface Part extends History {
+  previousRunId: string | null;
+  chars: number;
+}
 
 // A run that has ended never changes, and a long thread would otherwise be read whole for each turn.
-const endedRuns = new LRUCache<string, Part & { previousRunId: string | null }>({
+const endedRuns = new LRUCache<string, Part>({
   maxSize: 64_000_000,
   sizeCalculation: ({ chars }) => chars + 1000,
 });
 
-/** What the model call at `step` follows: the thread's earlier runs, then this one with its unread messages. */
+/** What the model call at `step` follows: the thread since its last compaction, with this run's unread messages. */
 export async function loadHistory(
   db: Db,
   run: Pick<RunRow, 'id' | 'previous_run_id'>,
   step: number,
 ): Promise<History> {
-  const own = await loadPart(db, run.id, step);
+  const own = await loadPart(db, run, step);
   const parts = [own];
-  for (let id = run.previous_run_id; id !== null;) {
+  for (let id = own.previousRunId; id !== null;) {
     const part = endedRuns.get(id) ?? (await loadEndedRun(db, id));
     parts.push(part);
     id = part.previousRunId;
@@ -42,37 +47,57 @@ export async function loadHistory(
   };
 }
 
-async function loadEndedRun(db: Db, id: string) {
-  const { previous_run_id } = await db
+async function loadEndedRun(db: Db, id: string): Promise<Part> {
+  const run = await db
     .selectFrom('runs')
-    .select('previous_run_id')
+    .select(['id', 'previous_run_id'])
     .where('id', '=', id)
     .executeTakeFirstOrThrow();
-  const part = { ...(await loadPart(db, id, AFTER_EVERY_STEP)), previousRunId: previous_run_id };
+  const part = await loadPart(db, run, AFTER_EVERY_STEP);
+  // Its task is done with, and may be summarised like anything else.
+  for (const entry of part.transcript) if (entry.role === 'user') delete entry.isTask;
   endedRuns.set(id, part);
   return part;
 }
 
-async function loadPart(db: Db, runId: string, step: number): Promise<Part> {
+async function loadPart(db: Db, run: Pick<RunRow, 'id' | 'previous_run_id'>, step: number): Promise<Part> {
+  const before = db.selectFrom('steps').where('run_id', '=', run.id).where('step', '<', step);
+  const compaction = await before
+    .select(['step', 'compacted'])
+    .where('compacted', 'is not', null)
+    .orderBy('step', 'desc')
+    .limit(1)
+    .executeTakeFirst();
+  const from = compaction?.step ?? 0;
+  const steps = await before
+    .select(['step', 'kind', 'name', 'status', 'reused', 'prompt_size', 'reply', 'result', 'images'])
+    .where('step', '>', from)
+    .orderBy('step')
+    .execute();
   const messages = await db
     .selectFrom('messages')
     .selectAll()
-    .where('run_id', '=', runId)
+    .where('run_id', '=', run.id)
+    .where((eb) => eb.or([eb('step', 'is', null), eb('step', '>', from)]))
     .orderBy('position')
     .execute();
-  const steps = await db
-    .selectFrom('steps')
-    .select(['step', 'kind', 'status', 'reused', 'prompt_bytes', 'reply', 'result'])
-    .where('run_id', '=', runId)
-    .where('step', '<', step)
-    .orderBy('step')
-    .execute();
 
-  const part: Part = { transcript: [], messageKinds: messages.map(({ kind }) => kind), chars: 0 };
+  const part: Part = {
+    transcript: unpack(compaction?.compacted ?? null) ?? [],
+    messageKinds: messages.map(({ kind }) => kind),
+    previousRunId: compaction ? null : run.previous_run_id,
+    chars: compaction?.compacted?.length ?? 0,
+  };
   let read = 0;
   const readMessagesUpTo = (reader: number) => {
     for (let next = messages[read]; next && (next.step ?? step) <= reader; next = messages[++read]) {
-      part.transcript.push({ role: 'user', text: unpack(next.text) });
+      const images = unpack(next.images);
+      part.transcript.push({
+        role: 'user',
+        text: unpack(next.text),
+        ...(images && { images }),
+        ...(next.kind === 'input' && { isTask: true }),
+      });
       part.chars += next.text.length;
     }
   };
@@ -80,16 +105,19 @@ async function loadPart(db: Db, runId: string, step: number): Promise<Part> {
   for (const row of steps) {
     part.chars += (row.reply ?? row.result ?? '').length;
     const latest = part.transcript.at(-1);
-    const reply = unpack(row.reply);
-    if (row.kind === 'tool') {
-      if (latest?.role === 'assistant')
-        latest.results.push({ text: unpack(row.result) ?? '', isError: row.status !== 'completed' });
+    const [reply, images, size] = [unpack(row.reply), unpack(row.images), unpack(row.prompt_size)];
+    if (row.kind === 'tool' && latest?.role === 'assistant') {
+      latest.results.push({
+        text: unpack(row.result) ?? '',
+        isError: row.status !== 'completed',
+        ...(images && { images }),
+      });
     } else if (reply && row.status === 'completed') {
       readMessagesUpTo(row.step);
       part.transcript.push({ role: 'assistant', reply, results: [] });
-      // A reused step was counted under another definition, and perhaps by another model.
-      if (reply.usage && row.prompt_bytes !== null && !row.reused)
-        part.measured = { bytes: row.prompt_bytes, tokens: promptTokens(reply.usage) };
+      // A reused step was counted under another definition.
+      if (reply.usage && size && !row.reused)
+        part.measured = { ...size, tokens: promptTokens(reply.usage), model: unpack(row.name) };
     }
   }
   readMessagesUpTo(step);

@@ -84,13 +84,15 @@ export function vetCall(
   return checked.ok ? { arguments: checked.value } : invalid(describeFields(checked.errors).join('; '));
 }
 
-/** What the workflow should do about a finished model step. It depends only on the store. */
+/** What the workflow should do about a finished model step. It depends only on the store. A summary gives no `reply`. */
 export async function verdictOfTurn(
   change: RunChange,
   step: number,
-  made: ToolCall[],
+  reply: ModelReply | null,
 ): Promise<ModelVerdict> {
+  const made = reply?.calls ?? [];
   const nextStep = step + 1 + made.length;
+  if (made.length === 0 && (!reply || reply.stop === 'pause')) return { kind: 'unfinished', nextStep };
   if (made.length === 0)
     return (await hasUnreadMessage(change)) ? { kind: 'unfinished', nextStep } : { kind: 'answer', step };
 

@@ -80,29 +80,29 @@ export class Kernel {
     }
   }
 
-  /** The line that follows `mark`, or nothing if the kernel ends first. */
+  /** The marked lines, joined, or nothing if the kernel ends first. All else that comes is the cell's own output. */
   async #readReply(mark: Buffer, onPrinted: (chunk: Buffer) => void): Promise<string | undefined> {
     let held: Buffer = Buffer.alloc(0);
-    let at = -1;
-    while (at < 0) {
-      const { value } = await this.#chunks.next();
-      if (!value) return void onPrinted(held);
-      held = Buffer.concat([held, value]);
-      at = held.indexOf(mark);
+    let reply = '';
+    for (;;) {
+      const at = held.indexOf(mark);
       // A mark starts with NUL, and may be split between two chunks.
       const maybeMark = held.indexOf(0, Math.max(0, held.length - mark.length));
       const printedUpTo = at >= 0 ? at : maybeMark >= 0 ? maybeMark : held.length;
       onPrinted(held.subarray(0, printedUpTo));
       held = held.subarray(printedUpTo);
-    }
 
-    const parts = [held.subarray(mark.length)];
-    for (let bytes = 0; !parts.at(-1)?.includes('\n');) {
+      const lineEnd = at >= 0 ? held.indexOf('\n') : -1;
+      if (lineEnd === mark.length) return reply;
+      if (reply.length + held.length > MAX_REPLY_BYTES) return void this.close();
+      if (lineEnd >= 0) {
+        reply += held.toString('latin1', mark.length, lineEnd);
+        held = held.subarray(lineEnd + 1);
+        continue;
+      }
       const { value } = await this.#chunks.next();
-      if (!value) return undefined;
-      if ((bytes += value.length) > MAX_REPLY_BYTES) this.#process.kill();
-      else parts.push(value);
+      if (!value) return void onPrinted(held);
+      held = Buffer.concat([held, value]);
     }
-    return Buffer.concat(parts).toString().split('\n', 1)[0];
   }
 }

@@ -200,8 +200,12 @@ export class Sandbox {
     const { inside, env } = this.enclosure;
     const home = `${inside.scratch}/home`;
     const proxy = `http://127.0.0.1:${this.#proxyPort}`;
-    // The sandbox has a loopback of its own. A listed `127.0.0.1:PORT` is the host's, through the proxy.
-    const viaProxy = { http_proxy: proxy, https_proxy: proxy, no_proxy: 'localhost' };
+    // The sandbox has a loopback of its own, but an address that the operator listed is the host's.
+    const { allow, fetch_only } = this.environment.network;
+    const own = ['127.0.0.1', '0.0.0.0'].filter(
+      (address) => ![...allow, ...fetch_only].some((host) => host.startsWith(address)),
+    );
+    const viaProxy = { http_proxy: proxy, https_proxy: proxy, no_proxy: ['localhost', ...own].join() };
     const proxyVariables = Object.entries(viaProxy).flatMap(
       ([name, value]) =>
         [

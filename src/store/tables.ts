@@ -7,10 +7,11 @@ import type { EventType } from '../domain/event.js';
 import type { JsonObject } from '../domain/json.js';
 import type { Labels, RunStatus, WaitReason } from '../domain/run.js';
 import type { StepStatus } from '../domain/step.js';
-import type { ModelReply } from '../domain/transcript.js';
+import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
 import type { Flag, Stored } from './stored.js';
 import type { Mode } from '../domain/environment.js';
 import type { FileInfo, WorkspaceState } from '../domain/workspace.js';
+import type { Recovery } from '../domain/recovery.js';
 
 // Times are milliseconds since 1970, and money is nano-dollars.
 
@@ -64,6 +65,7 @@ interface Runs {
   error_message: Stored<string> | null;
   /** The failure that the current model step is riding out. */
   retrying: Stored<RunError> | null;
+  recovery: Stored<Recovery> | null;
   input_tokens: Generated<number>;
   output_tokens: Generated<number>;
   model_calls: Generated<number>;
@@ -97,7 +99,7 @@ interface RunLabels {
   value: Stored<string>;
 }
 
-export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'truncated' | 'notice';
+export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'notice';
 
 /** What the model reads besides replies and results. */
 interface Messages {
@@ -108,6 +110,7 @@ interface Messages {
   /** The model step that first saw it; null until one does. */
   step: number | null;
   text: Stored<string>;
+  images: Stored<Image[]> | null;
 }
 
 interface Steps {
@@ -128,7 +131,12 @@ interface Steps {
   outage_ms: Generated<number>;
 
   // Model steps.
-  prompt_bytes: number | null;
+  is_summary: Generated<Flag>;
+  prompt_size: Stored<{ bytes: number; images: number }> | null;
+  /** Of a summary step: the whole transcript from here on, in place of all before it. */
+  compacted: Stored<TranscriptEntry[]> | null;
+  /** Of an answer that fits the run's output schema. */
+  output: Stored<unknown> | null;
   error: Stored<RunError> | null;
   reply: Stored<ModelReply> | null;
 
@@ -144,6 +152,7 @@ interface Steps {
   /** After the call, if it used the workspace. */
   workspace: Stored<WorkspaceState> | null;
   result: Stored<string> | null;
+  images: Stored<Image[]> | null;
   /** Only if `result` was cut. */
   whole_result: Stored<string> | null;
 }

@@ -1,4 +1,4 @@
-import { type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
+import { type ChildProcessWithoutNullStreams, execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -8,6 +8,7 @@ import { promisify } from 'node:util';
 import type { Logger } from 'pino';
 import { messageOf } from '../domain/text.js';
 import { freePort, isListening } from '../net/ports.js';
+import { spawnTied } from '../programs/tied.js';
 
 const START_TIMEOUT_MS = 60_000;
 const RESTART_AFTER_MS = 1000;
@@ -18,12 +19,6 @@ const TUNING = [
   'system.enableActivityEagerExecution=true',
   'system.enableEagerWorkflowStart=true',
 ];
-
-/**
- * Becomes the server, and leaves a watcher that kills it when our end of its input closes. That
- * happens however this process ends. Windows needs none: there, Node's children end with it.
- */
-const DIE_WITH_PARENT = 'exec 3<&0; (read -r _ <&3; kill -9 $$) >/dev/null 2>&1 & exec "$@"';
 
 export interface DevServerOptions {
   binary: string;
@@ -78,17 +73,10 @@ export class DevServer {
 
   async #launch(): Promise<void> {
     const { binary, log } = this.options;
-    const isWindows = process.platform === 'win32';
-    const [program, args] = isWindows
-      ? [binary, this.#args()]
-      : ['/bin/sh', ['-c', DIE_WITH_PARENT, 'sh', binary, ...this.#args()]];
-    // In a group of its own, so that Ctrl-C does not take it away while the worker still drains.
-    const child = spawn(program, args, {
-      detached: !isWindows,
+    const child = spawnTied(binary, this.#args(), {
       env: { HOME: this.options.dir, SystemRoot: process.env.SystemRoot },
     });
     this.#child = child;
-    child.once('exit', () => child.stdin.destroy());
     child.stdout.resume();
     createInterface(child.stderr).on('line', (line) => {
       this.#lastWords = [...this.#lastWords.slice(-9), line];

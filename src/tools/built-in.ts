@@ -20,6 +20,7 @@ export interface BuiltInCall extends CallContext {
   workspace: Workspace;
   /** Streams text to whoever is watching the run. */
   onOutput: (text: string) => void;
+  wholeResult: (id: string) => Promise<string | undefined>;
 }
 
 export interface BuiltIn<Args = unknown> extends Pick<

@@ -4,6 +4,7 @@ import type { JsonObject } from '../domain/json.js';
 import { type Lookup, contextValue, fillText, fillValue } from '../domain/template.js';
 import { createDispatcher, describeNetworkError, wasNeverSent } from '../net/dispatcher.js';
 import { type CallContext, OutcomeUnknown } from './tool.js';
+import { imageTypeOf } from '../context/images.js';
 
 const MAX_BODY_BYTES = 16 * 1024 * 1024;
 
@@ -30,9 +31,15 @@ export async function callHttpTool(source: HttpSource, args: JsonObject, call: C
     dispatcher,
     signal: call.signal,
   }).catch(cutOff);
-  const text = await readText(response.body).catch(cutOff);
-
+  const bytes = await readBody(response.body).catch(cutOff);
   const status = response.statusCode;
+  if (status < 300 && imageTypeOf(bytes)) {
+    call.showImage(bytes);
+    return `An image of ${bytes.length} bytes.`;
+  }
+
+  const overrun = bytes.length > MAX_BODY_BYTES ? '\n[The response went on past the limit of 16 MiB.]' : '';
+  const text = new TextDecoder().decode(bytes.subarray(0, MAX_BODY_BYTES)) + overrun;
   if (status < 300) return text;
   const answer = `HTTP ${status}: ${text}`;
   if (status >= 500) throw new OutcomeUnknown(answer);
@@ -72,7 +79,8 @@ function escapeForHeader(text: string): string {
   return text.replace(/[^ -~]/gu, encodeURIComponent);
 }
 
-async function readText(body: AsyncIterable<Buffer>): Promise<string> {
+/** Stops reading once it is past the limit. */
+async function readBody(body: AsyncIterable<Buffer>): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of body) {
@@ -80,6 +88,5 @@ async function readText(body: AsyncIterable<Buffer>): Promise<string> {
     bytes += chunk.length;
     if (bytes > MAX_BODY_BYTES) break;
   }
-  const text = new TextDecoder().decode(Buffer.concat(chunks, Math.min(bytes, MAX_BODY_BYTES)));
-  return bytes > MAX_BODY_BYTES ? `${text}\n[The response went on past the limit of 16 MiB.]` : text;
+  return Buffer.concat(chunks);
 }

@@ -28,6 +28,7 @@ export async function loadToolModule(file: string, exportName: string): Promise<
   const jiti = createJiti(import.meta.url, {
     virtualModules: { perdure },
     fsCache: false,
+    moduleCache: false,
     interopDefault: false,
   });
   const exports = await jiti.import<Record<string, unknown>>(file);

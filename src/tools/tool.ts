@@ -13,6 +13,8 @@ export interface CallContext {
   signal: AbortSignal;
   /** The value of an entry under `secrets` in the config. */
   secret(name: string): string;
+  /** Adds a PNG, JPEG, GIF or WebP image to the result, for a model that takes images. */
+  showImage(bytes: Uint8Array): void;
 }
 
 export interface Tool<Args = JsonObject> {

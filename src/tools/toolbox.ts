@@ -15,7 +15,7 @@ import type { CallContext, Tool } from './tool.js';
 const SANDBOX_TIMEOUT = '25h';
 
 /** What a built-in tool gets that a user's does not. */
-export type Facilities = Pick<BuiltInCall, 'environment' | 'onOutput'> &
+export type Facilities = Pick<BuiltInCall, 'environment' | 'onOutput' | 'wholeResult'> &
   Partial<Pick<BuiltInCall, 'workspace'>>;
 
 /** Today's tools. Calls go by the spec that their run froze, which may be older. */

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { mkdir } from 'node:fs/promises';
+import { existsSync } from 'node:fs';
+import { chmod, mkdir, mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Environment } from '../domain/environment.js';
@@ -11,6 +12,7 @@ import type { Known } from './known.js';
 import { removeTree } from './remove.js';
 import { restoreFolder } from './restore.js';
 import { scanFolder } from './scan.js';
+import { DEFAULT_DIR_MODE } from './tree.js';
 
 const LEFT_OUT_NAMED = 5;
 
@@ -51,7 +53,11 @@ export class Checkout {
   get volatile(): WorkspaceState['volatile'] {
     const alive = [...this.#residents.values()].filter(({ resident }) => resident.isAlive());
     const what = `the folders that snapshots leave out, which must be built again (${this.#leftOut.slice(0, LEFT_OUT_NAMED).join(', ')})`;
-    const leftOut = this.#dir && this.#leftOut.length > 0 ? [{ id: this.#dir.id, what }] : [];
+    const dir = this.#dir;
+    const leftOut = dir && this.#leftOut.length > 0 ? [{ id: dir.id, what }] : [];
+    const hasPackages = dir && existsSync(join(placesIn(dir.path).scratch, 'home', '.local', 'lib'));
+    if (hasPackages)
+      leftOut.push({ id: `${dir.id}/home`, what: 'the packages that pip installed under HOME' });
     return [...alive.map(({ id, resident }) => ({ id, what: resident.what })), ...leftOut];
   }
 
@@ -81,6 +87,7 @@ export class Checkout {
       this.#sandbox = await this.sandboxes.start(await this.#ensureDir(), environment);
     }
     if (this.#isClosed) await this.close();
+    await this.#reopenedFolder();
     this.isRestless ||= environment.mode !== 'plan';
     if (!this.#sandbox) throw new Error('The workspace was taken over by another attempt.');
     return this.#sandbox;
@@ -103,13 +110,20 @@ export class Checkout {
   }
 
   async scan(environment: Environment, signal: AbortSignal): Promise<string> {
-    const { workspace } = placesIn(await this.#ensureDir());
-    this.isRestless = this.#sandbox?.isBusy ?? false;
+    const folder = await this.#reopenedFolder();
+    const isBusy = this.#sandbox?.isBusy ?? false;
     const { root, leftOut } = await this.#whileStill(() =>
-      scanFolder(this.blobs, workspace, { ...environment, known: this.#known, signal }),
+      scanFolder(this.blobs, folder, { ...environment, known: this.#known, isBusy, signal }),
     );
+    // Only now: after a scan that fails, the folder still holds what no snapshot does.
+    this.isRestless = isBusy;
     [this.#known, this.#leftOut] = [root, leftOut];
     return root.entry.hash;
+  }
+
+  /** A scratch folder that no sandbox sees, and that goes with the rest of the cache. */
+  async makeHostDir(): Promise<string> {
+    return mkdtemp(join(await this.#ensureDir(), 'host-'));
   }
 
   /** Ends all that runs, and keeps the files. */
@@ -134,6 +148,13 @@ export class Checkout {
       this.#dir = { id, path: join(this.#root, id) };
     }
     return this.#dir.path;
+  }
+
+  /** The workspace's own mode is in no snapshot, and code could otherwise lock itself out for good. */
+  async #reopenedFolder(): Promise<string> {
+    const { workspace } = placesIn(await this.#ensureDir());
+    await chmod(workspace, DEFAULT_DIR_MODE);
+    return workspace;
   }
 
   async #dropDir(): Promise<void> {

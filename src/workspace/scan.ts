@@ -1,4 +1,5 @@
 import { type Stats, closeSync, constants, fstatSync, lstatSync, openSync, read, readSync } from 'node:fs';
+import { basename } from 'node:path';
 import { promisify } from 'node:util';
 import type { Environment } from '../domain/environment.js';
 import type { BlobBatch, Blobs } from '../store/blobs.js';
@@ -8,6 +9,8 @@ import { MAX_DEPTH, WorkspaceError } from './paths.js';
 import { PinnedDir } from './pinned-dir.js';
 import { type DirEntry, type Entry, isSameEntry, writeListing } from './tree.js';
 
+/** A write through a mapping moves a file's times only if its page has been written back since the last. */
+const WRITE_BACK_MS = 60_000;
 const CHUNK_BYTES = 256 * 1024;
 /** What opening a name gives when a background process has just removed or replaced it. */
 const GONE = ['ENOENT', 'ELOOP', 'ENOTDIR', 'ENXIO', 'EINVAL'];
@@ -15,6 +18,8 @@ const GONE = ['ENOENT', 'ELOOP', 'ENOTDIR', 'ENXIO', 'EINVAL'];
 export interface ScanOptions extends Pick<Environment, 'limits' | 'snapshot_exclude'> {
   /** What the last scan or restore of this folder returned. What it vouches for is not read again. */
   known?: Known;
+  /** Whether a process may have files mapped into its memory. */
+  isBusy?: boolean;
   signal?: AbortSignal;
 }
 
@@ -34,7 +39,7 @@ export function scanFolder(blobs: Blobs, path: string, options: ScanOptions): Pr
 
 class Scan {
   readonly leftOut: string[] = [];
-  readonly #look: Look = { at: Date.now() };
+  readonly #look: Look;
   readonly #totals = { size: 0, count: 0 };
   readonly #checkLimits: ReturnType<typeof limitCheck>;
   readonly #slices: Slices;
@@ -43,6 +48,7 @@ class Scan {
     private readonly batch: BlobBatch,
     private readonly options: ScanOptions,
   ) {
+    this.#look = { at: Date.now() - (options.isBusy ? WRITE_BACK_MS : 0) };
     this.#checkLimits = limitCheck(options.limits);
     this.#slices = new Slices(options.signal);
   }
@@ -78,6 +84,13 @@ class Scan {
             mode,
           );
       return { entry, stamp: stampOf(stats, this.#look), children, leftOut };
+    } catch (error) {
+      const { code, path: denied } = error as NodeJS.ErrnoException;
+      if (code !== 'EACCES' || !(denied?.startsWith('/proc/self/') || denied?.startsWith(dir.unpinnedPath)))
+        throw error;
+      throw new WorkspaceError(
+        `"${[...path, basename(denied)].join('/')}" cannot be saved, as its owner may not read or enter it.`,
+      );
     } finally {
       dir.close();
     }
@@ -136,8 +149,6 @@ class Scan {
     } catch (error) {
       const { code = '' } = error as NodeJS.ErrnoException;
       if (GONE.includes(code)) return undefined;
-      if (code === 'EACCES')
-        throw new WorkspaceError(`"${path.join('/')}" cannot be saved, as its owner may not read it.`);
       throw error;
     }
   }

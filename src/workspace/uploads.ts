@@ -6,6 +6,8 @@ import { DEFAULT_FILE_MODE } from './tree.js';
 /** A file that came with a task, already among the blobs. */
 export interface Upload extends Blob {
   path: string;
+  /** It is also to be shown to the model. */
+  isImage?: boolean;
 }
 
 /** Throws unless `path` names a file within the workspace. Clients on Windows write backslashes. */

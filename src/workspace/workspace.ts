@@ -73,6 +73,10 @@ export class Workspace {
     return this.checkout.sandbox(this.environment);
   }
 
+  makeHostDir(): Promise<string> {
+    return this.checkout.makeHostDir();
+  }
+
   /** What earlier calls of the thread have lodged here, and is still alive. */
   residents(): Map<string, Resident> {
     return this.checkout.residents();

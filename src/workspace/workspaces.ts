@@ -104,7 +104,7 @@ export class Workspaces {
     // If the thread has moved on elsewhere, or been undone, plain files can be brought into line. Live code cannot.
     const isUsable =
       found?.recorded &&
-      (isDeepStrictEqual(found.recorded, state) ||
+      (isDeepStrictEqual(found.recorded, { tree: state.addedTo ?? state.tree, volatile: state.volatile }) ||
         !(found.checkout.hasResidents || found.checkout.isRestless));
     if (found && !isUsable) this.#discard(threadId, found);
     clearTimeout(found?.idle);

@@ -1,57 +1,90 @@
-import { afterAll, expect, test } from '@jest/globals';
+import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { Service } from '../support/service.js';
 import { startLlama } from './llama.js';
 
+const CONTEXT_TOKENS = 2048;
+const TASK = 'What is the weather in Lima?';
+
 const defer = useCleanup(afterAll);
 const outside = useOutside();
+const service = new Service(defer);
 
-test('a real model calls a tool, waits through a crash for its approval, and answers from the result', async () => {
-  const llama = await startLlama();
+beforeAll(async () => {
+  const llama = await startLlama({ contextTokens: CONTEXT_TOKENS });
   defer(() => llama.stop());
   process.stderr.write(`The model is ${llama.model}\n`);
-  const service = await new Service(defer, {
-    providers: { llama: { type: 'openai', base_url: llama.baseUrl } },
-    models: {
-      local: {
-        provider: 'llama',
-        id: llama.model,
-        max_output_tokens: 80,
-        price: { input: 1, output: 1 },
-        params: { temperature: 0 },
-      },
+  // No context_window: Perdure must find it out from the server.
+  const model = {
+    id: llama.model,
+    max_output_tokens: 80,
+    price: { input: 1, output: 1 },
+    params: { temperature: 0 },
+  };
+  service.config = {
+    providers: {
+      chat: { type: 'llamacpp', base_url: llama.baseUrl },
+      messages: { type: 'anthropic', base_url: llama.baseUrl },
     },
+    models: { openai: { ...model, provider: 'chat' }, anthropic: { ...model, provider: 'messages' } },
     tools: {
       get_weather: {
         type: 'http',
         url: `${outside.url}/tool/weather`,
         description: 'Get the current weather in a city',
         parameters: { type: 'object', properties: { city: { type: 'string' } }, required: ['city'] },
-        effect: 'read',
-        requires_approval: true,
+        effect: 'idempotent',
       },
     },
     agents: {
       helper: {
-        model: 'local',
+        model: 'openai',
         instructions: 'You are a helpful assistant.',
         tools: ['get_weather'],
-        budget: { max_turns: 4, on_exceeded: 'fail' },
+        budget: { max_turns: 6, on_exceeded: 'fail' },
       },
     },
-  }).start();
-  outside.tools.weather = () => '23 degrees, foggy';
+  };
+  await service.start();
+});
 
-  const run = await service.post('/v1/runs', { agent: 'helper', input: 'What is the weather in Lima?' });
-  const [approval] = await service.pending(run);
-  expect(approval).toMatchObject({ tool: 'get_weather', arguments: { city: 'Lima' } });
-  await service.crash();
-  await service.decide(approval, { decision: 'approve' });
+describe.each(['openai', 'anthropic'])('a real model through the %s adapter', (model) => {
+  async function ask(fields: object = {}) {
+    const run = await service.post('/v1/runs', { agent: 'helper', input: TASK, model, ...fields });
+    const [approval] = await service.pending(run);
+    expect(approval).toMatchObject({ tool: 'get_weather', arguments: { city: 'Lima' } });
+    return { run, approve: () => service.decide(approval, { decision: 'approve' }) };
+  }
 
-  const { output, usage } = await service.reach(run, 'completed');
-  process.stderr.write(`It answered: ${output}\n`);
-  expect(output).toMatch(/23/);
-  expect(outside.hits).toHaveLength(1);
-  expect(usage).toMatchObject({ model_calls: 2, estimated: false });
-  expect(usage.cost_usd).toBeCloseTo((usage.input_tokens + usage.output_tokens) / 1e6, 9);
+  test('calls a tool, waits through a crash for its approval, and answers from the result', async () => {
+    outside.tools.weather = () => '23 degrees, foggy';
+    const { run, approve } = await ask();
+    await service.crash();
+    await approve();
+    const { output, usage } = await service.reach(run, 'completed');
+    process.stderr.write(`It answered: ${output}\n`);
+    expect([output, outside.hits.length]).toEqual([expect.stringMatching(/23/), 1]);
+    expect(usage).toMatchObject({ model_calls: 2, estimated: false });
+    expect(usage.cost_usd).toBeCloseTo((usage.input_tokens + usage.output_tokens) / 1e6, 9);
+
+    const other = model === 'openai' ? 'anthropic' : 'openai';
+    expect(
+      (await service.reach(await service.replay(run, { from_step: 3, model: other }), 'completed')).output,
+    ).toMatch(/23/);
+  });
+
+  test('really overflows the server’s window, is compacted, and goes on', async () => {
+    outside.tools.weather = () => `23 degrees, foggy. ${'No warnings are in force today. '.repeat(400)}`;
+    const { run, approve } = await ask({ budget: { max_turns: 2 } });
+    await approve();
+    const events = await service.get(`/v1/runs/${run.id}/events`, { accept: 'text/event-stream' });
+    expect(events).toMatch(/"context_overflow".*context\.compacted.*model\.completed/s);
+    const last = (await service.steps(run)).findLast(({ kind }) => kind === 'model');
+    process.stderr.write(`After compaction it said: ${last.text}\n`);
+    expect(last).toMatchObject({ purpose: 'turn', status: 'completed' });
+  });
+
+  test('passes the probe', async () => {
+    expect((await service.post('/v1/providers/probe', { model })).data).toMatchObject([{ ok: true }]);
+  });
 });

@@ -44,6 +44,8 @@ describeWithSandbox('in the sandbox', () => {
           disk: '50MB',
         },
       },
+      forking: { ...coder, limits: { memory: '120MB' } },
+      mirrored: { ...coder, network: { fetch_only: ['mirror.invalid'] } },
       fetcher: { ...coder, network: { fetch_only: [host] } },
       online: { ...coder, network: { allow: [host] } },
       reader: { ...coder, mounts: [{ host: '.', at: '/mnt/service' }] },
@@ -323,6 +325,79 @@ describeWithSandbox('in the sandbox', () => {
     ]);
   });
 
+  test('a notebook’s writes through a memory map are saved, and a printing thread does not garble its replies', async () => {
+    const { run, said } = await results([
+      cell(
+        'import mmap, time\nopen("m", "wb").write(b"0000")\nf = open("m", "r+b"); m = mmap.mmap(f.fileno(), 0); m[:] = b"1111"; time.sleep(0.1)',
+      ),
+      cell('m[:] = b"2222"'),
+      cell(
+        'import threading\ndef chatter():\n  for _ in range(20000): print("noise"); time.sleep(0.0001)\nthreading.Thread(target=chatter, daemon=True).start()',
+      ),
+      ...[1, 2, 3].map(() => cell('"x" * 90_000 + "end"')),
+    ]);
+    expect([await file(run, 'm'), ...said.slice(3)]).toEqual([
+      '2222',
+      ...Array(3).fill(expect.stringMatching(/xend'\n/)),
+    ]);
+  });
+
+  test('a notebook that has grown large starts a new file, and goes on counting', async () => {
+    const old = JSON.stringify({ cells: [{ execution_count: 7, source: '#'.repeat(1_100_000) }] });
+    const { run } = await results([cell('1')], { files: { 'notebook.ipynb': old } });
+    expect(JSON.parse(await file(run, 'notebook.ipynb')).cells).toMatchObject([{ execution_count: 8 }]);
+    expect(JSON.parse(await file(run, 'notebook-to-cell-7.ipynb'))).toEqual(JSON.parse(old));
+  });
+
+  test('a kernel outlives an upload to its thread, and its loss to an undo is told', async () => {
+    const task = outside.task(
+      cell('x = 5'),
+      answer('ok'),
+      cell('x + int(open("n").read())'),
+      answer('ok'),
+      cell('"x" in dir()'),
+      answer('ok'),
+    );
+    const { thread_id } = await service.complete(task);
+    await service.complete(task, { thread_id, files: { n: '2' } });
+    await service.post(`/v1/threads/${thread_id}/undo`, { step: 0 });
+    await service.complete(task, { thread_id });
+    expect(task.last.results.slice(1)).toEqual(['7', expect.stringMatching(/Lost since.*kernel.*False$/s)]);
+  });
+
+  test('ordinary habits work: a commit by hand, a careless chmod, forks that share their memory', async () => {
+    const forks =
+      'import multiprocessing as m, time\ndata = b"x" * 40_000_000\nwith m.get_context("fork").Pool(4) as pool: print(len(pool.map(time.sleep, [0.3] * 4)))';
+    const { said } = await results(
+      [
+        sh('cd /tmp; git init -q r; cd r; git commit -q --allow-empty -m a; git log --format=%an'),
+        sh('chmod 644 .'),
+        py(forks),
+      ],
+      { agent: 'forking' },
+    );
+    expect(said).toEqual(['Perdure', '(no output)', '4']);
+  });
+
+  test('what a background process writes past a limit is undone once, and not held against a later call', async () => {
+    const late = use('start_process', {
+      command: 'while [ ! -e go ]; do sleep 0.02; done; head -c 2000000 /dev/zero > big; touch /tmp/done',
+      wait_s: 0,
+    });
+    const { said } = await results(
+      [
+        late,
+        use('write_file', { path: 'go', content: '' }),
+        onProcess('read_process', { wait_s: 60 }) as Reply,
+        use('list_files'),
+        sh('touch mine; ls'),
+      ],
+      { agent: 'small' },
+    );
+    expect(said.join()).toMatch(/limits\.workspace/);
+    expect(said[4]).toMatch(/^(go\n)?mine$/m);
+  });
+
   const SERVER = use('start_process', {
     command: 'exec python3 -m http.server 8123 --bind 127.0.0.1',
     wait_s: 0,
@@ -330,8 +405,10 @@ describeWithSandbox('in the sandbox', () => {
   const FETCH = py(
     'import time, urllib.request as u\nfor _ in range(300):\n  try: print(u.urlopen("http://localhost:8123/page").read().decode()); break\n  except OSError: time.sleep(0.1)',
   );
-  const onProcess = (tool: string) => (request: any) =>
-    use(tool, { id: /Started (\S+)\./.exec(request.results.join())![1] });
+  const onProcess =
+    (tool: string, fields = {}) =>
+    (request: any) =>
+      use(tool, { ...fields, id: /Started (\S+)\./.exec(request.results.join())![1] });
 
   test('a background server is reached by later commands and the thread’s next run, serves new edits, and stops', async () => {
     const page = (content: string) => use('write_file', { path: 'page', content });
@@ -355,6 +432,19 @@ describeWithSandbox('in the sandbox', () => {
       expect.stringMatching(/Exited/),
       expect.stringMatching(/no process/),
     ]);
+  });
+
+  test('code that has a proxy still reaches its own server on 127.0.0.1', async () => {
+    const { said } = await results(
+      [
+        use('write_file', { path: 'page', content: 'mine' }),
+        SERVER,
+        FETCH,
+        sh('curl -s http://127.0.0.1:8123/page'),
+      ],
+      { agent: 'mirrored' },
+    );
+    expect(said[3]).toBe('mine');
   });
 
   test('a cancel ends the command and the background processes, and keeps none of the command’s changes', async () => {

@@ -29,5 +29,9 @@ export function load(defer: Defer, config: object | string | Buffer, options: Pa
 /** The services under the workflow, for tests that choose the order of attempts themselves. */
 export async function openServices(defer: Defer, database: Database, config: object): Promise<Services> {
   const env = { PATH: process.env.PATH, DATABASE_URL: await createDatabase(database, defer) };
-  return open(await load(defer, config), { dataDir: scratchDir(defer), env, log: silent }, { defer });
+  return open(
+    { current: await load(defer, config) },
+    { dataDir: scratchDir(defer), env, log: silent },
+    { defer },
+  );
 }

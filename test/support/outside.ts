@@ -119,10 +119,9 @@ export class Outside {
   }
 
   async #chat(body: any, { headers }: IncomingMessage, response: ServerResponse): Promise<void> {
-    const textsOf = (role: string): string[] =>
-      body.messages.filter((m: any) => m.role === role).map((m: any) => m.content);
+    const textsOf = (role: string): string[] => body.messages.filter((m: any) => m.role === role).map(textOf);
     assertValidTranscript(body.messages);
-    const task = this.#tasks.findLast(({ input }) => textsOf('user').some((text) => text.startsWith(input)));
+    const task = this.#tasks.findLast(({ input }) => textsOf('user').some((text) => text.includes(input)));
     if (!task) throw new Error('a request for no scripted task');
 
     const turn = textsOf('assistant').length;
@@ -168,6 +167,10 @@ export class Outside {
   }
 }
 
+function textOf({ content }: any): string {
+  return Array.isArray(content) ? content.map((part) => part.text ?? '').join('') : (content ?? '');
+}
+
 function contentChunks({ text = '', calls = [] }: Reply, turn: number): object[] {
   return [
     delta({ role: 'assistant' }),
@@ -181,8 +184,9 @@ function contentChunks({ text = '', calls = [] }: Reply, turn: number): object[]
 
 function assertValidTranscript(messages: any[]): void {
   let awaited: string[] = [];
-  for (const { role, content, tool_calls = [], tool_call_id } of messages) {
-    if (content !== null && !content.isWellFormed()) throw new Error('a lone surrogate');
+  for (const message of messages) {
+    const { role, tool_calls = [], tool_call_id } = message;
+    if (!textOf(message).isWellFormed()) throw new Error('a lone surrogate');
     if (role === 'tool') {
       if (awaited.shift() !== tool_call_id) throw new Error('a result out of order');
     } else {

@@ -101,6 +101,7 @@ function worker(allow: string[], chromium = installed) {
           environment,
           settings,
           workspace,
+          showImage: () => {},
           signal,
         } as BuiltInCall;
         return await browser.run(browser.parameters.parse(args), call);

@@ -7,7 +7,7 @@ import { type JsonObject, isJsonObject, parseJson } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { messageOf } from '../../domain/text.js';
 import type { Services } from '../../runs/services.js';
-import { refuseFiles } from '../../runs/submit.js';
+import { refuseFiles } from '../../runs/attachments.js';
 import type { BlobBatch } from '../../store/blobs.js';
 import { type Upload, uploadPath } from '../../workspace/uploads.js';
 import { MAX_BODY_BYTES } from '../json-body.js';
@@ -26,12 +26,13 @@ export const Uploads = createParamDecorator(
 );
 
 /** A submission as a form: text fields, a field `run` with any others as JSON, and files, which go straight to disk. */
-export function readSubmissionForms(fastify: FastifyInstance, { store, config }: Services): void {
+export function readSubmissionForms(fastify: FastifyInstance, services: Services): void {
   fastify.addContentTypeParser(
     'multipart/form-data',
     async (request: FastifyRequest, payload: IncomingMessage) => {
       if (request.routeOptions.url !== '/v1/runs')
         throw new Refusal('unreadable_request', 'Only POST /v1/runs takes a form. Send JSON.');
+      const { store, config } = services;
       // The agent may be named after the files, so its own limit is checked later.
       const maxBytes = Math.max(
         ...[...config.file.agents.values()].map(({ limits }) => sizeBytes(limits.workspace)),
@@ -80,7 +81,7 @@ function readForm(
         fail(error as Error);
       }
     });
-    form.on('file', (_name, stream, filename) => {
+    form.on('file', (name, stream, filename) => {
       streams.add(stream.on('error', () => undefined).once('end', () => streams.delete(stream)));
       async function* counted() {
         for await (const chunk of stream as AsyncIterable<Buffer>) {
@@ -88,7 +89,11 @@ function readForm(
           yield chunk;
         }
       }
-      const store = async () => ({ path: uploadPath(filename ?? ''), ...(await batch.addStream(counted())) });
+      const store = async () => ({
+        path: uploadPath(filename ?? ''),
+        isImage: name === 'images',
+        ...(await batch.addStream(counted())),
+      });
       const stored = store();
       storing.push(stored);
       stored.catch(fail);

@@ -8,6 +8,7 @@ import { dto } from '../dto.js';
 class SystemDto extends dto(
   z.object({
     version: z.string(),
+    config: z.object({ loaded_at: z.string(), error: z.string().nullable() }),
     sandbox: z.object({ backend: z.string(), problem: z.string().nullable() }),
     temporal: z.object({
       address: z.string().nullable(),
@@ -39,7 +40,7 @@ export class SystemController {
   system(): SystemDto {
     return {
       version: this.backend.version,
-      sandbox: this.backend.sandbox(),
+      ...this.backend.status(),
       temporal: this.backend.temporal(),
     };
   }

@@ -1,8 +1,12 @@
 import { z } from 'zod';
 import type { ModelSpec } from '../../domain/definition.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
-import type { TokenUsage } from '../../domain/money.js';
 import type { ModelReply, ToolCall } from '../../domain/transcript.js';
+import type { ProviderSettings } from '../settings.js';
+import type { StreamReader } from './attempt.js';
+import { errorInStream } from './errors.js';
+import { appendFields } from './fragments.js';
+import { readChatUsage } from './usage.js';
 
 // Servers leave out any field that they like, and add their own.
 const CallDelta = z.looseObject({
@@ -12,68 +16,94 @@ const CallDelta = z.looseObject({
   function: z.object({ name: z.string().nullish(), arguments: z.unknown().optional() }).nullish(),
 });
 
+/** Mistral's reasoning models send a list of these in place of a string. */
+const ContentChunk = z.looseObject({ type: z.string(), text: z.string().nullish() });
+
 const Delta = z.looseObject({
   role: z.unknown().optional(),
-  content: z.string().nullish(),
+  content: z.union([z.string(), z.array(ContentChunk)]).nullish(),
   tool_calls: z.array(CallDelta).nullish(),
 });
 
-export const Chunk = z.looseObject({
+const Chunk = z.looseObject({
   choices: z.array(z.object({ delta: Delta.nullish(), finish_reason: z.string().nullish() })).nullish(),
 });
 
-const Count = z.int().min(0);
-
-const Usage = z.object({
-  prompt_tokens: Count.min(1),
-  completion_tokens: Count,
-  total_tokens: Count.nullish(),
-  prompt_tokens_details: z
-    .object({ cached_tokens: Count.nullish(), cache_write_tokens: Count.nullish() })
-    .nullish(),
-});
+/** Mistral's, vLLM's and DeepSeek's words for a reply that the server gave up on. */
+const GAVE_UP = ['error', 'abort', 'aborted', 'insufficient_system_resource'];
 
 /** Puts a reply together from its chunks, and drops nothing that they hold. */
-export class ReplyBuilder {
+export class ReplyBuilder implements StreamReader {
   #text = '';
   readonly #calls: ToolCall[] = [];
   readonly #callByIndex = new Map<number, ToolCall>();
   readonly #extra: JsonObject = {};
   readonly #envelope: JsonObject = {};
+  #stop: ModelReply['stop'] | undefined;
   #hasOutput = false;
 
-  constructor(private readonly model: ModelSpec) {}
+  constructor(
+    private readonly model: ModelSpec,
+    private readonly settings: Pick<ProviderSettings, 'require_finish_reason'>,
+  ) {}
 
   get hasOutput(): boolean {
     return this.#hasOutput;
   }
 
-  /** Returns the chunk's new text. */
-  add({ choices, ...envelope }: z.infer<typeof Chunk>): string {
+  add(chunk: unknown): string {
+    const { choices, ...envelope } = Chunk.parse(chunk);
     const { delta, finish_reason } = choices?.[0] ?? {};
     for (const [key, value] of Object.entries({ ...envelope, finish_reason })) {
       if (value !== null && value !== undefined && value !== '') this.#envelope[key] = value;
     }
     const { role: _role, content, tool_calls: calls, ...extra } = delta ?? {};
-    this.#text += content ?? '';
+    const text = this.#addContent(content ?? '');
     for (const call of calls ?? []) this.#addToCall(call);
     appendFields(this.#extra, extra);
-    this.#hasOutput ||= [content, calls?.length, ...Object.values(extra)].some(Boolean);
-    return content ?? '';
+    this.#hasOutput ||= [content?.length, calls?.length, ...Object.values(extra)].some(Boolean);
+
+    if (this.#groq.error) throw errorInStream({ message: this.#groq.error });
+    if (finish_reason?.includes('MALFORMED_FUNCTION_CALL')) {
+      this.#hasOutput = true;
+      throw errorInStream({ code: 'tool_use_failed', message: 'The call was malformed.' });
+    }
+    if (finish_reason) this.#stop = toStop(finish_reason);
+    return text;
+  }
+
+  close(): void {
+    if (!this.settings.require_finish_reason && this.#hasOutput) this.#stop ??= 'end';
   }
 
   build(): ModelReply {
     const { refusal } = this.#extra;
+    const stop = this.#stop ?? 'cut_off';
     return {
       provider: this.model.provider,
       model: this.model.id,
       text: this.#text || (typeof refusal === 'string' ? refusal : ''),
       calls: this.#calls,
-      stop: refusal ? 'refusal' : toStop(this.#envelope.finish_reason),
-      usage: toUsage(this.#envelope.usage),
+      stop: refusal && stop !== 'cut_off' ? 'refusal' : stop,
+      usage: readChatUsage(this.#envelope.usage ?? this.#groq.usage),
       ...(Object.keys(this.#extra).length > 0 && { extra: this.#extra }),
       envelope: this.#envelope,
     };
+  }
+
+  get #groq(): JsonObject {
+    return isJsonObject(this.#envelope.x_groq) ? this.#envelope.x_groq : {};
+  }
+
+  /** Chunks other than text, such as thinking, are kept as `extra.content`. */
+  #addContent(content: string | z.infer<typeof ContentChunk>[]): string {
+    let text = '';
+    for (const chunk of typeof content === 'string' ? [{ type: 'text', text: content }] : content) {
+      if (chunk.type === 'text') text += chunk.text ?? '';
+      else appendFields(this.#extra, { content: [chunk] });
+    }
+    this.#text += text;
+    return text;
   }
 
   #addToCall({ index, id, type: _type, function: fn, ...extra }: z.infer<typeof CallDelta>): void {
@@ -92,32 +122,8 @@ export class ReplyBuilder {
   }
 }
 
-function appendFields(target: JsonObject, pieces: JsonObject): void {
-  for (const [key, piece] of Object.entries(pieces)) {
-    const sofar = Object.hasOwn(target, key) ? target[key] : undefined;
-    if (typeof sofar === 'string' && typeof piece === 'string') target[key] = sofar + piece;
-    else if (Array.isArray(sofar) && Array.isArray(piece)) sofar.push(...(piece as unknown[]));
-    else if (isJsonObject(sofar) && isJsonObject(piece)) appendFields(sofar, piece);
-    else if (piece !== null && piece !== undefined) target[key] = piece;
-  }
-}
-
-function toStop(finishReason: unknown): ModelReply['stop'] {
-  if (finishReason === undefined || finishReason === 'error') return 'cut_off';
-  if (finishReason === 'content_filter') return 'refusal';
-  return finishReason === 'length' ? 'length' : 'end';
-}
-
-function toUsage(reported: unknown): TokenUsage | undefined {
-  const { data } = Usage.safeParse(reported);
-  if (!data) return undefined;
-  const cached = Math.min(data.prompt_tokens_details?.cached_tokens ?? 0, data.prompt_tokens);
-  const written = Math.min(data.prompt_tokens_details?.cache_write_tokens ?? 0, data.prompt_tokens - cached);
-  return {
-    fresh_input: data.prompt_tokens - cached - written,
-    cached_input: cached,
-    cache_write: written,
-    // Some servers count reasoning only in the total, and bill it as output.
-    output: Math.max(data.completion_tokens, (data.total_tokens ?? 0) - data.prompt_tokens),
-  };
+function toStop(finishReason: string): ModelReply['stop'] {
+  if (GAVE_UP.includes(finishReason)) return 'cut_off';
+  if (finishReason.startsWith('content_filter')) return 'refusal';
+  return finishReason === 'length' || finishReason === 'model_length' ? 'length' : 'end';
 }

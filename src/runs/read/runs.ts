@@ -7,6 +7,7 @@ import type { Store } from '../../store/store.js';
 import { pack, unpack } from '../../store/stored.js';
 import type { Db, RunRow } from '../../store/tables.js';
 import { waitOnRun } from './wait.js';
+import { outputOf } from '../journal.js';
 
 const RunId = idOf('run');
 
@@ -77,7 +78,7 @@ async function relatedTo(db: Db, tenant: string, ids: string[]) {
       .innerJoin('steps', (join) =>
         join.onRef('steps.run_id', '=', 'runs.id').onRef('steps.step', '=', 'runs.answer_step'),
       )
-      .select(['runs.id', 'steps.reply'])
+      .select(['runs.id', 'steps.reply', 'steps.output'])
       .where('runs.id', 'in', ids)
       .execute(),
     db
@@ -96,7 +97,7 @@ async function relatedTo(db: Db, tenant: string, ids: string[]) {
       .execute(),
   ]);
   return {
-    outputs: new Map(answers.map(({ id, reply }) => [id, unpack(reply)?.text])),
+    outputs: new Map(answers.map((answer) => [answer.id, outputOf(answer)])),
     approvals: idsByOwner(approvals),
     replays: idsByOwner(replays),
   };

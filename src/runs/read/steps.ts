@@ -18,7 +18,7 @@ export async function listSteps(
   await findRun(db, tenant, runId);
   const rows = await db
     .selectFrom('steps')
-    .select(['step', 'kind', 'name', 'status', 'epoch', 'reused', 'started_at', 'ended_at'])
+    .select(['step', 'kind', 'name', 'status', 'epoch', 'reused', 'is_summary', 'started_at', 'ended_at'])
     .select(['reply', 'error', 'arguments', 'result', 'idempotency_key', 'workspace'])
     .select((eb) => [
       eb('whole_result', 'is not', null).as('is_cut'),
@@ -73,6 +73,7 @@ export async function listSteps(
       step: row.step,
       kind: 'model',
       ...common,
+      purpose: row.is_summary ? 'summary' : 'turn',
       messages: messages.filter(({ step }) => step === row.step).map(({ text }) => unpack(text)),
       text: reply?.text ?? null,
       reply: reply && { ...reply },
@@ -90,4 +91,32 @@ export async function getWholeResult(db: Db, tenant: string, runId: string, step
   const result = unpack(row?.whole_result ?? row?.result ?? null);
   if (result === null) throw new Refusal('not_found', `Step ${step} of ${runId} has no tool result.`);
   return result;
+}
+
+/** For `read_result`. A run may read the results of itself, and of the runs that it continues or replays. */
+export async function findWholeResult(db: Db, readerId: string, id: string): Promise<string | undefined> {
+  const [, runId, step] = /^(run_[0-9a-f]{32})-(\d{1,9})$/.exec(id) ?? [];
+  if (!runId) return undefined;
+  const related = await db
+    .withRecursive('lineage(id)', (qb) =>
+      qb
+        .selectFrom('runs')
+        .select('id')
+        .where('id', '=', readerId)
+        .union(
+          qb
+            .selectFrom('lineage')
+            .innerJoin('runs as later', 'later.id', 'lineage.id')
+            .innerJoin('runs as earlier', (join) =>
+              join.on(sql<boolean>`earlier.id in (later.previous_run_id, later.replay_of)`),
+            )
+            .select('earlier.id'),
+        ),
+    )
+    .selectFrom('lineage')
+    .select('id')
+    .where('id', '=', runId)
+    .executeTakeFirst();
+  const row = related && (await findStep(db, runId, Number(step)));
+  return unpack(row?.whole_result ?? row?.result ?? null) ?? undefined;
 }

@@ -1,16 +1,20 @@
 """A notebook's kernel: runs cells in one namespace.
 
 A cell comes as a line of JSON on standard input. What it prints goes to standard output as it is,
-followed by the cell's mark and a line of JSON with its value, its error and its figures.
+followed by JSON with its value, its error and its figures. That is sent in lines that start with the
+cell's mark, each short enough to be written whole though a thread is printing, and then an empty one.
 """
 
 import ast
 import base64
+import importlib
 import io
 import json
 import linecache
 import os
+import select
 import signal
+import site
 import sys
 import traceback
 import types
@@ -55,7 +59,7 @@ def time_out(*_):
 
 def serve():
     # Kept apart from the standard streams, which a cell may read, close or replace.
-    cells, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    cells, replies = os.fdopen(os.dup(0)), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.path[0] = os.getcwd()
     # Pickle finds a cell's classes through this module.
@@ -66,6 +70,10 @@ def serve():
     for line in cells:
         cell = json.loads(line)
         reply = {"value": None, "error": None, "figures": []}
+        # Packages may have been installed since the last cell.
+        if site.ENABLE_USER_SITE:
+            site.addsitedir(site.getusersitepackages())
+        importlib.invalidate_caches()
         try:
             signal.signal(signal.SIGALRM, time_out)
             signal.setitimer(signal.ITIMER_REAL, cell["timeout_s"])
@@ -76,8 +84,9 @@ def serve():
                 reply["figures"] = take_figures()
         except BaseException as error:
             reply["error"] = describe(error)
-        replies.write(cell["mark"] + json.dumps(reply) + "\n")
-        replies.flush()
+        text, size = json.dumps(reply), select.PIPE_BUF - len(cell["mark"]) - 1
+        for piece in [text[at : at + size] for at in range(0, len(text), size)] + [""]:
+            os.write(replies, f"{cell['mark']}{piece}\n".encode())
 
 
 serve()

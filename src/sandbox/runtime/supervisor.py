@@ -235,10 +235,16 @@ class Supervisor:
 
     def check_limits(self):
         families = {root: family for root, family in usage.families().items() if root in self.commands}
-        measures = {"memory": lambda family: sum(process.memory for process in family), "processes": len}
-        for limit, measure in measures.items():
-            if sum(map(measure, families.values())) > self.limits[limit]:
-                self.stop(max(families, key=lambda root: measure(families[root])), limit)
+
+        def memory(is_exact):
+            return {root: sum(process.memory(is_exact) for process in family) for root, family in families.items()}
+
+        measures = {"processes": {root: len(family) for root, family in families.items()}}
+        if sum(memory(is_exact=False).values()) > self.limits["memory"]:
+            measures["memory"] = memory(is_exact=True)
+        for limit, used in measures.items():
+            if sum(used.values()) > self.limits[limit]:
+                self.stop(max(used, key=used.get), limit)
         if self.disk.is_over():
             for pid in self.commands:
                 self.stop(pid, "disk")

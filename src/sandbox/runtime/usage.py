@@ -9,15 +9,16 @@ class Process:
             state, parent = file.read().rpartition(b") ")[2].split()[:2]
         self.pid, self.parent, self.is_dead = pid, int(parent), state == b"Z"
 
-    @property
-    def memory(self):
-        """Leaves out mapped files, which the kernel can drop and processes share."""
-        try:
-            with open(f"/proc/{self.pid}/status", "rb") as file:
-                lines = [line for line in file if line.startswith((b"RssAnon:", b"RssShmem:", b"VmSwap:"))]
-        except OSError:
-            return 0
-        return sum(int(line.split()[1]) for line in lines) * 1024
+    def memory(self, is_exact):
+        """Leaves out mapped files. Only the exact figure, which is slow, shares out the pages that forks have in common."""
+        sources = [("smaps_rollup", (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:"))] if is_exact else []
+        for name, fields in sources + [("status", (b"RssAnon:", b"RssShmem:", b"VmSwap:"))]:
+            try:
+                with open(f"/proc/{self.pid}/{name}", "rb") as file:
+                    return sum(int(line.split()[1]) for line in file if line.startswith(fields)) * 1024
+            except OSError:
+                continue
+        return 0
 
 
 def families():

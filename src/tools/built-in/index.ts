@@ -11,10 +11,11 @@ import { runTests } from './run-tests.js';
 import { searchFiles } from './search-files.js';
 import { shell } from './shell.js';
 import { writeFile } from './write-file.js';
+import { readResult } from './read-result.js';
 
 export const BUILT_INS: BuiltIn[] = [
   ...[shell, python, notebook, startProcess, readProcess, stopProcess, runTests],
-  ...[readFile, writeFile, editFile, listFiles, searchFiles],
+  ...[readFile, writeFile, editFile, listFiles, searchFiles, readResult],
   ...GIT_TOOLS,
   ...WEB_TOOLS,
 ];

@@ -5,8 +5,12 @@ import type { Workspace } from '../../workspace/workspace.js';
 import { defineBuiltIn } from '../built-in.js';
 import { TimeoutS } from './run-command.js';
 import { readWholeText } from './text-file.js';
+import { cutMiddle } from '../../domain/text.js';
 
 const FILE = 'notebook.ipynb';
+// Each cell stores a new version of the whole file, so it is kept small.
+const MAX_FILE_CHARS = 1_000_000;
+const MAX_SAVED_OUTPUT_CHARS = 20_000;
 
 const Notebook = z.looseObject({ cells: z.array(JsonObject) });
 type Notebook = z.infer<typeof Notebook>;
@@ -21,15 +25,17 @@ export const notebook = defineBuiltIn({
   }),
   effect: 'workspace',
   workspace: 'runs_code',
-  async run({ code, timeout_s: timeoutS, restart }, { workspace, onOutput }) {
+  async run({ code, timeout_s: timeoutS, restart }, call) {
+    const { workspace, onOutput } = call;
     const book = await readNotebook(workspace);
-    const number = book.cells.length + 1;
+    const number = Math.max(book.cells.length, Number(book.cells.at(-1)?.execution_count) || 0) + 1;
     const sandbox = await workspace.sandbox();
     const lodged = workspace.residents().get('kernel');
     const kernel = lodged instanceof Kernel && !restart ? lodged : new Kernel(sandbox);
     if (kernel !== lodged) await workspace.lodge('kernel', kernel);
 
     const result = await kernel.run({ code, number, timeoutS, onOutput });
+    for (const png of result.figures) call.showImage(Buffer.from(png, 'base64'));
     const saved =
       workspace.environment.mode === 'plan'
         ? ['Nothing is saved in plan mode.']
@@ -73,11 +79,11 @@ async function save(
     await workspace.writeFile(path, Buffer.from(figures[index] ?? '', 'base64'));
 
   const outputs = [
-    printed && { output_type: 'stream', name: 'stdout', text: printed },
+    printed && { output_type: 'stream', name: 'stdout', text: cutMiddle(printed, MAX_SAVED_OUTPUT_CHARS) },
     value !== null && {
       output_type: 'execute_result',
       execution_count: number,
-      data: { 'text/plain': value },
+      data: { 'text/plain': cutMiddle(value, MAX_SAVED_OUTPUT_CHARS) },
       metadata: {},
     },
     ...figures.map((png) => ({ output_type: 'display_data', data: { 'image/png': png }, metadata: {} })),
@@ -89,9 +95,15 @@ async function save(
     },
   ].filter(Boolean);
   const cell = { cell_type: 'code', execution_count: number, metadata: {}, source: code, outputs };
-  await workspace.writeFile(
-    FILE,
-    Buffer.from(`${JSON.stringify({ ...book, cells: [...book.cells, cell] }, null, 1)}\n`),
-  );
-  return paths.map((path) => `Saved ${path}`);
+  const write = (path: string, cells: JsonObject[]) =>
+    workspace.writeFile(path, Buffer.from(`${JSON.stringify({ ...book, cells }, null, 1)}\n`));
+  const notes = paths.map((path) => `Saved ${path}`);
+  const isFull = JSON.stringify(book).length > MAX_FILE_CHARS;
+  if (isFull) {
+    const archive = `notebook-to-cell-${number - 1}.ipynb`;
+    await write(archive, book.cells);
+    notes.push(`The earlier cells have moved to ${archive}`);
+  }
+  await write(FILE, isFull ? [cell] : [...book.cells, cell]);
+  return notes;
 }

@@ -2,13 +2,14 @@ import { z } from 'zod';
 import { cutMiddle } from '../../domain/text.js';
 import { defineBuiltIn } from '../built-in.js';
 import { Path, readBytes } from './text-file.js';
+import { imageTypeOf } from '../../context/images.js';
 
 /** Under the cut that every result gets, so that a page has no hole in it. */
 const PAGE_CHARS = 50_000;
 
 export const readFile = defineBuiltIn({
   name: 'read_file',
-  description: 'Read a text file, or some of its lines.',
+  description: 'Read a text file or some of its lines, or look at an image.',
   parameters: z.object({
     path: Path,
     start_line: z.int().min(1).default(1),
@@ -16,8 +17,12 @@ export const readFile = defineBuiltIn({
   }),
   effect: 'read',
   workspace: 'reads',
-  async run({ path, start_line: start, end_line: end = Infinity }, { workspace }) {
-    const bytes = await readBytes(await workspace.files(), path);
+  async run({ path, start_line: start, end_line: end = Infinity }, call) {
+    const bytes = await readBytes(await call.workspace.files(), path);
+    if (imageTypeOf(bytes)) {
+      call.showImage(bytes);
+      return `${path} is an image of ${bytes.length} bytes.`;
+    }
     if (bytes.subarray(0, 8000).includes(0))
       throw new Error(
         `"${path}" is binary or UTF-16 (${bytes.length} bytes). Use a command to look into it.`,

@@ -73,7 +73,9 @@ function plan(args: Arguments, call: BuiltInCall): (current: ThreadBrowser) => P
       return async (current) => {
         // Step numbers start again in each run of a thread.
         const path = `screenshots/${call.runId.slice(-8)}-${call.step}.png`;
-        await call.workspace.writeFile(path, await screenshot(current));
+        const png = await screenshot(current);
+        await call.workspace.writeFile(path, png);
+        call.showImage(png);
         return `Saved ${path}`;
       };
   }

@@ -1,0 +1,15 @@
+/** What a run has learned from its models' failures. Models are given by name. */
+export interface Recovery {
+  /** The model that is in use in place of the first. */
+  fallback?: { model: string; since: number };
+  /** For the current step: failures in a row on the current model, and the models that are given up on. */
+  failures?: number;
+  spent?: string[];
+  /** The weight of the smallest prompt that each model has found too long. */
+  overflowedAt?: Record<string, number>;
+  /** Models that have refused the output schema in their protocol's own form. */
+  refusedSchema?: string[];
+  /** The model's own faults, which it is told of and may make only so often in a row. */
+  slips?: { kind: 'truncated' | 'invalid_output' | 'paused' | 'bad_tool_call'; count: number };
+  hasWarnedOfTruncation?: boolean;
+}

@@ -1,0 +1,67 @@
+import { BedrockRuntimeClient, type BedrockRuntimeClientConfig } from '@aws-sdk/client-bedrock-runtime';
+import { type Dispatcher, request } from 'undici';
+import { createDispatcher } from '../../net/dispatcher.js';
+import type { Connection } from '../provider.js';
+import type { ProviderSettings } from '../settings.js';
+
+interface SdkRequest {
+  protocol: string;
+  hostname: string;
+  port?: number;
+  path: string;
+  query?: Record<string, string | string[]>;
+  method: Dispatcher.HttpMethod;
+  headers: Record<string, string>;
+  body?: string | Uint8Array;
+}
+
+const dispatcher = createDispatcher({ keepAlive: true });
+
+/** What the SDK's chain found is kept until it expires, so that not every call asks STS or SSO. */
+const chains = new WeakMap<ProviderSettings, BedrockRuntimeClientConfig['credentials']>();
+
+export function createClient({ settings, apiKey, env }: Connection): BedrockRuntimeClient {
+  const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey } = env;
+  const given =
+    accessKeyId && secretAccessKey
+      ? { accessKeyId, secretAccessKey, sessionToken: env.AWS_SESSION_TOKEN || undefined }
+      : undefined;
+  const regionInUrl = /\.([a-z]{2,4}(?:-[a-z]+)+-\d+)\./.exec(new URL(settings.base_url).hostname)?.[1];
+  const client = new BedrockRuntimeClient({
+    endpoint: settings.base_url.replace(/\/v1$/, ''),
+    region: settings.region ?? regionInUrl ?? (env.AWS_REGION || 'us-east-1'),
+    ...(apiKey
+      ? { authSchemePreference: ['httpBearerAuth'], token: { token: apiKey } }
+      : {
+          authSchemePreference: ['sigv4'],
+          credentials: given ?? chains.get(settings),
+          profile: env.AWS_PROFILE || undefined,
+        }),
+    // Retries are Temporal's. The rest would be read from AWS_* variables, and clash with our endpoint.
+    maxAttempts: 1,
+    retryMode: 'standard',
+    defaultsMode: 'standard',
+    useFipsEndpoint: false,
+    useDualstackEndpoint: false,
+    requestHandler: { handle: send },
+  });
+  if (!apiKey && !given && !chains.has(settings)) chains.set(settings, client.config.credentials);
+  return client;
+}
+
+/** The SDK's own handler speaks only HTTP/2, and cannot tell whether a request left. */
+async function send(sent: SdkRequest, { abortSignal }: { abortSignal?: AbortSignal } = {}) {
+  const { protocol, hostname, port, path, query = {}, method, headers, body } = sent;
+  const response = await request(`${protocol}//${hostname}${port ? `:${port}` : ''}${path}`, {
+    dispatcher,
+    method,
+    headers,
+    body,
+    signal: abortSignal,
+    ...(Object.keys(query).length > 0 && { query }),
+  });
+  const received = Object.entries(response.headers).map(([name, value]) => [name, String(value)] as const);
+  return {
+    response: { statusCode: response.statusCode, headers: Object.fromEntries(received), body: response.body },
+  };
+}

@@ -1,0 +1,58 @@
+import { APIError } from 'openai';
+import { z } from 'zod';
+import { type JsonObject, isJsonObject } from '../../domain/json.js';
+import { cutMiddle } from '../../domain/text.js';
+import { classifyError } from '../failures.js';
+import type { ModelFailure } from '../provider.js';
+
+const MAX_MESSAGE_CHARS = 4000;
+
+const lenient = <T extends z.ZodType>(field: T) => field.optional().catch(undefined);
+
+const GoogleDetail = z.object({
+  retryDelay: lenient(z.string()),
+  violations: lenient(z.array(z.object({ quotaId: lenient(z.string()) }))),
+});
+
+const ErrorBody = z.object({
+  code: lenient(z.union([z.string(), z.number()])),
+  type: lenient(z.string()),
+  /** Groq's, inside a stream. */
+  status_code: lenient(z.number()),
+  /** Groq's: the call that it could not read. */
+  failed_generation: lenient(z.string()),
+  /** OpenRouter's: the words of the provider behind it. */
+  metadata: lenient(z.object({ raw: z.string() })),
+  details: lenient(z.array(GoogleDetail)),
+});
+
+/** Gemini wraps the usual body in a list. Mistral, Cohere and older vLLM have no `error` around theirs. */
+export function unwrapErrorBody(body: unknown): JsonObject | undefined {
+  const first: unknown = Array.isArray(body) ? body[0] : body;
+  const error = isJsonObject(first) ? (first.error ?? first) : first;
+  if (typeof error === 'string') return { message: error };
+  return isJsonObject(error) ? error : undefined;
+}
+
+/** For an error that the SDK takes for an ordinary chunk. */
+export function errorInStream(body: JsonObject): APIError {
+  return new APIError(undefined, body, undefined, undefined);
+}
+
+export function classifyApiError(error: APIError): ModelFailure {
+  const body = ErrorBody.safeParse(error.error).data ?? {};
+  const details = body.details ?? [];
+  const quotas = details.flatMap(({ violations = [] }) => violations.map(({ quotaId }) => quotaId));
+  // An error inside a stream has no HTTP status of its own, but its code may be one.
+  const statusInBody = /^[45]\d\d$/.test(String(body.code)) ? Number(body.code) : body.status_code;
+  const said = [error.message, body.metadata?.raw, body.failed_generation].filter(Boolean).join('\n');
+  const failure = classifyError({
+    status: error.status ?? statusInBody,
+    labels: [body.code, body.type, ...quotas].join(' '),
+    message: cutMiddle(said, MAX_MESSAGE_CHARS),
+    headers: error.headers,
+  });
+  const delaySeconds = parseFloat(details.find(({ retryDelay }) => retryDelay)?.retryDelay ?? '');
+  if (!failure.isTransient || !(delaySeconds > 0)) return failure;
+  return { ...failure, retryAfterMs: failure.retryAfterMs ?? Math.ceil(delaySeconds * 1000) };
+}

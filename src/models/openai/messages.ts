@@ -1,0 +1,94 @@
+import type OpenAI from 'openai';
+import type { JsonObject } from '../../domain/json.js';
+import type { Image, ModelReply } from '../../domain/transcript.js';
+import type { ModelCall } from '../provider.js';
+import type { ProviderSettings } from '../settings.js';
+import {
+  CallWriter,
+  GO_ON,
+  type WireCall,
+  dataUrl,
+  isOwnReply,
+  isPaused,
+  messageText,
+  resultText,
+} from './wire.js';
+
+type Message = OpenAI.ChatCompletionMessageParam;
+type Part = OpenAI.ChatCompletionContentPart;
+
+/** Google's documented stand-in, for a call that Gemini did not make. */
+const UNSIGNED = { extra_content: { google: { thought_signature: 'skip_thought_signature_validator' } } };
+
+export function toMessages(settings: ProviderSettings, call: ModelCall): Message[] {
+  const { instructions, transcript } = call.prompt;
+  const writer = new CallWriter();
+  const captioned = (text: string, images: Image[]): Part[] => [
+    { type: 'text', text },
+    ...images.map((image): Part => ({ type: 'image_url', image_url: { url: dataUrl(image, call) } })),
+  ];
+
+  const turns = transcript.flatMap((entry): Message[] => {
+    if (entry.role === 'user') {
+      const text = messageText(entry.text);
+      return [{ role: 'user', content: entry.images?.length ? captioned(text, entry.images) : text }];
+    }
+    const { reply, results } = entry;
+    const isOwn = isOwnReply(reply, call.model);
+    const calls = reply.calls.map((each) => writer.write(each, isOwn));
+    const messages = [toAssistant(reply, calls, isOwn && settings.send_reasoning !== 'never', settings)];
+    const pictures: Part[] = [];
+    for (const [index, { id, name }] of calls.entries()) {
+      messages.push({ role: 'tool', tool_call_id: id, content: resultText(results[index]) });
+      const images = results[index]?.images ?? [];
+      if (images.length > 0) pictures.push(...captioned(`Part of the result of ${name} (${id}):`, images));
+    }
+    // A tool message can hold only text.
+    if (pictures.length > 0) messages.push({ role: 'user', content: pictures });
+    if (isPaused(reply)) messages.push({ role: 'user', content: GO_ON });
+    return messages;
+  });
+
+  const system: Message[] = instructions ? [{ role: 'system', content: instructions.toWellFormed() }] : [];
+  const messages = [...system, ...(settings.alternate_roles ? alternate(turns) : turns)];
+  return settings.send_reasoning === 'always' ? messages.map(withReasoning) : messages;
+}
+
+function toAssistant(
+  reply: ModelReply,
+  calls: WireCall[],
+  sendsExtra: boolean,
+  settings: ProviderSettings,
+): Message {
+  // `output` is from Responses, if the provider's type has been changed since.
+  const { content: thoughts, output: _output, ...extra }: JsonObject = (sendsExtra && reply.extra) || {};
+  const text = reply.text.trim() || calls.length === 0 ? messageText(reply.text) : null;
+  const content = Array.isArray(thoughts) ? thoughts.concat(text ? [{ type: 'text', text }] : []) : text;
+  const toolCalls = calls.map(({ id, ...fn }, index) => ({
+    // Of parallel calls, only the first is signed.
+    ...(settings.thought_signatures && index === 0 && UNSIGNED),
+    ...(sendsExtra && reply.calls[index]?.extra),
+    id,
+    type: 'function' as const,
+    function: fn,
+  }));
+  return { ...extra, role: 'assistant', content, ...(calls.length > 0 && { tool_calls: toolCalls }) };
+}
+
+/** Puts a filler between messages that may not meet. Merging them would change a prefix that is cached. */
+function alternate(messages: Message[]): Message[] {
+  return messages.flatMap((message, index): Message[] => {
+    const before = messages[index - 1]?.role;
+    if (message.role === 'user' && (before === 'user' || before === 'tool')) {
+      return [{ role: 'assistant', content: 'Noted.' }, message];
+    }
+    const isSecondReply = message.role === 'assistant' && before === 'assistant';
+    return isSecondReply ? [{ role: 'user', content: GO_ON }, message] : [message];
+  });
+}
+
+/** DeepSeek refuses a reply without reasoning, even another model's. Some of its models refuse "" too. */
+function withReasoning(message: Message & { reasoning_content?: unknown }): typeof message {
+  const isLacking = message.role === 'assistant' && !message.reasoning_content;
+  return isLacking ? { ...message, reasoning_content: ' ' } : message;
+}

@@ -1,0 +1,89 @@
+import type OpenAI from 'openai';
+import type { Image, ModelReply } from '../../domain/transcript.js';
+import {
+  CallWriter,
+  GO_ON,
+  type WireCall,
+  dataUrl,
+  isOwnReply,
+  isPaused,
+  messageText,
+  resultText,
+} from '../openai/wire.js';
+import type { ModelCall } from '../provider.js';
+import type { ProviderSettings } from '../settings.js';
+import { OutputItem, ofType, textOfMessage, textOfOutput } from './output.js';
+
+type Item = OpenAI.Responses.ResponseInputItem;
+
+const Output = OutputItem.array();
+
+export function toInput(settings: ProviderSettings, call: ModelCall): Item[] {
+  const writer = new CallWriter();
+  const withImages = (text: string, images: Image[] = []) =>
+    images.length === 0
+      ? text
+      : [
+          { type: 'input_text' as const, text },
+          ...images.map((image) => ({
+            type: 'input_image' as const,
+            image_url: dataUrl(image, call),
+            detail: 'auto' as const,
+          })),
+        ];
+
+  return call.prompt.transcript.flatMap((entry): Item[] => {
+    if (entry.role === 'user')
+      return [{ role: 'user', content: withImages(messageText(entry.text), entry.images) }];
+    const { reply, results } = entry;
+    const isOwn = isOwnReply(reply, call.model);
+    const calls = reply.calls.map((each) => writer.write(each, isOwn));
+    const output = isOwn && settings.send_reasoning !== 'never' ? replayableOutput(reply) : undefined;
+    const answers = calls.map(({ id }, index): Item => ({
+      type: 'function_call_output',
+      call_id: id,
+      output: withImages(resultText(results[index]), results[index]?.images),
+    }));
+    return [
+      ...(output ? replay(output, calls) : retell(reply, calls)),
+      ...answers,
+      ...(isPaused(reply) ? [{ role: 'user' as const, content: GO_ON }] : []),
+    ];
+  });
+}
+
+/**
+ * Reasoning is refused without the item that followed it, and that item's id without the reasoning.
+ * So the items go back together or not at all, and only while they still say what the reply does.
+ */
+function replayableOutput(reply: ModelReply): OutputItem[] | undefined {
+  const all = Output.safeParse(reply.extra?.output).data ?? [];
+  const items = all.slice(0, all.findLastIndex(({ type }) => type !== 'reasoning') + 1);
+  const canGoBack = ({ type, id, encrypted_content }: OutputItem) =>
+    id && (type === 'reasoning' ? encrypted_content : type === 'message' || type === 'function_call');
+  const isUnchanged =
+    textOfOutput(items) === reply.text && ofType('function_call', items).length === reply.calls.length;
+  return items.length > 0 && items.every(canGoBack) && isUnchanged ? items : undefined;
+}
+
+function replay(items: OutputItem[], calls: WireCall[]): Item[] {
+  const waiting = [...calls];
+  return items.map((item) => {
+    const { type, id, summary, encrypted_content, phase } = item;
+    if (type === 'reasoning') return { type, id, summary: summary ?? [], encrypted_content } as Item;
+    const call = type === 'function_call' && waiting.shift();
+    if (call) return { ...toCallItem(call), id } as Item;
+    const content = [{ type: 'output_text', text: textOfMessage(item).toWellFormed(), annotations: [] }];
+    return { type, id, role: 'assistant', status: 'completed', content, ...(phase && { phase }) } as Item;
+  });
+}
+
+function retell(reply: ModelReply, calls: WireCall[]): Item[] {
+  const hasMessage = reply.text.trim() !== '' || calls.length === 0;
+  const said: Item[] = hasMessage ? [{ role: 'assistant', content: messageText(reply.text) }] : [];
+  return [...said, ...calls.map(toCallItem)];
+}
+
+function toCallItem({ id, ...call }: WireCall): Item {
+  return { type: 'function_call', call_id: id, ...call };
+}

@@ -1,0 +1,39 @@
+import type OpenAI from 'openai';
+import { isJsonObject } from '../../domain/json.js';
+import { toOutputFormat } from '../openai/output-format.js';
+import { effortFields } from '../openai/request.js';
+import type { ModelCall } from '../provider.js';
+import type { ProviderSettings } from '../settings.js';
+import { toInput } from './input.js';
+
+export function buildRequest(
+  settings: ProviderSettings,
+  call: ModelCall,
+): OpenAI.Responses.ResponseCreateParamsStreaming {
+  const { model, prompt } = call;
+  const tools = prompt.tools.map(({ name, description, parameters }) => ({
+    type: 'function' as const,
+    name,
+    description,
+    parameters,
+    // Unless told, this protocol makes every optional argument required.
+    strict: false,
+  }));
+  const format = toOutputFormat(prompt.outputSchema);
+  const text = isJsonObject(model.params.text) && model.params.text;
+  const isReasoning = model.effort !== undefined || model.params.reasoning !== undefined;
+  return {
+    // OpenAI sends it unasked. Other servers may not, or may refuse this for a model that does not reason.
+    ...(isReasoning && settings.send_reasoning !== 'never' && { include: ['reasoning.encrypted_content'] }),
+    ...model.params,
+    model: model.id,
+    ...(prompt.instructions && { instructions: prompt.instructions.toWellFormed() }),
+    input: toInput(settings, call),
+    ...(tools.length > 0 && { tools }),
+    ...(format && { text: { ...text, format: { type: 'json_schema', ...format } } }),
+    ...effortFields(settings.effort_field === 'none' ? 'none' : 'reasoning', model),
+    max_output_tokens: call.maxOutputTokens,
+    store: false,
+    stream: true,
+  };
+}

@@ -1,0 +1,89 @@
+import { z } from 'zod';
+import { Duration, EnvName } from '../domain/scalars.js';
+import { PRESETS, type PresetName } from './presets.js';
+
+/** When a schema for the answer is also sent in the protocol's own way. Some servers cannot do that beside tools. */
+export const StructuredOutput = z.enum(['always', 'without_tools', 'never']);
+
+/** What any protocol may use. A preset gives some of these, and the config may give any. */
+const Fields = z.strictObject({
+  base_url: z
+    .url({
+      protocol: /^https?$/,
+      error: 'expected an http or https URL, such as "https://api.openai.com/v1"',
+    })
+    .transform((url) => url.replace(/\/+$/, '')),
+  api_key_env: EnvName.optional(),
+  /** Whether its models take images, unless a model says otherwise. */
+  images: z.boolean().default(false),
+  structured_output: StructuredOutput.default('never'),
+  first_chunk_timeout: Duration.default('10m'),
+  idle_timeout: Duration.default('5m'),
+  timeout: Duration.default('1h'),
+  retry_for: Duration.default('30m'),
+
+  // Chat Completions.
+  max_tokens_field: z.enum(['max_tokens', 'max_completion_tokens']).default('max_tokens'),
+  stream_usage: z.boolean().default(true),
+  require_finish_reason: z.boolean().default(true),
+  /** For a chat template that refuses two messages of one role in a row, or a user's after a tool's. */
+  alternate_roles: z.boolean().default(false),
+  /** Whether every turn's calls must be signed, as for Gemini. */
+  thought_signatures: z.boolean().default(false),
+
+  // Chat Completions and Responses.
+  /** `own` gives a model back its own reasoning. `always` also puts a blank one on any reply with none. */
+  send_reasoning: z.enum(['own', 'always', 'never']).default('own'),
+  effort_field: z.enum(['reasoning_effort', 'reasoning', 'thinking', 'none']).default('reasoning_effort'),
+
+  // Anthropic and Bedrock.
+  prompt_cache: z.boolean().default(true),
+
+  // Bedrock.
+  region: z
+    .string()
+    .regex(/^[a-z]+(-[a-z]+)+-\d+$/, 'expected an AWS region, such as "us-east-1"')
+    .optional(),
+});
+
+export type Protocol = 'openai' | 'openai-responses' | 'anthropic' | 'bedrock';
+
+/** `base_url` may be left to the config, as for a server of one's own. */
+export type Preset = Partial<z.input<typeof Fields>> & {
+  protocol: Protocol;
+  isLocal?: boolean;
+  /** For a type that also stands for any server of its protocol: what holds only at its maker's hosts. */
+  onlyAt?: { hosts: RegExp; settings: Partial<z.input<typeof Fields>> };
+};
+
+const Entry = Fields.extend({ type: z.enum(Object.keys(PRESETS) as PresetName[]) });
+
+export const ProviderSettings = z.preprocess(withPreset, Entry).transform((entry) => {
+  const { protocol, isLocal = false }: Preset = PRESETS[entry.type];
+  return { ...entry, protocol, isLocal };
+});
+export type ProviderSettings = z.infer<typeof ProviderSettings>;
+
+function withPreset(entry: unknown): unknown {
+  const { type, base_url: ownUrl } = (entry ?? {}) as { type?: PresetName; base_url?: unknown };
+  if (type === undefined || !Object.hasOwn(PRESETS, type)) return entry;
+  const { protocol: _protocol, isLocal: _isLocal, onlyAt, ...preset }: Preset = PRESETS[type];
+  const url = URL.parse(typeof ownUrl === 'string' ? ownUrl : (preset.base_url ?? ''));
+  const claims = onlyAt?.hosts.test(url?.hostname ?? '') && onlyAt.settings;
+  // A provider's key must not go, unasked, to some other host that speaks its protocol.
+  const isElsewhere = preset.base_url !== undefined && url?.origin !== new URL(preset.base_url).origin;
+  return {
+    ...preset,
+    ...claims,
+    ...(type === 'bedrock' && bedrockUrl(entry)),
+    ...(isElsewhere && { api_key_env: undefined }),
+    ...(entry as object),
+  };
+}
+
+function bedrockUrl(entry: unknown): { base_url: string } | undefined {
+  const { region } = entry as { region?: unknown };
+  return typeof region === 'string'
+    ? { base_url: `https://bedrock-runtime.${region}.amazonaws.com` }
+    : undefined;
+}

@@ -1,0 +1,43 @@
+import { MAX_IMAGES, MAX_IMAGE_BYTES, faultOfImage, storeImages } from '../context/images.js';
+import { Refusal } from '../domain/refusal.js';
+import type { Image } from '../domain/transcript.js';
+import { WorkspaceError } from '../workspace/paths.js';
+import type { Snapshot } from '../workspace/snapshot.js';
+import type { ModelSpec } from '../domain/definition.js';
+
+/** Each source is a `data:` URL or a path in `files`. */
+export async function takeImages(model: ModelSpec, files: Snapshot, sources: string[]): Promise<Image[]> {
+  if (sources.length === 0) return [];
+  if (!model.images)
+    throw Refusal.ofField(
+      'images',
+      `"${model.name}" is not known to take images; if it does, set "images: true" on the model`,
+    );
+  if (sources.length > MAX_IMAGES) throw Refusal.ofField('images', `at most ${MAX_IMAGES}`);
+
+  const images: Buffer[] = [];
+  for (const [index, source] of sources.entries()) {
+    const bytes = await readSource(files, source);
+    const fault = typeof bytes === 'string' ? bytes : faultOfImage(bytes);
+    if (typeof bytes === 'string' || fault) throw Refusal.ofField(`images[${index}]`, fault ?? '');
+    images.push(bytes);
+  }
+  return storeImages(files.blobs, images);
+}
+
+/** The bytes, or why there are none. */
+async function readSource(files: Snapshot, source: string): Promise<Buffer | string> {
+  if (/^data:[^,]*;base64,/i.test(source))
+    return Buffer.from(source.slice(source.indexOf(',') + 1), 'base64');
+  if (/^(data|https?):/i.test(source))
+    return 'give a data: URL in base64, or upload the file and give its path';
+  try {
+    const { entry } = await files.file(source);
+    return entry.size > MAX_IMAGE_BYTES
+      ? `an image may have ${MAX_IMAGE_BYTES} bytes`
+      : await files.blobs.read(entry.hash);
+  } catch (error) {
+    if (error instanceof WorkspaceError) return error.message;
+    throw error;
+  }
+}

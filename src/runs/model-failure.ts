@@ -1,0 +1,145 @@
+import { weightOf } from '../context/size.js';
+import type { ModelVerdict } from '../domain/control.js';
+import { cutMiddle } from '../domain/text.js';
+import type { ModelReply } from '../domain/transcript.js';
+import type { ModelFailure } from '../models/provider.js';
+import type { RunChange } from '../store/run-change.js';
+import { pack, unpack } from '../store/stored.js';
+import type { StepRow } from '../store/tables.js';
+import { type Retry, backoffMs } from './attempt.js';
+import { releaseStep } from './journal.js';
+import { addMessage } from './messages.js';
+import type { ClaimedModelStep } from './model-claim.js';
+import { doom } from './progress.js';
+import { canShrink } from './prompt.js';
+import { countSlip, modelsOf, recoveryOf, remember } from './recovery.js';
+import type { Services } from './services.js';
+import { recordCompaction } from './summary-commit.js';
+
+const MAX_ERROR_CHARS = 2000;
+/** With a fallback at hand, this many failures in a row, or a longer wait than this, are an outage. */
+const FAILURES_BEFORE_FALLBACK = 3;
+const LONGEST_WAIT_BEFORE_FALLBACK_MS = 30_000;
+const MAX_SUMMARY_TRIES = 2;
+const MAX_BAD_CALLS = 4;
+const AT_ONCE_MS = 1;
+
+interface FailedAttempt extends ClaimedModelStep {
+  failure: ModelFailure;
+  partial: ModelReply | null;
+  retryForMs: number;
+}
+
+/** Records a failed call, whose reservation is already settled, and decides what is tried next. */
+export async function commitFailure(
+  { config, log }: Services,
+  change: RunChange,
+  row: StepRow,
+  failed: FailedAttempt,
+): Promise<ModelVerdict | Retry> {
+  const { failure, partial, call } = failed;
+  const error = {
+    code: failure.code,
+    message: cutMiddle(config.secrets.redact(failure.message), MAX_ERROR_CHARS),
+  };
+  // Counted here and not by a Temporal timeout, which would run on while the service itself is down.
+  // It starts at the first failure, however long the model had worked before that.
+  const outageMs = row.outage_ms === 0 ? 0 : row.outage_ms + Math.max(0, change.now - failed.claimedAt);
+  remember(change, { failures: (recoveryOf(change).failures ?? 0) + 1 });
+  const afterMs = call.compaction
+    ? retryOfSummary(change, failed)
+    : ((await mend(change, failed, error.message)) ?? rideOut(change, failed, outageMs));
+
+  change.emit('model.failed', { step: row.step, error, retry_in_ms: afterMs ?? null });
+  log.warn(
+    { run_id: row.run_id, step: row.step, model: failed.model.name, error, retry_in_ms: afterMs },
+    'a model call failed',
+  );
+  if (afterMs === undefined && call.compaction)
+    return recordCompaction(change, row, call.compaction, { error });
+  await releaseStep(change, row, {
+    status: afterMs === undefined ? 'failed' : 'pending',
+    reply: partial && pack(partial),
+    error: pack(error),
+    outage_ms: outageMs + (afterMs ?? 0),
+  });
+  if (afterMs === undefined) return doom(change, error);
+  change.update({ retrying: pack(error) });
+  return { kind: 'retry', afterMs, cause: error.code };
+}
+
+// Each of these returns the wait before another attempt, or nothing if it has no more to try.
+
+/** A summary is not worth waiting out an outage for, since there is a plain one. */
+function retryOfSummary(change: RunChange, { failure }: FailedAttempt): number | undefined {
+  const waitMs = Math.max(failure.retryAfterMs ?? 0, backoffMs(1));
+  const isWorthIt =
+    failure.isTransient &&
+    (recoveryOf(change).failures ?? 0) < MAX_SUMMARY_TRIES &&
+    waitMs <= LONGEST_WAIT_BEFORE_FALLBACK_MS;
+  return isWorthIt ? waitMs : undefined;
+}
+
+/** For faults of the request, which a different request can get past. */
+async function mend(
+  change: RunChange,
+  { failure, call, model }: FailedAttempt,
+  message: string,
+): Promise<number | undefined> {
+  const { overflowedAt, refusedSchema = [] } = recoveryOf(change);
+  const weight = weightOf(call.size);
+  if (
+    failure.code === 'context_overflow' &&
+    weight < (overflowedAt?.[model.name] ?? Infinity) &&
+    canShrink(call)
+  ) {
+    remember(change, { overflowedAt: { ...overflowedAt, [model.name]: weight } });
+  } else if (failure.code === 'bad_tool_call' && countSlip(change, 'bad_tool_call') < MAX_BAD_CALLS) {
+    await addMessage(
+      change,
+      'notice',
+      `[Perdure] Your last tool call was malformed, and was not run: ${message}\nMake it again, in the right form.`,
+    );
+  } else if (failure.code === 'provider_rejected' && call.prompt.outputSchema) {
+    // Providers take only parts of JSON Schema. The instructions and our own check still apply.
+    remember(change, { refusedSchema: [...refusedSchema, model.name] });
+  } else {
+    return undefined;
+  }
+  remember(change, { failures: undefined });
+  return AT_ONCE_MS;
+}
+
+/** For an outage or a spent quota: wait, or move on to the next model, until every one is given up on. */
+function rideOut(
+  change: RunChange,
+  { failure, model, definition, claim, retryForMs }: FailedAttempt,
+  outageMs: number,
+): number | undefined {
+  const { failures = 1, spent: spentBefore = [] } = recoveryOf(change);
+  // A fallback that is itself unusable must not end a run whose first model may yet come back.
+  const isSetBack =
+    failure.isTransient || failure.code === 'provider_quota' || model.name !== definition.model.name;
+  if (!isSetBack) return undefined;
+
+  const { retryAfterMs = 0 } = failure;
+  const isSpent = !failure.isTransient || outageMs + retryAfterMs >= retryForMs;
+  const spent = isSpent ? [...spentBefore, model.name] : spentBefore;
+  const names = modelsOf(definition, unpack(change.run.budget)).map(({ name }) => name);
+  const at = names.indexOf(model.name);
+  const next = [...names.slice(at + 1), ...names.slice(0, Math.max(at, 0))].find(
+    (name) => !spent.includes(name),
+  );
+  const waitMs = Math.max(retryAfterMs, backoffMs(claim.epoch));
+  const isOutage =
+    isSpent || failures >= FAILURES_BEFORE_FALLBACK || retryAfterMs > LONGEST_WAIT_BEFORE_FALLBACK_MS;
+  if (next === undefined || !isOutage) return isSpent ? undefined : waitMs;
+
+  remember(change, {
+    spent,
+    failures: undefined,
+    fallback: next === definition.model.name ? undefined : { model: next, since: change.now },
+  });
+  // Going round again means that every model has failed, so there is no hurry.
+  return names.indexOf(next) > at ? AT_ONCE_MS : isSpent ? backoffMs(claim.epoch) : waitMs;
+}

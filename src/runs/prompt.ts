@@ -1,0 +1,74 @@
+import { type Compaction, planCompaction } from '../context/compaction.js';
+import { withoutImages } from '../context/images.js';
+import { type Measured, type Size, mostTokens, sizeOf, weightOf, weightPerToken } from '../context/size.js';
+import { summaryPrompt } from '../context/summary.js';
+import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
+import type { Recovery } from '../domain/recovery.js';
+import type { Prompt } from '../models/provider.js';
+import type { History } from './transcript.js';
+
+/** Our count of tokens is a guess, so compaction starts short of the limit. */
+const SAFE_SHARE = 0.9;
+const SHARE_OF_AN_OVERFLOW = 0.8;
+const MIN_OUTPUT_TOKENS = 512;
+
+export interface NextCall {
+  prompt: Prompt;
+  size: Size;
+  inputTokens: number;
+  outputTokens: number;
+  /** If it is set, this call is for its summary. */
+  compaction?: Compaction;
+}
+
+/** The next turn, or first a summary if that would not fit the window. */
+export function planCall(
+  definition: AgentDefinition,
+  model: ModelSpec,
+  history: History,
+  recovery: Recovery,
+): NextCall {
+  const { instructions, tools, output_schema: schema } = definition;
+  const isNative =
+    model.structured_output === 'always' ||
+    (model.structured_output === 'without_tools' && tools.length === 0);
+  const prompt: Prompt = {
+    instructions,
+    tools,
+    transcript: model.images ? history.transcript : history.transcript.map(withoutImages),
+    outputSchema: isNative && !recovery.refusedSchema?.includes(model.name) ? schema : undefined,
+  };
+  // Another model's count says nothing of this one's.
+  const measured = history.measured?.model === model.name ? history.measured : undefined;
+  const size = sizeOf(prompt);
+  const capacity = capacityOf(model, measured, recovery.overflowedAt?.[model.name]);
+  const compaction =
+    weightOf(size) > capacity
+      ? planCompaction({ ...prompt, transcript: history.transcript }, capacity)
+      : undefined;
+  if (!compaction) return callOf(model, prompt, size, measured);
+  const summary = summaryPrompt(compaction);
+  return { ...callOf(model, summary, sizeOf(summary), undefined), compaction };
+}
+
+/** Whether a prompt that the model has found too long can be made to fit. */
+export function canShrink({ prompt, size }: NextCall): boolean {
+  return planCompaction(prompt, weightOf(size) * SHARE_OF_AN_OVERFLOW) !== undefined;
+}
+
+function capacityOf(
+  { context_window: window, max_output_tokens }: ModelSpec,
+  measured: Measured | undefined,
+  overflowedAt = Infinity,
+): number {
+  const tokens = window === null ? Infinity : (window - Math.min(max_output_tokens, window / 4)) * SAFE_SHARE;
+  return Math.min(tokens * weightPerToken(measured), overflowedAt * SHARE_OF_AN_OVERFLOW);
+}
+
+function callOf(model: ModelSpec, prompt: Prompt, size: Size, measured: Measured | undefined): NextCall {
+  // Some servers refuse a request whose prompt and output cap together pass the window.
+  const roomLeft =
+    (model.context_window ?? Infinity) - weightOf(size) / weightPerToken(measured) / SAFE_SHARE;
+  const outputTokens = Math.min(model.max_output_tokens, Math.max(MIN_OUTPUT_TOKENS, Math.floor(roomLeft)));
+  return { prompt, size, inputTokens: mostTokens(size, measured), outputTokens };
+}

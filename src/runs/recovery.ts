@@ -1,0 +1,44 @@
+import type { Budget } from '../domain/budget.js';
+import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
+import type { Recovery } from '../domain/recovery.js';
+import type { RunChange } from '../store/run-change.js';
+import { pack, unpack } from '../store/stored.js';
+
+/** After this long on a fallback, a new step tries the first model again. */
+const RETURN_AFTER_MS = 10 * 60_000;
+
+export function recoveryOf(change: RunChange): Recovery {
+  return unpack(change.run.recovery) ?? {};
+}
+
+export function remember(change: RunChange, lesson: Recovery): void {
+  const recovery = pack({ ...recoveryOf(change), ...lesson });
+  if (recovery !== (change.run.recovery ?? '{}')) change.update({ recovery });
+}
+
+/** In order of preference. A fallback with no price cannot run under a cap in dollars. */
+export function modelsOf({ model, fallbacks }: AgentDefinition, budget: Budget): ModelSpec[] {
+  return [model, ...fallbacks.filter(({ price }) => price !== null || budget.max_usd === null)];
+}
+
+export function chooseModel(
+  change: RunChange,
+  definition: AgentDefinition,
+  { isNewStep }: { isNewStep: boolean },
+): ModelSpec {
+  const { fallback } = recoveryOf(change);
+  if (fallback && isNewStep && change.now - fallback.since >= RETURN_AFTER_MS)
+    remember(change, { fallback: undefined });
+  const wanted = recoveryOf(change).fallback?.model;
+  return (
+    modelsOf(definition, unpack(change.run.budget)).find(({ name }) => name === wanted) ?? definition.model
+  );
+}
+
+/** Counts one more of the same slip in a row, and returns how many that makes. */
+export function countSlip(change: RunChange, kind: NonNullable<Recovery['slips']>['kind']): number {
+  const { slips } = recoveryOf(change);
+  const count = (slips?.kind === kind ? slips.count : 0) + 1;
+  remember(change, { slips: { kind, count } });
+  return count;
+}

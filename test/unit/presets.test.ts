@@ -1,0 +1,83 @@
+import { expect, test } from '@jest/globals';
+import fc from 'fast-check';
+import { Effort } from '../../src/domain/definition.js';
+import { buildRequest as buildChatRequest } from '../../src/models/openai/request.js';
+import { PRESETS } from '../../src/models/presets.js';
+import { buildRequest as buildResponsesRequest } from '../../src/models/responses/request.js';
+import { ProviderSettings } from '../../src/models/settings.js';
+import { SEEDED, anyPrompt, callWith } from '../support/chat-calls.js';
+import { assertValidChatRequest } from '../support/chat-validator.js';
+import { useWire } from '../support/chat-wire.js';
+import { assertValidResponsesRequest } from '../support/responses-validator.js';
+
+const { settings } = useWire('openai');
+const types = Object.entries(PRESETS).flatMap(([type, { protocol }]) =>
+  protocol.startsWith('openai') ? [type] : [],
+);
+
+test.each(types)('any transcript makes a valid request for %s, which extends the one before', (type) => {
+  const own = settings({ type });
+  const property = fc.property(
+    anyPrompt,
+    fc.option(fc.constantFrom(...Effort.options), { nil: undefined }),
+    fc.nat(),
+    (prompt, effort, point) => {
+      const turnsOf = (transcript: typeof prompt.transcript) => {
+        const call = callWith({ ...prompt, transcript }, { effort });
+        const body: any = (own.protocol === 'openai' ? buildChatRequest : buildResponsesRequest)(own, call);
+        return { body, turns: body.messages ?? body.input };
+      };
+      const { body, turns } = turnsOf(prompt.transcript);
+      if (own.protocol === 'openai') assertValidChatRequest(body, type);
+      else assertValidResponsesRequest(body);
+      const earlier = turnsOf(prompt.transcript.slice(0, 1 + (point % prompt.transcript.length))).turns;
+      expect(JSON.stringify(turns.slice(0, earlier.length))).toBe(JSON.stringify(earlier));
+    },
+  );
+  fc.assert(property, SEEDED);
+});
+
+test.each<[string, Effort, object]>([
+  ['azure', 'high', { max_completion_tokens: 99, reasoning_effort: 'high' }],
+  ['openrouter', 'low', { max_tokens: 99, reasoning: { effort: 'low' } }],
+  ['deepseek', 'max', { max_tokens: 99, thinking: { type: 'enabled' }, reasoning_effort: 'max' }],
+  ['volcengine', 'none', { max_completion_tokens: 99, thinking: { type: 'disabled' } }],
+  ['cohere', 'high', { max_tokens: 99 }],
+])('A11: %s gets the output cap and an effort of %s in its own words', (type, effort, fields) => {
+  const body = buildChatRequest(settings({ type, stream_usage: false }), callWith({}, { effort }));
+  expect(body).toEqual({ model: 'm', messages: expect.anything(), stream: true, ...fields });
+});
+
+test('what holds of OpenAI, and its key, do not follow its protocol to another host unless stated', () => {
+  expect(ProviderSettings.parse({ type: 'openai' })).toMatchObject({
+    api_key_env: 'OPENAI_API_KEY',
+    max_tokens_field: 'max_completion_tokens',
+    images: true,
+    structured_output: 'always',
+  });
+  expect(settings()).toMatchObject({
+    api_key_env: undefined,
+    max_tokens_field: 'max_tokens',
+    images: false,
+    structured_output: 'never',
+  });
+  expect(settings({ images: true }).images).toBe(true);
+});
+
+test('a preset at another host keeps its quirks but not its key, and each can be overridden', () => {
+  expect(settings({ type: 'mistral', stream_usage: true })).toMatchObject({
+    api_key_env: undefined,
+    alternate_roles: true,
+    stream_usage: true,
+  });
+});
+
+test('a preset keeps its key when its own base URL is spelled out', () => {
+  const { base_url, api_key_env } = PRESETS.deepseek;
+  expect(ProviderSettings.parse({ type: 'deepseek', base_url })).toMatchObject({ api_key_env });
+});
+
+test('Azure needs the base URL of a resource', () => {
+  expect(ProviderSettings.safeParse({ type: 'azure' }).error?.issues).toMatchObject([{ path: ['base_url'] }]);
+  expect(settings({ type: 'azure' }).api_key_env).toBe('AZURE_OPENAI_API_KEY');
+});
