@@ -1,14 +1,11 @@
 import assert from 'node:assert/strict';
 import {
-  type Answer,
   assertNotBlank,
   assertValidThinking,
   assertValidTurns,
   assertWellFormed,
-  jsonAnswer,
-  splitText,
-  useModelServer,
-} from './anthropic-bedrock.js';
+} from './anthropic-bedrock-rules.js';
+import { type Answer, cut, frames, jsonAnswer, useModelServer } from './chat-server.js';
 
 /** Throws on a request that the Messages API would refuse. */
 export function assertValidAnthropicRequest(body: any): void {
@@ -78,8 +75,7 @@ export function refusal(status: number, type: string, message: string, errorCode
 }
 
 export function sse(events: any[], options: Partial<Answer> = {}): Answer {
-  const text = events.map((event) => `event: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`).join('');
-  return { headers: { 'content-type': 'text/event-stream' }, body: Buffer.from(text), ...options };
+  return { headers: { 'content-type': 'text/event-stream' }, body: frames(events), ...options };
 }
 
 /** The events of one reply. An `input` is the JSON text, and `cuts` split each text into deltas. */
@@ -92,7 +88,7 @@ export function eventsOf(blocks: any[], stop = 'end_turn', cuts: number[] = []):
     },
     ...blocks.flatMap((block, index) => {
       const deltas = (type: string, field: string, text?: string) =>
-        (text ? splitText(text, cuts) : []).map((piece) => ({
+        (text ? cut(text, cuts) : []).map((piece) => ({
           type: 'content_block_delta',
           index,
           delta: { type, [field]: piece },

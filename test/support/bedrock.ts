@@ -1,15 +1,12 @@
 import assert from 'node:assert/strict';
 import { gzipSync } from 'node:zlib';
 import {
-  type Answer,
   assertNotBlank,
   assertValidThinking,
   assertValidTurns,
   assertWellFormed,
-  jsonAnswer,
-  splitText,
-  useModelServer,
-} from './anthropic-bedrock.js';
+} from './anthropic-bedrock-rules.js';
+import { type Answer, cut, jsonAnswer, useModelServer } from './chat-server.js';
 
 /** Throws on a request that Converse would refuse. Takes the SDK's input, or a wire body with `modelId` added. */
 export function assertValidBedrockRequest(body: any): void {
@@ -143,7 +140,7 @@ export function eventsOf(blocks: any[], stopReason = 'end_turn', cuts: number[] 
   return [
     ['messageStart', { role: 'assistant' }],
     ...blocks.flatMap(({ text, reasoningContent, toolUse }, contentBlockIndex): Event[] => {
-      const pieces = (whole?: string) => (whole ? splitText(whole, cuts) : []);
+      const pieces = (whole?: string) => (whole ? cut(whole, cuts) : []);
       const { reasoningText, redactedContent } = reasoningContent ?? {};
       const deltas = [
         ...pieces(text).map((text) => ({ text })),

@@ -7,20 +7,6 @@ import { buildRequest } from '../../src/models/anthropic/request.js';
 import { ProviderSettings } from '../../src/models/settings.js';
 import { freePort } from '../../src/net/ports.js';
 import {
-  type Answer,
-  type CallOptions,
-  IMAGE,
-  STRICT_SCHEMA,
-  anyCall,
-  anyCuts,
-  anyWords,
-  callOf,
-  callTo,
-  jsonAnswer,
-  turn,
-  user,
-} from '../support/anthropic-bedrock.js';
-import {
   assertValidAnthropicRequest,
   errorEvent,
   eventsOf,
@@ -28,6 +14,9 @@ import {
   sse,
   useAnthropic,
 } from '../support/anthropic.js';
+import { anyCall, anyCuts, anyWords } from '../support/chat-arbitraries.js';
+import { type CallOptions, IMAGE, STRICT_SCHEMA, callOf, callTo, turn, user } from '../support/chat-calls.js';
+import { type Answer, frames, jsonAnswer } from '../support/chat-server.js';
 import { useCleanup } from '../support/hooks.js';
 
 const server = useAnthropic();
@@ -241,6 +230,20 @@ test.each<[string, Answer, string, boolean, boolean]>([
   ],
   ['a stream that just ends', sse(HELLO.slice(0, 4)), 'provider_unavailable', true, true],
   ['a reset connection', sse(HELLO.slice(0, 4), { after: 'reset' }), 'provider_unavailable', true, true],
+  [
+    'a stream that ends within an event',
+    { ...sse([]), body: frames(HELLO.slice(0, 4)).slice(0, -9) },
+    'provider_unavailable',
+    true,
+    true,
+  ],
+  [
+    'an event that is not JSON',
+    { ...sse([]), body: 'event: ping\ndata: {oops\n\n' },
+    'provider_bad_response',
+    false,
+    true,
+  ],
   ['an answer that is no stream', jsonAnswer(200, {}), 'provider_bad_response', false, true],
 ])(
   '%s is sorted by whether to retry and whether it may have been billed',
@@ -259,6 +262,35 @@ test('Retry-After is passed on, and a request that never left costs nothing', as
     partial: null,
   });
   expect(await ask(sse(HELLO), { signal: AbortSignal.abort() })).toMatchObject({ partial: null });
+});
+
+test('a server that ignores the output cap is hung up on', async () => {
+  const flood = eventsOf(Array.from({ length: 600 }, () => text('a'.repeat(16_000))));
+  const { failure, partial, request } = await ask(sse(flood, { after: 'hang' }), { maxOutputTokens: 99 });
+  expect(failure).toMatchObject({
+    code: 'provider_bad_response',
+    message: expect.stringMatching(/more than \d+ bytes/),
+  });
+  expect(partial.stop).toBe('cut_off');
+  await request.closed;
+});
+
+test('an event that is nested too deeply is refused, and only what came before it is kept', async () => {
+  const nested = JSON.parse(`${'{"a":'.repeat(200)}1${'}'.repeat(200)}`);
+  const { failure, partial } = await ask(
+    sse(
+      HELLO.toSpliced(4, 0, {
+        type: 'content_block_start',
+        index: 1,
+        content_block: { type: 'novelty', nested },
+      }),
+    ),
+  );
+  expect(failure).toMatchObject({
+    code: 'provider_bad_response',
+    message: expect.stringMatching(/nested/),
+  });
+  expect([partial.text, partial.extra]).toEqual(['Hello', undefined]);
 });
 
 test('a cancel or a malformed event hangs up, a ping counts as a chunk, and the text so far is kept', async () => {
@@ -388,7 +420,7 @@ test('an output schema is left out for a model that predates them', () => {
 test('calls in the history become text when the prompt has no tools', () => {
   const { messages } = requestFor({
     tools: [],
-    transcript: [user('Hi'), turn({ calls: [callOf('a', '{"n":1}')] })],
+    transcript: [user('Hi'), turn({ calls: [callOf('a', '{"n":1}')] }, [{ text: 'done', isError: false }])],
   });
   expect(messages.slice(1).map(({ content }: any) => content)).toEqual([
     [text('[Call c00000000: f {"n":1}]')],

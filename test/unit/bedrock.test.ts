@@ -5,20 +5,6 @@ import { buildRequest } from '../../src/models/bedrock/request.js';
 import { ProviderSettings } from '../../src/models/settings.js';
 import { freePort } from '../../src/net/ports.js';
 import {
-  type Answer,
-  type CallOptions,
-  IMAGE,
-  STRICT_SCHEMA,
-  anyCall,
-  anyCuts,
-  anyWords,
-  callOf,
-  callTo,
-  jsonAnswer,
-  turn,
-  user,
-} from '../support/anthropic-bedrock.js';
-import {
   type Event,
   assertValidBedrockRequest,
   eventStream,
@@ -26,6 +12,9 @@ import {
   refusal,
   useBedrock,
 } from '../support/bedrock.js';
+import { anyCall, anyCuts, anyWords } from '../support/chat-arbitraries.js';
+import { type CallOptions, IMAGE, STRICT_SCHEMA, callOf, callTo, turn, user } from '../support/chat-calls.js';
+import { type Answer, jsonAnswer } from '../support/chat-server.js';
 
 const server = useBedrock();
 const CLAUDE = 'us.anthropic.claude-sonnet-4-5-20250929-v1:0';
@@ -222,6 +211,33 @@ test('Retry-After is passed on, and a server that is not there costs nothing', a
   expect(absent).toMatchObject({ failure: { isTransient: true }, partial: null });
 });
 
+test('a server that ignores the output cap is hung up on', async () => {
+  const flood = eventsOf(Array.from({ length: 600 }, () => ({ text: 'a'.repeat(16_000) })));
+  const { failure, partial, request } = await ask(eventStream(flood, { after: 'hang' }), {
+    maxOutputTokens: 99,
+  });
+  expect(failure).toMatchObject({
+    code: 'provider_bad_response',
+    message: expect.stringMatching(/more than \d+ bytes/),
+  });
+  expect(partial.stop).toBe('cut_off');
+  await request.closed;
+});
+
+test('an event that is nested too deeply is refused, and only what came before it is kept', async () => {
+  const nested = JSON.parse(`${'{"a":'.repeat(200)}1${'}'.repeat(200)}`);
+  const { failure, partial } = await ask(
+    eventStream(
+      HELLO.toSpliced(2, 0, ['contentBlockDelta', { contentBlockIndex: 1, delta: { novelty: nested } }]),
+    ),
+  );
+  expect(failure).toMatchObject({
+    code: 'provider_bad_response',
+    message: expect.stringMatching(/nested/),
+  });
+  expect([partial.text, partial.extra]).toEqual(['Hello', undefined]);
+});
+
 test('a cancel or a malformed event hangs up, and the text so far is kept', async () => {
   const cancel = new AbortController();
   const onChunk = (piece: string) => piece && cancel.abort();
@@ -235,6 +251,15 @@ test('a cancel or a malformed event hangs up, and the text so far is kept', asyn
   const malformed = await ask(eventStream([['messageStop', {}]], { after: 'hang' }));
   expect(malformed.failure.code).toBe('provider_bad_response');
   await malformed.request.closed;
+});
+
+test.each<[string, Answer]>([
+  ['opens with an exception', eventStream([BUSY])],
+  ['is no stream', jsonAnswer(200, {})],
+])('an answer that %s and never ends is hung up on', async (_name, answer) => {
+  const { ok, request } = await ask({ ...answer, after: 'hang' });
+  expect(ok).toBe(false);
+  await request.closed;
 });
 
 test('a key goes as a bearer token, and without one the request is signed', async () => {

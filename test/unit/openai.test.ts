@@ -3,18 +3,20 @@ import fc from 'fast-check';
 import { toOutputFormat } from '../../src/models/openai/output-format.js';
 import { buildRequest } from '../../src/models/openai/request.js';
 import { freePort } from '../../src/net/ports.js';
-import { IMAGE, SEEDED, callWith, cut, cutPoints, turn, user } from '../support/chat-calls.js';
-import { type WireReply, frames, useWire } from '../support/chat-wire.js';
+import { SEEDED, anyCuts, anyWords } from '../support/chat-arbitraries.js';
+import { IMAGE, callWith, turn, user } from '../support/chat-calls.js';
+import { type Answer, cut, frames } from '../support/chat-server.js';
+import { useWire } from '../support/chat-wire.js';
 import { delta } from '../support/outside.js';
 
 const wire = useWire('openai');
 const { complete } = wire;
 
-const finished = (...chunks: object[]): WireReply => ({
+const finished = (...chunks: object[]): Answer => ({
   body: `${frames([...chunks, delta({}, 'stop')])}data: [DONE]\n\n`,
 });
-const unfinished = (...chunks: object[]): WireReply => ({ body: frames(chunks) });
-const refused = (status: number, body: unknown, headers = {}): WireReply => ({
+const unfinished = (...chunks: object[]): Answer => ({ body: frames(chunks) });
+const refused = (status: number, body: unknown, headers = {}): Answer => ({
   status,
   headers,
   body: typeof body === 'string' ? body : JSON.stringify(body),
@@ -110,7 +112,7 @@ const google = (code: number, message: string, details: object[] = []) =>
   refused(code, [{ error: { code, message, details } }]);
 const tooLarge = 'Request too large for model `m` on tokens per minute (TPM): Limit 6000, Requested 9000';
 
-test.each<[string, WireReply, string, boolean, boolean]>([
+test.each<[string, Answer, string, boolean, boolean]>([
   [
     'A7: an error that opens a stream',
     unfinished({ error: { code: 502, message: 'upstream' } }),
@@ -373,7 +375,7 @@ test('A16: a rate limit says how long to wait, in a header or in Gemini’s body
   );
 });
 
-test.each<[string, WireReply]>([
+test.each<[string, Answer]>([
   ['OpenAI', refused(400, { error: { code: 'context_length_exceeded', message: 'no' } })],
   [
     'Gemini',
@@ -473,14 +475,13 @@ test.each<[string, Record<string, unknown>, boolean | undefined]>([
 });
 
 test('however a stream is split into events and into bytes, the reply is the same', async () => {
-  const text = fc.string({ unit: 'grapheme', minLength: 1, maxLength: 12 });
   const newline = fc.constantFrom('\n', '\r\n');
   const property = fc.asyncProperty(
-    text,
-    text,
-    fc.array(text, { maxLength: 3 }),
-    cutPoints,
-    cutPoints,
+    anyWords,
+    anyWords,
+    fc.array(anyWords, { maxLength: 3 }),
+    anyCuts,
+    anyCuts,
     newline,
     async (thought, answer, values, events, bytes, eol) => {
       const calls = values.map((value, index) => ({
@@ -500,7 +501,8 @@ test('however a stream is split into events and into bytes, the reply is the sam
         { choices: [], usage: counts },
       );
       const { reply, streamed } = await complete({
-        body: cut(Buffer.from((body as string).replaceAll('\n', eol)), bytes),
+        body: (body as string).replaceAll('\n', eol),
+        cuts: bytes,
       });
       expect(streamed).toBe(answer);
       expect(reply).toMatchObject({ text: answer, calls, stop: 'end', usage: { output: 5 } });

@@ -1,11 +1,12 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { Effort } from '../../src/domain/definition.js';
+import type { Effort } from '../../src/domain/definition.js';
 import { buildRequest as buildChatRequest } from '../../src/models/openai/request.js';
 import { PRESETS } from '../../src/models/presets.js';
 import { buildRequest as buildResponsesRequest } from '../../src/models/responses/request.js';
 import { ProviderSettings } from '../../src/models/settings.js';
-import { SEEDED, anyPrompt, callWith } from '../support/chat-calls.js';
+import { SEEDED, anyEffort, anyPrompt } from '../support/chat-arbitraries.js';
+import { callWith } from '../support/chat-calls.js';
 import { assertValidChatRequest } from '../support/chat-validator.js';
 import { useWire } from '../support/chat-wire.js';
 import { assertValidResponsesRequest } from '../support/responses-validator.js';
@@ -18,8 +19,9 @@ const types = Object.entries(PRESETS).flatMap(([type, { protocol }]) =>
 test.each(types)('any transcript makes a valid request for %s, which extends the one before', (type) => {
   const own = settings({ type });
   const property = fc.property(
-    anyPrompt,
-    fc.option(fc.constantFrom(...Effort.options), { nil: undefined }),
+    // A provider gets its own ids back untouched, so these are ones that the strictest could have made.
+    anyPrompt({ model: 'm', ids: fc.constantFrom('', 'abcDEF123', 'abcDEF456', 'c00000001') }),
+    anyEffort,
     fc.nat(),
     (prompt, effort, point) => {
       const turnsOf = (transcript: typeof prompt.transcript) => {

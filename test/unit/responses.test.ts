@@ -1,8 +1,10 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { buildRequest } from '../../src/models/responses/request.js';
-import { IMAGE, SEEDED, callWith, cut, cutPoints, turn, user } from '../support/chat-calls.js';
-import { type WireReply, frames, useWire } from '../support/chat-wire.js';
+import { SEEDED, anyCuts, anyWords } from '../support/chat-arbitraries.js';
+import { IMAGE, callWith, turn, user } from '../support/chat-calls.js';
+import { type Answer, cut, frames } from '../support/chat-server.js';
+import { useWire } from '../support/chat-wire.js';
 import { assertValidResponsesRequest } from '../support/responses-validator.js';
 
 const { complete, settings } = useWire('openai-responses');
@@ -166,7 +168,7 @@ test('a refusal and a filtered reply are both refusals', async () => {
 const failed = (code: string, output: object[] = []) =>
   stream(output, 'failed', { usage: null, error: { code, message: 'no' } });
 
-test.each<[string, WireReply, string, boolean, boolean]>([
+test.each<[string, Answer, string, boolean, boolean]>([
   [
     'A7: a failure after reasoning',
     failed('server_error', [thought('rs_1')]),
@@ -207,17 +209,16 @@ test.each<[string, WireReply, string, boolean, boolean]>([
 );
 
 test('however a stream is split into events and into bytes, the reply is the same', async () => {
-  const text = fc.string({ unit: 'grapheme', minLength: 1, maxLength: 12 });
   const property = fc.asyncProperty(
-    text,
-    fc.array(text, { maxLength: 3 }),
-    cutPoints,
-    cutPoints,
+    anyWords,
+    fc.array(anyWords, { maxLength: 3 }),
+    anyCuts,
+    anyCuts,
     async (answer, values, events, bytes) => {
       const calls = values.map((value, n) => call(n, JSON.stringify({ value })));
       const output = [thought('rs_1'), message(answer), ...calls];
       const { body } = stream(output, 'completed', {}, events);
-      const { reply, streamed } = await complete({ body: cut(Buffer.from(body), bytes) });
+      const { reply, streamed } = await complete({ body, cuts: bytes });
       expect(streamed).toBe(answer);
       expect(reply).toMatchObject({
         text: answer,

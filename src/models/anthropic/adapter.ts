@@ -1,17 +1,14 @@
-import Anthropic, { APIError, type ClientOptions } from '@anthropic-ai/sdk';
+import Anthropic, { APIError } from '@anthropic-ai/sdk';
 import { Stream } from '@anthropic-ai/sdk/core/streaming';
-import { fetch } from 'undici';
 import { z } from 'zod';
 import { isJsonObject, parseJson } from '../../domain/json.js';
 import { messageOf } from '../../domain/text.js';
-import { createDispatcher } from '../../net/dispatcher.js';
-import { NotAStreamError, attempt } from '../blocks/attempt.js';
+import { type Meter, attempt } from '../attempt.js';
 import { classifyError } from '../failures.js';
 import type { Adapter, Connection, ModelCall, ModelFailure } from '../provider.js';
+import { ONE_QUIET_ATTEMPT, meteredFetch, requireJson, requireStream } from '../transport.js';
 import { ReplyBuilder } from './reply-builder.js';
 import { buildRequest } from './request.js';
-
-const dispatcher = createDispatcher({ keepAlive: true });
 
 /** These come as a 400 or a 429, which would otherwise mean a bad request or a wait. */
 const SPENT_CREDIT =
@@ -34,22 +31,22 @@ const STATUS_BY_TYPE = new Map([
 
 /** Any server that speaks Anthropic's Messages. */
 export const complete: Adapter = (connection, call) =>
-  attempt(call, {
-    baseUrl: connection.settings.base_url,
-    events: () => events(connection, call),
-    builder: new ReplyBuilder(),
+  attempt(connection, call, {
+    events: (meter) => requireJson(events(connection, call, meter)),
+    reader: new ReplyBuilder(call),
     classify,
   });
 
 /** The request failed before the SDK tried to send it. */
 class UnsentError extends Error {}
 
-function createClient({ settings, apiKey }: Connection): Anthropic {
+function createClient({ settings, apiKey }: Connection, meter: Meter): Anthropic {
   // The SDK adds these to every request, though they may be meant for another host.
   const ambientHeaders = process.env.ANTHROPIC_CUSTOM_HEADERS?.match(/^[^:\n]+(?=:)/gm) ?? [];
   // The SDK sends the key as a bearer token, and some other servers read only the older header.
   const isElsewhere = new URL(settings.base_url).hostname !== 'api.anthropic.com';
   return new Anthropic({
+    ...ONE_QUIET_ATTEMPT,
     // The SDK adds the /v1.
     baseURL: settings.base_url.replace(/\/v1$/, ''),
     // With no key, the SDK would look for one in ANTHROPIC_* variables and in profiles on disk.
@@ -61,21 +58,18 @@ function createClient({ settings, apiKey }: Connection): Anthropic {
       authorization: apiKey ? `Bearer ${apiKey}` : null,
       'x-api-key': apiKey && isElsewhere ? apiKey : null,
     },
-    // Retries are Temporal's, and deadlines are ours.
-    maxRetries: 0,
-    timeout: 2 ** 31 - 1,
     streamIdleTimeout: null,
-    logLevel: 'off',
     openTelemetry: false,
-    fetch: fetch as unknown as ClientOptions['fetch'],
-    fetchOptions: { dispatcher } as ClientOptions['fetchOptions'],
+    fetch: meteredFetch(meter),
   });
 }
 
-async function send(connection: Connection, call: ModelCall): Promise<Response> {
+async function send(connection: Connection, call: ModelCall, meter: Meter): Promise<Response> {
   try {
     const request = buildRequest(connection.settings, call);
-    return await createClient(connection).messages.create(request, { signal: call.signal }).asResponse();
+    return await createClient(connection, meter)
+      .messages.create(request, { signal: call.signal })
+      .asResponse();
   } catch (error) {
     throw error instanceof APIError
       ? error
@@ -83,12 +77,10 @@ async function send(connection: Connection, call: ModelCall): Promise<Response> 
   }
 }
 
-async function* events(connection: Connection, call: ModelCall): AsyncIterable<unknown> {
-  const response = await send(connection, call);
-  let count = 0;
+async function* events(connection: Connection, call: ModelCall, meter: Meter): AsyncIterable<unknown> {
+  const response = await send(connection, call, meter);
   // Raw, since the parsed stream hides pings, which may be all that comes during long thinking.
-  for await (const { event: name, data } of Stream.rawEvents(response)) {
-    count += 1;
+  for await (const { event: name, data } of requireStream(Stream.rawEvents(response), response.headers)) {
     // Some gateways close with OpenAI's marker.
     if (!data || data === '[DONE]') continue;
     const event = name === 'error' && !data.startsWith('{') ? { message: data } : parseJson(data);
@@ -97,8 +89,6 @@ async function* events(connection: Connection, call: ModelCall): AsyncIterable<u
     }
     yield event;
   }
-  const type = response.headers.get('content-type') ?? 'no content type';
-  if (count === 0 && !type.includes('event-stream')) throw new NotAStreamError(`${type}, not a stream`);
 }
 
 function classify(thrown: unknown): ModelFailure | undefined {

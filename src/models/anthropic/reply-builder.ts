@@ -1,10 +1,11 @@
 import { z } from 'zod';
 import { JsonObject, isJsonObject } from '../../domain/json.js';
 import type { TokenUsage } from '../../domain/money.js';
-import { readArguments } from '../../domain/transcript.js';
-import type { Received, ReceivedPiece } from '../blocks/reply.js';
-
-const Typed = z.looseObject({ type: z.string() });
+import { type ModelReply, readArguments } from '../../domain/transcript.js';
+import type { StreamReader } from '../attempt.js';
+import { type ReceivedPiece, faultOfStop, toReply } from '../blocks/reply.js';
+import { Count, Typed } from '../event-fields.js';
+import type { ModelCall, ModelFailure } from '../provider.js';
 
 const MessageStart = z.object({ message: z.looseObject({ usage: JsonObject.nullish() }) });
 const BlockStart = z.object({ index: z.int(), content_block: Typed });
@@ -14,7 +15,6 @@ const MessageDelta = z.looseObject({
   usage: JsonObject.nullish(),
 });
 
-const Count = z.int().min(0);
 const Usage = z.object({
   input_tokens: Count,
   output_tokens: Count,
@@ -28,7 +28,7 @@ interface OpenBlock {
 }
 
 /** Puts a reply together from its events, and drops nothing that they hold. */
-export class ReplyBuilder {
+export class ReplyBuilder implements StreamReader {
   readonly #blocks: OpenBlock[] = [];
   readonly #blockByIndex = new Map<number, OpenBlock>();
   readonly #envelope: JsonObject = {};
@@ -36,16 +36,12 @@ export class ReplyBuilder {
   #stopReason: string | undefined;
   #hasStarted = false;
 
-  /** Whether the model has begun on the prompt. */
+  constructor(private readonly call: ModelCall) {}
+
   get hasStarted(): boolean {
     return this.#hasStarted || this.#blocks.length > 0;
   }
 
-  get isFinished(): boolean {
-    return this.#stopReason !== undefined;
-  }
-
-  /** Returns the event's new text. */
   add(event: unknown): string {
     switch (Typed.parse(event).type) {
       case 'message_start': {
@@ -72,19 +68,23 @@ export class ReplyBuilder {
     }
   }
 
-  build(): Received {
+  build(): ModelReply {
     const pieces = this.#blocks.map(toPiece);
     const { stop_details: details } = this.#envelope;
     const explanation =
       isJsonObject(details) && !pieces.some(({ kind }) => kind === 'text') && stringOf(details.explanation);
-    return {
+    return toReply(this.call, {
       protocol: 'anthropic',
       pieces: explanation ? [...pieces, { kind: 'text', text: explanation }] : pieces,
       stopReason: this.#stopReason,
       // Until the last event, the count of output is a placeholder.
-      usage: this.isFinished ? toUsage(this.#usage) : undefined,
+      usage: this.#stopReason === undefined ? undefined : toUsage(this.#usage),
       envelope: { ...this.#envelope, usage: this.#usage },
-    };
+    });
+  }
+
+  faultOf(reply: ModelReply): ModelFailure | undefined {
+    return faultOfStop(this.#stopReason, reply);
   }
 
   /** Counts are running totals, so a later one replaces an earlier one. */

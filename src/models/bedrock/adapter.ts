@@ -1,9 +1,10 @@
 import { ConverseStreamCommand } from '@aws-sdk/client-bedrock-runtime';
 import { z } from 'zod';
 import { messageOf } from '../../domain/text.js';
-import { NotAStreamError, attempt } from '../blocks/attempt.js';
+import { type Meter, attempt } from '../attempt.js';
 import { classifyError } from '../failures.js';
 import type { Adapter, Connection, ModelCall, ModelFailure } from '../provider.js';
+import { requireContentType, requireJson } from '../transport.js';
 import { createClient } from './client.js';
 import { ReplyBuilder } from './reply-builder.js';
 import { buildRequest } from './request.js';
@@ -40,15 +41,19 @@ const FINAL_CODES: [RegExp, string][] = [
 /** Amazon Bedrock's Converse. */
 export const complete: Adapter = (connection, call) => {
   const progress: Progress = { isSigned: false };
-  return attempt(call, {
-    baseUrl: connection.settings.base_url,
-    events: () => events(connection, call, progress),
-    builder: new ReplyBuilder(),
+  return attempt(connection, call, {
+    events: (meter) => requireJson(events(connection, call, meter, progress)),
+    reader: new ReplyBuilder(call),
     classify: (error) => classify(error, progress),
   });
 };
 
-async function* events(connection: Connection, call: ModelCall, progress: Progress): AsyncIterable<unknown> {
+async function* events(
+  connection: Connection,
+  call: ModelCall,
+  meter: Meter,
+  progress: Progress,
+): AsyncIterable<unknown> {
   const command = new ConverseStreamCommand(buildRequest(connection.settings, call));
   command.middlewareStack.add(
     (next) => async (request) => {
@@ -58,9 +63,8 @@ async function* events(connection: Connection, call: ModelCall, progress: Progre
         throw new Error('The request failed.', { cause });
       });
       progress.answer = Answer.parse(result.response);
-      const type = progress.answer.headers['content-type'] ?? 'no content type';
-      if (progress.answer.statusCode < 300 && !type.includes('eventstream'))
-        throw new NotAStreamError(`${type}, not a stream`);
+      const { statusCode, headers } = progress.answer;
+      if (statusCode < 300) requireContentType(headers['content-type'], 'eventstream');
       return result;
     },
     { step: 'deserialize', priority: 'low' },
@@ -69,7 +73,7 @@ async function* events(connection: Connection, call: ModelCall, progress: Progre
   const hangUp = new AbortController();
   try {
     const abortSignal = AbortSignal.any([call.signal, hangUp.signal]);
-    yield* (await createClient(connection).send(command, { abortSignal })).stream ?? [];
+    yield* (await createClient(connection, meter).send(command, { abortSignal })).stream ?? [];
   } finally {
     hangUp.abort();
   }

@@ -1,8 +1,10 @@
+import { Readable } from 'node:stream';
 import { BedrockRuntimeClient, type BedrockRuntimeClientConfig } from '@aws-sdk/client-bedrock-runtime';
 import { type Dispatcher, request } from 'undici';
-import { createDispatcher } from '../../net/dispatcher.js';
+import type { Meter } from '../attempt.js';
 import type { Connection } from '../provider.js';
 import type { ProviderSettings } from '../settings.js';
+import { dispatcher } from '../transport.js';
 
 interface SdkRequest {
   protocol: string;
@@ -15,12 +17,14 @@ interface SdkRequest {
   body?: string | Uint8Array;
 }
 
-const dispatcher = createDispatcher({ keepAlive: true });
+interface SendOptions {
+  abortSignal?: AbortSignal;
+}
 
 /** What the SDK's chain found is kept until it expires, so that not every call asks STS or SSO. */
 const chains = new WeakMap<ProviderSettings, BedrockRuntimeClientConfig['credentials']>();
 
-export function createClient({ settings, apiKey, env }: Connection): BedrockRuntimeClient {
+export function createClient({ settings, apiKey, env }: Connection, meter: Meter): BedrockRuntimeClient {
   const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey } = env;
   const given =
     accessKeyId && secretAccessKey
@@ -43,14 +47,14 @@ export function createClient({ settings, apiKey, env }: Connection): BedrockRunt
     defaultsMode: 'standard',
     useFipsEndpoint: false,
     useDualstackEndpoint: false,
-    requestHandler: { handle: send },
+    requestHandler: { handle: (sent: SdkRequest, options?: SendOptions) => send(sent, meter, options) },
   });
   if (!apiKey && !given && !chains.has(settings)) chains.set(settings, client.config.credentials);
   return client;
 }
 
 /** The SDK's own handler speaks only HTTP/2, and cannot tell whether a request left. */
-async function send(sent: SdkRequest, { abortSignal }: { abortSignal?: AbortSignal } = {}) {
+async function send(sent: SdkRequest, meter: Meter, { abortSignal }: SendOptions = {}) {
   const { protocol, hostname, port, path, query = {}, method, headers, body } = sent;
   const response = await request(`${protocol}//${hostname}${port ? `:${port}` : ''}${path}`, {
     dispatcher,
@@ -62,6 +66,14 @@ async function send(sent: SdkRequest, { abortSignal }: { abortSignal?: AbortSign
   });
   const received = Object.entries(response.headers).map(([name, value]) => [name, String(value)] as const);
   return {
-    response: { statusCode: response.statusCode, headers: Object.fromEntries(received), body: response.body },
+    response: {
+      statusCode: response.statusCode,
+      headers: Object.fromEntries(received),
+      body: Readable.from(metered(response.body, meter), { objectMode: false }),
+    },
   };
+}
+
+async function* metered(body: AsyncIterable<Uint8Array>, meter: Meter): AsyncIterable<Uint8Array> {
+  for await (const piece of body) yield meter(piece);
 }

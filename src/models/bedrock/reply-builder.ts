@@ -1,8 +1,11 @@
 import { z } from 'zod';
 import { JsonObject } from '../../domain/json.js';
 import type { TokenUsage } from '../../domain/money.js';
-import { readArguments } from '../../domain/transcript.js';
-import type { Received, ReceivedPiece } from '../blocks/reply.js';
+import { type ModelReply, readArguments } from '../../domain/transcript.js';
+import type { StreamReader } from '../attempt.js';
+import { type ReceivedPiece, faultOfStop, toReply } from '../blocks/reply.js';
+import { Count } from '../event-fields.js';
+import type { ModelCall, ModelFailure } from '../provider.js';
 
 const Start = z.object({
   toolUse: z
@@ -36,7 +39,6 @@ const Event = z.object({
   metadata: JsonObject.optional(),
 });
 
-const Count = z.int().min(0);
 const Usage = z.object({
   inputTokens: Count,
   outputTokens: Count,
@@ -50,19 +52,19 @@ interface OpenBlock {
 }
 
 /** Puts a reply together from its events. */
-export class ReplyBuilder {
+export class ReplyBuilder implements StreamReader {
   readonly #blocks: OpenBlock[] = [];
   readonly #blockByIndex = new Map<number, OpenBlock>();
   readonly #envelope: JsonObject = {};
   #stopReason: string | undefined;
   #hasStarted = false;
 
-  /** Whether the model has begun on the prompt. */
+  constructor(private readonly call: ModelCall) {}
+
   get hasStarted(): boolean {
     return this.#hasStarted;
   }
 
-  /** Returns the event's new text. */
   add(event: unknown): string {
     const {
       contentBlockStart: opening,
@@ -81,15 +83,19 @@ export class ReplyBuilder {
     return delta.text ?? '';
   }
 
-  build(): Received {
+  build(): ModelReply {
     const citations = this.#blocks.flatMap(({ deltas }) => deltas.flatMap(({ citation }) => citation ?? []));
-    return {
+    return toReply(this.call, {
       protocol: 'bedrock',
       pieces: this.#blocks.flatMap(toPieces),
       stopReason: this.#stopReason,
       usage: toUsage(this.#envelope.usage),
       envelope: { ...this.#envelope, ...(citations.length > 0 && { citations }) },
-    };
+    });
+  }
+
+  faultOf(reply: ModelReply): ModelFailure | undefined {
+    return faultOfStop(this.#stopReason, reply);
   }
 
   #open(index: number, start: OpenBlock['start']): OpenBlock {

@@ -1,7 +1,7 @@
 import type { JsonObject } from '../../domain/json.js';
 import { type CallResult, type Image, type ModelReply, type ToolCall } from '../../domain/transcript.js';
-import { CallWriter, GO_ON, isOwnReply, isPaused } from '../openai/wire.js';
 import type { ModelCall } from '../provider.js';
+import { CallWriter, GO_ON, NO_OUTPUT, NO_TEXT, isOwnReply, isPaused } from '../replay.js';
 import { prefixDigests } from './binding.js';
 import { identifyClaude } from './claude.js';
 import { Layout, type Piece, textOf } from './reply.js';
@@ -16,7 +16,6 @@ export interface Message {
   parts: Part[];
 }
 
-const NO_TEXT = textPart('(no text)');
 const LEGAL_ID = /^[\w-]{1,64}$/;
 
 /**
@@ -32,7 +31,7 @@ export function toConversation(protocol: Layout['protocol'], call: ModelCall): M
 
   for (const [turn, entry] of prompt.transcript.entries()) {
     if (entry.role === 'user') {
-      append(messages, 'user', contentOf(entry, NO_TEXT));
+      append(messages, 'user', contentOf(entry, textPart(NO_TEXT)));
       continue;
     }
     const { reply, results } = entry;
@@ -123,7 +122,7 @@ function arrange(reply: ModelReply, calls: CallPart[], pieces: Piece[], isFinish
       })
     : [...openingThinking(pieces), ...nonBlank(reply.text), ...calls];
   // A message can neither be empty nor end in thinking.
-  return [undefined, 'thinking'].includes(parts.at(-1)?.kind) ? [...parts, NO_TEXT] : parts;
+  return [undefined, 'thinking'].includes(parts.at(-1)?.kind) ? [...parts, textPart(NO_TEXT)] : parts;
 }
 
 function openingThinking([first, ...rest]: Piece[]): Part[] {
@@ -141,7 +140,7 @@ function toResult(id: string, result: CallResult = { text: '', isError: false })
   if (result.isError && result.images?.length) {
     return toResult(id, { ...result, isError: false, text: `Error: ${result.text}` });
   }
-  return { kind: 'result', id, isError: result.isError, content: contentOf(result, textPart('(no output)')) };
+  return { kind: 'result', id, isError: result.isError, content: contentOf(result, textPart(NO_OUTPUT)) };
 }
 
 function contentOf({ text, images = [] }: { text: string; images?: Image[] }, ifEmpty: Content): Content[] {

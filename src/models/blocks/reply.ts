@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { JsonObject } from '../../domain/json.js';
 import { promptTokens } from '../../domain/money.js';
 import type { ModelReply, ToolCall } from '../../domain/transcript.js';
-import type { ModelCall, ModelFailure, ModelResult } from '../provider.js';
+import type { ModelCall, ModelFailure } from '../provider.js';
 import { prefixDigests } from './binding.js';
 
 /** One block of a reply. `block` and `fields` are in the provider's own form. */
@@ -25,7 +25,7 @@ export type Layout = z.infer<typeof Layout>;
 
 export type ReceivedPiece = Exclude<Piece, { kind: 'call' }> | { kind: 'call'; call: ToolCall };
 
-export interface Received extends Pick<ModelReply, 'usage' | 'envelope'> {
+interface Received extends Pick<ModelReply, 'usage' | 'envelope'> {
   protocol: Layout['protocol'];
   pieces: ReceivedPiece[];
   /** Absent if the stream ended before it gave one. */
@@ -42,35 +42,30 @@ const STOPS = new Map<string | undefined, ModelReply['stop']>([
   ['guardrail_intervened', 'refusal'],
 ]);
 
-/** The outcome of a stream that gave a stop reason. */
-export function finished(call: ModelCall, received: Received): ModelResult {
-  const reply = toReply(call, received);
-  const { stopReason = '' } = received;
-  const unusable = (code: string, message: string) =>
-    cutOff(call, received, { code, message, isTransient: false });
+/** Why a reply that ended for `stopReason` cannot be used. */
+export function faultOfStop(stopReason: string | undefined, reply: ModelReply): ModelFailure | undefined {
+  const unusable = (code: string, message: string) => ({ code, message, isTransient: false });
   if (stopReason === 'model_context_window_exceeded') {
     return unusable('context_overflow', 'The context window filled up in the middle of the reply.');
   }
   // A text that misses its schema is left to the caller, which can say what is wrong with it.
   if (
-    stopReason.startsWith('malformed_') ||
+    stopReason?.startsWith('malformed_') ||
     (stopReason === 'schema_enforcement_failed' && reply.calls.length > 0)
   ) {
     return unusable('bad_tool_call', `The provider refused the model's own output (${stopReason}).`);
   }
-  return { ok: true, reply };
-}
-
-/** A failure that may have been billed. */
-export function cutOff(call: ModelCall, received: Received, failure: ModelFailure): ModelResult {
-  return { ok: false, failure, partial: { ...toReply(call, received), stop: 'cut_off' } };
+  return undefined;
 }
 
 export function textOf(pieces: (Piece | ReceivedPiece)[]): string {
   return pieces.map((piece) => (piece.kind === 'text' ? piece.text : '')).join('');
 }
 
-function toReply(call: ModelCall, { protocol, pieces, stopReason, usage, envelope }: Received): ModelReply {
+export function toReply(
+  call: ModelCall,
+  { protocol, pieces, stopReason, usage, envelope }: Received,
+): ModelReply {
   const stop = STOPS.get(stopReason) ?? 'end';
   const calls = pieces.flatMap((piece, index) => {
     // A refusal can land in the middle of a call.

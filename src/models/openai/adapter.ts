@@ -1,10 +1,13 @@
+import { attempt } from '../attempt.js';
 import type { Adapter } from '../provider.js';
-import { attempt } from './attempt.js';
+import { exchange } from './client.js';
 import { ReplyBuilder } from './reply-builder.js';
 import { buildRequest } from './request.js';
 
 /** Any server that speaks OpenAI's Chat Completions. */
-export const complete: Adapter = (connection, call) =>
-  attempt(connection, call, new ReplyBuilder(call.model, connection.settings), (client) =>
+export const complete: Adapter = (connection, call) => {
+  const stream = exchange(connection, new ReplyBuilder(call.model, connection.settings), (client) =>
     client.chat.completions.create(buildRequest(connection.settings, call), { signal: call.signal }),
   );
+  return attempt(connection, call, stream);
+};

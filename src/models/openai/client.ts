@@ -1,12 +1,8 @@
-import OpenAI, { APIError, type ClientOptions } from 'openai';
-import { type RequestInit, Response, fetch } from 'undici';
-import { createDispatcher } from '../../net/dispatcher.js';
+import OpenAI, { APIError, type APIPromise } from 'openai';
+import type { Exchange, Meter, StreamReader } from '../attempt.js';
 import type { Connection } from '../provider.js';
-import { unwrapErrorBody } from './errors.js';
-
-const dispatcher = createDispatcher({ keepAlive: true });
-
-export class ReplyTooLarge extends Error {}
+import { ONE_QUIET_ATTEMPT, meteredFetch, requireStream } from '../transport.js';
+import { classify, unwrapErrorBody } from './errors.js';
 
 class Client extends OpenAI {
   /** The SDK keeps only a body's `error`, which several servers do not have. */
@@ -20,38 +16,33 @@ class Client extends OpenAI {
   }
 }
 
-export function createClient({ settings, apiKey }: Connection, maxReplyBytes: number): OpenAI {
+/** One streamed request in either of OpenAI's protocols. */
+export function exchange(
+  connection: Connection,
+  reader: StreamReader,
+  send: (client: OpenAI) => APIPromise<AsyncIterable<unknown>>,
+): Exchange {
+  return {
+    async *events(meter) {
+      const { data, response } = await send(createClient(connection, meter)).withResponse();
+      yield* requireStream(data, response.headers);
+    },
+    reader,
+    classify,
+  };
+}
+
+function createClient({ settings, apiKey }: Connection, meter: Meter): OpenAI {
   // In place of the SDK's, which it fills from OPENAI_* variables that may be meant for another host.
   const headers = {
     'content-type': 'application/json',
     'user-agent': 'perdure',
     ...(apiKey && { authorization: `Bearer ${apiKey}` }),
   };
-  const send = async (url: string, init: RequestInit) =>
-    bounded(await fetch(url, { ...init, headers, dispatcher }), maxReplyBytes);
   return new Client({
+    ...ONE_QUIET_ATTEMPT,
     baseURL: settings.base_url,
     apiKey: 'unused',
-    // Retries are Temporal's, and deadlines are ours.
-    maxRetries: 0,
-    timeout: 2 ** 31 - 1,
-    logLevel: 'off',
-    fetch: send as unknown as ClientOptions['fetch'],
-  });
-}
-
-function bounded(response: Response, maxBytes: number): Response {
-  if (!response.body) return response;
-  let bytes = 0;
-  const counter = new TransformStream<Uint8Array, Uint8Array>({
-    transform(piece, stream) {
-      bytes += piece.length;
-      if (bytes > maxBytes) throw new ReplyTooLarge(`sent more than ${maxBytes} bytes in one reply`);
-      stream.enqueue(piece);
-    },
-  });
-  return new Response(response.body.pipeThrough(counter), {
-    status: response.status,
-    headers: response.headers,
+    fetch: meteredFetch(meter, { headers }),
   });
 }

@@ -39,7 +39,10 @@ export function errorInStream(body: JsonObject): APIError {
   return new APIError(undefined, body, undefined, undefined);
 }
 
-export function classifyApiError(error: APIError): ModelFailure {
+export function classify(thrown: unknown): ModelFailure | undefined {
+  if (!(thrown instanceof APIError)) return undefined;
+  const error = thrown as APIError;
+  if (error.status === undefined && error.error === undefined) return undefined;
   const body = ErrorBody.safeParse(error.error).data ?? {};
   const details = body.details ?? [];
   const quotas = details.flatMap(({ violations = [] }) => violations.map(({ quotaId }) => quotaId));

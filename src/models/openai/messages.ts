@@ -2,17 +2,9 @@ import type OpenAI from 'openai';
 import type { JsonObject } from '../../domain/json.js';
 import type { Image, ModelReply } from '../../domain/transcript.js';
 import type { ModelCall } from '../provider.js';
+import { CallWriter, GO_ON, type WireCall, isOwnReply, isPaused } from '../replay.js';
 import type { ProviderSettings } from '../settings.js';
-import {
-  CallWriter,
-  GO_ON,
-  type WireCall,
-  dataUrl,
-  isOwnReply,
-  isPaused,
-  messageText,
-  resultText,
-} from './wire.js';
+import { dataUrl, messageText, resultText } from './wire.js';
 
 type Message = OpenAI.ChatCompletionMessageParam;
 type Part = OpenAI.ChatCompletionContentPart;

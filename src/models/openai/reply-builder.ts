@@ -2,8 +2,8 @@ import { z } from 'zod';
 import type { ModelSpec } from '../../domain/definition.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import type { ModelReply, ToolCall } from '../../domain/transcript.js';
+import type { StreamReader } from '../attempt.js';
 import type { ProviderSettings } from '../settings.js';
-import type { StreamReader } from './attempt.js';
 import { errorInStream } from './errors.js';
 import { appendFields } from './fragments.js';
 import { readChatUsage } from './usage.js';
@@ -47,7 +47,7 @@ export class ReplyBuilder implements StreamReader {
     private readonly settings: Pick<ProviderSettings, 'require_finish_reason'>,
   ) {}
 
-  get hasOutput(): boolean {
+  get hasStarted(): boolean {
     return this.#hasOutput;
   }
 

@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import type { TokenUsage } from '../../domain/money.js';
-
-const Count = z.int().min(0);
+import { Count } from '../event-fields.js';
 
 const CacheDetails = z.object({ cached_tokens: Count.nullish(), cache_write_tokens: Count.nullish() });
 

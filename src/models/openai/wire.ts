@@ -1,59 +1,15 @@
 // How a transcript is spelled in both of OpenAI's protocols.
-import type { ModelSpec } from '../../domain/definition.js';
-import {
-  type CallResult,
-  type Image,
-  type ModelReply,
-  type ToolCall,
-  readArguments,
-} from '../../domain/transcript.js';
+import type { CallResult, Image } from '../../domain/transcript.js';
 import type { ModelCall } from '../provider.js';
+import { NO_OUTPUT, NO_TEXT } from '../replay.js';
 
-/** Neither protocol has a way to resume a paused reply, and some servers refuse to end on one. */
-export const GO_ON = 'Continue.';
-
-export interface WireCall {
-  id: string;
-  name: string;
-  arguments: string;
-}
-
-/** The model must match too: one provider may front several makers, each with its own ids and signatures. */
-export function isOwnReply(reply: ModelReply, model: ModelSpec): boolean {
-  return reply.provider === model.provider && reply.model === model.id;
-}
-
-export function isPaused(reply: ModelReply): boolean {
-  return reply.stop === 'pause' && reply.calls.length === 0;
-}
-
-/** Gives the calls of one request, taken in order, ids that are unique and the same in the next request. */
-export class CallWriter {
-  readonly #usedIds = new Set<string>();
-
-  write(call: ToolCall, isOwn: boolean): WireCall {
-    let id = isOwn ? call.id.toWellFormed() : '';
-    // Nine alphanumerics, which the strictest provider demands.
-    for (let n = this.#usedIds.size; !id || this.#usedIds.has(id); n++)
-      id = `c${n.toString(36).padStart(8, '0')}`;
-    this.#usedIds.add(id);
-    return {
-      id,
-      name: call.name.replace(/[^\w-]/g, '_').slice(0, 64) || 'unnamed',
-      arguments:
-        call.arguments.trim() && readArguments(call).ok ? call.arguments.trim().toWellFormed() : '{}',
-    };
-  }
-}
-
-/** Several servers refuse a blank message. */
 export function messageText(text: string): string {
-  return text.trim() ? text.toWellFormed() : '(no text)';
+  return text.trim() ? text.toWellFormed() : NO_TEXT;
 }
 
 export function resultText(result: CallResult | undefined): string {
   const { text = '', isError = false } = result ?? {};
-  return (isError ? `Error: ${text}` : text.trim() ? text : '(no output)').toWellFormed();
+  return (isError ? `Error: ${text}` : text.trim() ? text : NO_OUTPUT).toWellFormed();
 }
 
 export function dataUrl(image: Image, call: ModelCall): string {

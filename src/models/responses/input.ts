@@ -1,16 +1,8 @@
 import type OpenAI from 'openai';
 import type { Image, ModelReply } from '../../domain/transcript.js';
-import {
-  CallWriter,
-  GO_ON,
-  type WireCall,
-  dataUrl,
-  isOwnReply,
-  isPaused,
-  messageText,
-  resultText,
-} from '../openai/wire.js';
+import { dataUrl, messageText, resultText } from '../openai/wire.js';
 import type { ModelCall } from '../provider.js';
+import { CallWriter, GO_ON, type WireCall, isOwnReply, isPaused } from '../replay.js';
 import type { ProviderSettings } from '../settings.js';
 import { OutputItem, ofType, textOfMessage, textOfOutput } from './output.js';
 

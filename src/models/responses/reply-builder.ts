@@ -2,12 +2,12 @@ import { z } from 'zod';
 import type { ModelSpec } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { ModelReply } from '../../domain/transcript.js';
-import type { StreamReader } from '../openai/attempt.js';
+import type { StreamReader } from '../attempt.js';
+import { Typed } from '../event-fields.js';
 import { errorInStream } from '../openai/errors.js';
 import { readResponsesUsage } from '../openai/usage.js';
 import { OutputItem, ofType, textOfOutput } from './output.js';
 
-const Event = z.looseObject({ type: z.string() });
 const TextEvent = z.object({ delta: z.string() });
 const ItemEvent = z.object({ item: OutputItem });
 const Fault = z.object({ code: z.union([z.string(), z.number()]).nullish(), message: z.string().nullish() });
@@ -32,12 +32,12 @@ export class ReplyBuilder implements StreamReader {
 
   constructor(private readonly model: ModelSpec) {}
 
-  get hasOutput(): boolean {
+  get hasStarted(): boolean {
     return this.#hasBegun || readResponsesUsage(this.#envelope.usage) !== undefined;
   }
 
   add(event: unknown): string {
-    const { type } = Event.parse(event);
+    const { type } = Typed.parse(event);
     this.#hasBegun ||= /^response\.(output_item\.|.*\.delta$)/.test(type);
     switch (type) {
       case 'response.output_text.delta':

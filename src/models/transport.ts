@@ -1,0 +1,47 @@
+import { type RequestInit, Response, fetch } from 'undici';
+import { createDispatcher } from '../net/dispatcher.js';
+import { type Meter, UnreadableReply } from './attempt.js';
+
+export const dispatcher = createDispatcher({ keepAlive: true });
+
+/** For OpenAI's and Anthropic's SDKs. Retries are Temporal's, and deadlines are ours. */
+export const ONE_QUIET_ATTEMPT = { maxRetries: 0, timeout: 2 ** 31 - 1, logLevel: 'off' } as const;
+
+/** A `fetch` for an SDK, with `overrides` laid over each request. */
+export function meteredFetch(meter: Meter, overrides: RequestInit = {}): typeof globalThis.fetch {
+  const send = async (url: string, init: RequestInit) => {
+    const response = await fetch(url, { ...init, ...overrides, dispatcher });
+    if (!response.body) return response;
+    const metered = new TransformStream<Uint8Array, Uint8Array>({
+      transform: (piece, stream) => stream.enqueue(meter(piece)),
+    });
+    return new Response(response.body.pipeThrough(metered), {
+      status: response.status,
+      headers: response.headers,
+    });
+  };
+  return send as unknown as typeof globalThis.fetch;
+}
+
+/** Some servers mislabel their streams, so the content type counts only if no event came. */
+export async function* requireStream<T>(events: AsyncIterable<T>, headers: Headers): AsyncIterable<T> {
+  let isEmpty = true;
+  for await (const event of events) {
+    isEmpty = false;
+    yield event;
+  }
+  if (isEmpty) requireContentType(headers.get('content-type'), 'event-stream');
+}
+
+/** For a protocol in which JSON that does not parse is a bad reply, and not a stream that was cut. */
+export async function* requireJson<T>(events: AsyncIterable<T>): AsyncIterable<T> {
+  try {
+    yield* events;
+  } catch (error) {
+    throw error instanceof SyntaxError ? new UnreadableReply(`malformed JSON (${error.message})`) : error;
+  }
+}
+
+export function requireContentType(type: string | null | undefined, streamType: string): void {
+  if (!type?.includes(streamType)) throw new UnreadableReply(`${type ?? 'no content type'}, not a stream`);
+}
