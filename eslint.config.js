@@ -9,6 +9,8 @@ const SERVICES = [
   'config',
   'context',
   'demo',
+  'middleware',
+  'tenants',
   'git',
   'sandbox',
   'web',

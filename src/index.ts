@@ -1,2 +1,3 @@
 export { z } from 'zod';
+export { type Middleware, defineMiddleware } from './middleware/middleware.js';
 export { type CallContext, OutcomeUnknown, type Tool, defineTool } from './tools/tool.js';

@@ -9,12 +9,20 @@ const MAX_SIGNAL_CHARS = 256 * 1024;
 export class Gates {
   /** By approval. A signal can overtake the result of the step that asked for it. */
   readonly #unread = new Map<string, unknown[]>();
+  readonly #passing = new Map<string, Promise<void>>();
 
   constructor(private readonly runId: string) {
     setHandler(defineSignal<[unknown]>(DECIDE_SIGNAL), (signal) => this.#receive(signal));
   }
 
-  async pass({ approvalId, expiresAt }: Gate): Promise<void> {
+  /** The calls of a batch share one gate. */
+  pass(gate: Gate): Promise<void> {
+    const passing = this.#passing.get(gate.approvalId) ?? this.#settle(gate);
+    this.#passing.set(gate.approvalId, passing);
+    return passing;
+  }
+
+  async #settle({ approvalId, expiresAt }: Gate): Promise<void> {
     const hasSignal = () => Boolean(this.#unread.get(approvalId)?.length);
     for (;;) {
       if (expiresAt === null) await condition(hasSignal);
@@ -32,6 +40,7 @@ export class Gates {
         log.warn('ignored a stale decide signal', { approvalId: approvalId.slice(0, 100) });
     }
     this.#unread.clear();
+    this.#passing.clear();
   }
 
   #receive(signal: unknown): void {

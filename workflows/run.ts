@@ -40,8 +40,9 @@ export class Run {
     return verdict;
   }
 
-  waitForBudget(): Promise<void> {
-    return condition(() => this.#budgetChanged);
+  async waitForBudget({ retryAfterMs }: { retryAfterMs?: number }): Promise<void> {
+    const hasChanged = () => this.#budgetChanged;
+    await (retryAfterMs === undefined ? condition(hasChanged) : condition(hasChanged, retryAfterMs));
   }
 
   /** Returns once every call has a result or the run has been told to stop, which `askModel` then reports. */

@@ -18,6 +18,7 @@ import { FilesModule } from './files/files.module.js';
 import { readSubmissionForms } from './runs/multipart.js';
 import { ThreadsModule } from './threads/threads.module.js';
 import { ProvidersModule } from './providers/providers.module.js';
+import { AdminModule } from './admin/admin.module.js';
 
 /** How long requests in flight get to finish once the server is closing. */
 const CLOSE_GRACE_MS = 3000;
@@ -42,7 +43,7 @@ export async function startApi(
     global: true,
     imports: options.healthOnly
       ? []
-      : [RunsModule, FilesModule, ThreadsModule, ApprovalsModule, ProvidersModule, SystemModule],
+      : [RunsModule, FilesModule, ThreadsModule, ApprovalsModule, ProvidersModule, AdminModule, SystemModule],
     controllers: [HealthController],
     providers: [{ provide: Backend, useValue: backend }, HeldRequests],
     exports: [Backend, HeldRequests],
@@ -60,7 +61,7 @@ export async function startApi(
   });
   app.useGlobalPipes(new DtoPipe()).useGlobalFilters(new ProblemFilter());
   const fastify: FastifyInstance = adapter.getInstance();
-  requireKey(fastify, options.adminKey);
+  requireKey(fastify, backend.services.store.db, options.adminKey);
   readBodiesAsJson(fastify);
   readSubmissionForms(fastify, backend.services);
   logRequests(fastify);

@@ -1,39 +1,41 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
 import { type ExecutionContext, applyDecorators, createParamDecorator } from '@nestjs/common';
 import { RouteConfig } from '@nestjs/platform-fastify';
-import { ApiSecurity } from '@nestjs/swagger';
+import { ApiExtension, ApiSecurity } from '@nestjs/swagger';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { Refusal } from '../domain/refusal.js';
-import type { Caller } from '../runs/services.js';
+import type { Role } from '../domain/tenancy.js';
+import type { Db } from '../store/tables.js';
+import { type Caller, requireRole } from '../tenants/caller.js';
+import { authenticate } from '../tenants/keys.js';
 
 declare module 'fastify' {
   interface FastifyContextConfig {
     isPublic?: boolean;
+    role?: Role;
   }
   interface FastifyRequest {
     caller?: Caller;
   }
 }
 
-/** Every route without this mark needs a key. */
+// A route with neither of these marks is for admins alone.
 export const Public = () => applyDecorators(RouteConfig({ isPublic: true }), ApiSecurity({}));
+export const Needs = (role: Role) => applyDecorators(RouteConfig({ role }), ApiExtension('x-role', role));
 
 export const Who = createParamDecorator(
   (_data: unknown, context: ExecutionContext) => context.switchToHttp().getRequest<FastifyRequest>().caller,
 );
 
 /** A hook and not a guard: it runs before a body is read, and for routes that Nest does not own. */
-export function requireKey(fastify: FastifyInstance, adminKey: string): void {
-  const digest = (key: string) => createHash('sha256').update(key).digest();
-  const adminDigest = digest(adminKey);
-  fastify.addHook('onRequest', (request, _reply, done) => {
-    if (request.routeOptions.config.isPublic) return done();
+export function requireKey(fastify: FastifyInstance, db: Db, rootKey: string): void {
+  fastify.addHook('onRequest', async (request) => {
+    const { isPublic, role = 'admin' } = request.routeOptions.config;
+    if (isPublic) return;
     const key = /^bearer +(\S.*)$/i.exec(request.headers.authorization ?? '')?.[1];
     if (key === undefined)
-      return done(new Refusal('unauthorized', 'Send an API key as "Authorization: Bearer KEY".'));
-    if (!timingSafeEqual(digest(key), adminDigest))
-      return done(new Refusal('unauthorized', 'The API key is not valid.'));
-    request.caller = { tenant: 'default', key: 'admin' };
-    done();
+      throw new Refusal('unauthorized', 'Send an API key as "Authorization: Bearer KEY".');
+    request.caller = await authenticate(db, rootKey, key);
+    if (!request.caller) throw new Refusal('unauthorized', 'The API key is not valid, or has been revoked.');
+    if (!request.is404) requireRole(request.caller, role);
   });
 }

@@ -29,8 +29,8 @@ function describe(app: NestFastifyApplication, version: string): OpenAPIObject {
     description: 'A problem',
     content: { 'application/problem+json': { schema: { $ref: getSchemaPath(ProblemDto) } } },
   };
-  for (const { get, post } of Object.values(document.paths)) {
-    for (const operation of [get, post].filter((each) => each !== undefined)) {
+  for (const { get, post, put, delete: remove } of Object.values(document.paths)) {
+    for (const operation of [get, post, put, remove].filter((each) => each !== undefined)) {
       operation.responses.default = problem;
       // Swagger leaves this keyword beside a parameter's schema, where it is not allowed.
       for (const parameter of operation.parameters ?? []) Reflect.deleteProperty(parameter, 'propertyNames');

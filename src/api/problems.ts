@@ -42,6 +42,7 @@ export function sendProblem(error: unknown, reply: FastifyReply): void {
   };
   // Closing on a client that is still sending gives it a broken pipe in place of this answer.
   reply.removeHeader('connection');
+  if (refusal?.retryAfterS) reply.header('retry-after', refusal.retryAfterS);
   if (status === 401) reply.header('www-authenticate', 'Bearer');
   void reply.status(status).type('application/problem+json').send(JSON.stringify(problem));
 }

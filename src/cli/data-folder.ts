@@ -1,9 +1,9 @@
-import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, readFile, realpath, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf } from '../domain/text.js';
 import { tryLockFile } from '../store/file-lock.js';
+import { generateKey } from '../tenants/keys.js';
 
 /** Takes the folder for this process alone. Returns its real path and the way to let it go. */
 export async function claimDataFolder(path: string): Promise<{ dir: string; release: () => void }> {
@@ -32,7 +32,7 @@ export async function adminKeyOf(dir: string, env: NodeJS.ProcessEnv): Promise<A
   const file = join(dir, 'api-key');
   if (!existsSync(file)) {
     // By rename, so that a crash cannot leave an empty key.
-    await writeFile(`${file}.new`, `pdr_${randomBytes(24).toString('hex')}\n`, { mode: 0o600, flush: true });
+    await writeFile(`${file}.new`, `${generateKey()}\n`, { mode: 0o600, flush: true });
     await rename(`${file}.new`, file);
   }
   const value = (await readFile(file, 'utf8')).trim();

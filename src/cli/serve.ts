@@ -1,11 +1,11 @@
 import { once } from 'node:events';
 import { resolve } from 'node:path';
-import { type Logger, destination, levels, pino, stdTimeFunctions } from 'pino';
+import type { Logger } from 'pino';
 import { startApi } from '../api/app.js';
 import type { Backend } from '../api/backend.js';
 import type { Config } from '../config/config.js';
 import { loadConfig } from '../config/load.js';
-import { knownNames, messageOf } from '../domain/text.js';
+import { messageOf } from '../domain/text.js';
 import type { Services } from '../runs/services.js';
 import { banner } from './banner.js';
 import { adminKeyOf, claimDataFolder } from './data-folder.js';
@@ -15,6 +15,8 @@ import { VERSION } from './version.js';
 import { openServices, probeSandbox } from './services.js';
 import { LiveConfig } from '../config/live.js';
 import { readEnv } from './env.js';
+import { REDACTED } from '../domain/redaction.js';
+import { createLogger } from './log.js';
 
 const SIGNALLED = Symbol('signalled');
 
@@ -31,7 +33,7 @@ export interface ServeOptions {
 
 /** Returns once the service has stopped on a signal. */
 export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Promise<void> {
-  const log = createLogger(env);
+  const { log, redaction } = createLogger(env);
   const stop = new AbortController();
   stopOnSignals(stop, log);
   if (env.npm_lifecycle_event === 'start') stopWithParent(stop);
@@ -40,7 +42,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
 
   const teardown = new Teardown(log);
   try {
-    await start(options, env, { log, stop, teardown });
+    await start(options, env, { log, redaction, stop, teardown });
     if (!stop.signal.aborted) await once(stop.signal, 'abort');
     throw stop.signal.reason;
   } catch (error) {
@@ -54,7 +56,12 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
 async function start(
   options: ServeOptions,
   env: NodeJS.ProcessEnv,
-  { log, stop, teardown }: { log: Logger; stop: AbortController; teardown: Teardown },
+  {
+    log,
+    redaction,
+    stop,
+    teardown,
+  }: ReturnType<typeof createLogger> & { stop: AbortController; teardown: Teardown },
 ): Promise<void> {
   const { role, host } = options;
   const hasWorker = role !== 'api';
@@ -78,6 +85,11 @@ async function start(
   teardown.defer(release);
   const key = await adminKeyOf(dir, env);
   const services = await openServices(live, { dataDir: dir, env, log }, teardown);
+  redaction.redact = (text) =>
+    [...services.vault.opened.keys()].reduce(
+      (rest, value) => rest.replaceAll(value, REDACTED),
+      live.current.secrets.redact(text),
+    );
   const sandbox = { backend: live.current.file.sandbox.backend, problem: null as string | null };
   const engine = new Engine(services, {
     dataDir: dir,
@@ -144,7 +156,7 @@ function warnOfUnpricedCaps(config: Config, log: Logger): void {
         `agents.${name}.fallback: "${fallback.name}" has no known price, so it is skipped under a cap in dollars`,
       );
     }
-    if (definition.model.price) continue;
+    if (definition.model.price || typeof config.file.agents.get(name)?.budget.max_usd !== 'number') continue;
     log.warn(
       `agents.${name}.budget.max_usd: "${definition.model.name}" has no known price, so its runs will be refused; give the model a price`,
     );
@@ -157,18 +169,6 @@ function requireSharedServices(role: string, env: NodeJS.ProcessEnv): void {
     throw new Error(
       `--role ${role} shares its state with other processes, so it needs ${missing.join(', ')}.`,
     );
-}
-
-function createLogger(env: NodeJS.ProcessEnv): Logger {
-  const level = env.PERDURE_LOG_LEVEL?.toLowerCase() || 'info';
-  if (!(level in levels.values))
-    throw new Error(`PERDURE_LOG_LEVEL: no level "${level}" ${knownNames(Object.keys(levels.values))}`);
-  const format = {
-    base: undefined,
-    timestamp: stdTimeFunctions.isoTime,
-    formatters: { level: (label: string) => ({ level: label }) },
-  };
-  return pino({ level, ...format }, destination({ dest: 2, sync: true }));
 }
 
 function stopOnSignals(stop: AbortController, log: Logger): void {

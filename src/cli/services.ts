@@ -7,6 +7,8 @@ import { Sandboxes } from '../sandbox/sandboxes.js';
 import { Store } from '../store/store.js';
 import { Workspaces } from '../workspace/workspaces.js';
 import type { Teardown } from './teardown.js';
+import { Keyring } from '../tenants/keyring.js';
+import { Vault } from '../tenants/vault.js';
 
 export async function openServices(
   live: Pick<LiveConfig, 'current'>,
@@ -42,6 +44,11 @@ export async function openServices(
     store,
     log,
     workspaces,
+    // A generated key would be another in each process that shares the database.
+    vault: new Vault(
+      store,
+      new Keyring(env.PERDURE_VAULT_KEY, env.DATABASE_URL ? undefined : join(dataDir, 'vault-key')),
+    ),
     deltas: new DeltaWriter(store, log),
   };
 }

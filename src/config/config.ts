@@ -15,12 +15,15 @@ import { createProvider } from '../models/providers.js';
 import { type Provider, unusableProvider } from '../models/provider.js';
 import type { Toolbox } from '../tools/toolbox.js';
 import { DEMO_PROVIDER, builtInPrice } from './built-ins.js';
-import type { ConfigFile, ModelSettings } from './schema.js';
+import type { AgentSettings, ConfigFile, ModelSettings } from './schema.js';
 import { type Secrets, describeUnset } from './secrets.js';
 import { Environment } from '../domain/environment.js';
 import type { JsonObject } from '../domain/json.js';
-import { compileSchema } from '../tools/arguments.js';
+import { compileSchema } from '../domain/json-schema.js';
 import { identityVariables } from '../git/settings.js';
+import { describeGraph } from '../domain/policy/graph.js';
+import { type Quotas, capsDollars } from '../domain/tenancy.js';
+import type { Hooks } from '../middleware/hooks.js';
 
 const DEFAULT_OUTPUT_TOKENS = 16_384;
 const MAX_SCHEMA_CHARS = 100_000;
@@ -31,26 +34,55 @@ export class Config {
     readonly file: ConfigFile,
     readonly tools: Toolbox,
     readonly secrets: Secrets,
+    readonly hooks: Hooks,
     /** Of the file, if there is one. */
     readonly path: string | undefined,
     /** The files whose change would change it, whether or not they exist. */
     readonly sources: string[],
   ) {}
 
-  /** Everything that a new run keeps, whatever later happens to the config. Throws a `Refusal`. */
-  freeze(agentName: string, overrides: Overrides): { definition: AgentDefinition; budget: Budget } {
-    const agent = this.file.agents.get(agentName);
-    if (!agent) {
+  agentsOf(tenant: string | undefined): Map<string, AgentSettings> {
+    return new Map(
+      [...this.file.agents].filter(
+        ([, { tenants }]) => tenant === undefined || !tenants || tenants.includes(tenant),
+      ),
+    );
+  }
+
+  /** Each that the tenant does not set is taken from `*`. */
+  quotasOf(tenant: string): Quotas {
+    return { ...this.file.quotas.get('*'), ...this.file.quotas.get(tenant) };
+  }
+
+  /**
+   * Everything that a new run keeps, whatever later happens to the config. Throws a `Refusal`.
+   * With no `tenant`, it is only the agent that is being looked at, and no run is refused.
+   */
+  freeze(
+    agentName: string,
+    overrides: Overrides,
+    tenant?: string,
+  ): { definition: AgentDefinition; budget: Budget } {
+    const agents = this.agentsOf(tenant);
+    const agent = agents.get(agentName);
+    if (!agent)
       throw Refusal.ofField(
         'agent',
-        `no agent named "${agentName}" ${knownNames(this.file.agents.keys())}`,
+        `no agent named "${agentName}" ${knownNames(agents.keys())}`,
         'unknown_agent',
       );
-    }
+    const hasQuota = tenant !== undefined && capsDollars(this.quotasOf(tenant));
     const model = this.model(overrides.model ?? agent.model);
     const fallbacks = [...new Set(agent.fallback)]
       .filter((name) => name !== model.name)
-      .map((name) => this.model(name, 'fallback'));
+      .map((name) => this.model(name, 'fallback'))
+      .filter(({ price }) => price || !hasQuota);
+    const judge =
+      agent.approval.judge === undefined ? undefined : this.model(agent.approval.judge, 'approval.judge');
+    const stated = { ...agent.budget, ...overrides.budget };
+    const budget = { ...defaultBudget([model, ...fallbacks].some(({ price }) => price)), ...stated };
+    if (tenant !== undefined && (hasQuota || typeof stated.max_usd === 'number')) requirePrice(model);
+    if (tenant !== undefined && judge && (hasQuota || budget.max_usd !== null)) requirePrice(judge);
     const output_schema = overrides.output_schema ?? agent.output_schema;
     const ownTools = selectTools([...this.tools.specs.values()], agent.tools);
     const tools = overrides.tools ? selectTools(ownTools, overrides.tools) : ownTools;
@@ -60,6 +92,7 @@ export class Config {
         instructions: [
           agent.instructions,
           overrides.instructions,
+          agent.tool_graph && describeGraph(agent.tool_graph),
           output_schema && describeOutput(output_schema),
         ]
           .filter(Boolean)
@@ -70,12 +103,15 @@ export class Config {
         output_schema,
         tools: agent.strategy === 'single' ? [] : tools,
         approval: agent.approval,
+        judge,
+        tool_graph: agent.tool_graph,
+        stuck_detection: agent.stuck_detection,
         max_parallel_calls: agent.max_parallel_calls,
         environment: z
           .object(Environment.shape)
           .parse({ ...agent, env: { ...identityVariables(this.file.git), ...agent.env } }),
       },
-      budget: { ...defaultBudget(model.price !== null), ...agent.budget, ...overrides.budget },
+      budget,
     };
   }
 
@@ -136,6 +172,12 @@ export class Config {
       : `no model named "${name}" ${knownNames(models.keys())}; add it under "models", or write PROVIDER/NAME`;
     throw Refusal.ofField(field, message, 'unknown_model');
   }
+}
+
+export function requirePrice(model: ModelSpec): void {
+  if (model.price) return;
+  const message = `"${model.name}" has no known price, so a cap or a quota in dollars cannot be kept. Give the model a price in the config, or cap it with max_tokens.`;
+  throw Refusal.ofField('budget.max_usd', message, 'model_unpriced');
 }
 
 /** In the instructions for every model: one that is only constrained to a schema does not know what it is filling in. */

@@ -1,4 +1,4 @@
-import { statSync, unwatchFile, watchFile } from 'node:fs';
+import { type Stats, statSync, unwatchFile, watchFile } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { timestamp } from '../domain/scalars.js';
@@ -34,7 +34,9 @@ export class LiveConfig {
     for (const path of this.#watched) unwatchFile(path, this.#onChange);
   }
 
-  readonly #onChange = (): void => {
+  readonly #onChange = (now: Stats, before: Stats): void => {
+    // A file that is not there is reported once, as a change from nothing to nothing.
+    if (now.mtimeMs === 0 && before.mtimeMs === 0) return;
     clearTimeout(this.#timer);
     this.#timer = setTimeout(
       () => void (this.#reloading = this.#reloading.then(() => this.#reload())),

@@ -13,6 +13,8 @@ import { registerTools } from './register-tools.js';
 import { ConfigFile } from './schema.js';
 import { Secrets, describeUnset } from './secrets.js';
 import { mountFaults, withHostPaths } from './host-paths.js';
+import { loadHooks } from './middleware.js';
+import { policyFaults } from './policy-faults.js';
 
 const DEFAULT_PATHS = ['perdure.yaml', 'perdure.yml'];
 
@@ -37,12 +39,29 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
     tool.type === 'module' ? [resolve(baseDir, tool.path)] : [],
   );
   const sources = [
-    ...new Set([...(path ? [path] : DEFAULT_PATHS), '.env', ...modules].map((each) => resolve(each))),
+    ...new Set(
+      [
+        ...(path ? [path] : DEFAULT_PATHS),
+        '.env',
+        ...modules,
+        ...file.middleware.map((each) => resolve(baseDir, each)),
+      ].map((each) => resolve(each)),
+    ),
   ];
   const toolbox = new Toolbox({ ...file, env: options.env });
-  const config = new Config(file, toolbox, new Secrets(file, options.env), path && resolve(path), sources);
+  const toolFaults = await registerTools(toolbox, file, baseDir);
+  const { hooks, faults: hookFaults } = await loadHooks(file, toolbox, baseDir);
+  const config = new Config(
+    file,
+    toolbox,
+    new Secrets(file, options.env),
+    hooks,
+    path && resolve(path),
+    sources,
+  );
   const faults = [
-    ...(await registerTools(toolbox, file, baseDir)),
+    ...toolFaults,
+    ...hookFaults,
     ...modelFaults(file),
     ...secretFaults(file),
     ...(options.needsCredentials ? mountFaults(file) : []),
@@ -83,17 +102,24 @@ function modelFaults({ models, providers }: ConfigFile): FieldError[] {
 
 function agentFaults(config: Config, name: string, options: ConfigOptions): FieldError[] {
   try {
-    const { model, fallbacks, tools } = config.freeze(name, {}).definition;
-    if (!options.needsCredentials) return [];
+    const { definition } = config.freeze(name, {});
+    const { model, fallbacks, judge, tools } = definition;
+    const policy = policyFaults(definition, [...config.tools.specs.values()]).map(({ field, message }) => ({
+      field: `agents.${name}.${field}`,
+      message,
+    }));
+    if (policy.length > 0 || !options.needsCredentials) return policy;
     const secrets = placeholdersIn(tools.map((tool) => tool.source)).flatMap((found) =>
       found.kind === 'secret' ? [found.name] : [],
     );
     const variables = [
-      ...[model, ...fallbacks].map(
+      ...[model, ...fallbacks, judge ?? model].map(
         ({ provider }) =>
           [`providers.${provider}.api_key_env`, config.file.providers.get(provider)?.api_key_env] as const,
       ),
-      ...secrets.map((secret) => [`secrets.${secret}.env`, config.file.secrets.get(secret)?.env] as const),
+      ...secrets
+        .filter((secret) => !config.file.secrets.get(secret)?.vault)
+        .map((secret) => [`secrets.${secret}.env`, config.file.secrets.get(secret)?.env] as const),
     ] as const;
     return variables
       .filter(([, variable]) => variable && !config.secrets.variable(variable))

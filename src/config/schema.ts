@@ -3,8 +3,9 @@ import { BudgetChange } from '../domain/budget.js';
 import { STRATEGY_NAMES } from '../domain/control.js';
 import { JsonObject } from '../domain/json.js';
 import { Price } from '../domain/money.js';
-import { ApprovalSettings } from '../domain/policy.js';
-import { EnvName, Name } from '../domain/scalars.js';
+import { ApprovalSettings, ToolGraph } from '../domain/policy/settings.js';
+import { Quotas } from '../domain/tenancy.js';
+import { Duration, EnvName, Name } from '../domain/scalars.js';
 import { ProviderSettings, StructuredOutput } from '../models/settings.js';
 import { NO_PARAMETERS } from '../tools/arguments.js';
 import { ToolTraits } from '../tools/load-module.js';
@@ -79,6 +80,10 @@ export const AgentSettings = z.strictObject({
   strategy: z.enum(STRATEGY_NAMES).default('react'),
   tools: z.array(z.string()).default([]),
   approval: ApprovalSettings.prefault({}),
+  tool_graph: ToolGraph.optional(),
+  stuck_detection: z.boolean().default(true),
+  /** Default: every tenant. */
+  tenants: z.array(Name).optional(),
   budget: BudgetChange.default({}),
   max_parallel_calls: z.int().min(1).max(100).default(8),
   ...Environment.shape,
@@ -100,9 +105,20 @@ function settings<Settings extends z.ZodType>(schema: Settings) {
 export const ConfigFile = z.strictObject({
   providers: section(Name, ProviderSettings),
   models: section(z.string().min(1), ModelSettings),
-  secrets: section(Name, z.strictObject({ env: EnvName })),
+  secrets: section(
+    Name,
+    z
+      .strictObject({ env: EnvName.optional(), vault: z.boolean().optional() })
+      .refine(({ env, vault }) => env ?? vault, 'give `env: VARIABLE`, `vault: true`, or both'),
+  ),
   tools: section(Name, z.discriminatedUnion('type', [HttpToolSettings, ModuleToolSettings])),
   agents: section(Name, AgentSettings),
+  quotas: section(z.string().regex(/^([\w-]{1,64}|\*)$/, 'expected a tenant, or "*"'), Quotas),
+  middleware: z.preprocess(
+    (value) => (typeof value === 'string' ? [value] : (value ?? [])),
+    z.array(z.string().min(1)),
+  ),
+  cache: section(Name, Duration),
   sandbox: settings(SandboxSettings),
   git: settings(GitSettings),
   web: settings(WebSettings),

@@ -1,44 +1,61 @@
+import { type Redact, redactor } from '../domain/redaction.js';
 import { knownNames } from '../domain/text.js';
 import type { ConfigFile } from './schema.js';
 
-/** Shorter values, such as a local server's "none", would match ordinary text. */
-const MIN_REDACTED_LENGTH = 8;
+const OWN_VARIABLES = [
+  'PERDURE_API_KEY',
+  'PERDURE_VAULT_KEY',
+  'TEMPORAL_API_KEY',
+  'AWS_SECRET_ACCESS_KEY',
+  'AWS_SESSION_TOKEN',
+];
 
 export function describeUnset(variable: string): string {
   return `${variable} is not set; set it in the environment or in .env`;
 }
 
 export class Secrets {
+  /** Replaces the secrets and keys of the environment, and whatever looks like a credential. */
+  readonly redact: Redact;
+  readonly #values: string[];
+
   constructor(
     private readonly file: Pick<ConfigFile, 'secrets' | 'providers'>,
     readonly env: NodeJS.ProcessEnv,
-  ) {}
+  ) {
+    const variables = [
+      ...[...file.secrets.values()].map((secret) => secret.env),
+      ...[...file.providers.values()].map((provider) => provider.api_key_env),
+      ...OWN_VARIABLES,
+    ];
+    this.#values = variables.map((name) => this.variable(name) ?? '');
+    this.redact = redactor(this.#values);
+  }
 
   /** A value pasted with a stray line end would otherwise be refused as a header. */
   variable(name: string | undefined): string | undefined {
     return (name && this.env[name]?.trim()) || undefined;
   }
 
-  get(name: string): string {
-    const { env } = this.file.secrets.get(name) ?? {};
-    if (!env) throw new Error(`no secret named "${name}" ${knownNames(this.file.secrets.keys())}`);
-    const value = this.variable(env);
-    if (!value) throw new Error(describeUnset(env));
-    return value;
-  }
-
-  /** Replaces the value of each secret and provider key, as it is or as a URL or JSON would hold it. */
-  redact(text: string): string {
-    const variables = [
-      ...[...this.file.secrets.values()].map((secret) => secret.env),
-      ...[...this.file.providers.values()].map((provider) => provider.api_key_env),
-      'PERDURE_API_KEY',
-    ];
-    return variables
-      .map((name) => this.variable(name) ?? '')
-      .filter((value) => value.length >= MIN_REDACTED_LENGTH)
-      .flatMap((value) => [value, encodeURIComponent(value), JSON.stringify(value).slice(1, -1)])
-      .sort((a, b) => b.length - a.length)
-      .reduce((redacted, value) => redacted.replaceAll(value, '[redacted]'), text);
+  /** Together with one tenant's vault, whose value of a secret comes first. */
+  with(vault: Map<string, string | undefined>): { get: (name: string) => string; redact: Redact } {
+    const get = (name: string) => {
+      const source = this.file.secrets.get(name);
+      if (!source) throw new Error(`no secret named "${name}" ${knownNames(this.file.secrets.keys())}`);
+      const isInVault = source.vault && vault.has(name);
+      const value = isInVault ? vault.get(name) : this.variable(source.env);
+      if (value) return value;
+      if (isInVault)
+        throw new Error(
+          `The secret "${name}" was sealed with a vault key that this process lacks (PERDURE_VAULT_KEY).`,
+        );
+      throw new Error(
+        source.vault
+          ? `The secret "${name}" is not in this tenant's vault. Set it with PUT /v1/secrets/${name}.`
+          : describeUnset(source.env ?? ''),
+      );
+    };
+    const stored = [...vault.values()].filter((value) => value !== undefined);
+    return { get, redact: stored.length > 0 ? redactor([...this.#values, ...stored]) : this.redact };
   }
 }

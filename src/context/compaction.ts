@@ -1,5 +1,5 @@
 import { cutMiddle } from '../domain/text.js';
-import type { TranscriptEntry } from '../domain/transcript.js';
+import { type TranscriptEntry, readMoreHint } from '../domain/transcript.js';
 import type { Prompt } from '../models/provider.js';
 import { sizeOf, sizeOfEntry, weightOf } from './size.js';
 
@@ -7,6 +7,8 @@ import { sizeOf, sizeOfEntry, weightOf } from './size.js';
 const LATEST_TURNS_SHARE = 0.35;
 const LAST_TURN_SHARE = 0.6;
 const SUMMARY_SHARE = 0.15;
+/** Of the capacity, which stops about this short of the window. With no room, the model would never see a result. */
+const MIN_ROOM_SHARE = 0.1;
 
 const MIN_SUMMARY_CHARS = 400;
 const MAX_SUMMARY_CHARS = 16_000;
@@ -34,44 +36,57 @@ const isTask = (entry: TranscriptEntry) => entry.role === 'user' && entry.isTask
  */
 export function planCompaction(prompt: Prompt, capacity: number): Compaction | undefined {
   const { transcript } = prompt;
-  const lastTurn = transcript.findLastIndex((entry) => entry.role === 'assistant');
-  if (lastTurn < 0) return undefined;
   const fixed = weightOf(sizeOf({ ...prompt, transcript: transcript.filter(isTask) }));
-  const room = Math.max(0, capacity - fixed);
+  const room = Math.max(capacity - fixed, capacity * MIN_ROOM_SHARE);
   const weighLoose = (entries: TranscriptEntry[]) => weigh(entries.filter((entry) => !isTask(entry)));
+  const canReadMore = prompt.tools.some(({ name }) => name === 'read_result');
 
+  const lastTurn = Math.max(
+    0,
+    transcript.findLastIndex((entry) => entry.role === 'assistant'),
+  );
+  const tail = transcript
+    .slice(lastTurn)
+    .map((entry) => withResultsCut(entry, room * LAST_TURN_SHARE, canReadMore));
   let from = lastTurn;
-  let kept = transcript.slice(from).map((entry) => withResultsCut(entry, room * LAST_TURN_SHARE));
-  // What is left is the model's own text and arguments, which cannot be cut without forging them.
-  if (weighLoose(kept) > room * (1 - SUMMARY_SHARE)) kept = transcript.slice((from += 1));
-  else {
+  // What is left was said by the model or a user, and cannot be cut without forging it.
+  while (weighLoose(tail) > room * (1 - SUMMARY_SHARE)) from += tail.splice(0, 1).length;
+  if (from === lastTurn) {
     let weight = weighLoose(transcript.slice(from));
     while (from > 0 && (weight += weighLoose(transcript.slice(from - 1, from))) <= room * LATEST_TURNS_SHARE)
       from -= 1;
-    kept = [...transcript.slice(from, lastTurn), ...kept];
   }
 
   const earlier = transcript.slice(0, from);
-  const dropped = earlier.filter((entry) => !isTask(entry));
+  const [dropped, kept] = [
+    earlier.filter((entry) => !isTask(entry)),
+    [...transcript.slice(from, lastTurn), ...tail],
+  ];
   const summaryChars = Math.round(
     Math.min(MAX_SUMMARY_CHARS, Math.max(MIN_SUMMARY_CHARS, room * SUMMARY_SHARE)),
   );
-  const after = fixed + weighLoose(kept) + (dropped.length > 0 ? summaryChars : 0);
-  if (after > (fixed + weighLoose(transcript)) * (1 - MIN_GAIN)) return undefined;
+  // A true bound on what is left, so that each compaction is a gain and they cannot go on for ever.
+  const after = weighLoose(kept) + (dropped.length > 0 ? summaryChars : 0);
+  if (after >= weighLoose(transcript) * (1 - MIN_GAIN)) return undefined;
   return { dropped, pinned: earlier.filter(isTask), kept, summaryChars, capacity };
 }
 
-function withResultsCut(entry: TranscriptEntry, maxWeight: number): TranscriptEntry {
+function withResultsCut(entry: TranscriptEntry, maxWeight: number, canReadMore: boolean): TranscriptEntry {
   if (entry.role === 'user') return entry;
   let cut = entry;
   // By steps, since a character may take up to six bytes in a request.
   for (let chars = maxWeight; weigh([cut]) > maxWeight && chars >= MIN_RESULT_CHARS; chars *= 0.7) {
     cut = {
       ...entry,
-      results: entry.results.map((result) => ({
-        ...result,
-        text: cutMiddle(result.text, Math.floor(chars)),
-      })),
+      results: entry.results.map((result) => {
+        if (result.text.length <= chars) return result;
+        return {
+          ...result,
+          text:
+            cutMiddle(result.text, Math.floor(chars)) +
+            (canReadMore && result.id ? readMoreHint(result.id) : ''),
+        };
+      }),
     };
   }
   return cut;
@@ -86,13 +101,23 @@ export function applyCompaction(
   summary: string,
 ): TranscriptEntry[] {
   const summarised: TranscriptEntry[] =
-    dropped.length > 0 ? [{ role: 'user', text: SUMMARY_HEADING + cutToBytes(summary, summaryChars) }] : [];
+    dropped.length > 0
+      ? [
+          {
+            role: 'user',
+            text:
+              SUMMARY_HEADING +
+              cutToBytes(summary, summaryChars - weigh([{ role: 'user', text: SUMMARY_HEADING }])),
+          },
+        ]
+      : [];
   return [...pinned, ...summarised, ...kept];
 }
 
+/** Bytes as JSON, which is how a prompt is weighed. */
 export function cutToBytes(text: string, maxBytes: number): string {
   let cut = text;
-  for (let chars = maxBytes; Buffer.byteLength(cut) > maxBytes && chars > 60; chars *= 0.8)
+  for (let chars = maxBytes; Buffer.byteLength(JSON.stringify(cut)) > maxBytes && chars > 30; chars *= 0.8)
     cut = cutMiddle(text, Math.floor(chars));
   return cut;
 }

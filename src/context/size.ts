@@ -55,11 +55,25 @@ export function weightOf({ bytes, images }: Size): number {
   return bytes + images * USUAL_TOKENS_AN_IMAGE * USUAL_BYTES_A_TOKEN;
 }
 
-/** For the window, so a best guess: how much weight this model gets into a token. */
-export function weightPerToken(measured: Measured | undefined): number {
-  return measured
-    ? Math.min(6, Math.max(1, weightOf(measured) / Math.max(1, measured.tokens)))
-    : USUAL_BYTES_A_TOKEN;
+/** A small prompt is mostly the server's own template, so its count says little about text. */
+const TELLING_WEIGHT = 8000;
+
+/** For the window, so a best guess: how much more weight makes one more token. */
+function weightPerToken(measured: Measured | undefined): number {
+  if (!measured || weightOf(measured) < TELLING_WEIGHT) return USUAL_BYTES_A_TOKEN;
+  return Math.min(6, Math.max(1, weightOf(measured) / Math.max(1, measured.tokens)));
+}
+
+export function likelyTokens(size: Size, measured: Measured | undefined): number {
+  return (
+    (measured?.tokens ?? 0) +
+    (weightOf(size) - (measured ? weightOf(measured) : 0)) / weightPerToken(measured)
+  );
+}
+
+/** The inverse of `likelyTokens`. */
+export function likelyWeight(tokens: number, measured: Measured | undefined): number {
+  return (measured ? weightOf(measured) : 0) + (tokens - (measured?.tokens ?? 0)) * weightPerToken(measured);
 }
 
 /** Some local servers drop what does not fit, and answer as if nothing had happened. */

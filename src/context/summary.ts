@@ -29,7 +29,7 @@ export function summaryPrompt({ dropped, pinned, kept, summaryChars, capacity }:
 
 /** For when no model gives one: the record itself, cut hard. */
 export function plainSummary({ dropped, summaryChars }: Compaction): string {
-  return renderRecord(dropped, summaryChars);
+  return renderRecord(dropped, summaryChars * 0.8);
 }
 
 /** The longest pieces are cut first. An earlier summary stands for much, so it keeps up to half of the room. */

@@ -15,7 +15,12 @@ const common = {
 };
 
 export const Decision = z.discriminatedUnion('decision', [
-  z.strictObject({ decision: z.literal('approve'), arguments: JsonObject.optional(), ...common }),
+  z.strictObject({
+    decision: z.literal('approve'),
+    arguments: JsonObject.optional(),
+    for_rest_of_run: z.boolean().optional().describe('Also allows this tool’s later calls'),
+    ...common,
+  }),
   z.strictObject({ decision: z.literal('deny'), ...common }),
   z.strictObject({ decision: z.literal('answer'), answer: z.string(), ...common }),
   z.strictObject({ decision: z.literal('done'), result: z.unknown().optional(), ...common }),
@@ -39,6 +44,14 @@ export interface RecordedDecision {
   key: string | null;
 }
 
+const BatchedCall = z.object({
+  step: z.int(),
+  tool: z.string(),
+  arguments: JsonObject,
+  diff: z.string().nullable(),
+});
+export type BatchedCall = z.infer<typeof BatchedCall>;
+
 export const Approval = z.object({
   id: z.string(),
   run_id: z.string(),
@@ -47,7 +60,10 @@ export const Approval = z.object({
   status: ApprovalStatus,
   tool: z.string(),
   arguments: JsonObject.describe('As they were put to the approver'),
-  detail: z.string().nullable().describe('For `unknown_outcome`: how the call was cut off'),
+  detail: z.string().nullable().describe('Why it is asked'),
+  diff: z.string().nullable().describe('What an edit would do to its file'),
+  calls: z.array(BatchedCall).nullable().describe('Of a batch'),
+  approvers: z.array(z.string()).nullable().describe('The only keys that may decide'),
   decision: z.string().nullable(),
   edited_arguments: JsonObject.nullable(),
   answer: z.string().nullable(),

@@ -51,7 +51,7 @@ export interface Allowance {
 }
 
 export interface Shortfall {
-  limit: 'max_usd' | 'max_tokens' | 'max_turns' | 'max_working_time';
+  limit: 'max_usd' | 'max_tokens' | 'max_turns' | 'max_working_time' | 'usd_per_day' | 'usd_per_month';
   message: string;
 }
 

@@ -46,7 +46,8 @@ export type ModelVerdict =
   | { kind: 'calls'; calls: OpenCall[]; nextStep: number }
   /** No calls and no final answer: the model has a message to read. */
   | { kind: 'unfinished'; nextStep: number }
-  | { kind: 'out_of_budget' }
+  /** With `retryAfterMs` it is the tenant's quota, which frees itself with time. */
+  | { kind: 'out_of_budget'; retryAfterMs?: number }
   | Stopped;
 
 export type ToolVerdict = { kind: 'done' } | { kind: 'wait'; gate: Gate } | Stopped;

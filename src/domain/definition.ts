@@ -4,7 +4,7 @@ import type { StrategyName } from './control.js';
 import type { Environment } from './environment.js';
 import { JsonObject } from './json.js';
 import type { Price } from './money.js';
-import type { ApprovalSettings } from './policy.js';
+import type { ApprovalSettings, ToolGraph } from './policy/settings.js';
 
 export const Effect = z.enum(['read', 'workspace', 'idempotent', 'external']);
 export type Effect = z.infer<typeof Effect>;
@@ -61,6 +61,10 @@ export interface AgentDefinition {
   output_schema?: JsonObject;
   tools: ToolSpec[];
   approval: ApprovalSettings;
+  /** Under the policy `smart`, if it is another than `model`. */
+  judge?: ModelSpec;
+  tool_graph?: ToolGraph;
+  stuck_detection: boolean;
   max_parallel_calls: number;
   /** Its `mode` is the loosest that a run may have. */
   environment: Environment;

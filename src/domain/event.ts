@@ -6,7 +6,7 @@ import { JsonObject } from './json.js';
 import type { ModelReply } from './transcript.js';
 import type { WaitReason } from './run.js';
 import { Timestamp } from './scalars.js';
-import type { StepStatus } from './step.js';
+import type { Purpose, StepStatus } from './step.js';
 import type { Mode } from './environment.js';
 
 /** Each event type, with its `data`. */
@@ -17,7 +17,7 @@ export interface EventData {
   'run.completed': { output: unknown };
   'run.failed': { error: RunError };
   'run.cancelled': Record<string, never>;
-  'model.started': { step: number; attempt: number; model: string; purpose: 'turn' | 'summary' };
+  'model.started': { step: number; attempt: number; model: string; purpose: Purpose };
   'model.delta': { step: number; text: string };
   'model.completed': { step: number; stop: ModelReply['stop']; calls: number; cost_usd: number };
   'model.failed': { step: number; error: RunError; retry_in_ms: number | null };

@@ -11,5 +11,7 @@ export interface Recovery {
   refusedSchema?: string[];
   /** The model's own faults, which it is told of and may make only so often in a row. */
   slips?: { kind: 'truncated' | 'invalid_output' | 'paused' | 'bad_tool_call'; count: number };
+  /** The rut that the model was last warned of, and after how many turns. */
+  stuck?: { rut: string; atTurn: number };
   hasWarnedOfTruncation?: boolean;
 }

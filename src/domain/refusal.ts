@@ -4,6 +4,7 @@ import { z } from 'zod';
 const STATUS_BY_CODE = {
   unreadable_request: 400,
   unauthorized: 401,
+  forbidden: 403,
   not_found: 404,
   idempotency_conflict: 409,
   approval_closed: 409,
@@ -15,6 +16,7 @@ const STATUS_BY_CODE = {
   unknown_agent: 422,
   unknown_model: 422,
   model_unpriced: 422,
+  quota_exceeded: 429,
   not_ready: 503,
 } as const;
 
@@ -28,6 +30,7 @@ export interface FieldError {
 /** A request that the service will not carry out, for a reason that the caller can act on. */
 export class Refusal extends Error {
   readonly status: number;
+  retryAfterS?: number;
 
   constructor(
     readonly code: RefusalCode,
@@ -36,6 +39,10 @@ export class Refusal extends Error {
   ) {
     super(message);
     this.status = STATUS_BY_CODE[code];
+  }
+
+  static tooMany(message: string, waitMs: number): Refusal {
+    return Object.assign(new Refusal('quota_exceeded', message), { retryAfterS: Math.ceil(waitMs / 1000) });
   }
 
   static ofFields(errors: FieldError[], code: RefusalCode = 'invalid_request'): Refusal {

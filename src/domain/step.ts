@@ -6,6 +6,10 @@ import { Failure, Timestamp } from './scalars.js';
 export const StepStatus = z.enum(['pending', 'running', 'completed', 'failed', 'denied', 'cancelled']);
 export type StepStatus = z.infer<typeof StepStatus>;
 
+/** Of a model step. */
+export const Purpose = z.enum(['turn', 'summary', 'judge']);
+export type Purpose = z.infer<typeof Purpose>;
+
 /** Whether the step has a result of its own. An error is one for a tool, since the model has read it. */
 export function isFinished(step: { kind: 'model' | 'tool'; status: StepStatus }): boolean {
   if (step.kind === 'model') return step.status === 'completed';
@@ -25,7 +29,7 @@ const common = {
 const ModelStep = z.object({
   kind: z.literal('model'),
   ...common,
-  purpose: z.enum(['turn', 'summary']),
+  purpose: Purpose,
   messages: z.array(z.string()).describe('The input and the notices that this call was the first to see'),
   text: z.string().nullable(),
   reply: JsonObject.nullable().describe('All that the provider sent'),

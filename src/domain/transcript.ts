@@ -42,6 +42,8 @@ export type TranscriptEntry =
 export interface CallResult {
   text: string;
   isError: boolean;
+  /** What `read_result` knows it by. */
+  id?: string;
   images?: Image[];
 }
 
@@ -54,4 +56,8 @@ export function readArguments(
   } catch (error) {
     return { ok: false, fault: `they are not valid JSON (${messageOf(error)})` };
   }
+}
+
+export function readMoreHint(id: string): string {
+  return `\n[read_result has the whole of this, under the id "${id}".]`;
 }

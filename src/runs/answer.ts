@@ -4,7 +4,7 @@ import { type Checked, describeFields } from '../domain/refusal.js';
 import { cutMiddle } from '../domain/text.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { RunChange } from '../store/run-change.js';
-import { checkValue } from '../tools/arguments.js';
+import { checkValue } from '../domain/json-schema.js';
 import type { ClaimedModelStep } from './model-claim.js';
 import { countSlip, remember } from './recovery.js';
 
@@ -65,13 +65,13 @@ export function judgeReply(
   };
 }
 
-/** The JSON in a final text, which a model may have put in a fence or among some words. */
+/** The JSON in a final text, which a model may have put in a fence or among some words. There the longest is meant, and not a "[1]". */
 export function readOutput(text: string, schema: JsonObject): Checked<unknown> {
   const fenced = text
     .split('```')
     .filter((_, index) => index % 2 === 1)
     .map((block) => block.replace(/^[a-z]*\s/i, ''));
-  const checked = [text, ...fenced.reverse(), ...bracketed(text).reverse()]
+  const checked = [text, ...fenced.reverse(), ...bracketed(text).sort((a, b) => b.length - a.length)]
     .slice(0, MAX_CANDIDATES)
     .flatMap((candidate) => {
       try {

@@ -1,64 +1,22 @@
-import type { Approval, ApprovalKind, RecordedDecision } from '../domain/approval.js';
+import type { Approval, RecordedDecision } from '../domain/approval.js';
 import type { Gate } from '../domain/control.js';
-import type { AgentDefinition } from '../domain/definition.js';
-import type { JsonObject } from '../domain/json.js';
-import { durationMs, newId, timestamp } from '../domain/scalars.js';
+import { timestamp } from '../domain/scalars.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { ApprovalRow, StepRow } from '../store/tables.js';
-
-interface Request {
-  row: StepRow;
-  arguments: JsonObject;
-  /** How the call was cut off, if it is its outcome that a person must settle. */
-  cutOff?: string;
-}
-
-/** The caller refreshes the run's status, once it has opened or closed all that it means to. */
-export async function askApproval(
-  change: RunChange,
-  definition: AgentDefinition,
-  request: Request,
-): Promise<Gate> {
-  const { row, cutOff } = request;
-  const tool = unpack(row.name);
-  const isQuestion = definition.tools.some(({ name, source }) => name === tool && source.type === 'human');
-  const kind: ApprovalKind = cutOff !== undefined ? 'unknown_outcome' : isQuestion ? 'question' : 'tool_call';
-  const { timeout } = definition.approval;
-  const approval: ApprovalRow = {
-    id: newId('apr'),
-    ...change.owner,
-    step: row.step,
-    epoch: row.epoch,
-    kind,
-    status: 'pending',
-    tool,
-    arguments: pack(request.arguments),
-    detail: cutOff === undefined ? null : pack(cutOff),
-    decision: null,
-    created_at: change.now,
-    // No lapse of time tells whether a call went through, and the model might answer a denial by repeating it.
-    expires_at: timeout === undefined || kind === 'unknown_outcome' ? null : change.now + durationMs(timeout),
-    decided_at: null,
-  };
-  await change.db.insertInto('approvals').values(approval).execute();
-  change.emit('approval.requested', viewApproval(approval));
-  return gateOf(approval);
-}
+import { audit } from '../tenants/audit.js';
 
 export function gateOf(approval: ApprovalRow): Gate {
   return { approvalId: approval.id, expiresAt: approval.expires_at };
 }
 
-export function latestApproval(change: RunChange, step: number): Promise<ApprovalRow | undefined> {
-  return change.db
-    .selectFrom('approvals')
-    .selectAll()
-    .where('run_id', '=', change.run.id)
-    .where('step', '=', step)
-    .orderBy('epoch', 'desc')
-    .limit(1)
-    .executeTakeFirst();
+export async function approvalOf(
+  change: RunChange,
+  { approval_id: id }: StepRow,
+): Promise<ApprovalRow | undefined> {
+  return id === null
+    ? undefined
+    : change.db.selectFrom('approvals').selectAll().where('id', '=', id).executeTakeFirst();
 }
 
 /** The only way out of `pending`, and it opens once. */
@@ -75,7 +33,34 @@ export async function closeApproval(
     .where('status', '=', 'pending')
     .returningAll()
     .executeTakeFirst();
-  if (closed) change.emit(`approval.${status}`, viewApproval(closed));
+  if (!closed) return;
+  change.emit(`approval.${status}`, viewApproval(closed));
+  if (how === 'cancelled' || (how !== 'expired' && how.via === 'late_result')) return;
+
+  const { decision, actor, reason, key, edited_arguments, via } = viewApproval(closed);
+  const isGrant = how !== 'expired' && how.decision.decision === 'approve' && how.decision.for_rest_of_run;
+  for (const { step, tool } of unpack(closed.calls) ?? [closed]) {
+    const entry = { ...change.owner, type: 'verdict' as const, key };
+    const data = {
+      step,
+      tool,
+      verdict: decision ?? 'deny',
+      approval_id: id,
+      actor,
+      via,
+      reason,
+      edited_arguments,
+    };
+    await audit(change.db, { ...entry, source: how === 'expired' ? 'timeout' : 'person', data });
+    const granted = unpack(change.run.granted) ?? [];
+    if (!isGrant || granted.includes(tool)) continue;
+    change.update({ granted: pack([...granted, tool]) });
+    await audit(change.db, {
+      ...entry,
+      source: 'rule',
+      data: { ...data, verdict: 'allow', reason: 'allowed for the rest of the run' },
+    });
+  }
 }
 
 export function viewApproval(row: ApprovalRow): Approval {
@@ -90,6 +75,9 @@ export function viewApproval(row: ApprovalRow): Approval {
     tool: row.tool,
     arguments: unpack(row.arguments),
     detail: unpack(row.detail),
+    diff: unpack(row.diff),
+    calls: unpack(row.calls),
+    approvers: unpack(row.approvers),
     decision: decision?.decision ?? null,
     edited_arguments: decision?.decision === 'approve' ? (decision.arguments ?? null) : null,
     answer: decision?.decision === 'answer' ? decision.answer : null,

@@ -1,8 +1,7 @@
 import { createHash } from 'node:crypto';
 import { stringify } from 'safe-stable-stringify';
 import type { Config } from '../config/config.js';
-import type { Budget } from '../domain/budget.js';
-import type { AgentDefinition, ModelSpec, Overrides } from '../domain/definition.js';
+import type { AgentDefinition, Overrides } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { Refusal } from '../domain/refusal.js';
 import type { Labels } from '../domain/run.js';
@@ -15,6 +14,7 @@ import { saveDefinition } from './definitions.js';
 import { type Mode, isLooser } from '../domain/environment.js';
 import { EMPTY_WORKSPACE } from '../domain/workspace.js';
 import { requireAllowed } from './threads.js';
+import { admitSubmission } from '../tenants/quotas.js';
 
 export interface Idempotency {
   key: string;
@@ -50,6 +50,7 @@ export async function findEarlierRun(
 
 export interface NewRun {
   tenant: string;
+  submitters: string[];
   agent: string;
   overrides: Overrides;
   context: JsonObject;
@@ -67,9 +68,9 @@ export interface NewRun {
 /** Stores a queued run. The caller gives it a transcript and files, and then tells Temporal to start it. */
 export async function createRun(tx: Transaction, config: Config, request: NewRun): Promise<RunChange> {
   const { tenant, overrides, context, metadata } = request;
-  const { definition, budget } = config.freeze(request.agent, overrides);
-  requirePrice(definition.model, budget);
+  const { definition, budget } = config.freeze(request.agent, overrides, tenant);
   requireContext(definition, context);
+  await admitSubmission(tx, tenant, config.quotasOf(tenant));
 
   const loosest = definition.environment.mode;
   if (request.mode) requireAllowed(request.mode, loosest, definition.name);
@@ -115,6 +116,7 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
       ...change.owner,
       overrides: pack(overrides),
       context: pack(context),
+      submitters: pack([...new Set(request.submitters)]),
       idempotency_key: request.idempotency?.key,
       request_hash: request.idempotency?.requestHash,
     })
@@ -126,12 +128,6 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
   }));
   if (labels.length > 0) await tx.db.insertInto('run_labels').values(labels).execute();
   return change;
-}
-
-export function requirePrice(model: ModelSpec, budget: Budget): void {
-  if (model.price || budget.max_usd === null) return;
-  const message = `"${model.name}" has no known price, so a cap in dollars cannot be kept. Give the model a price in the config, or cap it with max_tokens.`;
-  throw Refusal.ofField('budget.max_usd', message, 'model_unpriced');
 }
 
 /** Better now than hours later, when the model first calls the tool. */

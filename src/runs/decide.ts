@@ -1,16 +1,17 @@
-import { type Approval, DECISIONS_BY_KIND, Decision, type RecordedDecision } from '../domain/approval.js';
+import { type Approval, Decision, type RecordedDecision } from '../domain/approval.js';
 import type { Settlement } from '../domain/control.js';
 import { isJsonObject } from '../domain/json.js';
-import { type Checked, Refusal, check, describeFields } from '../domain/refusal.js';
+import { Refusal, check } from '../domain/refusal.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { ApprovalRow } from '../store/tables.js';
 import { closeApproval, viewApproval } from './approvals.js';
-import { definitionOf } from './definitions.js';
 import { reasonToStop, refreshWaiting } from './progress.js';
 import { findApproval } from './read/approvals.js';
 import { waitOnRun } from './read/wait.js';
-import type { Caller, Services } from './services.js';
+import type { Caller } from '../tenants/caller.js';
+import type { Services } from './services.js';
+import { vetDecision } from './vet-decision.js';
 
 const WAIT_FOR_WORKER_MS = 5000;
 
@@ -32,9 +33,11 @@ export async function decide(
     if (approval.status !== 'pending' || approval.decision !== null) throw closed(approval);
     if (reasonToStop(change.run)) throw closed({ ...approval, status: 'cancelled' });
     if (hasExpired(approval, change.now)) throw closed({ ...approval, status: 'expired' });
-    const vetted = await vetDecision(services, change, approval, request.decision);
-    if (!vetted.ok) throw Refusal.ofFields(vetted.errors);
-    const decision = pack<RecordedDecision>({ decision: vetted.value, via: 'api', key: caller.key });
+    const vetted = await vetDecision(change, services.config, approval, {
+      decision: request.decision,
+      caller,
+    });
+    const decision = pack<RecordedDecision>({ decision: vetted, via: 'api', key: caller.key });
     await change.db.updateTable('approvals').set({ decision }).where('id', '=', approval.id).execute();
     await change.tellWorkflow({ kind: 'decision', approvalId: approval.id });
   });
@@ -83,43 +86,20 @@ async function readSignal(
 ): Promise<RecordedDecision | undefined> {
   const { approval_id: _id, ...body } = isJsonObject(signal) ? signal : {};
   const parsed = check(Decision, body);
-  const vetted = parsed.ok ? await vetDecision(services, change, approval, parsed.value) : parsed;
-  if (vetted.ok) return { decision: vetted.value, via: 'signal', key: null };
-  const fields = { run_id: approval.run_id, approval_id: approval.id, faults: describeFields(vetted.errors) };
-  services.log.warn(fields, 'ignored a malformed decide signal');
-  return undefined;
-}
-
-async function vetDecision(
-  { config }: Services,
-  change: RunChange,
-  approval: ApprovalRow,
-  decision: Decision,
-): Promise<Checked<Decision>> {
-  const possible = DECISIONS_BY_KIND[approval.kind];
-  if (!possible.includes(decision.decision)) {
+  try {
+    if (!parsed.ok) throw Refusal.ofFields(parsed.errors);
     return {
-      ok: false,
-      errors: [
-        {
-          field: 'decision',
-          message: `an approval of the kind "${approval.kind}" takes: ${possible.join(', ')}`,
-        },
-      ],
+      decision: await vetDecision(change, services.config, approval, { decision: parsed.value }),
+      via: 'signal',
+      key: null,
     };
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    const fields = { run_id: approval.run_id, approval_id: approval.id, cause: error.message };
+    services.log.warn(
+      fields,
+      `ignored a ${error.code === 'forbidden' ? 'forbidden' : 'malformed'} decide signal`,
+    );
+    return undefined;
   }
-  if (decision.decision !== 'approve' || !decision.arguments) return { ok: true, value: decision };
-
-  const { tools } = await definitionOf(change.db, change.run);
-  const tool = tools.find(({ name }) => name === approval.tool);
-  if (!tool) throw new Error(`${approval.id} is for a tool that its run lacks`);
-  const edited = config.tools.checkArguments(tool, decision.arguments);
-  if (edited.ok) return { ok: true, value: { ...decision, arguments: edited.value } };
-  return {
-    ok: false,
-    errors: edited.errors.map(({ field, message }) => ({
-      field: field ? `arguments.${field}` : 'arguments',
-      message,
-    })),
-  };
 }

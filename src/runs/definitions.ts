@@ -35,12 +35,3 @@ export async function definitionOf(
   cache.set(run.definition_hash, agent, { size: definition.length });
   return agent;
 }
-
-/** The run's definition, under the mode that the run has now. */
-export async function authorityOf(
-  db: Db,
-  run: Pick<RunRow, 'tenant' | 'definition_hash' | 'mode'>,
-): Promise<AgentDefinition> {
-  const definition = await definitionOf(db, run);
-  return { ...definition, environment: { ...definition.environment, mode: run.mode } };
-}

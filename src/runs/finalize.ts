@@ -11,12 +11,13 @@ import type { FileInfo } from '../domain/workspace.js';
 import type { Store } from '../store/store.js';
 import { artifactsOf } from '../workspace/describe.js';
 import { Snapshot } from '../workspace/snapshot.js';
+import { wakeQueued } from '../tenants/quotas.js';
 
 const MAX_ARTIFACTS = 100;
 
 /** Every run ends here, however it ends. A second call changes nothing. */
 export async function finalize(
-  { store, log, workspaces }: Services,
+  { store, log, workspaces, config }: Services,
   runId: string,
   outcome: Outcome,
 ): Promise<void> {
@@ -43,6 +44,7 @@ export async function finalize(
     return change.run;
   });
   if (!run) return;
+  await wakeQueued(store, run.tenant, config.quotasOf(run.tenant));
   workspaces.runEnded(run.thread_id, run.status === 'completed');
   log.info({ run_id: runId, status: run.status, error_code: run.error_code ?? undefined }, 'run ended');
 }

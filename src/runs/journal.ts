@@ -6,7 +6,7 @@ import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, StepRow, Tables } from '../store/tables.js';
 import type { WorkspaceState } from '../domain/workspace.js';
-import type { Image } from '../domain/transcript.js';
+import { type Image, readMoreHint } from '../domain/transcript.js';
 
 const MAX_RESULT_CHARS = 64_000;
 const PREVIEW_CHARS = 200;
@@ -106,10 +106,7 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
   // The transcript shows the call as the model made it, so the result must own up to an edit.
   const preface = row.edited ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
   const isCut = preface.length + text.length > MAX_RESULT_CHARS;
-  const hint =
-    isCut && ending.canReadMore
-      ? `\n[read_result has all ${text.length} characters, under the id "${row.run_id}-${row.step}".]`
-      : '';
+  const hint = isCut && ending.canReadMore ? readMoreHint(`${row.run_id}-${row.step}`) : '';
   const result = cutMiddle(preface + text, MAX_RESULT_CHARS - hint.length) + hint;
   const workspace = ending.workspace && pack(ending.workspace);
   if (workspace) change.update({ workspace });

@@ -5,6 +5,8 @@ import type { ModelReply } from '../domain/transcript.js';
 import type { RunChange } from '../store/run-change.js';
 import type { LedgerRow } from '../store/tables.js';
 import type { Claim } from './journal.js';
+import { pack } from '../store/stored.js';
+import { addUsage } from '../tenants/usage.js';
 
 type Charge = Pick<LedgerRow, 'state' | 'input_tokens' | 'output_tokens' | 'nanos'>;
 
@@ -32,9 +34,18 @@ export async function usedBy(change: RunChange): Promise<Used> {
 export async function reserve(
   change: RunChange,
   { step, epoch }: Claim,
+  model: string,
   allowance: Allowance,
 ): Promise<void> {
-  const row = { ...change.owner, step, epoch, at: change.now, ...wholeOf(allowance), state: 'held' as const };
+  const row = {
+    ...change.owner,
+    step,
+    epoch,
+    model: pack(model),
+    at: change.now,
+    ...wholeOf(allowance),
+    state: 'held' as const,
+  };
   await change.db.insertInto('ledger').values(row).execute();
 }
 
@@ -57,14 +68,16 @@ export async function settle(
   charge: Charge,
 ): Promise<void> {
   const { run } = change;
-  await change.db
+  const row = await change.db
     .updateTable('ledger')
-    .set({ ...charge, at: change.now })
+    .set(charge)
     .where('run_id', '=', run.id)
     .where('step', '=', step)
     .where('epoch', '=', epoch)
-    .execute();
+    .returningAll()
+    .executeTakeFirstOrThrow();
   if (charge.state === 'released') return;
+  await addUsage(change, row);
   change.update({
     cost_nanos: run.cost_nanos + charge.nanos,
     input_tokens: run.input_tokens + charge.input_tokens,

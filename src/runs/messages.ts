@@ -10,6 +10,8 @@ type NoticeKind = Exclude<MessageKind, 'input' | 'notice'>;
 export const NOTICES: Record<NoticeKind, string> = {
   wrap_up:
     '[Perdure] This run is nearing its limit of turns. Wrap up now: finish only what is essential, then give your final answer and say what is left undone.',
+  stuck:
+    '[Perdure] You are repeating the same calls and getting the same errors. Try something else, or give your final answer and say what is in the way. If you go on like this, the run will be stopped.',
   carry_on: '[Perdure] This run has been given more turns. There is no need to wrap up early.',
 };
 

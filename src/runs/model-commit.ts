@@ -8,7 +8,6 @@ import { pack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
 import { judgeReply } from './answer.js';
 import { type Retry, retryNow } from './attempt.js';
-import { authorityOf } from './definitions.js';
 import { getStep, holdsClaim, releaseStep } from './journal.js';
 import { NO_CHARGE, chargeFor, settle, wholeOf } from './ledger.js';
 import { addMessage } from './messages.js';
@@ -19,6 +18,8 @@ import { recoveryOf, remember } from './recovery.js';
 import type { Services } from './services.js';
 import { recordCompaction } from './summary-commit.js';
 import { openCalls, verdictOfTurn } from './turn.js';
+import { auditVerdict } from './authority.js';
+import { recordRatings } from './risk-judge.js';
 
 interface EndedAttempt extends ClaimedModelStep {
   result: ModelResult;
@@ -38,7 +39,21 @@ export async function commitModelStep(
   services.deltas.emitPending(change, claim);
   if (result.ok) return commitReply(services, change, row, { ...ended, reply: result.reply });
 
-  await settle(change, claim, result.partial ? wholeOf(ended.allowance) : NO_CHARGE);
+  const { partial } = result;
+  // A whole reply that a hook has refused still has its usage.
+  const charge = !partial
+    ? NO_CHARGE
+    : partial.stop === 'cut_off'
+      ? wholeOf(ended.allowance)
+      : chargeFor(partial, ended.model.price, ended.allowance);
+  await settle(change, claim, charge);
+  if (result.failure.code === 'denied_by_middleware') {
+    await auditVerdict(change, row, {
+      kind: 'deny',
+      source: 'middleware',
+      reason: services.config.secrets.redact(result.failure.message),
+    });
+  }
   if (!ended.wasAborted) return commitFailure(services, change, row, { ...ended, ...result });
   await releaseStep(change, row, { status: 'pending', reply: result.partial && pack(result.partial) });
   return reasonToStop(change.run) ?? retryNow('interrupted');
@@ -66,9 +81,11 @@ async function commitReply(
     calls: reply.calls.length,
     cost_usd: nanosToUsd(charge.nanos),
   };
-  if (call.compaction) {
+  if (ended.purpose !== 'turn') {
     change.emit('model.completed', completed);
-    return recordCompaction(change, row, call.compaction, { reply });
+    return call.compaction
+      ? recordCompaction(change, row, call.compaction, { reply })
+      : recordRatings(change, services.config, row, { reply });
   }
 
   const { error, notice, output } = judgeReply(change, ended);
@@ -87,11 +104,7 @@ async function commitReply(
   change.update({ turns: change.run.turns + 1, retrying: null });
   change.emit('model.completed', completed);
   if (notice) await addMessage(change, 'notice', notice);
-  await openCalls(
-    change,
-    { step: row.step, reply, definition: await authorityOf(change.db, change.run) },
-    services.config.tools,
-  );
+  await openCalls(services, change, row.step, reply);
   return verdictOfTurn(change, row.step, reply);
 }
 

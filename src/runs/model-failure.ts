@@ -15,12 +15,13 @@ import { canShrink } from './prompt.js';
 import { countSlip, modelsOf, recoveryOf, remember } from './recovery.js';
 import type { Services } from './services.js';
 import { recordCompaction } from './summary-commit.js';
+import { recordRatings } from './risk-judge.js';
 
 const MAX_ERROR_CHARS = 2000;
 /** With a fallback at hand, this many failures in a row, or a longer wait than this, are an outage. */
 const FAILURES_BEFORE_FALLBACK = 3;
 const LONGEST_WAIT_BEFORE_FALLBACK_MS = 30_000;
-const MAX_SUMMARY_TRIES = 2;
+const MAX_ASIDE_TRIES = 2;
 const MAX_BAD_CALLS = 4;
 const AT_ONCE_MS = 1;
 
@@ -46,15 +47,21 @@ export async function commitFailure(
   // It starts at the first failure, however long the model had worked before that.
   const outageMs = row.outage_ms === 0 ? 0 : row.outage_ms + Math.max(0, change.now - failed.claimedAt);
   remember(change, { failures: (recoveryOf(change).failures ?? 0) + 1 });
-  const afterMs = call.compaction
-    ? retryOfSummary(change, failed)
-    : ((await mend(change, failed, error.message)) ?? rideOut(change, failed, outageMs));
+  // A fallback that cannot even summarise must not cost the run its context, which the first model may still hold.
+  const isAside =
+    failed.purpose === 'judge' || (call.compaction && failed.model.name === failed.definition.model.name);
+  const afterMs = isAside
+    ? retryOfAside(change, failed)
+    : ((call.compaction ? undefined : await mend(change, failed, error.message)) ??
+      rideOut(change, failed, outageMs));
 
   change.emit('model.failed', { step: row.step, error, retry_in_ms: afterMs ?? null });
   log.warn(
     { run_id: row.run_id, step: row.step, model: failed.model.name, error, retry_in_ms: afterMs },
     'a model call failed',
   );
+  if (afterMs === undefined && failed.purpose === 'judge')
+    return recordRatings(change, config, row, { error });
   if (afterMs === undefined && call.compaction)
     return recordCompaction(change, row, call.compaction, { error });
   await releaseStep(change, row, {
@@ -70,12 +77,12 @@ export async function commitFailure(
 
 // Each of these returns the wait before another attempt, or nothing if it has no more to try.
 
-/** A summary is not worth waiting out an outage for, since there is a plain one. */
-function retryOfSummary(change: RunChange, { failure }: FailedAttempt): number | undefined {
+/** Neither is worth waiting out an outage for: a summary has a plain form, and a person can rate a call. */
+function retryOfAside(change: RunChange, { failure }: FailedAttempt): number | undefined {
   const waitMs = Math.max(failure.retryAfterMs ?? 0, backoffMs(1));
   const isWorthIt =
     failure.isTransient &&
-    (recoveryOf(change).failures ?? 0) < MAX_SUMMARY_TRIES &&
+    (recoveryOf(change).failures ?? 0) < MAX_ASIDE_TRIES &&
     waitMs <= LONGEST_WAIT_BEFORE_FALLBACK_MS;
   return isWorthIt ? waitMs : undefined;
 }
@@ -120,7 +127,7 @@ function rideOut(
   // A fallback that is itself unusable must not end a run whose first model may yet come back.
   const isSetBack =
     failure.isTransient || failure.code === 'provider_quota' || model.name !== definition.model.name;
-  if (!isSetBack) return undefined;
+  if (!isSetBack || failure.code === 'denied_by_middleware') return undefined;
 
   const { retryAfterMs = 0 } = failure;
   const isSpent = !failure.isTransient || outageMs + retryAfterMs >= retryForMs;

@@ -1,9 +1,12 @@
-import type { ModelVerdict, StepRef } from '../domain/control.js';
-import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
-import { claimModelStep } from './model-claim.js';
-import { commitModelStep } from './model-commit.js';
-import type { Services } from './services.js';
 import { loadImages } from '../context/images.js';
+import type { ModelVerdict, StepRef } from '../domain/control.js';
+import { Denied } from '../middleware/hooks.js';
+import type { ModelResult, Provider } from '../models/provider.js';
+import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
+import { type ClaimedModelStep, claimModelStep } from './model-claim.js';
+import { commitModelStep } from './model-commit.js';
+import { contextOf } from './read/runs.js';
+import type { Services } from './services.js';
 
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
@@ -16,25 +19,17 @@ export function runModelStep(
   const { config, deltas } = services;
   return untilHalted(services, runId, signal, async (controller) => {
     const claimed = await claimUnlessAborted(services, runId, controller.signal, (change) =>
-      claimModelStep(change, step),
+      claimModelStep(change, config, step),
     );
     if (claimed.kind !== 'claimed') return claimed;
 
-    const { claim, model, call, allowance } = claimed;
-    const abort = () => controller.abort();
-    const timeLimit = setTimeout(abort, Math.min(allowance.timeLeftMs ?? Infinity, MAX_TIMER_MS));
+    const timeLimit = setTimeout(
+      () => controller.abort(),
+      Math.min(claimed.allowance.timeLeftMs ?? Infinity, MAX_TIMER_MS),
+    );
     try {
-      const provider = config.provider(model.provider);
-      const result = await provider.complete({
-        model,
-        prompt: call.prompt,
-        imageData: await loadImages(services.store.blobs, call.prompt.transcript),
-        maxOutputTokens: allowance.outputTokens,
-        signal: controller.signal,
-        // A summary is not the agent speaking.
-        onChunk: (text) =>
-          deltas.write(claim, { type: 'model.delta', text: call.compaction ? '' : text }, abort),
-      });
+      const provider = config.provider(claimed.model.provider);
+      const result = await callModel(services, provider, claimed, controller);
       const ended = {
         ...claimed,
         result,
@@ -46,7 +41,58 @@ export function runModelStep(
       );
     } finally {
       clearTimeout(timeLimit);
-      deltas.discard(claim);
+      deltas.discard(claimed.claim);
     }
   });
+}
+
+async function callModel(
+  { config: { hooks }, store, deltas }: Services,
+  provider: Provider,
+  claimed: ClaimedModelStep,
+  controller: AbortController,
+): Promise<ModelResult> {
+  const {
+    claim,
+    model,
+    purpose,
+    call: { prompt },
+  } = claimed;
+  const context = hooks.seesModels ? await contextOf(store.db, claim.runId) : {};
+  const origin = {
+    tenant: claimed.tenant,
+    agent: claimed.definition.name,
+    runId: claim.runId,
+    step: claim.step,
+    context,
+  };
+  const request = {
+    ...origin,
+    model: model.name,
+    purpose,
+    instructions: prompt.instructions,
+    transcript: prompt.transcript,
+  };
+  // Only a turn is the agent speaking, and text that a hook may yet refuse must not be seen first.
+  const isStreamed = purpose === 'turn' && !hooks.vetsReplies;
+  const withheld = { text: '', calls: [], extra: undefined };
+
+  let result: ModelResult | undefined;
+  try {
+    await hooks.beforeModel(request);
+    result = await provider.complete({
+      ...{ model, prompt, maxOutputTokens: claimed.allowance.outputTokens, signal: controller.signal },
+      imageData: await loadImages(store.blobs, prompt.transcript),
+      onChunk: (text) =>
+        deltas.write(claim, { type: 'model.delta', text: isStreamed ? text : '' }, () => controller.abort()),
+    });
+    if (result.ok) return { ok: true, reply: await hooks.afterModel(request, result.reply) };
+    return hooks.vetsReplies && result.partial
+      ? { ...result, partial: { ...result.partial, ...withheld } }
+      : result;
+  } catch (error) {
+    if (!(error instanceof Denied)) throw error;
+    const failure = { code: 'denied_by_middleware', message: error.message, isTransient: false };
+    return { ok: false, failure, partial: result?.ok ? { ...result.reply, ...withheld } : null };
+  }
 }

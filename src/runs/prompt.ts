@@ -1,6 +1,14 @@
 import { type Compaction, planCompaction } from '../context/compaction.js';
 import { withoutImages } from '../context/images.js';
-import { type Measured, type Size, mostTokens, sizeOf, weightOf, weightPerToken } from '../context/size.js';
+import {
+  type Measured,
+  type Size,
+  likelyTokens,
+  likelyWeight,
+  mostTokens,
+  sizeOf,
+  weightOf,
+} from '../context/size.js';
 import { summaryPrompt } from '../context/summary.js';
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import type { Recovery } from '../domain/recovery.js';
@@ -47,8 +55,12 @@ export function planCall(
       ? planCompaction({ ...prompt, transcript: history.transcript }, capacity)
       : undefined;
   if (!compaction) return callOf(model, prompt, size, measured);
-  const summary = summaryPrompt(compaction);
-  return { ...callOf(model, summary, sizeOf(summary), undefined), compaction };
+  return { ...planAside(model, summaryPrompt(compaction)), compaction };
+}
+
+/** A call with a prompt of its own, outside the transcript. */
+export function planAside(model: ModelSpec, prompt: Prompt): NextCall {
+  return callOf(model, prompt, sizeOf(prompt), undefined);
 }
 
 /** Whether a prompt that the model has found too long can be made to fit. */
@@ -62,13 +74,12 @@ function capacityOf(
   overflowedAt = Infinity,
 ): number {
   const tokens = window === null ? Infinity : (window - Math.min(max_output_tokens, window / 4)) * SAFE_SHARE;
-  return Math.min(tokens * weightPerToken(measured), overflowedAt * SHARE_OF_AN_OVERFLOW);
+  return Math.min(likelyWeight(tokens, measured), overflowedAt * SHARE_OF_AN_OVERFLOW);
 }
 
 function callOf(model: ModelSpec, prompt: Prompt, size: Size, measured: Measured | undefined): NextCall {
   // Some servers refuse a request whose prompt and output cap together pass the window.
-  const roomLeft =
-    (model.context_window ?? Infinity) - weightOf(size) / weightPerToken(measured) / SAFE_SHARE;
+  const roomLeft = (model.context_window ?? Infinity) - likelyTokens(size, measured) / SAFE_SHARE;
   const outputTokens = Math.min(model.max_output_tokens, Math.max(MIN_OUTPUT_TOKENS, Math.floor(roomLeft)));
   return { prompt, size, inputTokens: mostTokens(size, measured), outputTokens };
 }

@@ -35,6 +35,17 @@ export function chooseModel(
   );
 }
 
+/** What else could stand in, if `model` is itself a fallback that the budget cannot afford. */
+export function fallbacksAfter(
+  change: RunChange,
+  definition: AgentDefinition,
+  model: ModelSpec,
+): ModelSpec[] {
+  const models = modelsOf(definition, unpack(change.run.budget));
+  const at = models.findIndex(({ name }) => name === model.name);
+  return at > 0 ? models.slice(at + 1).filter(({ name }) => !recoveryOf(change).spent?.includes(name)) : [];
+}
+
 /** Counts one more of the same slip in a row, and returns how many that makes. */
 export function countSlip(change: RunChange, kind: NonNullable<Recovery['slips']>['kind']): number {
   const { slips } = recoveryOf(change);

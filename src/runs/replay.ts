@@ -8,16 +8,19 @@ import type { Db, RunRow, StepRow } from '../store/tables.js';
 import { createRun, findEarlierRun, idempotencyOf } from './create.js';
 import { MODE_NOTICES, addMessage } from './messages.js';
 import { findRun } from './read/runs.js';
-import type { Caller, Services } from './services.js';
+import type { Caller } from '../tenants/caller.js';
+import type { Services } from './services.js';
 import { idempotencyKeyOf } from './turn.js';
 import type { Mode } from '../domain/environment.js';
 import { definitionOf } from './definitions.js';
 import { workspaceAt } from './read/files.js';
 import { lockThread } from './threads.js';
+import { audit } from '../tenants/audit.js';
 
 const OUTLINE = [
   'step',
   'kind',
+  'purpose',
   'status',
   'turn_step',
   'name',
@@ -43,7 +46,7 @@ interface Plan {
 /** Makes a new run from a stored one, under today's definition of its agent. Returns its id. */
 export async function replayRun(
   { store, config }: Services,
-  { tenant }: Caller,
+  { tenant, key, keyId }: Caller,
   request: ReplayRequest & { runId: string; idempotencyKey?: string },
 ): Promise<string> {
   const { runId, idempotencyKey, ...body } = request;
@@ -79,6 +82,7 @@ export async function replayRun(
       mode: body.mode,
       threadMode: thread.latest_run_id === runId ? thread.mode : await narrowedMode(tx.db, original),
       replayOf: runId,
+      submitters: [...unpack(submitted.submitters), keyId],
     });
     await copyFinishedSteps(change, runId, plan);
     await reopenCalls(change, runId, plan.openCalls);
@@ -87,6 +91,8 @@ export async function replayRun(
     change.update({ base_workspace: original.base_workspace, workspace: pack(workspace) });
     if (change.run.mode !== original.mode) await addMessage(change, 'notice', MODE_NOTICES[change.run.mode]);
     if (body.input !== undefined) await addMessage(change, 'input', body.input);
+    const data = { replay: change.run.id, from_step: body.from_step, model: body.model, budget: body.budget };
+    await audit(tx.db, { tenant, run_id: runId, type: 'run.replayed', key, data });
     await change.tellWorkflow({ kind: 'start', step: plan.firstStep });
     return change.run.id;
   });
@@ -104,7 +110,9 @@ async function planReplay(db: Db, original: RunRow, requestedStep: number | unde
     throw Refusal.ofField('from_step', `${original.id} has ${steps.length} steps`);
 
   const lastTurn =
-    steps.findLast((row) => row.kind === 'model' && row.step < fromStep && isFinished(row))?.step ?? 0;
+    steps.findLast(
+      (row) => row.kind === 'model' && row.purpose !== 'judge' && row.step < fromStep && isFinished(row),
+    )?.step ?? 0;
   const calls = steps.filter((row) => row.kind === 'tool' && row.turn_step === lastTurn);
   const openCalls = calls.filter((row) => row.step >= fromStep || !isFinished(row));
   // Two live runs must not both own an unfinished call.
@@ -113,7 +121,11 @@ async function planReplay(db: Db, original: RunRow, requestedStep: number | unde
     throw new Refusal('run_live', `${original.id} is still ${original.status}. ${cure}`);
   }
 
-  const nextModelStep = lastTurn + calls.length + 1;
+  // Its ratings are not inherited, but it keeps its place among the steps.
+  const isJudged = steps.some(
+    (row) => row.purpose === 'judge' && row.turn_step === lastTurn && row.step < fromStep && isFinished(row),
+  );
+  const nextModelStep = lastTurn + calls.length + (isJudged ? 2 : 1);
   const mayBeAnswer = lastTurn > 0 && calls.length === 0;
   return {
     stepCount: steps.length,
@@ -136,7 +148,7 @@ async function copyFinishedSteps(change: RunChange, originalId: string, plan: Pl
     'started_at',
     'ended_at',
     'workspace',
-    'is_summary',
+
     'compacted',
     'output',
     'images',

@@ -3,6 +3,7 @@ import type { Config } from '../config/config.js';
 import type { Store } from '../store/store.js';
 import type { DeltaWriter } from './deltas.js';
 import type { Workspaces } from '../workspace/workspaces.js';
+import type { Vault } from '../tenants/vault.js';
 
 export interface Services {
   store: Store;
@@ -10,12 +11,6 @@ export interface Services {
   readonly config: Config;
   deltas: DeltaWriter;
   workspaces: Workspaces;
+  vault: Vault;
   log: Logger;
-}
-
-/** Who is asking. */
-export interface Caller {
-  tenant: string;
-  /** The name of the API key. */
-  key: string;
 }

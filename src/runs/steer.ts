@@ -4,12 +4,14 @@ import { Refusal } from '../domain/refusal.js';
 import { hasEnded } from '../domain/run.js';
 import { pack, unpack } from '../store/stored.js';
 import type { RunRow } from '../store/tables.js';
-import { requirePrice } from './create.js';
+import { requirePrice } from '../config/config.js';
+import { audit } from '../tenants/audit.js';
 import { definitionOf } from './definitions.js';
 import { usedBy } from './ledger.js';
 import { refreshWaiting } from './progress.js';
 import { findRun } from './read/runs.js';
-import type { Caller, Services } from './services.js';
+import type { Caller } from '../tenants/caller.js';
+import type { Services } from './services.js';
 
 export async function cancelRun({ store }: Services, caller: Caller, runId: string): Promise<void> {
   await findRun(store.db, caller.tenant, runId);
@@ -19,6 +21,7 @@ export async function cancelRun({ store }: Services, caller: Caller, runId: stri
     if (change.run.cancel_requested_at !== null) return;
     change.update({ cancel_requested_at: change.now });
     change.halt();
+    await audit(change.db, { ...change.owner, type: 'run.cancelled', key: caller.key, data: {} });
     await change.tellWorkflow({ kind: 'cancel' });
   });
 }
@@ -33,7 +36,9 @@ export async function changeBudget(
   await store.changeRun(runId, async (change) => {
     requireLive(change.run);
     const budget = { ...unpack(change.run.budget), ...limits };
-    requirePrice((await definitionOf(change.db, change.run)).model, budget);
+    const before = unpack(change.run.budget);
+    if (budget.max_usd !== null && before.max_usd === null)
+      requirePrice((await definitionOf(change.db, change.run)).model);
 
     // A cap below what is already gone would be a cap that has been passed.
     const used = await usedBy(change);
@@ -53,6 +58,12 @@ export async function changeBudget(
     const wasPaused = change.run.shortfall !== null;
     change.update({ budget: pack(budget), shortfall: null });
     change.emit('budget.changed', { budget });
+    await audit(change.db, {
+      ...change.owner,
+      type: 'budget.changed',
+      key: caller.key,
+      data: { before, after: budget },
+    });
     if (!wasPaused) return;
     await refreshWaiting(change);
     await change.tellWorkflow({ kind: 'budget' });

@@ -8,7 +8,8 @@ import { prepareAttachments } from './attachments.js';
 import { createRun, findEarlierRun, idempotencyOf } from './create.js';
 import { definitionOf } from './definitions.js';
 import { MODE_NOTICES, addMessage } from './messages.js';
-import type { Caller, Services } from './services.js';
+import type { Caller } from '../tenants/caller.js';
+import type { Services } from './services.js';
 import { lockThread, requireIdle, workspaceOfThread } from './threads.js';
 
 const MAX_LISTED_CHARS = 2000;
@@ -17,7 +18,7 @@ const UNDONE = '[Perdure] The files of the workspace have been put back to how t
 /** Returns the run's id once the run is stored, whether or not Temporal can be reached. */
 export async function submitRun(
   services: Services,
-  { tenant }: Caller,
+  { tenant, keyId }: Caller,
   submission: Submission & { uploads?: Upload[] },
   idempotencyKey?: string,
 ): Promise<string> {
@@ -31,7 +32,7 @@ export async function submitRun(
   const repeated = hasAttachments && (await store.transact((tx) => findEarlierRun(tx, tenant, idempotency)));
   if (repeated) return repeated;
   const attached = hasAttachments
-    ? await prepareAttachments(store, config.freeze(agent, overrides).definition, {
+    ? await prepareAttachments(store, config.freeze(agent, overrides, tenant).definition, {
         tenant,
         threadId,
         files,
@@ -54,6 +55,7 @@ export async function submitRun(
     }
     const change = await createRun(tx, config, {
       ...{ tenant, agent, overrides, context, metadata, idempotency, threadId, mode },
+      submitters: [keyId],
       threadMode: thread?.mode,
       previousRunId: latest?.run.id,
     });

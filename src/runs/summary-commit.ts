@@ -19,7 +19,7 @@ export async function recordCompaction(
   const compacted = pack(applyCompaction(compaction, written || plainSummary(compaction)));
   await releaseStep(change, row, {
     status: 'completed',
-    is_summary: 1,
+    purpose: 'summary',
     compacted,
     reply: reply ? pack(reply) : null,
     error: error ? pack(error) : null,

@@ -11,7 +11,9 @@ import { definitionOf } from './definitions.js';
 import { MODE_NOTICES, addMessage } from './messages.js';
 import { workspaceAt } from './read/files.js';
 import { findRun } from './read/runs.js';
-import type { Caller, Services } from './services.js';
+import type { Caller } from '../tenants/caller.js';
+import type { Services } from './services.js';
+import { audit } from '../tenants/audit.js';
 
 const ThreadId = idOf('thr');
 
@@ -86,7 +88,7 @@ export function undoFiles(
 /** Applies to the live run from its next call, and to the runs that follow. */
 export function changeMode(
   { store }: Services,
-  { tenant }: Caller,
+  { tenant, key }: Caller,
   threadId: string,
   mode: Mode,
 ): Promise<void> {
@@ -95,6 +97,7 @@ export function changeMode(
     const { environment, name } = await definitionOf(tx.db, latest.run);
     requireAllowed(mode, environment.mode, name);
     await tx.db.updateTable('threads').set({ mode }).where('id', '=', threadId).execute();
+    await audit(tx.db, { ...latest.owner, type: 'mode.changed', key, data: { thread_id: threadId, mode } });
     if (hasEnded(latest.run) || latest.run.mode === mode) return;
     latest.update({ mode });
     latest.emit('mode.changed', { mode });

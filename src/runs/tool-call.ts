@@ -1,42 +1,93 @@
+import { MAX_IMAGES, faultOfImage, storeImages } from '../context/images.js';
+import { lineByLine } from '../domain/redaction.js';
 import { messageOf } from '../domain/text.js';
+import { Denied } from '../middleware/hooks.js';
 import { SandboxLost } from '../sandbox/sandbox.js';
 import { WorkspaceError } from '../workspace/paths.js';
 import type { Lease } from '../workspace/workspaces.js';
+import { findWholeResult } from './read/steps.js';
 import type { Services } from './services.js';
 import type { ClaimedToolStep } from './tool-claim.js';
 import type { CallEnding } from './tool-commit.js';
-import { MAX_IMAGES, faultOfImage, storeImages } from '../context/images.js';
-import { findWholeResult } from './read/steps.js';
 
 /** Events are for watching. The result has the rest. */
 const MAX_STREAMED_CHARS = 256 * 1024;
 
 type Ended = Extract<CallEnding, { text: string }>;
 
+interface Surroundings {
+  controller: AbortController;
+  lease: Lease | undefined;
+  secrets: ReturnType<Services['config']['secrets']['with']>;
+}
+
 /** Makes a claimed call. Whatever the tool does, that is an ending; only a fault of the service's own throws. */
 export async function makeCall(
   services: Services,
   claimed: ClaimedToolStep,
-  controller: AbortController,
-  lease: Lease | undefined,
+  around: Surroundings,
 ): Promise<Ended> {
-  const ending = await callTool(services, claimed, controller, lease);
-  return lease && (ending.kind === 'returned' || ending.kind === 'failed')
-    ? withWorkspace(ending, lease)
-    : ending;
+  const ending = await throughHooks(services, claimed, around);
+  const isSettled = ending.kind === 'returned' || ending.kind === 'failed' || ending.kind === 'denied';
+  return around.lease && isSettled ? withWorkspace(ending, around.lease) : ending;
+}
+
+async function throughHooks(
+  services: Services,
+  claimed: ClaimedToolStep,
+  around: Surroundings,
+): Promise<Ended> {
+  const { claim, tool, effect, tenant, context } = claimed;
+  const { redact } = around.secrets;
+  const request = {
+    tenant,
+    agent: claimed.definition.name,
+    runId: claim.runId,
+    step: claim.step,
+    context,
+    tool: tool.name,
+    effect,
+    arguments: claimed.arguments,
+  };
+  let ending: Ended | undefined;
+  try {
+    const { answer, after } = await services.config.hooks.beforeTool(request);
+    // A hook may have taken long enough for the attempt to be given up.
+    around.controller.signal.throwIfAborted();
+    ending =
+      answer === undefined ? await callTool(services, claimed, around) : { kind: 'returned', text: answer };
+    const text = await after({
+      text: ending.text,
+      isError: ending.kind !== 'returned',
+      hasImages: Boolean(ending.images?.length),
+    });
+    return answer === undefined && text === ending.text ? ending : { ...ending, text: redact(text) };
+  } catch (error) {
+    if (!(error instanceof Denied)) throw error;
+    if (!ending) return { kind: 'denied', text: `Not run: ${redact(error.message)}` };
+    // The call has been made. A hook can withhold what it returned, but must not make it look undone.
+    const text = `The call ${ending.kind === 'returned' ? 'succeeded' : 'was made'}, but its result was withheld: ${redact(error.message)}`;
+    return { kind: ending.kind === 'returned' || ending.kind === 'failed' ? 'denied' : ending.kind, text };
+  }
 }
 
 async function callTool(
   { config, deltas, store }: Services,
   claimed: ClaimedToolStep,
-  controller: AbortController,
-  lease: Lease | undefined,
+  { controller, lease, secrets }: Surroundings,
 ): Promise<Ended> {
   const { claim, tool, idempotencyKey, context, environment } = claimed;
-  const { secrets } = config;
   const images: Buffer[] = [];
   const notes: string[] = [];
   const call = {
+    ...{
+      runId: claim.runId,
+      step: claim.step,
+      idempotencyKey,
+      context,
+      signal: controller.signal,
+      secret: secrets.get,
+    },
     showImage(image: Uint8Array) {
       const bytes = Buffer.from(image);
       const fault =
@@ -44,25 +95,21 @@ async function callTool(
       if (fault) notes.push(`\n[An image is not shown: ${fault}.]`);
       else images.push(bytes);
     },
-    ...{ runId: claim.runId, step: claim.step, idempotencyKey, context },
-    signal: controller.signal,
-    secret: (name: string) => secrets.get(name),
   };
-  let streamed = 0;
-  const onOutput = (text: string) => {
+
+  const redactLines = lineByLine(secrets.redact);
+  // Output that a hook may yet withhold must not be seen first.
+  let streamed = config.hooks.vetsResults ? Infinity : 0;
+  const onOutput = (chunk: string, isLast = false) => {
     if (streamed < MAX_STREAMED_CHARS)
-      deltas.write(claim, { type: 'tool.delta', text: secrets.redact(text) }, () => controller.abort());
-    streamed += text.length;
+      deltas.write(claim, { type: 'tool.delta', text: redactLines(chunk, isLast) }, () => controller.abort());
+    streamed += chunk.length;
   };
-  const facilities = {
-    environment,
-    workspace: lease?.workspace,
-    onOutput,
-    wholeResult: (id: string) => findWholeResult(store.db, claim.runId, id),
-  };
+  const wholeResult = (id: string) => findWholeResult(store.db, claim.runId, id);
   const { kind, text } = await config.tools
-    .run(tool, claimed.arguments, call, facilities)
+    .run(tool, claimed.arguments, call, { environment, workspace: lease?.workspace, onOutput, wholeResult })
     .then((text) => ({ kind: 'returned' as const, text }), endingOfError);
+  onOutput('', true);
   return {
     kind,
     text: secrets.redact(text) + notes.join(''),

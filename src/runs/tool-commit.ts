@@ -3,7 +3,7 @@ import { hasEnded } from '../domain/run.js';
 import { isFinished } from '../domain/step.js';
 import { cutMiddle } from '../domain/text.js';
 import type { RunChange } from '../store/run-change.js';
-import { askApproval, closeApproval, latestApproval } from './approvals.js';
+import { approvalOf, closeApproval } from './approvals.js';
 import { type Retry, backoffMs, retryNow } from './attempt.js';
 import { getStep, holdsClaim, recordResult, releaseStep } from './journal.js';
 import { reasonToStop, refreshWaiting } from './progress.js';
@@ -11,6 +11,10 @@ import type { ClaimedToolStep } from './tool-claim.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import type { Services } from './services.js';
 import type { Image } from '../domain/transcript.js';
+import { judgeCall } from '../domain/policy/judge-call.js';
+import type { StepRow } from '../store/tables.js';
+import { askOutcome } from './ask.js';
+import { auditVerdict } from './authority.js';
 
 /** How often a call that is safe to repeat is tried before the model is told that it failed. */
 const MAX_SAFE_ATTEMPTS = 3;
@@ -18,7 +22,7 @@ const MAX_DETAIL_CHARS = 2000;
 
 export type CallEnding =
   | {
-      kind: 'returned' | 'failed' | 'not_carried_out' | 'unknown';
+      kind: 'returned' | 'failed' | 'denied' | 'not_carried_out' | 'unknown';
       text: string;
       workspace?: WorkspaceState;
       images?: Image[];
@@ -42,7 +46,7 @@ export async function commitToolStep(
   const landsLate = isExternal && ending.kind === 'returned' && !hasEnded(change.run);
   if (!holdsClaim(row, claim)) {
     if (!landsLate) return reasonToStop(change.run) ?? retryNow('overtaken');
-    await settleByLateResult(change, claim.step);
+    await settleByLateResult(change, row);
   }
   deltas.emitPending(change, claim);
 
@@ -54,13 +58,16 @@ export async function commitToolStep(
   const detail = cutMiddle(ending.text, MAX_DETAIL_CHARS);
   if (ending.kind === 'unknown' && isExternal) {
     await releaseStep(change, row, { status: 'pending' });
-    const gate = await askApproval(change, claimed.definition, {
-      row,
-      arguments: claimed.arguments,
-      cutOff: detail,
-    });
-    await refreshWaiting(change);
-    return { kind: 'wait', gate };
+    const verdict = judgeCall(claimed.definition, { name: tool.name, arguments: claimed.arguments });
+    return {
+      kind: 'wait',
+      gate: await askOutcome(change, claimed.definition, {
+        row,
+        arguments: claimed.arguments,
+        verdict,
+        detail,
+      }),
+    };
   }
   const isTransient = ending.kind === 'unknown' || ending.kind === 'not_carried_out';
   if (isTransient && !isExternal && claim.epoch < MAX_SAFE_ATTEMPTS) {
@@ -69,8 +76,10 @@ export async function commitToolStep(
     return { kind: 'retry', afterMs: backoffMs(claim.epoch), cause: 'tool_unavailable' };
   }
 
+  if (ending.kind === 'denied')
+    await auditVerdict(change, row, { kind: 'deny', source: 'middleware', reason: detail });
   await recordResult(change, row, {
-    status: ending.kind === 'returned' ? 'completed' : 'failed',
+    status: ending.kind === 'returned' ? 'completed' : ending.kind === 'denied' ? 'denied' : 'failed',
     text: ending.text,
     doubt,
     workspace: ending.workspace,
@@ -80,8 +89,8 @@ export async function commitToolStep(
   return { kind: 'done' };
 }
 
-async function settleByLateResult(change: RunChange, step: number): Promise<void> {
-  const approval = await latestApproval(change, step);
+async function settleByLateResult(change: RunChange, row: StepRow): Promise<void> {
+  const approval = await approvalOf(change, row);
   if (approval?.status !== 'pending') return;
   const decision = { decision: 'done' as const, reason: 'The call’s own result arrived.' };
   await closeApproval(change, approval.id, { decision, via: 'late_result', key: null });

@@ -15,20 +15,21 @@ export function runToolStep(
   const { config, log, deltas, workspaces } = services;
   return untilHalted(services, runId, signal, async (controller) => {
     const claimed = await claimUnlessAborted(services, runId, controller.signal, (change) =>
-      claimToolStep(change, config.tools, step),
+      claimToolStep(change, config, step),
     );
     if (claimed.kind !== 'claimed') return claimed;
     const commit = (ending: CallEnding) =>
       commitPatiently(services, runId, signal, (change) => commitToolStep(services, change, claimed, ending));
 
     const { threadId, workspace: state, environment, tool } = claimed;
+    const secrets = config.secrets.with(await services.vault.open(claimed.tenant));
     const lease =
       tool.workspace && (await workspaces.lease(threadId, { state, environment, signal: controller.signal }));
     let recorded: WorkspaceState | undefined;
     try {
       if (controller.signal.aborted) return await commit({ kind: 'not_started' });
       const cutShort = endingOnAbort(controller, tool.timeout_ms);
-      const calling = makeCall(services, claimed, controller, lease);
+      const calling = makeCall(services, claimed, { controller, lease, secrets });
       const ending = await Promise.race([cutShort.ending, calling]).finally(cutShort.cancel);
       const verdict = await commit(ending);
       if (verdict.kind === 'done' && 'workspace' in ending) recorded = ending.workspace;

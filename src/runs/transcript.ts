@@ -72,6 +72,7 @@ async function loadPart(db: Db, run: Pick<RunRow, 'id' | 'previous_run_id'>, ste
   const steps = await before
     .select(['step', 'kind', 'name', 'status', 'reused', 'prompt_size', 'reply', 'result', 'images'])
     .where('step', '>', from)
+    .where('purpose', '=', 'turn')
     .orderBy('step')
     .execute();
   const messages = await db
@@ -110,6 +111,7 @@ async function loadPart(db: Db, run: Pick<RunRow, 'id' | 'previous_run_id'>, ste
       latest.results.push({
         text: unpack(row.result) ?? '',
         isError: row.status !== 'completed',
+        id: `${run.id}-${row.step}`,
         ...(images && { images }),
       });
     } else if (reply && row.status === 'completed') {

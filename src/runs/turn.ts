@@ -1,121 +1,165 @@
 import type { ModelVerdict } from '../domain/control.js';
-import type { AgentDefinition } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
-import { judgeCall } from '../domain/policy.js';
+import { type Verdict, judgeCall } from '../domain/policy/judge-call.js';
 import { describeFields } from '../domain/refusal.js';
 import { type ModelReply, type ToolCall, readArguments } from '../domain/transcript.js';
 import type { RunChange } from '../store/run-change.js';
-import { pack } from '../store/stored.js';
-import type { Toolbox } from '../tools/toolbox.js';
-import { askApproval } from './approvals.js';
-import { type ToolResult, recordResult } from './journal.js';
-import { hasUnreadMessage } from './messages.js';
-import { refreshWaiting } from './progress.js';
+import { pack, unpack } from '../store/stored.js';
+import type { StepRow } from '../store/tables.js';
+import { type JudgedCall, askApprovals } from './ask.js';
+import { type RunAuthority, auditVerdict, authorityOf } from './authority.js';
 import { definitionOf } from './definitions.js';
+import { type ToolResult, findStep, recordResult } from './journal.js';
+import { hasUnreadMessage } from './messages.js';
+import type { Services } from './services.js';
 
 /** Keeps one turn well inside the size of a Temporal history. */
 const MAX_CALLS_A_TURN = 256;
-
-export interface Turn {
-  step: number;
-  reply: ModelReply;
-  definition: AgentDefinition;
-}
 
 export function idempotencyKeyOf(runId: string, step: number): string {
   return `${runId}-${step}`;
 }
 
-/** Gives each of a reply's calls its step: with an error result, behind an approval, or ready to run. */
-export async function openCalls(change: RunChange, turn: Turn, toolbox: Toolbox): Promise<void> {
-  let hasAsked = false;
-  for (const [index, call] of turn.reply.calls.entries()) {
-    const step = turn.step + 1 + index;
-    const vetted = vetCall(turn, call, toolbox);
+/** Gives each of a reply's calls its step: with an error result, behind an approval or the judge, or ready to run. */
+export async function openCalls(
+  { config }: Services,
+  change: RunChange,
+  turnStep: number,
+  reply: ModelReply,
+): Promise<void> {
+  if (reply.calls.length === 0) return;
+  const authority = await authorityOf(change, config);
+  const open: JudgedCall[] = [];
+  for (const [index, call] of reply.calls.entries()) {
+    const step = turnStep + 1 + index;
+    const vetted = vetCall(config, authority, reply, call);
     const row = await change.db
       .insertInto('steps')
       .values({
-        ...change.owner,
-        step,
-        turn_step: turn.step,
-        kind: 'tool',
-        name: pack(call.name),
-        status: 'pending',
+        ...{
+          ...change.owner,
+          step,
+          turn_step: turnStep,
+          kind: 'tool',
+          name: pack(call.name),
+          status: 'pending',
+        },
         idempotency_key: idempotencyKeyOf(change.run.id, step),
         arguments: 'arguments' in vetted ? pack(vetted.arguments) : null,
       })
       .returningAll()
       .executeTakeFirstOrThrow();
-    if ('status' in vetted) {
-      await recordResult(change, row, vetted);
-    } else if (judgeCall(turn.definition, { name: call.name, ...vetted }).kind === 'ask') {
-      await askApproval(change, turn.definition, { row, arguments: vetted.arguments });
-      hasAsked = true;
-    }
+    if ('status' in vetted) await refuseCall(change, row, vetted);
+    else open.push({ row, ...vetted });
   }
-  if (hasAsked) await refreshWaiting(change);
+
+  if (!open.some(({ verdict }) => verdict.kind === 'ask' && verdict.isWaivable))
+    return askApprovals(change, config, authority, open);
+  const judge = {
+    ...change.owner,
+    step: turnStep + 1 + reply.calls.length,
+    turn_step: turnStep,
+    name: pack((authority.judge ?? authority.model).name),
+  };
+  await change.db
+    .insertInto('steps')
+    .values({ ...judge, kind: 'model', purpose: 'judge', status: 'pending' })
+    .execute();
 }
 
-/** The call's arguments if it can be made at all, or else its error result. */
-export function vetCall(
-  { reply, definition }: Turn,
-  call: ToolCall,
-  toolbox: Toolbox,
-): { arguments: JsonObject } | ToolResult {
-  if (reply.calls.indexOf(call) >= MAX_CALLS_A_TURN) {
-    return { status: 'failed', text: `Not run: a turn may make at most ${MAX_CALLS_A_TURN} calls.` };
-  }
-  const read = readArguments(call);
-  const verdict = judgeCall(definition, { name: call.name, arguments: read.ok ? read.value : {} });
-  if (verdict.kind === 'deny') return { status: 'denied', text: verdict.reason };
+export type Refused = ToolResult & { verdict?: Verdict };
 
+export async function refuseCall(change: RunChange, row: StepRow, refused: Refused): Promise<void> {
+  if (refused.verdict) await auditVerdict(change, row, refused.verdict);
+  await recordResult(change, row, { ...refused, doubt: row.in_doubt });
+}
+
+export function denied(verdict: Verdict): Refused {
+  return { status: 'denied', text: verdict.reason, verdict };
+}
+
+/** The call's arguments and verdict if it can be made at all, or else its error result. */
+export function vetCall(
+  config: Services['config'],
+  authority: RunAuthority,
+  reply: ModelReply,
+  call: ToolCall,
+): { arguments: JsonObject; verdict: JudgedCall['verdict'] } | Refused {
+  if (reply.calls.indexOf(call) >= MAX_CALLS_A_TURN)
+    return { status: 'failed', text: `Not run: a turn may make at most ${MAX_CALLS_A_TURN} calls.` };
+  const tool = authority.tools.find(({ name }) => name === call.name);
+  if (!tool) return denied(judgeCall(authority, { name: call.name, arguments: {} }));
+
+  const read = readArguments(call);
   if (reply.stop === 'length' && call === reply.calls.at(-1) && (!read.ok || call.arguments.trim() === '')) {
     return {
       status: 'failed',
       text: 'Not run: the arguments were cut off at the output limit. Make a shorter call.',
     };
   }
-  const invalid = (fault: string): ToolResult => ({
+  const invalid = (fault: string): Refused => ({
     status: 'failed',
     text: `Not run, as the arguments are invalid: ${fault}`,
   });
   if (!read.ok) return invalid(read.fault);
-  const checked = toolbox.checkArguments(verdict.tool, read.value);
-  return checked.ok ? { arguments: checked.value } : invalid(describeFields(checked.errors).join('; '));
+  const checked = config.tools.checkArguments(tool, read.value);
+  if (!checked.ok) return invalid(describeFields(checked.errors).join('; '));
+  const verdict = judgeCall(authority, { name: call.name, arguments: checked.value });
+  return verdict.kind === 'deny' ? denied(verdict) : { arguments: checked.value, verdict };
 }
 
-/** What the workflow should do about a finished model step. It depends only on the store. A summary gives no `reply`. */
+/** What the workflow should do about a finished model step. It depends only on the store. */
+export async function verdictOfStep(
+  change: RunChange,
+  row: Pick<StepRow, 'step' | 'turn_step' | 'purpose' | 'reply'>,
+): Promise<ModelVerdict> {
+  if (row.purpose === 'summary') return { kind: 'unfinished', nextStep: row.step + 1 };
+  const turn = row.purpose === 'judge' ? await findStep(change.db, change.run.id, row.turn_step) : row;
+  return verdictOfTurn(change, row.turn_step, unpack(turn?.reply ?? null));
+}
+
 export async function verdictOfTurn(
   change: RunChange,
   step: number,
   reply: ModelReply | null,
 ): Promise<ModelVerdict> {
   const made = reply?.calls ?? [];
-  const nextStep = step + 1 + made.length;
-  if (made.length === 0 && (!reply || reply.stop === 'pause')) return { kind: 'unfinished', nextStep };
-  if (made.length === 0)
-    return (await hasUnreadMessage(change)) ? { kind: 'unfinished', nextStep } : { kind: 'answer', step };
+  const afterCalls = step + 1 + made.length;
+  if (made.length === 0) {
+    const isAnswer = reply?.stop !== 'pause' && !(await hasUnreadMessage(change));
+    return isAnswer ? { kind: 'answer', step } : { kind: 'unfinished', nextStep: afterCalls };
+  }
 
-  const open = await change.db
+  const rows = await change.db
     .selectFrom('steps')
     .leftJoin('approvals', (join) =>
-      join
-        .onRef('approvals.run_id', '=', 'steps.run_id')
-        .onRef('approvals.step', '=', 'steps.step')
-        .on('approvals.status', '=', 'pending'),
+      join.onRef('approvals.id', '=', 'steps.approval_id').on('approvals.status', '=', 'pending'),
     )
-    .select(['steps.step', 'approvals.id as approvalId', 'approvals.expires_at as expiresAt'])
+    .select([
+      'steps.step',
+      'steps.status',
+      'steps.purpose',
+      'approvals.id as approvalId',
+      'approvals.expires_at as expiresAt',
+    ])
     .where('steps.run_id', '=', change.run.id)
     .where('steps.step', '>', step)
-    .where('steps.step', '<', nextStep)
-    .where('steps.status', 'in', ['pending', 'running'])
+    .where('steps.step', '<=', afterCalls)
+    .where('steps.turn_step', '=', step)
     .orderBy('steps.step')
     .execute();
-  const { tools } = await definitionOf(change.db, change.run);
-  const calls = open.map(({ step: callStep, approvalId, expiresAt }) => ({
-    step: callStep,
-    gate: approvalId === null ? null : { approvalId, expiresAt },
-    isOrdered: tools.some(({ name, workspace }) => workspace && name === made[callStep - step - 1]?.name),
-  }));
-  return { kind: 'calls', calls, nextStep };
+  const judge = rows.find(({ purpose }) => purpose === 'judge');
+  if (judge && judge.status !== 'completed') return { kind: 'unfinished', nextStep: judge.step };
+
+  const { tools, tool_graph } = await definitionOf(change.db, change.run);
+  const calls = rows
+    .filter(({ status }) => status === 'pending' || status === 'running')
+    .map(({ step: callStep, approvalId, expiresAt }) => ({
+      step: callStep,
+      gate: approvalId === null ? null : { approvalId, expiresAt },
+      isOrdered:
+        tool_graph !== undefined ||
+        tools.some(({ name, workspace }) => workspace && name === made[callStep - step - 1]?.name),
+    }));
+  return { kind: 'calls', calls, nextStep: afterCalls + (judge ? 1 : 0) };
 }

@@ -27,7 +27,9 @@ export class Output {
     const dropped = this.#dropped + excess;
     const gap =
       dropped > 0 ? `\n[… ${dropped} characters dropped: output is limited by limits.output …]\n` : '';
-    const text = this.#head + gap + tail.slice(excess);
+    // Whole lines where that costs little, since half of a secret would not be known for one.
+    const head = dropped > 0 ? this.#head.replace(/\n[^\n]{0,200}$/, '\n') : this.#head;
+    const text = head + gap + (dropped > 0 ? tail.slice(excess).replace(/^[^\n]{0,200}\n(?!$)/, '') : tail);
     [this.#head, this.#tail, this.#tailChars, this.#dropped] = ['', [], 0, 0];
     return text.toWellFormed();
   }

@@ -2,6 +2,7 @@ import type { EventData, EventType } from '../domain/event.js';
 import { pack } from './stored.js';
 import type { Db, OutboxMessage, RunRow } from './tables.js';
 import { changesOf, haltOf } from './wakeups.js';
+import type { Blobs } from './blobs.js';
 
 /** How long the sweep leaves a new outbox row to the process that wrote it. */
 const OUTBOX_GRACE_MS = 2000;
@@ -21,6 +22,9 @@ export class RunChange {
   constructor(
     readonly db: Db,
     run: RunRow,
+    readonly blobs: Blobs,
+    /** Holds a lock on something wider than the run, until the transaction ends. */
+    readonly lockName: (name: string) => Promise<void>,
   ) {
     this.#run = run;
   }

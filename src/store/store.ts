@@ -65,6 +65,10 @@ export class Store {
     const topics = () => [...changes.values()].flatMap((change) => [...change.topics]);
 
     const result = await this.db.transaction().execute(async (db) => {
+      const { blobs } = this;
+      const lockName = async (name: string) => {
+        if (needsLocks) await sql`select pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(db);
+      };
       const value = await work({
         db,
         async lockRun(runId) {
@@ -73,13 +77,11 @@ export class Store {
           const query = db.selectFrom('runs').selectAll().where('id', '=', runId);
           const run = await (needsLocks ? query.forNoKeyUpdate() : query).executeTakeFirst();
           if (!run) throw new Refusal('not_found', `There is no run ${runId}.`);
-          const change = new RunChange(db, run);
+          const change = new RunChange(db, run, blobs, lockName);
           changes.set(runId, change);
           return change;
         },
-        async lockName(name) {
-          if (needsLocks) await sql`select pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(db);
-        },
+        lockName,
       });
       for (const change of changes.values()) await change.flush();
       if (topics().length > 0) await this.#engine.broadcast(db, topics());

@@ -1,17 +1,18 @@
 import type { Generated, Kysely, Selectable } from 'kysely';
-import type { ApprovalKind, ApprovalStatus, RecordedDecision } from '../domain/approval.js';
+import type { ApprovalKind, ApprovalStatus, BatchedCall, RecordedDecision } from '../domain/approval.js';
 import type { Budget, Shortfall } from '../domain/budget.js';
 import type { RunError } from '../domain/control.js';
 import type { AgentDefinition, Effect, Overrides } from '../domain/definition.js';
 import type { EventType } from '../domain/event.js';
 import type { JsonObject } from '../domain/json.js';
 import type { Labels, RunStatus, WaitReason } from '../domain/run.js';
-import type { StepStatus } from '../domain/step.js';
+import type { Purpose, StepStatus } from '../domain/step.js';
 import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
 import type { Flag, Stored } from './stored.js';
 import type { Mode } from '../domain/environment.js';
 import type { FileInfo, WorkspaceState } from '../domain/workspace.js';
 import type { Recovery } from '../domain/recovery.js';
+import type { TenantTables } from './tenant-tables.js';
 
 // Times are milliseconds since 1970, and money is nano-dollars.
 
@@ -66,6 +67,8 @@ interface Runs {
   /** The failure that the current model step is riding out. */
   retrying: Stored<RunError> | null;
   recovery: Stored<Recovery> | null;
+  /** Tools that a person has allowed for the rest of the run. */
+  granted: Stored<string[]> | null;
   input_tokens: Generated<number>;
   output_tokens: Generated<number>;
   model_calls: Generated<number>;
@@ -90,6 +93,8 @@ interface RunRequests {
   context: Stored<JsonObject>;
   idempotency_key: string | null;
   request_hash: string | null;
+  /** The ids of the keys that submitted it, and the runs that it replays. */
+  submitters: Stored<string[]>;
 }
 
 interface RunLabels {
@@ -99,7 +104,7 @@ interface RunLabels {
   value: Stored<string>;
 }
 
-export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'notice';
+export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'stuck' | 'notice';
 
 /** What the model reads besides replies and results. */
 interface Messages {
@@ -131,7 +136,7 @@ interface Steps {
   outage_ms: Generated<number>;
 
   // Model steps.
-  is_summary: Generated<Flag>;
+  purpose: Generated<Purpose>;
   prompt_size: Stored<{ bytes: number; images: number }> | null;
   /** Of a summary step: the whole transcript from here on, in place of all before it. */
   compacted: Stored<TranscriptEntry[]> | null;
@@ -147,6 +152,10 @@ interface Steps {
   /** The model's, until a claim puts those that it sends in their place. Null until they are vetted. */
   arguments: Stored<JsonObject> | null;
   edited: Generated<Flag>;
+  /** The latest that was opened for it. A batch is shared by several steps. */
+  approval_id: string | null;
+  /** The judge has rated it low-risk. */
+  waived: Generated<Flag>;
   /** An unfinished call of the replayed run, under that call's key. */
   taken_over: Generated<Flag>;
   /** After the call, if it used the workspace. */
@@ -178,6 +187,9 @@ interface Approvals {
   tool: string;
   arguments: Stored<JsonObject>;
   detail: Stored<string> | null;
+  approvers: Stored<string[]> | null;
+  diff: Stored<string> | null;
+  calls: Stored<BatchedCall[]> | null;
   /** While the row is `pending`: a decision from the API that the workflow has yet to take. */
   decision: Stored<RecordedDecision> | null;
   created_at: number;
@@ -191,6 +203,7 @@ interface Ledger {
   step: number;
   epoch: number;
   tenant: string;
+  model: Stored<string>;
   state: 'held' | 'reported' | 'estimated' | 'released';
   input_tokens: number;
   output_tokens: number;
@@ -213,7 +226,7 @@ interface Outbox {
   due_at: number;
 }
 
-export interface Tables {
+export interface Tables extends TenantTables {
   installation: Installation;
   definitions: Definitions;
   threads: Threads;
@@ -235,3 +248,4 @@ export type MessageRow = Selectable<Messages>;
 export type ApprovalRow = Selectable<Approvals>;
 export type LedgerRow = Selectable<Ledger>;
 export type ThreadRow = Selectable<Threads>;
+export type KeyRow = Selectable<TenantTables['api_keys']>;

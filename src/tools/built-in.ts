@@ -5,6 +5,7 @@ import type { GitSettings } from '../git/settings.js';
 import type { WebSettings } from '../web/settings.js';
 import type { Workspace } from '../workspace/workspace.js';
 import type { CallContext } from './tool.js';
+import type { Edit } from '../workspace/preview.js';
 
 /** The sections of today's config that built-in tools read. */
 export interface BuiltInSettings {
@@ -32,6 +33,8 @@ export interface BuiltIn<Args = unknown> extends Pick<
   timeout?: string;
   /** What must be set up before it can work. The `default` agent leaves out a tool that lacks something. */
   lacks?(settings: BuiltInSettings): string | undefined;
+  /** For a tool that edits one file: what it would do, so that an approver can be shown. */
+  edit?(args: Args): Edit;
   run(args: Args, call: BuiltInCall): Promise<string>;
 }
 

@@ -23,8 +23,8 @@ const ExportedTool = ToolTraits.extend({
   run: z.custom<Tool<unknown>['run']>((run) => typeof run === 'function', 'expected a function'),
 });
 
-/** Loads a user's TypeScript or JavaScript tool. It can import `perdure` wherever it lies. */
-export async function loadToolModule(file: string, exportName: string): Promise<Tool<unknown>> {
+/** From a user's TypeScript or JavaScript module, which can import `perdure` wherever it lies. */
+export async function importExport(file: string, exportName: string): Promise<unknown> {
   const jiti = createJiti(import.meta.url, {
     virtualModules: { perdure },
     fsCache: false,
@@ -33,10 +33,17 @@ export async function loadToolModule(file: string, exportName: string): Promise<
   });
   const exports = await jiti.import<Record<string, unknown>>(file);
   // A CommonJS module's default export is the module itself.
-  const exported = exportName === 'default' && 'run' in exports ? exports : exports[exportName];
+  const exported =
+    exportName === 'default' && !('default' in exports) && !exports.__esModule
+      ? exports
+      : exports[exportName];
   if (exported === undefined)
     throw new Error(`it has no export "${exportName}" ${knownNames(Object.keys(exports))}`);
-  const checked = check(ExportedTool, exported);
+  return exported;
+}
+
+export async function loadToolModule(file: string, exportName: string): Promise<Tool<unknown>> {
+  const checked = check(ExportedTool, await importExport(file, exportName));
   if (!checked.ok) throw new Error(`its tool is not valid: ${describeFields(checked.errors).join('; ')}`);
   return checked.value;
 }

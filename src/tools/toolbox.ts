@@ -4,12 +4,14 @@ import { type JsonObject, isJsonObject } from '../domain/json.js';
 import { type Checked, describeFields } from '../domain/refusal.js';
 import { durationMs } from '../domain/scalars.js';
 import { messageOf } from '../domain/text.js';
-import { NO_PARAMETERS, checkArguments, compileSchema, toJsonSchema } from './arguments.js';
+import { NO_PARAMETERS, checkArguments, toJsonSchema } from './arguments.js';
 import type { BuiltIn, BuiltInCall, BuiltInSettings } from './built-in.js';
 import { askHuman } from './built-in/ask-human.js';
 import { BUILT_INS } from './built-in/index.js';
 import { callHttpTool } from './http-tool.js';
 import type { CallContext, Tool } from './tool.js';
+import { compileSchema } from '../domain/json-schema.js';
+import type { Edit } from '../workspace/preview.js';
 
 /** A call in the sandbox has its own limit on time, of at most a day. This only has to be longer. */
 const SANDBOX_TIMEOUT = '25h';
@@ -81,6 +83,10 @@ export class Toolbox {
       // A refinement in a user's schema may throw.
       return { ok: false, errors: [{ field: '', message: messageOf(error) }] };
     }
+  }
+
+  editOf({ name, source }: ToolSpec, args: JsonObject): Edit | undefined {
+    return source.type === 'code' ? BUILT_INS.find((tool) => tool.name === name)?.edit?.(args) : undefined;
   }
 
   async run(spec: ToolSpec, args: JsonObject, call: CallContext, facilities: Facilities): Promise<string> {

@@ -5,7 +5,7 @@ import type { Blobs } from '../store/blobs.js';
 import type { Difference, Snapshot } from './snapshot.js';
 import type { Entry } from './tree.js';
 
-const MAX_PATCHED_BYTES = 512 * 1024;
+export const MAX_PATCHED_BYTES = 512 * 1024;
 const PATCH_CHARS_A_PAGE = 8 * 1024 * 1024;
 /** Finding a diff is quadratic in the number of changed lines, and it runs on the event loop. */
 const PATCH_TIMEOUT_MS = 100;
@@ -59,15 +59,24 @@ export async function* changesOf(
 async function patchOf(blobs: Blobs, { names, before, after }: Difference): Promise<string | null> {
   const [oldText, newText] = [await textOf(blobs, before), await textOf(blobs, after)];
   if (oldText === undefined || newText === undefined || oldText === newText) return null;
-  const [oldName, newName] = [
-    before ? `a/${names.join('/')}` : '/dev/null',
-    after ? `b/${names.join('/')}` : '/dev/null',
-  ];
-  const options = { context: 3, timeout: PATCH_TIMEOUT_MS, headerOptions: FILE_HEADERS_ONLY };
-  return createTwoFilesPatch(oldName, newName, oldText, newText, undefined, undefined, options) ?? null;
+  return patchOfTexts(names.join('/'), before && oldText, after && newText) ?? null;
 }
 
-async function textOf(blobs: Blobs, entry: Entry | undefined): Promise<string | undefined> {
+/** A text is undefined where the file does not exist. Returns nothing if the diff takes too long to find. */
+export function patchOfTexts(
+  path: string,
+  oldText: string | undefined,
+  newText: string | undefined,
+): string | undefined {
+  const [oldName, newName] = [
+    oldText === undefined ? '/dev/null' : `a/${path}`,
+    newText === undefined ? '/dev/null' : `b/${path}`,
+  ];
+  const options = { context: 3, timeout: PATCH_TIMEOUT_MS, headerOptions: FILE_HEADERS_ONLY };
+  return createTwoFilesPatch(oldName, newName, oldText ?? '', newText ?? '', undefined, undefined, options);
+}
+
+export async function textOf(blobs: Blobs, entry: Entry | undefined): Promise<string | undefined> {
   if (!entry) return '';
   if (entry.kind !== 'file' || entry.size > MAX_PATCHED_BYTES) return undefined;
   const bytes = await blobs.read(entry.hash);

@@ -25,7 +25,12 @@ test('ANTHROPIC_API_KEY alone gives a priced `default` agent, whose built-in too
 
 test('B4: a paused turn is resumed, with a bound', async () => {
   server.requests = [];
-  server.answer = sse(eventsOf([{ type: 'text', text: 'Still looking' }], 'pause_turn'));
+  server.answer = sse(
+    eventsOf(
+      [{ type: 'server_tool_use', id: 'srvtoolu_1', name: 'web_search', input: '{"query":"x"}' }],
+      'pause_turn',
+    ),
+  );
   expect((await run()).error).toEqual({
     code: 'no_answer',
     message: expect.stringMatching(/paused 10 times/),

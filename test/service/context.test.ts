@@ -105,7 +105,9 @@ describe('a run that outgrows its window', () => {
       tokensOf(request) > WINDOW ? OVERFLOW : answer('end'),
     );
     await service.complete(task, { model: 'narrow' });
-    expect(task.last.results).toEqual([expect.stringMatching(/^head 語+\n.*left out.*\n語+ tail$/)]);
+    expect(task.last.results).toEqual([
+      expect.stringMatching(/^head 語+\n.*left out.*\n語+ tail\n\[read_result has the whole/),
+    ]);
   });
 
   test('fails with the provider’s words if the task alone does not fit', async () => {
@@ -116,6 +118,25 @@ describe('a run that outgrows its window', () => {
     );
     expect([run.error.code, task.requests.length]).toEqual(['context_overflow', 1]);
   });
+
+  test('leaves its thread usable after an input that was too large', async () => {
+    const task = longTask(0);
+    const { thread_id } = await service.reach(
+      await service.submit(task, { model: 'narrow', input: `${task.input} ${'word '.repeat(9000)}` }),
+      'failed',
+    );
+    expect((await service.complete(task, { model: 'narrow', thread_id })).output).toBe('end');
+  });
+
+  test.each(['narrow', 'small'])(
+    'on "%s" still sees each result when its task takes most of the window',
+    async (model) => {
+      const task = longTask(5);
+      outside.tools.look = ({ args }) => `result ${args.n} ${'lorem '.repeat(120)}`;
+      await service.complete(task, { model, input: `${task.input} ${'word '.repeat(4000)}` });
+      expect(outside.hits.map(({ args }) => args.n)).toEqual([1, 2, 3, 4, 5]);
+    },
+  );
 
   test('replays from before, at and after a summary, and its thread goes on from the last one', async () => {
     const task = longTask(9);

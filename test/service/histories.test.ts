@@ -57,6 +57,12 @@ test('every path through the workflow is deterministic', async () => {
   const config = configFor(outside);
   config.agents.hasty = { ...config.agents.clerk, approval: { timeout: '100ms' } };
   config.agents.oneshot = { ...config.agents.clerk, strategy: 'single' };
+  config.agents.batched = {
+    ...config.agents.clerk,
+    tools: ['save', 'write_file', 'read_file'],
+    approval: { batch: true },
+  };
+  config.quotas = { poor: { usd_per_day: 0 } };
   config.agents.clerk.max_parallel_calls = 2;
   const service = await new Service(defer, config).start();
   const client = await service.temporal();
@@ -86,6 +92,25 @@ test('every path through the workflow is deterministic', async () => {
         'waiting',
       );
       return service.reach(await service.post(`/v1/runs/${run.id}/budget`, { max_turns: 2 }), 'completed');
+    },
+    async batch() {
+      const run = await service.submit(
+        outside.task(
+          { calls: [['save'], ['write_file', { path: 'f', content: '' }], ['read_file', { path: 'f' }]] },
+          answer('ok'),
+        ),
+        { agent: 'batched' },
+      );
+      await decideNext(run, 'approve');
+      return service.reach(run, 'completed');
+    },
+    async 'held-by-quota'() {
+      const { key } = await service.post('/v1/keys', { tenant: 'poor', roles: ['submit'] });
+      return service.post(
+        '/v1/runs?wait=60',
+        { agent: 'clerk', input: 'x' },
+        { authorization: `Bearer ${key}` },
+      );
     },
     async cancelled() {
       outside.tools.look = never;

@@ -18,6 +18,10 @@ const service = useService(outside, (service) => {
     unpriced: { provider: 'spare', id: 'homemade' },
     native: { ...small, structured_output: 'always' },
   });
+  config.models.dear = { ...config.models.spare, id: 'dear-1', price: { input: 1e5, output: 1e5 } };
+  config.models.tiny = { ...config.models.spare, context_window: 2000 };
+  config.agents.thrifty = { ...config.agents.clerk, fallback: ['dear', 'spare'] };
+  config.agents.cramped = { ...config.agents.clerk, fallback: ['tiny'] };
   config.agents.backed = { ...config.agents.clerk, fallback: ['unpriced', 'spare'] };
 });
 
@@ -62,6 +66,32 @@ describe('a fallback', () => {
     expect(modelsAsked(task).slice(3)).toEqual(['spare-1', 'small-1']);
   });
 
+  test('that the budget cannot afford gives way to one that it can, under the default cap even if the first model has no price', async () => {
+    const task = outside.task(({ body }) => (body.model === 'homemade' ? { error: QUOTA } : answer('ok')));
+    const { budget } = await service.complete(task, { agent: 'thrifty', model: 'unpriced' });
+    expect([modelsAsked(task), budget.max_usd]).toEqual([['homemade', 'spare-1'], 5]);
+  });
+
+  test('that is smaller and never answers does not cost the run its context', async () => {
+    outside.tools.look = () => 'lorem ipsum '.repeat(1000);
+    const isDown = () =>
+      task.requests.filter(({ body, turn }) => body.model === 'small-1' && turn === 2).length <= 3;
+    const line = ({ body, turn }: ModelRequest): Reply =>
+      body.model !== 'small-1'
+        ? { error: { status: 401 } }
+        : turn < 2
+          ? use('look', { n: turn })
+          : isDown()
+            ? { error: { status: 503 } }
+            : answer('ok');
+    const task = outside.task(line);
+    await service.complete(task, { agent: 'cramped' });
+    expect([modelsAsked(task).includes('spare-1'), task.last.results.map(({ length }) => length)]).toEqual([
+      true,
+      [12_000, 12_000],
+    ]);
+  });
+
   test('is not used for a request that was at fault, and cannot help when every quota is spent', async () => {
     for (const [error, code, asked] of [
       [{ status: 400 }, 'provider_rejected', 1],
@@ -82,6 +112,7 @@ describe('structured output', () => {
     '```json\n{"total":3}\n```',
     'As in [1], with a "}": {"total": 3, "note": "}"} is it.',
     '{"total":"no"} or rather {"total":3}',
+    '{"total":3}\nSources: [1] [2] [3] [4] [5]',
   ])('is found in %j', async (text) => {
     const task = outside.task(answer(text));
     expect((await service.complete(task, { output_schema })).output).toMatchObject({ total: 3 });
@@ -181,7 +212,7 @@ test('providers are listed with their models and no key, and a probe tests them 
   const { data } = await service.get('/v1/providers');
   expect(data.find(({ name }: any) => name === 'spare')).toMatchObject({
     has_key: true,
-    models: [{ name: 'spare' }, { name: 'unpriced', price: null }],
+    models: [{ name: 'spare' }, { name: 'unpriced', price: null }, { name: 'dear' }, { name: 'tiny' }],
   });
   expect(data.find(({ name }: any) => name === 'groq')).toMatchObject({
     has_key: false,
@@ -202,6 +233,8 @@ test('providers are listed with their models and no key, and a probe tests them 
     ['spare', true, undefined],
     ['unpriced', false, 'model_not_found'],
     ['native', true, undefined],
+    ['dear', true, undefined],
+    ['tiny', true, undefined],
   ]);
   expect((await service.post('/v1/providers/probe', { model: 'small:low' })).data).toMatchObject([
     { ok: true },

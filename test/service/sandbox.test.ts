@@ -87,6 +87,17 @@ describeWithSandbox('in the sandbox', () => {
     ]);
   });
 
+  test('a credential that a command prints in pieces is in neither its stream nor its result', async () => {
+    const { run, said } = await results([
+      sh('printf DB_PASS; sleep 0.1; printf WORD=hun; sleep 0.1; echo ter$((1+1))'),
+    ]);
+    const deltas = (await service.events(run)).filter(({ type }) => type === 'tool.delta');
+    expect([said, deltas.map(({ data }) => data.text).join('')]).toEqual([
+      ['DB_PASSWORD=[redacted]'],
+      'DB_PASSWORD=[redacted]\n',
+    ]);
+  });
+
   test('commands and file tools see each other’s changes, and a script of any length runs', async () => {
     const { said } = await results([
       use('write_file', { path: 'lib.py', content: 'N = 1' }),

@@ -5,7 +5,7 @@ import {
   assertValidTurns,
   assertWellFormed,
 } from './anthropic-bedrock-rules.js';
-import { type Answer, cut, frames, jsonAnswer, useModelServer } from './chat-server.js';
+import { type Answer, cut, frames, jsonAnswer, useModelServer } from './model-server.js';
 
 /** Throws on a request that the Messages API would refuse. */
 export function assertValidAnthropicRequest(body: any): void {

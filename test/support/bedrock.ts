@@ -6,7 +6,7 @@ import {
   assertValidTurns,
   assertWellFormed,
 } from './anthropic-bedrock-rules.js';
-import { type Answer, cut, jsonAnswer, useModelServer } from './chat-server.js';
+import { type Answer, cut, jsonAnswer, useModelServer } from './model-server.js';
 
 /** Throws on a request that Converse would refuse. Takes the SDK's input, or a wire body with `modelId` added. */
 export function assertValidBedrockRequest(body: any): void {

@@ -1,8 +1,8 @@
 // A provider in either of OpenAI's protocols, whose server gives the answer that a test names.
 import { createProvider } from '../../src/models/providers.js';
 import { ProviderSettings } from '../../src/models/settings.js';
-import { callWith } from './chat-calls.js';
-import { type Answer, useModelServer } from './chat-server.js';
+import { callWith } from './model-calls.js';
+import { type Answer, useModelServer } from './model-server.js';
 
 export function useWire(type: string) {
   const server = useModelServer();

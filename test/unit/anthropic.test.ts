@@ -14,9 +14,17 @@ import {
   sse,
   useAnthropic,
 } from '../support/anthropic.js';
-import { anyCall, anyCuts, anyWords } from '../support/chat-arbitraries.js';
-import { type CallOptions, IMAGE, STRICT_SCHEMA, callOf, callTo, turn, user } from '../support/chat-calls.js';
-import { type Answer, frames, jsonAnswer } from '../support/chat-server.js';
+import { anyCall, anyCuts, anyWords } from '../support/model-arbitraries.js';
+import {
+  type CallOptions,
+  IMAGE,
+  STRICT_SCHEMA,
+  callOf,
+  callTo,
+  turn,
+  user,
+} from '../support/model-calls.js';
+import { type Answer, frames, jsonAnswer } from '../support/model-server.js';
 import { useCleanup } from '../support/hooks.js';
 
 const server = useAnthropic();

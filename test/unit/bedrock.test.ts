@@ -12,9 +12,17 @@ import {
   refusal,
   useBedrock,
 } from '../support/bedrock.js';
-import { anyCall, anyCuts, anyWords } from '../support/chat-arbitraries.js';
-import { type CallOptions, IMAGE, STRICT_SCHEMA, callOf, callTo, turn, user } from '../support/chat-calls.js';
-import { type Answer, jsonAnswer } from '../support/chat-server.js';
+import { anyCall, anyCuts, anyWords } from '../support/model-arbitraries.js';
+import {
+  type CallOptions,
+  IMAGE,
+  STRICT_SCHEMA,
+  callOf,
+  callTo,
+  turn,
+  user,
+} from '../support/model-calls.js';
+import { type Answer, jsonAnswer } from '../support/model-server.js';
 
 const server = useBedrock();
 const CLAUDE = 'us.anthropic.claude-sonnet-4-5-20250929-v1:0';

@@ -57,6 +57,36 @@ test.each<[string, (config: any) => unknown, RegExp]>([
     (c) => (c.agents.clerk.approval = 'auto'),
     /agents\.clerk\.approval: .*keys from: policy/,
   ],
+  [
+    'a rule on no tool',
+    (c) => (c.agents.clerk.approval = { deny: ['pya'] }),
+    /agents\.clerk\.approval\.deny\[0\]: no tool named "pya"/,
+  ],
+  [
+    'a rule on no argument',
+    (c) => (c.agents.clerk.approval = { ask: [{ tool: 'pay', when: { m: {} } }] }),
+    /"pay" has no argument "m"/,
+  ],
+  [
+    'a rule with a made-up keyword',
+    (c) => (c.agents.clerk.approval = { allow: [{ tool: 'pay', when: { n: { max: 5 } } }] }),
+    /when\.n: "max" is not a JSON Schema keyword/,
+  ],
+  [
+    'a shell rule with an operator',
+    (c) => (c.agents.clerk.approval = { allow: ['shell:a | b'] }),
+    /allow\[0\]\.tool: .*leading words/,
+  ],
+  [
+    'a graph with a stranded tool',
+    (c) => (c.agents.clerk.tool_graph = { start: ['look'], next: { save: ['pay'] } }),
+    /tool_graph: "save" can never be reached/,
+  ],
+  [
+    'a cache on a tool that writes',
+    (c) => (c.cache = { pay: '1m' }),
+    /cache\.pay: only a tool with the effect "read"/,
+  ],
   ['a built-in’s name', (c) => (c.tools.ask_human = c.tools.pay), /tools\.ask_human: a built-in/],
   [
     'an unknown secret',

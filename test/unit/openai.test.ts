@@ -3,9 +3,9 @@ import fc from 'fast-check';
 import { toOutputFormat } from '../../src/models/openai/output-format.js';
 import { buildRequest } from '../../src/models/openai/request.js';
 import { freePort } from '../../src/net/ports.js';
-import { SEEDED, anyCuts, anyWords } from '../support/chat-arbitraries.js';
-import { IMAGE, callWith, turn, user } from '../support/chat-calls.js';
-import { type Answer, cut, frames } from '../support/chat-server.js';
+import { SEEDED, anyCuts, anyWords } from '../support/model-arbitraries.js';
+import { IMAGE, callWith, turn, user } from '../support/model-calls.js';
+import { type Answer, cut, frames } from '../support/model-server.js';
 import { useWire } from '../support/chat-wire.js';
 import { delta } from '../support/outside.js';
 

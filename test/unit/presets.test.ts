@@ -5,8 +5,8 @@ import { buildRequest as buildChatRequest } from '../../src/models/openai/reques
 import { PRESETS } from '../../src/models/presets.js';
 import { buildRequest as buildResponsesRequest } from '../../src/models/responses/request.js';
 import { ProviderSettings } from '../../src/models/settings.js';
-import { SEEDED, anyEffort, anyPrompt } from '../support/chat-arbitraries.js';
-import { callWith } from '../support/chat-calls.js';
+import { SEEDED, anyEffort, anyPrompt } from '../support/model-arbitraries.js';
+import { callWith } from '../support/model-calls.js';
 import { assertValidChatRequest } from '../support/chat-validator.js';
 import { useWire } from '../support/chat-wire.js';
 import { assertValidResponsesRequest } from '../support/responses-validator.js';

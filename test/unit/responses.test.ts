@@ -1,9 +1,9 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { buildRequest } from '../../src/models/responses/request.js';
-import { SEEDED, anyCuts, anyWords } from '../support/chat-arbitraries.js';
-import { IMAGE, callWith, turn, user } from '../support/chat-calls.js';
-import { type Answer, cut, frames } from '../support/chat-server.js';
+import { SEEDED, anyCuts, anyWords } from '../support/model-arbitraries.js';
+import { IMAGE, callWith, turn, user } from '../support/model-calls.js';
+import { type Answer, cut, frames } from '../support/model-server.js';
 import { useWire } from '../support/chat-wire.js';
 import { assertValidResponsesRequest } from '../support/responses-validator.js';
 

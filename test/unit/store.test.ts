@@ -23,10 +23,11 @@ import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
 import { load, openServices, silent } from '../support/in-process.js';
 import { type Task, answer, configFor, delta, use } from '../support/outside.js';
 import { latch, until } from '../support/until.js';
+import { ROOT_CALLER } from '../../src/tenants/keys.js';
 
 const outside = useOutside();
 const defer = useCleanup();
-const caller = { tenant: 'default', key: 'admin' };
+const caller = ROOT_CALLER;
 const ALL = { limit: 1000, cursor: 0 };
 
 describeEachDatabase((database) => {
@@ -292,7 +293,7 @@ describeEachDatabase((database) => {
     ]);
     expect([await idsOf({ created_before: '2001-01-01' }), await idsOf({}, 'other')]).toEqual([[], []]);
 
-    const stranger = { tenant: 'other', key: 'k' };
+    const stranger = { ...caller, tenant: 'other' };
     const approvalId = (await approvals(waiting))[0]!.id;
     for (const attempt of [
       () => getRun(services.store, 'other', waiting),

@@ -21,6 +21,7 @@ import { useCleanup, useOutside } from '../support/hooks.js';
 import { openServices } from '../support/in-process.js';
 import { configFor } from '../support/outside.js';
 import { assertValidResponsesRequest } from '../support/responses-validator.js';
+import { ROOT_CALLER } from '../../src/tenants/keys.js';
 
 const outside = useOutside();
 const defer = useCleanup();
@@ -68,11 +69,11 @@ describeEachDatabase((database) => {
       let [runId, thread_id, step] = ['', undefined as string | undefined, 1];
       for (const [index, turn] of turns.entries()) {
         if (!runId) {
-          runId = await submitRun(
-            services,
-            { tenant: 'default', key: 'k' },
-            { agent: 'free', input: `the task of ${index}`, thread_id },
-          );
+          runId = await submitRun(services, ROOT_CALLER, {
+            agent: 'free',
+            input: `the task of ${index}`,
+            thread_id,
+          });
           [thread_id, step] = [(await getRun(services.store, 'default', runId)).thread_id, 1];
         }
         const complete: Provider['complete'] = async (call) => {

@@ -7,8 +7,8 @@ import { pageSchema } from '../../domain/page.js';
 import { viewApproval } from '../../runs/approvals.js';
 import { decide } from '../../runs/decide.js';
 import { findApproval, listApprovals } from '../../runs/read/approvals.js';
-import type { Caller } from '../../runs/services.js';
-import { Who } from '../auth.js';
+import type { Caller } from '../../tenants/caller.js';
+import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { parseOrRefuse } from '../validation.js';
 import { dto } from '../dto.js';
@@ -22,6 +22,7 @@ export class ApprovalsController {
   constructor(private readonly backend: Backend) {}
 
   @Get()
+  @Needs('read')
   @ApiOperation({ summary: 'List approvals, oldest first' })
   @ApiOkResponse({ type: ApprovalPageDto })
   list(@Who() caller: Caller, @Query() query: ApprovalQueryDto) {
@@ -29,6 +30,7 @@ export class ApprovalsController {
   }
 
   @Get(':id')
+  @Needs('read')
   @ApiOperation({ summary: 'Get an approval' })
   @ApiOkResponse({ type: ApprovalDto })
   async get(@Who() caller: Caller, @Param('id') id: string) {
@@ -36,6 +38,7 @@ export class ApprovalsController {
   }
 
   @Post(':id')
+  @Needs('approve')
   @ApiOperation({ summary: 'Decide' })
   // A class cannot extend a union, so this body has no DTO.
   @ApiBody({ schema: z.toJSONSchema(Decision, { target: 'openapi-3.0' }) as object })

@@ -11,8 +11,8 @@ import {
   StepQuery,
 } from '../../domain/workspace.js';
 import { RunFiles } from '../../runs/read/files.js';
-import type { Caller } from '../../runs/services.js';
-import { Who } from '../auth.js';
+import type { Caller } from '../../tenants/caller.js';
+import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { dto } from '../dto.js';
 
@@ -30,6 +30,7 @@ export class FilesController {
   constructor(private readonly backend: Backend) {}
 
   @Get('files')
+  @Needs('read')
   @ApiOperation({ summary: 'List the workspace, at any depth' })
   @ApiOkResponse({ type: FilePageDto })
   async list(@Who() caller: Caller, @Param('id') id: string, @Query() query: FileListQueryDto) {
@@ -37,6 +38,7 @@ export class FilesController {
   }
 
   @Get('files/*')
+  @Needs('read')
   @ApiOperation({ summary: 'Download a file' })
   @ApiParam({ name: 'path', type: String })
   @ApiProduces('application/octet-stream')
@@ -57,6 +59,7 @@ export class FilesController {
   }
 
   @Get('archive')
+  @Needs('read')
   @ApiOperation({ summary: 'Download the workspace as a .tar.gz' })
   @ApiProduces('application/gzip')
   @Bytes
@@ -71,6 +74,7 @@ export class FilesController {
   }
 
   @Get('artifacts')
+  @Needs('read')
   @ApiOperation({ summary: 'List the files that the run has created or changed' })
   @ApiOkResponse({ type: FilePageDto })
   async artifacts(@Who() caller: Caller, @Param('id') id: string, @Query() query: FilePageQueryDto) {
@@ -78,6 +82,7 @@ export class FilesController {
   }
 
   @Get('diff')
+  @Needs('read')
   @ApiOperation({ summary: 'Compare the files at two steps' })
   @ApiOkResponse({ type: DiffPageDto })
   async diff(@Who() caller: Caller, @Param('id') id: string, @Query() query: DiffQueryDto) {

@@ -7,6 +7,8 @@ import { pageSchema } from '../../domain/page.js';
 import { ProbeResult } from '../../models/probe.js';
 import { Backend } from '../backend.js';
 import { dto } from '../dto.js';
+import { type Caller, requireOperator } from '../../tenants/caller.js';
+import { Who } from '../auth.js';
 
 class ProviderPageDto extends dto(pageSchema(ProviderInfo)) {}
 class ProbeRequestDto extends dto(z.strictObject({ model: Overrides.shape.model })) {}
@@ -27,7 +29,9 @@ export class ProvidersController {
   @HttpCode(200)
   @ApiOperation({ summary: 'Make one small call to a model, or to each that the config names' })
   @ApiOkResponse({ type: ProbePageDto })
-  async probe(@Body() { model }: ProbeRequestDto) {
+  async probe(@Who() caller: Caller, @Body() { model }: ProbeRequestDto) {
+    // It spends money outside every budget and quota.
+    requireOperator(caller);
     return { data: await probeModels(this.backend.services.config, model), next_cursor: null };
   }
 }

@@ -6,8 +6,8 @@ import { hasEnded } from '../../domain/run.js';
 import { followEvents, listEvents } from '../../runs/read/events.js';
 import { findRun } from '../../runs/read/runs.js';
 import { getWholeResult, listSteps } from '../../runs/read/steps.js';
-import type { Caller } from '../../runs/services.js';
-import { Who } from '../auth.js';
+import type { Caller } from '../../tenants/caller.js';
+import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { HeldRequests } from '../held-requests.js';
 import { parseOrRefuse } from '../validation.js';
@@ -22,6 +22,7 @@ export class JournalController {
   ) {}
 
   @Get('steps')
+  @Needs('read')
   @ApiOperation({ summary: 'List a run’s model calls and tool calls, in transcript order' })
   @ApiOkResponse({ type: StepPageDto })
   steps(@Who() caller: Caller, @Param('id') id: string, @Query() query: OrdinalPageQueryDto) {
@@ -29,6 +30,7 @@ export class JournalController {
   }
 
   @Get('steps/:step/result')
+  @Needs('read')
   @ApiOperation({ summary: 'Get a tool’s whole result, uncut' })
   @ApiProduces('text/plain')
   @ApiOkResponse({ type: String })
@@ -49,6 +51,7 @@ export class JournalController {
   }
 
   @Get('events')
+  @Needs('read')
   @ApiOperation({ summary: 'List a run’s events, or stream them with `Accept: text/event-stream`' })
   @ApiHeader({ name: 'Last-Event-ID', required: false })
   @ApiProduces('application/json', 'text/event-stream')

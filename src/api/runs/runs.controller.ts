@@ -3,10 +3,10 @@ import { ApiAcceptedResponse, ApiHeader, ApiOkResponse, ApiOperation } from '@ne
 import type { FastifyReply } from 'fastify';
 import { getRun, listRuns } from '../../runs/read/runs.js';
 import { replayRun } from '../../runs/replay.js';
-import type { Caller } from '../../runs/services.js';
+import type { Caller } from '../../tenants/caller.js';
 import { cancelRun, changeBudget } from '../../runs/steer.js';
 import { submitRun } from '../../runs/submit.js';
-import { Who } from '../auth.js';
+import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { HeldRequests } from '../held-requests.js';
 import { IdempotencyKey } from '../validation.js';
@@ -36,6 +36,7 @@ export class RunsController {
   ) {}
 
   @Post()
+  @Needs('submit')
   @HttpCode(202)
   @ApiOperation({
     summary: 'Submit a task',
@@ -60,6 +61,7 @@ export class RunsController {
   }
 
   @Get()
+  @Needs('read')
   @ApiOperation({ summary: 'List runs, newest first' })
   @ApiOkResponse({ type: RunPageDto })
   list(@Who() caller: Caller, @Query() query: RunQueryDto) {
@@ -67,6 +69,7 @@ export class RunsController {
   }
 
   @Get(':id')
+  @Needs('read')
   @ApiOperation({ summary: 'Get a run, or wait for it' })
   @ApiOkResponse({ type: RunDto })
   get(
@@ -82,6 +85,7 @@ export class RunsController {
   }
 
   @Post(':id/budget')
+  @Needs('submit')
   @HttpCode(202)
   @ApiOperation({ summary: 'Set new limits; a paused run goes on' })
   @ApiAcceptedResponse({ type: RunDto })
@@ -91,6 +95,7 @@ export class RunsController {
   }
 
   @Post(':id/cancel')
+  @Needs('submit')
   @HttpCode(202)
   @ApiOperation({ summary: 'Cancel a run' })
   @ApiAcceptedResponse({ type: RunDto })
@@ -100,6 +105,7 @@ export class RunsController {
   }
 
   @Post(':id/replay')
+  @Needs('submit')
   @HttpCode(202)
   @ApiOperation({ summary: 'Start a new run from the steps of this one' })
   @IdempotencyHeader

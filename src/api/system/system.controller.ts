@@ -4,6 +4,8 @@ import { z } from 'zod';
 import { Backend } from '../backend.js';
 import { pageSchema } from '../../domain/page.js';
 import { dto } from '../dto.js';
+import { Needs, Who } from '../auth.js';
+import { type Caller, isOperator } from '../../tenants/caller.js';
 
 class SystemDto extends dto(
   z.object({
@@ -37,19 +39,24 @@ export class SystemController {
   @Get('system')
   @ApiOperation({ summary: 'The version, and where Temporal is' })
   @ApiOkResponse({ type: SystemDto })
-  system(): SystemDto {
+  system(@Who() caller: Caller): SystemDto {
+    const { sandbox, config } = this.backend.status();
+    // It may quote any part of the config.
+    const error = config.error === null || isOperator(caller) ? config.error : 'The last edit has a fault.';
     return {
       version: this.backend.version,
-      ...this.backend.status(),
+      sandbox,
+      config: { ...config, error },
       temporal: this.backend.temporal(),
     };
   }
 
   @Get('agents')
+  @Needs('read')
   @ApiOperation({ summary: 'List the agents' })
   @ApiOkResponse({ type: AgentPageDto })
-  agents(): AgentPageDto {
-    const agents = [...this.backend.services.config.file.agents];
+  agents(@Who() { tenant }: Caller): AgentPageDto {
+    const agents = [...this.backend.services.config.agentsOf(tenant)];
     const data = agents.map(([name, { description, model, strategy, tools }]) => ({
       name,
       description,

@@ -3,9 +3,9 @@ import { ApiOkResponse, ApiOperation } from '@nestjs/swagger';
 import { z } from 'zod';
 import { Mode } from '../../domain/environment.js';
 import { Thread, UndoRequest } from '../../domain/workspace.js';
-import type { Caller } from '../../runs/services.js';
+import type { Caller } from '../../tenants/caller.js';
 import { changeMode, getThread, undoFiles } from '../../runs/threads.js';
-import { Who } from '../auth.js';
+import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { dto } from '../dto.js';
 
@@ -18,6 +18,7 @@ export class ThreadsController {
   constructor(private readonly backend: Backend) {}
 
   @Get()
+  @Needs('read')
   @ApiOperation({ summary: 'Get a thread' })
   @ApiOkResponse({ type: ThreadDto })
   get(@Who() caller: Caller, @Param('id') id: string) {
@@ -25,6 +26,7 @@ export class ThreadsController {
   }
 
   @Post('undo')
+  @Needs('submit')
   @HttpCode(200)
   @ApiOperation({ summary: 'Put the thread’s files back to a step, for its next run' })
   @ApiOkResponse({ type: ThreadDto })
@@ -34,6 +36,7 @@ export class ThreadsController {
   }
 
   @Post('mode')
+  @Needs('submit')
   @HttpCode(200)
   @ApiOperation({ summary: 'Change the mode of the thread, and of its live run' })
   @ApiOkResponse({ type: ThreadDto })

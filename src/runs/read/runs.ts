@@ -8,6 +8,7 @@ import { pack, unpack } from '../../store/stored.js';
 import type { Db, RunRow } from '../../store/tables.js';
 import { waitOnRun } from './wait.js';
 import { outputOf } from '../journal.js';
+import type { JsonObject } from '../../domain/json.js';
 
 const RunId = idOf('run');
 
@@ -17,6 +18,18 @@ export async function findRun(db: Db, tenant: string, id: string): Promise<RunRo
   const run = RunId.safeParse(id).success ? await query.executeTakeFirst() : undefined;
   if (!run) throw new Refusal('not_found', `There is no run "${id}".`);
   return run;
+}
+
+export async function contextOf(db: Db, runId: string): Promise<JsonObject> {
+  return unpack(
+    (
+      await db
+        .selectFrom('run_requests')
+        .select('context')
+        .where('run_id', '=', runId)
+        .executeTakeFirstOrThrow()
+    ).context,
+  );
 }
 
 /** Holds for up to `waitMs` while the run is queued or running. */

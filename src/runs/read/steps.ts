@@ -18,7 +18,7 @@ export async function listSteps(
   await findRun(db, tenant, runId);
   const rows = await db
     .selectFrom('steps')
-    .select(['step', 'kind', 'name', 'status', 'epoch', 'reused', 'is_summary', 'started_at', 'ended_at'])
+    .select(['step', 'kind', 'name', 'status', 'epoch', 'reused', 'purpose', 'started_at', 'ended_at'])
     .select(['reply', 'error', 'arguments', 'result', 'idempotency_key', 'workspace'])
     .select((eb) => [
       eb('whole_result', 'is not', null).as('is_cut'),
@@ -73,7 +73,7 @@ export async function listSteps(
       step: row.step,
       kind: 'model',
       ...common,
-      purpose: row.is_summary ? 'summary' : 'turn',
+      purpose: row.purpose,
       messages: messages.filter(({ step }) => step === row.step).map(({ text }) => unpack(text)),
       text: reply?.text ?? null,
       reply: reply && { ...reply },

@@ -1,6 +1,17 @@
 import { randomUUID } from 'node:crypto';
 import { type Kysely, sql } from 'kysely';
 
+const APPEND_ONLY = {
+  sqlite: ['update', 'delete'].map(
+    (change) =>
+      `create trigger audit_refuses_${change} before ${change} on audit begin select raise(abort, 'the audit trail is append-only'); end`,
+  ),
+  postgres: [
+    `create function refuse_audit_change() returns trigger language plpgsql as $$ begin raise exception 'the audit trail is append-only'; end $$`,
+    'create trigger audit_is_append_only before update or delete or truncate on audit execute function refuse_audit_change()',
+  ],
+};
+
 export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'): Promise<void> {
   const serial = engine === 'sqlite' ? 'integer primary key autoincrement' : 'bigserial primary key';
   const runId = 'run_id text not null references runs (id) on delete cascade';
@@ -57,6 +68,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       error_message text,
       retrying text,
       recovery text,
+      granted text,
       base_workspace text not null,
       workspace text not null,
       artifacts text,
@@ -74,6 +86,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       tenant text not null,
       idempotency_key text,
       request_hash text,
+      submitters text not null,
       overrides text not null,
       context text not null)`,
     `create unique index requests_by_key on run_requests (tenant, idempotency_key)
@@ -108,7 +121,9 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       started_at bigint,
       ended_at bigint,
       outage_ms bigint not null default 0,
-      is_summary integer not null default 0,
+      purpose text not null default 'turn',
+      approval_id text,
+      waived integer not null default 0,
       prompt_size text,
       images text,
       in_doubt text,
@@ -149,6 +164,9 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       expires_at bigint,
       decided_at bigint,
       detail text,
+      approvers text,
+      diff text,
+      calls text,
       arguments text not null,
       decision text)`,
     'create unique index one_approval_an_attempt on approvals (run_id, step, epoch)',
@@ -162,6 +180,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       step integer not null,
       epoch integer not null,
       tenant text not null,
+      model text not null,
       state text not null,
       input_tokens bigint not null,
       output_tokens bigint not null,
@@ -169,6 +188,52 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       at bigint not null,
       primary key (run_id, step, epoch))`,
     "create index ledger_held on ledger (run_id) where state = 'held'",
+
+    "create index ledger_held_by_tenant on ledger (tenant) where state = 'held'",
+    'create index ledger_by_time on ledger (tenant, at)',
+
+    `create table usage (
+      tenant text not null,
+      day text not null,
+      agent text not null,
+      model text not null,
+      model_calls bigint not null,
+      input_tokens bigint not null,
+      output_tokens bigint not null,
+      nanos bigint not null,
+      primary key (tenant, day, agent, model))`,
+
+    `create table api_keys (
+      id text primary key,
+      tenant text not null,
+      name text not null,
+      hash text not null unique,
+      roles text not null,
+      created_at bigint not null,
+      revoked_at bigint)`,
+
+    `create table secrets (
+      tenant text not null,
+      name text not null,
+      key_id text not null,
+      updated_at bigint not null,
+      ciphertext text not null,
+      primary key (tenant, name))`,
+
+    // It names runs but has no key into them, so that it can outlast them.
+    `create table audit (
+      id ${serial},
+      tenant text not null,
+      at bigint not null,
+      type text not null,
+      run_id text,
+      source text,
+      key text,
+      data text not null)`,
+    'create index audit_by_tenant on audit (tenant, id)',
+    'create index audit_by_type on audit (type, tenant, id)',
+    'create index audit_by_run on audit (run_id, tenant, id) where run_id is not null',
+    ...APPEND_ONLY[engine],
 
     `create table outbox (
       id ${serial}, tenant text not null, ${runId}, due_at bigint not null, message text not null)`,

@@ -2,32 +2,39 @@ import { z } from 'zod';
 import { defineBuiltIn } from '../built-in.js';
 import { Path, readWholeText } from './text-file.js';
 
+const Arguments = z.object({
+  path: Path,
+  old_text: z.string().min(1),
+  new_text: z.string(),
+  replace_all: z.boolean().optional(),
+});
+
 export const editFile = defineBuiltIn({
   name: 'edit_file',
   description:
     'Replace a passage of a text file. old_text must match exactly, and in one place only unless replace_all is set.',
-  parameters: z.object({
-    path: Path,
-    old_text: z.string().min(1),
-    new_text: z.string(),
-    replace_all: z.boolean().optional(),
-  }),
+  parameters: Arguments,
   effect: 'workspace',
   workspace: 'writes',
-  async run({ path, old_text: oldText, new_text: newText, replace_all: isAll }, { workspace }) {
-    const text = await readWholeText(await workspace.files(), path);
-    const spans = findSpans(text, oldText);
-    if (spans.length === 0)
-      throw new Error(`old_text is not in "${path}". Read the file again, and mind its spaces and tabs.`);
-    if (spans.length > 1 && !isAll) {
-      throw new Error(
-        `old_text is in "${path}" ${spans.length} times. Give more of the text around it, or set replace_all.`,
-      );
-    }
-    await workspace.writeFile(path, Buffer.from(replaceSpans(text, spans, newText)));
-    return `Replaced ${spans.length === 1 ? 'one place' : `${spans.length} places`} in ${path}.`;
+  edit: (args) => ({ path: args.path, apply: (text) => applyEdit(text, args).edited }),
+  async run(args, { workspace }) {
+    const { edited, places } = applyEdit(await readWholeText(await workspace.files(), args.path), args);
+    await workspace.writeFile(args.path, Buffer.from(edited));
+    return `Replaced ${places === 1 ? 'one place' : `${places} places`} in ${args.path}.`;
   },
 });
+
+function applyEdit(text: string, { path, old_text, new_text, replace_all }: z.infer<typeof Arguments>) {
+  const spans = findSpans(text, old_text);
+  if (spans.length === 0)
+    throw new Error(`old_text is not in "${path}". Read the file again, and mind its spaces and tabs.`);
+  if (spans.length > 1 && !replace_all) {
+    throw new Error(
+      `old_text is in "${path}" ${spans.length} times. Give more of the text around it, or set replace_all.`,
+    );
+  }
+  return { edited: replaceSpans(text, spans, new_text), places: spans.length };
+}
 
 type Span = [start: number, end: number];
 

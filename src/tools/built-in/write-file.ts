@@ -8,6 +8,7 @@ export const writeFile = defineBuiltIn({
   parameters: z.object({ path: Path, content: z.string() }),
   effect: 'workspace',
   workspace: 'writes',
+  edit: ({ path, content }) => ({ path, apply: () => content }),
   async run({ path, content }, { workspace }) {
     const bytes = Buffer.from(content);
     await workspace.writeFile(path, bytes);

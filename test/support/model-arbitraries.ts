@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { Effort } from '../../src/domain/definition.js';
 import type { Image, ModelReply, TranscriptEntry } from '../../src/domain/transcript.js';
 import type { ModelCall, Prompt } from '../../src/models/provider.js';
-import { IMAGE, TOOL, callTo, turn, user } from './chat-calls.js';
+import { IMAGE, TOOL, callTo, turn, user } from './model-calls.js';
 
 export const SEEDED = { seed: 4, numRuns: 100 };
 

@@ -1,0 +1,63 @@
+import { Script, createContext } from 'node:vm';
+import { Ajv, type ErrorObject, type Options, type ValidateFunction } from 'ajv';
+import { Ajv2020 } from 'ajv/dist/2020.js';
+import addFormats from 'ajv-formats';
+import { LRUCache } from 'lru-cache';
+import type { JsonObject } from './json.js';
+import type { Checked } from './refusal.js';
+import { messageOf } from './text.js';
+
+const AJV_OPTIONS: Options = { strict: false, allErrors: true, logger: false, addUsedSchema: false };
+
+const TIME_LIMIT_MS = 1000;
+const timed = { script: new Script('work()'), context: createContext({ work: undefined as unknown }) };
+
+/** A schema may come from a caller, and a pattern or a few references can take for ever. */
+function withinTime<T>(work: () => T): T {
+  timed.context.work = work;
+  return timed.script.runInContext(timed.context, { timeout: TIME_LIMIT_MS }) as T;
+}
+
+const validators = new LRUCache<string, ValidateFunction>({
+  max: 1000,
+  memoMethod(text) {
+    const { $schema: dialect, ...schema } = JSON.parse(text) as JsonObject;
+    // An instance keeps all that it has compiled, so each schema gets its own and takes it along.
+    const ajv = /draft-0\d/.test(String(dialect)) ? new Ajv(AJV_OPTIONS) : new Ajv2020(AJV_OPTIONS);
+    if (schema.$async) throw new Error('$async is not JSON Schema');
+    return withinTime(() => addFormats.default(ajv).compile(schema));
+  },
+});
+
+/** Throws if `schema` is not a valid JSON Schema. */
+export function compileSchema(schema: JsonObject): ValidateFunction {
+  return validators.memo(JSON.stringify(schema));
+}
+
+export function checkValue(schema: JsonObject, value: unknown): Checked<unknown> & { isUndecided?: boolean } {
+  const validate = compileSchema(schema);
+  try {
+    if (withinTime(() => validate(value))) return { ok: true, value };
+  } catch (error) {
+    return {
+      ok: false,
+      isUndecided: true,
+      errors: [{ field: '', message: `it could not be checked against the schema (${messageOf(error)})` }],
+    };
+  }
+  return { ok: false, errors: (validate.errors ?? []).slice(0, 20).map(toFieldError) };
+}
+
+function toFieldError({ instancePath, message = 'is not valid', params }: ErrorObject) {
+  const particular: unknown = params.additionalProperty ?? params.allowedValues;
+  return {
+    field: instancePath.slice(1).replaceAll('/', '.'),
+    message: particular === undefined ? message : `${message}: ${JSON.stringify(particular)}`,
+  };
+}
+
+let vocabulary: Ajv2020 | undefined;
+
+export function isKeyword(name: string): boolean {
+  return Object.hasOwn((vocabulary ??= new Ajv2020()).RULES.keywords, name);
+}

@@ -1,0 +1,136 @@
+import type { AgentDefinition, Effect, ToolSpec } from '../definition.js';
+import type { Environment } from '../environment.js';
+import type { JsonObject } from '../json.js';
+import { knownNames } from '../text.js';
+import { successorsOf, toolsOfGraph } from './graph.js';
+import { type Call, commandOf, describeRule, leadingWordsOf, mayCover, surelyCovers } from './rules.js';
+import type { ApprovalSettings } from './settings.js';
+import { namesItsProgram, wordsOf } from './shell.js';
+
+/** What a verdict rests on, for the audit trail and the approver. */
+export interface Grounds {
+  source: 'policy' | 'rule';
+  reason: string;
+}
+
+export type Verdict =
+  | ({ kind: 'deny' } & Grounds)
+  | ({ kind: 'allow'; tool: ToolSpec; effect: Effect } & Grounds)
+  | ({ kind: 'ask'; tool: ToolSpec; effect: Effect; approvers?: string[]; isWaivable?: boolean } & Grounds);
+
+/** A run's agent, with the run's present mode and today's `deny` rules, and what has happened in it. */
+export interface Authority extends Pick<
+  AgentDefinition,
+  'tools' | 'approval' | 'environment' | 'tool_graph'
+> {
+  /** Tools that a person has allowed for the rest of the run. */
+  granted: string[];
+  /** The last tool of the graph that succeeded: null if none has, and undefined while that is not yet known. */
+  previousTool?: string | null;
+}
+
+const CHANGES: Effect[] = ['workspace', 'idempotent', 'external'];
+
+const GATED_EFFECTS: Record<ApprovalSettings['policy'], Effect[]> = {
+  auto: [],
+  gated: ['idempotent', 'external'],
+  strict: CHANGES,
+  smart: CHANGES,
+  manual: ['read', ...CHANGES],
+  deny_mutations: [],
+};
+
+/** The one place that decides whether a call may run. Deny beats ask, and ask beats allow. */
+export function judgeCall(agent: Authority, call: Call): Verdict {
+  const { approval } = agent;
+  const tool = agent.tools.find(({ name }) => name === call.name);
+  if (!tool)
+    return deny(
+      'policy',
+      `There is no tool named "${call.name}" ${knownNames(agent.tools.map(({ name }) => name))}.`,
+    );
+  const effect = effectOf(tool, call.arguments, agent.environment);
+  const denial = denialOf(agent, call, tool, effect);
+  if (denial) return denial;
+  const verdict = <Kind>(kind: Kind, source: Grounds['source'], reason: string) => ({
+    kind,
+    tool,
+    effect,
+    source,
+    reason,
+  });
+
+  const askRules = approval.ask.filter((rule) => mayCover(rule, call));
+  const isOpaque = isOpaqueCommand(approval, call);
+  if (askRules.length > 0 || isOpaque) {
+    // A command that cannot be read may be any that a rule is about.
+    const binding = isOpaque ? [...askRules, ...approval.ask.filter(leadingWordsOf)] : askRules;
+    const lists = binding.flatMap(({ approvers }) => (approvers ? [approvers] : []));
+    const approvers = lists[0]?.filter((name) => lists.every((list) => list.includes(name)));
+    if (approvers?.length === 0)
+      return deny('rule', 'Not run: it falls under rules that have no approver in common.');
+    const reason = askRules[0]
+      ? `ask: ${describeRule(askRules[0])}`
+      : 'the shell rules cannot tell what this command runs';
+    return { ...verdict('ask' as const, 'rule', reason), approvers };
+  }
+
+  if (tool.source.type === 'human') return verdict('ask' as const, 'policy', 'a question');
+  if (agent.granted.includes(tool.name))
+    return verdict('allow' as const, 'rule', 'allowed for the rest of the run');
+  if (tool.requires_approval) return verdict('ask' as const, 'policy', 'requires_approval');
+  const allowRule = approval.allow.find((rule) => surelyCovers(rule, call));
+  if (allowRule) return verdict('allow' as const, 'rule', `allow: ${describeRule(allowRule)}`);
+  const reason = `${approval.policy}: the effect is ${effect}`;
+  if (!GATED_EFFECTS[approval.policy].includes(effect)) return verdict('allow' as const, 'policy', reason);
+  return { ...verdict('ask' as const, 'policy', reason), isWaivable: approval.policy === 'smart' };
+}
+
+function deny(source: Grounds['source'], reason: string): Verdict {
+  return { kind: 'deny', source, reason };
+}
+
+function denialOf(
+  { approval, environment, tool_graph: graph, previousTool }: Authority,
+  call: Call,
+  tool: ToolSpec,
+  effect: Effect,
+): Verdict | undefined {
+  const rule = approval.deny.find((each) => mayCover(each, call));
+  if (rule) return deny('rule', `Not run: a rule denies it (${describeRule(rule)}).`);
+  if (environment.mode === 'plan' && tool.workspace === 'writes') {
+    return deny(
+      'policy',
+      `Not run: in plan mode the workspace is read-only, so ${tool.name} cannot be used.`,
+    );
+  }
+  if (approval.policy === 'deny_mutations' && effect !== 'read')
+    return deny('policy', 'Not run: this agent may only read (deny_mutations).');
+  if (!graph || previousTool === undefined || !toolsOfGraph(graph).includes(tool.name)) return undefined;
+  const open = successorsOf(graph, previousTool);
+  if (open.includes(tool.name)) return undefined;
+  return deny(
+    'rule',
+    `Not run: ${tool.name} cannot come ${previousTool === null ? 'first' : `after ${previousTool}`}. What can: ${open.join(', ') || 'nothing'}.`,
+  );
+}
+
+/** Whether there are rules on commands, and this is one that they cannot be sure of. */
+function isOpaqueCommand({ allow, ask, deny: denyRules }: ApprovalSettings, call: Call): boolean {
+  const command = commandOf(call);
+  if (command === undefined) return false;
+  const hasGuards = [...ask, ...denyRules].some(leadingWordsOf);
+  const words = wordsOf(command);
+  return words ? hasGuards && !namesItsProgram(words) : hasGuards || allow.some(leadingWordsOf);
+}
+
+function effectOf(tool: ToolSpec, args: JsonObject, { mode, mounts, network }: Environment): Effect {
+  const reachesOut =
+    mode === 'build-unsafe' ||
+    network.allow.length > 0 ||
+    (mode !== 'plan' && mounts.some(({ writable }) => writable));
+  if (tool.workspace === 'runs_code' && reachesOut) return 'external';
+  return (
+    Object.entries(tool.effect_by_action ?? {}).find(([action]) => action === args.action)?.[1] ?? tool.effect
+  );
+}

@@ -1,0 +1,112 @@
+import { z } from 'zod';
+import { JsonObject } from './json.js';
+import { PageLimit } from './page.js';
+import { Name, Timestamp, idOf } from './scalars.js';
+
+/** Its admins are the operators: they manage every tenant. */
+export const DEFAULT_TENANT = 'default';
+
+export const Role = z.enum(['read', 'submit', 'approve', 'admin']);
+export type Role = z.infer<typeof Role>;
+
+export const NewKey = z.strictObject({
+  tenant: Name.optional().describe('Default: the caller’s'),
+  roles: z.array(Role).min(1).max(8),
+  name: Name.optional().describe('What `approvers` and the audit trail call it. Default: its id'),
+});
+export type NewKey = z.infer<typeof NewKey>;
+
+export const ApiKey = z.object({
+  id: z.string(),
+  tenant: z.string(),
+  name: z.string(),
+  roles: z.array(Role),
+  created_at: Timestamp,
+  revoked_at: Timestamp.nullable(),
+});
+export type ApiKey = z.infer<typeof ApiKey>;
+
+export const TenantQuery = z.strictObject({ tenant: Name.optional().describe('For admins of `default`') });
+
+export const KeyQuery = TenantQuery.extend({ limit: PageLimit, cursor: idOf('key').optional() });
+export type KeyQuery = z.infer<typeof KeyQuery>;
+
+const Count = z.int().min(1).optional();
+const Usd = z.number().min(0).max(1_000_000).optional();
+
+export const Quotas = z.strictObject({
+  requests_per_minute: Count,
+  tokens_per_minute: Count,
+  usd_per_day: Usd,
+  usd_per_month: Usd,
+  concurrent_runs: Count,
+  submissions_per_minute: Count,
+  queued_runs: Count,
+});
+export type Quotas = z.infer<typeof Quotas>;
+
+export function capsDollars(quotas: Quotas): boolean {
+  return quotas.usd_per_day !== undefined || quotas.usd_per_month !== undefined;
+}
+
+export const UsageQuery = TenantQuery.extend({
+  agent: Name.optional(),
+  model: z.string().max(256).optional(),
+  from: z.iso.date().optional().describe('The first day, in UTC'),
+  to: z.iso.date().optional().describe('The last day'),
+  limit: PageLimit,
+  cursor: z.coerce.number().int().min(0).default(0),
+});
+export type UsageQuery = z.infer<typeof UsageQuery>;
+
+export const Usage = z.object({
+  day: z.string(),
+  tenant: z.string(),
+  agent: z.string(),
+  model: z.string(),
+  model_calls: z.int(),
+  input_tokens: z.int(),
+  output_tokens: z.int(),
+  cost_usd: z.number(),
+});
+export type Usage = z.infer<typeof Usage>;
+
+export const AuditType = z.enum([
+  'verdict',
+  'budget.changed',
+  'mode.changed',
+  'run.replayed',
+  'run.cancelled',
+  'key.created',
+  'key.revoked',
+  'secret.set',
+  'secret.deleted',
+  'vault.rotated',
+]);
+export type AuditType = z.infer<typeof AuditType>;
+
+export const VerdictSource = z.enum(['policy', 'rule', 'judge', 'person', 'timeout', 'middleware']);
+export type VerdictSource = z.infer<typeof VerdictSource>;
+
+export const AuditEntry = z.object({
+  id: z.int(),
+  at: Timestamp,
+  tenant: z.string(),
+  type: AuditType,
+  run_id: z.string().nullable(),
+  source: VerdictSource.nullable(),
+  key: z.string().nullable().describe('The name of the API key that did it'),
+  data: JsonObject,
+});
+export type AuditEntry = z.infer<typeof AuditEntry>;
+
+export const AuditQuery = TenantQuery.extend({
+  type: AuditType.optional(),
+  source: VerdictSource.optional(),
+  run_id: idOf('run').optional(),
+  key: Name.optional(),
+  since: z.iso.datetime({ offset: true }).optional(),
+  limit: PageLimit,
+  cursor: z.coerce.number().int().min(0).optional(),
+});
+export type AuditQuery = z.infer<typeof AuditQuery>;

@@ -1,0 +1,80 @@
+import { z } from 'zod';
+import { messageOf } from '../domain/text.js';
+import type { ModelReply } from '../domain/transcript.js';
+import type { Middleware, ModelRequest, ToolRequest, ToolResponse } from './middleware.js';
+
+const HOOK_TIMEOUT_MS = 30_000;
+
+const Replacement = z.object({ text: z.string() });
+
+export class Denied extends Error {}
+
+/** Calls one hook on copies of its arguments. Returns the text that it gave, if any. */
+async function ask<Args extends unknown[]>(
+  hook: ((...args: Args) => unknown) | undefined,
+  ...args: Args
+): Promise<string | undefined> {
+  if (!hook) return undefined;
+  let timer: NodeJS.Timeout | undefined;
+  const overdue = new Promise<never>(
+    (_, reject) => (timer = setTimeout(() => reject(new Error('a hook took too long')), HOOK_TIMEOUT_MS)),
+  );
+  try {
+    return Replacement.safeParse(await Promise.race([hook(...structuredClone(args)), overdue])).data?.text;
+  } catch (error) {
+    throw new Denied(messageOf(error));
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** The config's middleware: `before` hooks run in its order, and `after` hooks in reverse. All throw `Denied`. */
+export class Hooks {
+  readonly vetsResults: boolean;
+  private readonly all: Middleware[];
+
+  /** Built-in ones come last, so that a user's guardrail sees a cached result too. */
+  constructor(own: Middleware[], builtIn: Middleware[]) {
+    this.all = [...own, ...builtIn];
+    this.vetsResults = own.some((each) => 'afterTool' in each);
+  }
+
+  get seesModels(): boolean {
+    return this.all.some((each) => 'beforeModel' in each) || this.vetsReplies;
+  }
+
+  get vetsReplies(): boolean {
+    return this.all.some((each) => 'afterModel' in each);
+  }
+
+  /** `after` runs the hooks that lie outside the one that answered, or all of them. */
+  async beforeTool(
+    request: ToolRequest,
+  ): Promise<{ answer?: string; after: (response: ToolResponse) => Promise<string> }> {
+    const passed: Middleware[] = [];
+    const after = async (response: ToolResponse) => {
+      let { text } = response;
+      for (const each of passed.toReversed())
+        text = (await ask(each.afterTool?.bind(each), request, { ...response, text })) ?? text;
+      return text;
+    };
+    for (const each of this.all) {
+      const answer = await ask(each.beforeTool?.bind(each), request);
+      if (answer !== undefined) return { answer, after };
+      passed.push(each);
+    }
+    return { after };
+  }
+
+  async beforeModel(request: ModelRequest): Promise<void> {
+    for (const each of this.all) await ask(each.beforeModel?.bind(each), request);
+  }
+
+  async afterModel(request: ModelRequest, reply: ModelReply): Promise<ModelReply> {
+    let { text } = reply;
+    for (const each of this.all.toReversed())
+      text = (await ask(each.afterModel?.bind(each), request, { text, calls: reply.calls })) ?? text;
+    // The provider's own blocks hold the old text too.
+    return text === reply.text ? reply : { ...reply, text, extra: undefined };
+  }
+}

@@ -1,0 +1,47 @@
+import type { Effect } from '../domain/definition.js';
+import type { JsonObject } from '../domain/json.js';
+import type { ModelReply, TranscriptEntry } from '../domain/transcript.js';
+
+interface Origin {
+  tenant: string;
+  agent: string;
+  runId: string;
+  step: number;
+  context: JsonObject;
+}
+
+export interface ToolRequest extends Origin {
+  tool: string;
+  effect: Effect;
+  arguments: JsonObject;
+}
+
+export interface ToolResponse {
+  text: string;
+  isError: boolean;
+  hasImages: boolean;
+}
+
+export interface ModelRequest extends Origin {
+  model: string;
+  purpose: 'turn' | 'summary' | 'judge';
+  instructions: string;
+  transcript: TranscriptEntry[];
+}
+
+type Maybe<T> = T | void | Promise<T | void>;
+
+/** A hook that throws denies. Each gets a copy, so none can change what was approved or reserved for. */
+export interface Middleware {
+  /** May return a result, in place of the call. */
+  beforeTool?(request: ToolRequest): Maybe<{ text: string }>;
+  /** May return other text for the model. */
+  afterTool?(request: ToolRequest, response: ToolResponse): Maybe<{ text: string }>;
+  beforeModel?(request: ModelRequest): Maybe<void>;
+  /** May return other text for the reply. */
+  afterModel?(request: ModelRequest, reply: Pick<ModelReply, 'text' | 'calls'>): Maybe<{ text: string }>;
+}
+
+export function defineMiddleware(middleware: Middleware): Middleware {
+  return middleware;
+}

@@ -1,0 +1,29 @@
+import { createHash } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
+import { stringify } from 'safe-stable-stringify';
+import type { Middleware, ToolRequest } from './middleware.js';
+
+/** Answers a repeated `read` call from this process's memory. `lifetimesMs` is by tool. */
+export function readCache(lifetimesMs: Map<string, number>): Middleware {
+  const results = new LRUCache<string, string>({
+    maxSize: 32_000_000,
+    sizeCalculation: (text) => text.length + 100,
+  });
+  // The context may be bound into the call, and the tenant's secrets sent with it.
+  const keyOf = ({ tenant, tool, arguments: args, context }: ToolRequest) =>
+    createHash('sha256')
+      .update(stringify([tenant, tool, args, context]))
+      .digest('hex');
+  const lifetimeOf = ({ tool, effect }: ToolRequest) =>
+    effect === 'read' ? lifetimesMs.get(tool) : undefined;
+  return {
+    beforeTool(request) {
+      const text = lifetimeOf(request) ? results.get(keyOf(request)) : undefined;
+      return text === undefined ? undefined : { text };
+    },
+    afterTool(request, { text, isError, hasImages }) {
+      const ttl = lifetimeOf(request);
+      if (ttl && !isError && !hasImages) results.set(keyOf(request), text, { ttl });
+    },
+  };
+}

@@ -1,0 +1,174 @@
+import type { Config } from '../config/config.js';
+import type { ApprovalKind, BatchedCall } from '../domain/approval.js';
+import type { Gate } from '../domain/control.js';
+import type { JsonObject } from '../domain/json.js';
+import type { Verdict } from '../domain/policy/judge-call.js';
+import { durationMs, newId } from '../domain/scalars.js';
+import type { RunChange } from '../store/run-change.js';
+import { pack, unpack } from '../store/stored.js';
+import type { ApprovalRow, StepRow } from '../store/tables.js';
+import { EditPreview } from '../workspace/preview.js';
+import { Snapshot } from '../workspace/snapshot.js';
+import { gateOf, viewApproval } from './approvals.js';
+import { type RunAuthority, auditVerdict } from './authority.js';
+import { refreshWaiting } from './progress.js';
+
+export interface JudgedCall {
+  row: StepRow;
+  arguments: JsonObject;
+  verdict: Exclude<Verdict, { kind: 'deny' }>;
+}
+
+type Question = Pick<ApprovalRow, 'kind' | 'tool'> & {
+  rows: [StepRow, ...StepRow[]];
+  arguments: JsonObject;
+  detail: string;
+  approvers?: string[];
+  diff?: string;
+  calls?: BatchedCall[];
+};
+
+/** Opens the approvals that a turn's calls need: one for each, or one for them all. */
+export async function askApprovals(
+  change: RunChange,
+  config: Config,
+  authority: RunAuthority,
+  calls: JudgedCall[],
+): Promise<void> {
+  const isAsked = ({ verdict, row }: JudgedCall) => verdict.kind === 'ask' && !row.waived;
+  if (!calls.some(isAsked)) return;
+  const preview = previewOf(change, config);
+  const described = [];
+  for (const call of calls) described.push({ ...call, diff: await preview(call) });
+
+  const together = authority.approval.batch
+    ? described.filter(({ verdict }) => verdict.tool.source.type !== 'human')
+    : [];
+  const lists = together.flatMap(({ verdict }) =>
+    verdict.kind === 'ask' && verdict.approvers ? [verdict.approvers] : [],
+  );
+  const approvers = lists[0]?.filter((name) => lists.every((list) => list.includes(name)));
+  const [first, ...rest] = together;
+  // With no approver in common, nobody could decide a batch.
+  const isBatch = first && rest.length > 0 && together.some(isAsked) && approvers?.length !== 0;
+  if (isBatch) {
+    for (const { row, verdict } of together.filter(isAsked)) await auditVerdict(change, row, verdict);
+    await openApproval(change, authority, {
+      ...{ kind: 'tool_call', tool: 'batch', arguments: {}, approvers },
+      rows: [first.row, ...rest.map(({ row }) => row)],
+      detail: [...new Set(together.filter(isAsked).map(({ verdict }) => verdict.reason))].join('; '),
+      calls: together.map((call) => ({
+        step: call.row.step,
+        tool: call.verdict.tool.name,
+        arguments: call.arguments,
+        diff: call.diff ?? null,
+      })),
+    });
+  }
+  // Under a tool graph it is not known yet which calls may run, so each asks when its turn comes.
+  const alone = authority.tool_graph
+    ? []
+    : described.filter((call) => isAsked(call) && !(isBatch && together.includes(call)));
+  for (const call of alone) await askAbout(change, authority, call, call.diff);
+  await refreshWaiting(change);
+}
+
+export async function askApproval(
+  change: RunChange,
+  config: Config,
+  authority: RunAuthority,
+  call: JudgedCall,
+): Promise<Gate> {
+  const gate = await askAbout(change, authority, call, await previewOf(change, config)(call));
+  await refreshWaiting(change);
+  return gate;
+}
+
+/** A `retry` sends the call, so whoever may say it must be someone who could have approved it. */
+export async function askOutcome(
+  change: RunChange,
+  authority: RunAuthority,
+  { row, verdict, ...call }: Omit<JudgedCall, 'verdict'> & { verdict: Verdict; detail: string },
+): Promise<Gate> {
+  const approvers = verdict.kind === 'ask' ? verdict.approvers : undefined;
+  const gate = await openApproval(change, authority, {
+    ...call,
+    kind: 'unknown_outcome',
+    tool: unpack(row.name),
+    rows: [row],
+    approvers,
+  });
+  await refreshWaiting(change);
+  return gate;
+}
+
+async function askAbout(
+  change: RunChange,
+  authority: RunAuthority,
+  { row, verdict, arguments: args }: JudgedCall,
+  diff: string | undefined,
+): Promise<Gate> {
+  await auditVerdict(change, row, verdict);
+  const kind: ApprovalKind = verdict.tool.source.type === 'human' ? 'question' : 'tool_call';
+  const approvers = verdict.kind === 'ask' ? verdict.approvers : undefined;
+  return openApproval(change, authority, {
+    kind,
+    tool: verdict.tool.name,
+    rows: [row],
+    arguments: args,
+    detail: verdict.reason,
+    approvers,
+    diff,
+  });
+}
+
+/** For calls in call order: each edit is shown against the files as the earlier edits would leave them. */
+function previewOf(change: RunChange, config: Config): (call: JudgedCall) => Promise<string | undefined> {
+  const preview = new EditPreview(new Snapshot(change.blobs, unpack(change.run.workspace).tree));
+  return async ({ verdict, arguments: args }) => {
+    const edit = config.tools.editOf(verdict.tool, args);
+    return edit && preview.diff(edit);
+  };
+}
+
+async function openApproval(
+  change: RunChange,
+  { approval: { timeout } }: RunAuthority,
+  { rows, kind, tool, ...question }: Question,
+): Promise<Gate> {
+  const packed = <T>(value: T | undefined) => (value === undefined ? null : pack(value));
+  const approval: ApprovalRow = {
+    ...{
+      id: newId('apr'),
+      ...change.owner,
+      step: rows[0].step,
+      epoch: rows[0].epoch,
+      kind,
+      tool,
+      status: 'pending',
+    },
+    arguments: pack(question.arguments),
+    detail: pack(question.detail),
+    approvers: packed(question.approvers),
+    diff: packed(question.diff),
+    calls: packed(question.calls),
+    decision: null,
+    created_at: change.now,
+    // No lapse of time tells whether a call went through, and the model might answer a denial by repeating it.
+    expires_at: timeout === undefined || kind === 'unknown_outcome' ? null : change.now + durationMs(timeout),
+    decided_at: null,
+  };
+  await change.db.insertInto('approvals').values(approval).execute();
+  await change.db
+    .updateTable('steps')
+    .set({ approval_id: approval.id })
+    .where('run_id', '=', change.run.id)
+    .where(
+      'step',
+      'in',
+      rows.map(({ step }) => step),
+    )
+    .execute();
+  change.emit('approval.requested', viewApproval(approval));
+  return gateOf(approval);
+}

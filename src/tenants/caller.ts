@@ -1,0 +1,36 @@
+import { Refusal } from '../domain/refusal.js';
+import { DEFAULT_TENANT, type Role } from '../domain/tenancy.js';
+
+/** Who is asking. */
+export interface Caller {
+  tenant: string;
+  keyId: string;
+  /** The key's name. */
+  key: string;
+  roles: Role[];
+}
+
+export function isOperator({ tenant, roles }: Caller): boolean {
+  return tenant === DEFAULT_TENANT && roles.includes('admin');
+}
+
+export function requireRole({ roles }: Caller, role: Role): void {
+  if (!roles.includes(role) && !roles.includes('admin'))
+    throw new Refusal('forbidden', `This needs a key with the role "${role}".`);
+}
+
+export function requireOperator(caller: Caller): void {
+  if (!isOperator(caller))
+    throw new Refusal('forbidden', `This needs an admin key of the tenant "${DEFAULT_TENANT}".`);
+}
+
+/** The tenant that a request is about. Only an operator may name another than its own. */
+export function tenantFor(caller: Caller, named: string | undefined): string {
+  if (named !== undefined && named !== caller.tenant) requireOperator(caller);
+  return named ?? caller.tenant;
+}
+
+/** For a list: the same, but an operator who names none sees every tenant. */
+export function scopeFor(caller: Caller, named: string | undefined): string | undefined {
+  return named === undefined && isOperator(caller) ? undefined : tenantFor(caller, named);
+}

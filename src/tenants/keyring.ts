@@ -1,0 +1,94 @@
+import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto';
+import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { Refusal } from '../domain/refusal.js';
+
+const CIPHER = 'aes-256-gcm';
+const [IV_BYTES, TAG_BYTES] = [12, 16];
+
+export interface Sealed {
+  /** Which key sealed it. */
+  key_id: string;
+  ciphertext: string;
+}
+
+const idOfKey = (key: Buffer) => createHash('sha256').update(key).digest('hex').slice(0, 16);
+
+/** The vault's keys: the first seals, and any of them opens. */
+export class Keyring {
+  /** With no `PERDURE_VAULT_KEY`, keys are generated and kept in `file`, if there is one. */
+  constructor(
+    private readonly fromEnv: string | undefined,
+    private readonly file: string | undefined,
+  ) {
+    this.#keys();
+  }
+
+  /** `place` is authenticated with it, so a row that is copied to another tenant or name does not open. */
+  seal(value: string, place: string): Sealed {
+    if (this.#keys().length === 0) this.renew();
+    const [key] = this.#keys();
+    if (!key)
+      throw new Refusal(
+        'not_ready',
+        'The vault needs PERDURE_VAULT_KEY, the same in every process. Make one with: openssl rand -hex 32',
+      );
+    const iv = randomBytes(IV_BYTES);
+    const cipher = createCipheriv(CIPHER, key, iv).setAAD(Buffer.from(place));
+    const body = Buffer.concat([cipher.update(value), cipher.final()]);
+    return {
+      key_id: idOfKey(key),
+      ciphertext: Buffer.concat([iv, cipher.getAuthTag(), body]).toString('base64'),
+    };
+  }
+
+  /** Nothing, if its key is not here or it has been tampered with. */
+  open({ key_id, ciphertext }: Sealed, place: string): string | undefined {
+    const key = this.#keys().find((each) => idOfKey(each) === key_id);
+    const bytes = Buffer.from(ciphertext, 'base64');
+    if (!key) return undefined;
+    try {
+      const decipher = createDecipheriv(CIPHER, key, bytes.subarray(0, IV_BYTES), {
+        authTagLength: TAG_BYTES,
+      });
+      decipher.setAAD(Buffer.from(place)).setAuthTag(bytes.subarray(IV_BYTES, IV_BYTES + TAG_BYTES));
+      return Buffer.concat([
+        decipher.update(bytes.subarray(IV_BYTES + TAG_BYTES)),
+        decipher.final(),
+      ]).toString();
+    } catch {
+      return undefined;
+    }
+  }
+
+  /** Puts a new key first, where the keys are ours to make. The old ones stay, so a crash here loses nothing. */
+  renew(): void {
+    this.#save([randomBytes(32), ...this.#keys()]);
+  }
+
+  retire(stillInUse: string[]): void {
+    this.#save(this.#keys().filter((key, index) => index === 0 || stillInUse.includes(idOfKey(key))));
+  }
+
+  #keys(): Buffer[] {
+    const text = this.fromEnv || (this.file && existsSync(this.file) ? readFileSync(this.file, 'utf8') : '');
+    return text
+      .split(/[\s,]+/)
+      .filter(Boolean)
+      .map((encoded) => {
+        const key = Buffer.from(encoded, /^[\da-f]{64}$/i.test(encoded) ? 'hex' : 'base64');
+        if (key.length === 32) return key;
+        throw new Error(
+          `${this.fromEnv ? 'PERDURE_VAULT_KEY' : this.file}: each key must be 32 bytes, in hex or base64. Make one with: openssl rand -hex 32`,
+        );
+      });
+  }
+
+  #save(keys: Buffer[]): void {
+    if (this.fromEnv || !this.file) return;
+    writeFileSync(`${this.file}.new`, keys.map((key) => `${key.toString('hex')}\n`).join(''), {
+      mode: 0o600,
+      flush: true,
+    });
+    renameSync(`${this.file}.new`, this.file);
+  }
+}

@@ -1,0 +1,171 @@
+import { sql } from 'kysely';
+import type { Allowance, Shortfall } from '../domain/budget.js';
+import { nanosToUsd, usdToNanos } from '../domain/money.js';
+import { Refusal } from '../domain/refusal.js';
+import { type Quotas, capsDollars } from '../domain/tenancy.js';
+import type { RunChange } from '../store/run-change.js';
+import type { Store, Transaction } from '../store/store.js';
+import type { Db } from '../store/tables.js';
+import { dayOf } from './usage.js';
+
+const MINUTE_MS = 60_000;
+/** How soon to look again when calls in flight are in the way, when a turn may have been missed, and for a raised quota. */
+const [SOON_MS, QUEUE_MS, LATER_MS] = [1000, 15_000, 60_000];
+const MAX_WOKEN = 16;
+
+export interface Wait {
+  ms: number;
+  /** If the run should show as waiting: the money is spent, not only held. */
+  shortfall?: Shortfall;
+}
+
+const sumOf = (column: string) => sql<number | null>`cast(sum(${sql.raw(column)}) as bigint)`.as('sum');
+
+function queuedRuns(db: Db, tenant: string) {
+  return db
+    .selectFrom('runs')
+    .select('id')
+    .where('tenant', '=', tenant)
+    .where('status', '=', 'queued')
+    .orderBy('id');
+}
+
+/** Throws a 429 if the tenant is submitting faster than it may, or has too much queued. */
+export async function admitSubmission(tx: Transaction, tenant: string, quotas: Quotas): Promise<void> {
+  const { submissions_per_minute: perMinute, queued_runs: maxQueued } = quotas;
+  if (!perMinute && !maxQueued) return;
+  await tx.lockName(`submissions ${tenant}`);
+  const runs = tx.db
+    .selectFrom('runs')
+    .select('created_at')
+    .where('tenant', '=', tenant)
+    .orderBy('id', 'desc');
+  const nthLatest = perMinute
+    ? await runs
+        .limit(1)
+        .offset(perMinute - 1)
+        .executeTakeFirst()
+    : undefined;
+  const waitMs = (nthLatest?.created_at ?? 0) + MINUTE_MS - Date.now();
+  if (waitMs > 0)
+    throw Refusal.tooMany(
+      `This tenant may submit ${perMinute} runs a minute (submissions_per_minute).`,
+      waitMs,
+    );
+  if (
+    maxQueued &&
+    (await queuedRuns(tx.db, tenant)
+      .limit(1)
+      .offset(maxQueued - 1)
+      .executeTakeFirst())
+  ) {
+    throw Refusal.tooMany(`This tenant has ${maxQueued} runs waiting to start (queued_runs).`, QUEUE_MS);
+  }
+}
+
+/** Queued runs start in the order that they came. A run has its place until it ends, also while it waits. */
+export async function waitToStart(
+  change: RunChange,
+  { concurrent_runs: places }: Quotas,
+): Promise<Wait | undefined> {
+  const { id, tenant, status } = change.run;
+  if (!places || status !== 'queued') return undefined;
+  await change.lockName(`quotas ${tenant}`);
+  const ahead = await change.db
+    .selectFrom('runs')
+    .select('id')
+    .where('tenant', '=', tenant)
+    .where((eb) =>
+      eb.or([
+        eb('status', 'in', ['running', 'waiting']),
+        eb.and([eb('status', '=', 'queued'), eb('id', '<', id)]),
+      ]),
+    )
+    .limit(places)
+    .execute();
+  return ahead.length >= places ? { ms: QUEUE_MS } : undefined;
+}
+
+/** After a run has ended. Several are woken, since several may have ended at once. */
+export async function wakeQueued(
+  store: Store,
+  tenant: string,
+  { concurrent_runs: places }: Quotas,
+): Promise<void> {
+  if (!places) return;
+  for (const { id } of await queuedRuns(store.db, tenant).limit(Math.min(places, MAX_WOKEN)).execute()) {
+    await store.changeRun(id, (change) => change.tellWorkflow({ kind: 'budget' }));
+  }
+}
+
+/** The lock lasts until the call's reservation is committed, so no two processes take the same room. */
+export async function waitToCall(
+  change: RunChange,
+  quotas: Quotas,
+  call: Allowance,
+): Promise<Wait | undefined> {
+  if (!capsDollars(quotas) && !quotas.requests_per_minute && !quotas.tokens_per_minute) return undefined;
+  await change.lockName(`quotas ${change.run.tenant}`);
+  return (await waitForDollars(change, quotas, call)) ?? (await waitForRate(change, quotas, call));
+}
+
+async function waitForDollars(
+  { db, run, now }: RunChange,
+  quotas: Quotas,
+  call: Allowance,
+): Promise<Wait | undefined> {
+  if (!capsDollars(quotas) || call.nanos === 0) return undefined;
+  // Holds first: one that is settled between the two reads is then counted twice, and not missed.
+  const held = await db
+    .selectFrom('ledger')
+    .select(sumOf('nanos'))
+    .where('tenant', '=', run.tenant)
+    .where('state', '=', sql.lit('held'))
+    .executeTakeFirstOrThrow();
+  let wait: Wait | undefined;
+  for (const [limit, since] of [
+    ['usd_per_day', dayOf(now)],
+    ['usd_per_month', `${dayOf(now).slice(0, 8)}01`],
+  ] as const) {
+    const usd = quotas[limit];
+    if (usd === undefined) continue;
+    const { sum } = await db
+      .selectFrom('usage')
+      .select(sumOf('nanos'))
+      .where('tenant', '=', run.tenant)
+      .where('day', '>=', since)
+      .executeTakeFirstOrThrow();
+    const room = usdToNanos(usd) - (sum ?? 0);
+    if (call.nanos > room) {
+      const message = `the tenant has spent $${nanosToUsd(sum ?? 0)} of $${usd}, and the next call may cost $${nanosToUsd(call.nanos)}`;
+      return { ms: LATER_MS, shortfall: { limit, message } };
+    }
+    if (call.nanos > room - (held.sum ?? 0)) wait = { ms: SOON_MS };
+  }
+  return wait;
+}
+
+async function waitForRate(
+  { db, run, now }: RunChange,
+  quotas: Quotas,
+  call: Allowance,
+): Promise<Wait | undefined> {
+  const { requests_per_minute: maxRequests = Infinity, tokens_per_minute: maxTokens = Infinity } = quotas;
+  if (maxRequests === Infinity && maxTokens === Infinity) return undefined;
+  const recent = await db
+    .selectFrom('ledger')
+    .select((eb) => [
+      eb.fn.countAll<number>().as('requests'),
+      eb.fn.min<number | null>('at').as('oldest'),
+      sumOf('input_tokens + output_tokens'),
+      sql<number>`count(case when state = 'held' then 1 end)`.as('held'),
+    ])
+    .where('tenant', '=', run.tenant)
+    .where('at', '>', now - MINUTE_MS)
+    .executeTakeFirstOrThrow();
+  const untilOldestLapses = { ms: (recent.oldest ?? now) + MINUTE_MS - now };
+  if (recent.requests >= maxRequests) return untilOldestLapses;
+  // A call that is larger than the whole quota goes when it has the minute to itself, or it never would.
+  if (!recent.sum || recent.sum + call.inputTokens + call.outputTokens <= maxTokens) return undefined;
+  return recent.held > 0 ? { ms: SOON_MS } : untilOldestLapses;
+}

@@ -1,0 +1,122 @@
+import { LRUCache } from 'lru-cache';
+import { Refusal } from '../domain/refusal.js';
+import { timestamp } from '../domain/scalars.js';
+import type { Store, Transaction } from '../store/store.js';
+import { audit } from './audit.js';
+import type { Caller } from './caller.js';
+import type { Keyring } from './keyring.js';
+import { MIN_VALUE_CHARS } from '../domain/redaction.js';
+
+/** All of a tenant's secrets are opened for each of its tool calls, to redact them. */
+const MAX_SECRETS = 256;
+
+/** Each tenant's own secrets. Nothing gives a value back to a caller. */
+export class Vault {
+  /** What this process has opened lately, for the log to redact. */
+  readonly opened = new LRUCache<string, true>({ max: 1000 });
+
+  constructor(
+    private readonly store: Store,
+    private readonly keyring: Keyring,
+  ) {}
+
+  put(caller: Caller, tenant: string, name: string, value: string): Promise<void> {
+    return this.#change(async ({ db }) => {
+      const others = await db
+        .selectFrom('secrets')
+        .select('name')
+        .where('tenant', '=', tenant)
+        .where('name', '!=', name)
+        .execute();
+      if (others.length >= MAX_SECRETS)
+        throw Refusal.ofField('name', `a tenant may have ${MAX_SECRETS} secrets`);
+      const sealed = { ...this.keyring.seal(value, `${tenant}/${name}`), updated_at: Date.now() };
+      await db
+        .insertInto('secrets')
+        .values({ tenant, name, ...sealed })
+        .onConflict((conflict) => conflict.columns(['tenant', 'name']).doUpdateSet(sealed))
+        .execute();
+      await audit(db, {
+        tenant,
+        type: 'secret.set',
+        key: caller.key,
+        data: { name, by_tenant: caller.tenant },
+      });
+    });
+  }
+
+  remove(caller: Caller, tenant: string, name: string): Promise<void> {
+    return this.#change(async ({ db }) => {
+      const { numDeletedRows } = await db
+        .deleteFrom('secrets')
+        .where('tenant', '=', tenant)
+        .where('name', '=', name)
+        .executeTakeFirstOrThrow();
+      if (!numDeletedRows) throw new Refusal('not_found', `There is no secret "${name}".`);
+      await audit(db, {
+        tenant,
+        type: 'secret.deleted',
+        key: caller.key,
+        data: { name, by_tenant: caller.tenant },
+      });
+    });
+  }
+
+  async list(tenant: string): Promise<{ name: string; updated_at: string }[]> {
+    const rows = await this.store.db
+      .selectFrom('secrets')
+      .select(['name', 'updated_at'])
+      .where('tenant', '=', tenant)
+      .orderBy('name')
+      .execute();
+    return rows.map(({ name, updated_at }) => ({ name, updated_at: timestamp(updated_at) }));
+  }
+
+  /** By name. A value is undefined if no key here opens it. */
+  async open(tenant: string): Promise<Map<string, string | undefined>> {
+    const rows = await this.store.db.selectFrom('secrets').selectAll().where('tenant', '=', tenant).execute();
+    const values = new Map(rows.map((row) => [row.name, this.keyring.open(row, `${tenant}/${row.name}`)]));
+    for (const value of values.values())
+      if (value && value.length >= MIN_VALUE_CHARS) this.opened.set(value, true);
+    return values;
+  }
+
+  /** Seals every secret with the first key. One that cannot be opened is left as it is, and named. */
+  async rotate(caller: Caller): Promise<{ resealed: number; unreadable: string[] }> {
+    const outcome = await this.#change(async ({ db }) => {
+      this.keyring.renew();
+      const done = { resealed: 0, unreadable: [] as string[] };
+      for (const row of await db.selectFrom('secrets').selectAll().execute()) {
+        const place = `${row.tenant}/${row.name}`;
+        const value = this.keyring.open(row, place);
+        if (value === undefined) {
+          done.unreadable.push(place);
+          continue;
+        }
+        await db
+          .updateTable('secrets')
+          .set(this.keyring.seal(value, place))
+          .where('tenant', '=', row.tenant)
+          .where('name', '=', row.name)
+          .execute();
+        done.resealed += 1;
+      }
+      await audit(db, { tenant: caller.tenant, type: 'vault.rotated', key: caller.key, data: done });
+      return done;
+    });
+    // Only once that has committed.
+    await this.#change(async ({ db }) => {
+      this.keyring.retire(
+        (await db.selectFrom('secrets').select('key_id').distinct().execute()).map((row) => row.key_id),
+      );
+    });
+    return outcome;
+  }
+
+  #change<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
+    return this.store.transact(async (tx) => {
+      await tx.lockName('vault');
+      return work(tx);
+    });
+  }
+}
