@@ -6,7 +6,7 @@ services:
     build: .
     init: true
     restart: unless-stopped
-    # The service drains for up to 30 s.
+    # The service drains for up to 25 s.
     stop_grace_period: 40s
     environment:
       DATABASE_URL: postgres://perdure:${POSTGRES_PASSWORD:-perdure}@postgres:5432/perdure
@@ -14,6 +14,8 @@ services:
       PERDURE_API_KEY: ${PERDURE_API_KEY:?set it in .env to a long random string (openssl rand -hex 32)}
       # No value: passed on only when it is set.
       OPENAI_API_KEY:
+      ANTHROPIC_API_KEY:
+      PERDURE_VAULT_KEY:
     ports:
       - 127.0.0.1:7860:7860
     volumes:

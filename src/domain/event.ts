@@ -31,6 +31,7 @@ export interface EventData {
   'approval.cancelled': Approval;
   'context.compacted': { step: number; turns_dropped: number; summary: 'model' | 'plain' | 'none' };
   warning: { step: number; code: string; message: string };
+  'message.received': { preview: string };
   'mode.changed': { mode: Mode };
   'budget.exhausted': Shortfall;
   'budget.changed': { budget: Budget };

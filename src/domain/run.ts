@@ -45,6 +45,8 @@ export const Submission = z.strictObject({
 });
 export type Submission = z.infer<typeof Submission>;
 
+export const Message = z.strictObject({ input: Input.describe('The model sees it at its next turn') });
+
 export const ReplayRequest = z.strictObject({
   from_step: z.int().min(1).optional().describe('The first step to do again; default: the first unfinished'),
   input: Input.optional().describe('A message for the first new model call'),

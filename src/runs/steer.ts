@@ -8,10 +8,12 @@ import { requirePrice } from '../config/config.js';
 import { audit } from '../tenants/audit.js';
 import { definitionOf } from './definitions.js';
 import { usedBy } from './ledger.js';
-import { refreshWaiting } from './progress.js';
+import { reasonToStop, refreshWaiting } from './progress.js';
 import { findRun } from './read/runs.js';
 import type { Caller } from '../tenants/caller.js';
 import type { Services } from './services.js';
+import { cutMiddle } from '../domain/text.js';
+import { addMessage } from './messages.js';
 
 export async function cancelRun({ store }: Services, caller: Caller, runId: string): Promise<void> {
   await findRun(store.db, caller.tenant, runId);
@@ -67,6 +69,34 @@ export async function changeBudget(
     if (!wasPaused) return;
     await refreshWaiting(change);
     await change.tellWorkflow({ kind: 'budget' });
+  });
+}
+
+/** It is only stored: the run reads it at its next model call, and does not end while one is unread. */
+export async function sendMessage(
+  { store }: Services,
+  caller: Caller,
+  runId: string,
+  input: string,
+): Promise<void> {
+  await findRun(store.db, caller.tenant, runId);
+  await store.changeRun(runId, async (change) => {
+    if (change.run.answer_step !== null || reasonToStop(change.run)) {
+      throw new Refusal(
+        'run_ended',
+        `${runId} will make no more model calls. Submit a run with its thread_id instead.`,
+      );
+    }
+    await addMessage(change, 'input', input);
+    change.emit('message.received', { preview: cutMiddle(input, 200) });
+    // Whoever steers a run has asked for its calls as much as whoever submitted it.
+    const request = await change.db
+      .selectFrom('run_requests')
+      .select('submitters')
+      .where('run_id', '=', runId)
+      .executeTakeFirstOrThrow();
+    const submitters = pack([...new Set([...unpack(request.submitters), caller.keyId])]);
+    await change.db.updateTable('run_requests').set({ submitters }).where('run_id', '=', runId).execute();
   });
 }
 

@@ -127,6 +127,8 @@ export async function verdictOfTurn(
   const afterCalls = step + 1 + made.length;
   if (made.length === 0) {
     const isAnswer = reply?.stop !== 'pause' && !(await hasUnreadMessage(change));
+    // From here on a message would never be read, so none is taken.
+    if (isAnswer) change.update({ answer_step: step });
     return isAnswer ? { kind: 'answer', step } : { kind: 'unfinished', nextStep: afterCalls };
   }
 

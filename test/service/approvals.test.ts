@@ -1,8 +1,8 @@
 import { describe, expect, test } from '@jest/globals';
 import { useOutside } from '../support/hooks.js';
-import { answer, use } from '../support/outside.js';
+import { type Reply, answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
-import { until } from '../support/until.js';
+import { latch, until } from '../support/until.js';
 
 const outside = useOutside();
 const service = useService(outside, ({ config }) => {
@@ -209,4 +209,36 @@ test('a plain Temporal signal decides, and malformed or stale ones do no harm', 
   expect((await service.approvals(run))[0]).toMatchObject({ actor: 'ops', via: 'signal', key: null });
   await service.logged(/malformed decide signal/);
   await service.logged(/stale decide signal/);
+});
+
+describe('a message to a live run', () => {
+  const send = (run: { id: string }, input: string) =>
+    service.request('POST', `/v1/runs/${run.id}/messages`, { input });
+
+  test('D3: queues behind a pending approval, which stays, and follows the call’s result', async () => {
+    const task = outside.task(use('pay'), answer('ok'));
+    const run = await service.submit(task);
+    const [approval] = await service.pending(run);
+    expect((await send(run, 'copy accounting')).json).toMatchObject({
+      status: 'waiting',
+      pending_approvals: [approval.id],
+    });
+    await service.decide(approval, { decision: 'approve' });
+    await service.reach(run, 'completed');
+    expect(task.last.body.messages.slice(-2)).toMatchObject([
+      { role: 'tool' },
+      { role: 'user', content: 'copy accounting' },
+    ]);
+  });
+
+  test('that comes as the model is answering earns another turn, and one that comes later is refused', async () => {
+    const answered = latch<Reply>();
+    const task = outside.task(() => answered.opened, answer('in French'));
+    const run = await service.submit(task);
+    await until('the call', () => task.requests.length);
+    await send(run, 'In French, please');
+    answered.open(answer('in English'));
+    expect((await service.reach(run, 'completed')).output).toBe('in French');
+    expect((await send(run, 'too late')).json.code).toBe('run_ended');
+  });
 });

@@ -49,6 +49,7 @@ test('no route shows or changes another tenant’s things, and each needs its ro
   };
   const bodies: Record<string, object> = {
     budget: { max_usd: 9 },
+    messages: { input: 'x' },
     undo: { step: 0 },
     mode: { mode: 'plan' },
     [approval.id]: { decision: 'approve' },

@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { type IncomingMessage, type RequestListener, createServer, request } from 'node:http';
-import { type AddressInfo, connect, isIP } from 'node:net';
+import { type IncomingMessage, type RequestListener, request } from 'node:http';
+import { connect, isIP } from 'node:net';
 import { PassThrough, Duplex } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
 import { describe, expect, test } from '@jest/globals';
@@ -10,6 +10,7 @@ import { Egress, EgressRefused } from '../../src/net/egress.js';
 import { EgressProxy } from '../../src/net/proxy.js';
 import { useCleanup } from '../support/hooks.js';
 import { latch, until } from '../support/until.js';
+import { siteServer } from '../support/site.js';
 
 const defer = useCleanup();
 const PUBLIC = '93.184.216.34';
@@ -133,16 +134,7 @@ describe('Egress', () => {
   });
 });
 
-async function serve(handle: RequestListener) {
-  const server = createServer(handle).listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  defer(() => server.close().closeAllConnections());
-  const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const site = { server, host, url: `http://${host}`, connections: 0, requests: [] as string[] };
-  server.on('connection', () => site.connections++);
-  server.on('request', ({ method, url }) => site.requests.push(`${method} ${url}`));
-  return site;
-}
+const serve = siteServer(defer);
 
 const echo: RequestListener = (incoming, response) => void incoming.pipe(response);
 

@@ -7,7 +7,7 @@ import { listSteps } from '../../src/runs/read/steps.js';
 import { listApprovals } from '../../src/runs/read/approvals.js';
 import { replayRun } from '../../src/runs/replay.js';
 import type { Services } from '../../src/runs/services.js';
-import { cancelRun, changeBudget } from '../../src/runs/steer.js';
+import { cancelRun, changeBudget, sendMessage } from '../../src/runs/steer.js';
 import { submitRun } from '../../src/runs/submit.js';
 import { runToolStep } from '../../src/runs/tool-step.js';
 import { decide, settleApproval } from '../../src/runs/decide.js';
@@ -212,6 +212,12 @@ describeEachDatabase((database) => {
       reasoning: 'hmm',
       tool_calls: [{ signature: 'sig' }, {}],
     });
+  });
+
+  test('a message that comes between a run’s answer and its end is refused, not lost', async () => {
+    const id = await submit(outside.task(answer('ok')));
+    await model(id, 1);
+    await expect(sendMessage(services, caller, id, 'wait')).rejects.toMatchObject({ code: 'run_ended' });
   });
 
   test('twin submissions make one run', async () => {

@@ -2,8 +2,7 @@ import { spawn, spawnSync } from 'node:child_process';
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { type RequestListener, createServer } from 'node:http';
-import type { AddressInfo } from 'node:net';
+import { type RequestListener } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { pino } from 'pino';
@@ -18,20 +17,12 @@ import { browser } from '../../src/web/browser/tool.js';
 import { Workspaces } from '../../src/workspace/workspaces.js';
 import { scratchDir, useCleanup } from '../support/hooks.js';
 import { until } from '../support/until.js';
+import { siteServer } from '../support/site.js';
 
 const defer = useCleanup();
 const installed = findChromium({ web: {}, env: process.env });
 
-async function serve(handle: RequestListener) {
-  const server = createServer(handle).listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  defer(() => server.close().closeAllConnections());
-  const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const site = { server, host, url: `http://${host}`, connections: 0, requests: [] as string[] };
-  server.on('connection', () => site.connections++);
-  server.on('request', ({ method, url }) => site.requests.push(`${method} ${url}`));
-  return site;
-}
+const serve = siteServer(defer);
 
 /** A path with no page gets no answer. */
 const pages =

@@ -1,6 +1,5 @@
 import { once } from 'node:events';
-import { type RequestListener, createServer } from 'node:http';
-import type { AddressInfo } from 'node:net';
+import { type RequestListener } from 'node:http';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';
 import { Environment, Network } from '../../src/domain/environment.js';
@@ -13,20 +12,12 @@ import { webSearch } from '../../src/web/search/tool.js';
 import { WebSettings } from '../../src/web/settings.js';
 import { useCleanup } from '../support/hooks.js';
 import { until } from '../support/until.js';
+import { siteServer } from '../support/site.js';
 
 const defer = useCleanup();
 const { signal } = new AbortController();
 
-async function serve(handle: RequestListener) {
-  const server = createServer(handle).listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  defer(() => server.close().closeAllConnections());
-  const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const site = { server, host, url: `http://${host}`, connections: 0, requests: [] as string[] };
-  server.on('connection', () => site.connections++);
-  server.on('request', ({ method, url }) => site.requests.push(`${method} ${url}`));
-  return site;
-}
+const serve = siteServer(defer);
 
 const sending =
   (type: string | undefined, body: string | Buffer, status = 200, headers = {}): RequestListener =>

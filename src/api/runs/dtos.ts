@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { BudgetChange } from '../../domain/budget.js';
 import { RunEvent } from '../../domain/event.js';
 import { OrdinalPageQuery, pageSchema } from '../../domain/page.js';
-import { ReplayRequest, Run, RunQuery, Submission } from '../../domain/run.js';
+import { Message, ReplayRequest, Run, RunQuery, Submission } from '../../domain/run.js';
 import { Step } from '../../domain/step.js';
 import { dto } from '../dto.js';
 
@@ -16,6 +16,7 @@ const WaitQuery = z.strictObject({
 });
 
 export class SubmissionDto extends dto(Submission) {}
+export class MessageDto extends dto(Message) {}
 export class ReplayRequestDto extends dto(ReplayRequest) {}
 export class BudgetChangeDto extends dto(
   BudgetChange.refine((limits) => Object.keys(limits).length > 0, 'give at least one limit, such as max_usd'),

@@ -4,7 +4,7 @@ import type { FastifyReply } from 'fastify';
 import { getRun, listRuns } from '../../runs/read/runs.js';
 import { replayRun } from '../../runs/replay.js';
 import type { Caller } from '../../tenants/caller.js';
-import { cancelRun, changeBudget } from '../../runs/steer.js';
+import { cancelRun, changeBudget, sendMessage } from '../../runs/steer.js';
 import { submitRun } from '../../runs/submit.js';
 import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
@@ -12,6 +12,7 @@ import { HeldRequests } from '../held-requests.js';
 import { IdempotencyKey } from '../validation.js';
 import {
   BudgetChangeDto,
+  MessageDto,
   ReplayRequestDto,
   RunDto,
   RunPageDto,
@@ -82,6 +83,16 @@ export class RunsController {
       waitMs: wait * 1000,
       signal: this.held.signalFor(reply),
     });
+  }
+
+  @Post(':id/messages')
+  @Needs('submit')
+  @HttpCode(202)
+  @ApiOperation({ summary: 'Steer a live run' })
+  @ApiAcceptedResponse({ type: RunDto })
+  async message(@Who() caller: Caller, @Param('id') id: string, @Body() { input }: MessageDto) {
+    await sendMessage(this.backend.services, caller, id, input);
+    return getRun(this.backend.services.store, caller.tenant, id);
   }
 
   @Post(':id/budget')
