@@ -1,6 +1,6 @@
-import { checkValue } from '../json-schema.js';
 import type { JsonObject } from '../json.js';
 import { matchesPattern } from '../text.js';
+import { meetsConditions } from './conditions.js';
 import type { Rule } from './settings.js';
 import { mayRun, startsWithWords, wordsOf } from './shell.js';
 
@@ -11,13 +11,6 @@ export interface Call {
 
 /** The built-in tools whose `command` goes to a shell. */
 const SHELL_TOOLS = ['shell', 'start_process', 'run_tests'];
-
-const TYPE_BY_KEYWORD: [RegExp, string][] = [
-  [/^(exclusive)?M(ax|in)imum$|^multipleOf$/i, 'number'],
-  [/^(pattern|format|(max|min)Length)$/, 'string'],
-  [/^(items|contains|(max|min)Items)$/, 'array'],
-  [/^(properties|required)$/, 'object'],
-];
 
 export function commandOf({ name, arguments: { command } }: Call): string | undefined {
   return SHELL_TOOLS.includes(name) && typeof command === 'string' ? command : undefined;
@@ -33,7 +26,7 @@ export function mayCover(rule: Rule, call: Call): boolean {
   const isTarget = leading
     ? command !== undefined && mayRun(command, leading)
     : matchesPattern(rule.tool, call.name);
-  return isTarget && conditionsOf(rule, call).every((holds) => holds !== false);
+  return isTarget && meetsConditions(rule.when ?? {}, call.arguments, 'matches');
 }
 
 /** For `allow`: whatever is in doubt does not. */
@@ -42,22 +35,7 @@ export function surelyCovers(rule: Rule, call: Call): boolean {
   const isTarget = leading
     ? startsWithWords(wordsOf(command ?? '') ?? [], leading)
     : matchesPattern(rule.tool, call.name);
-  return isTarget && conditionsOf(rule, call).every((holds) => holds === true);
-}
-
-/** Each is undefined if its argument is missing, or of a type that the schema says nothing about. */
-function conditionsOf({ when = {} }: Rule, call: Call): (boolean | undefined)[] {
-  return Object.entries(when).map(([name, schema]) => {
-    if (!Object.hasOwn(call.arguments, name)) return undefined;
-    const value = call.arguments[name];
-    // `{ maximum: 100 }` is true of the text "5000".
-    const type = TYPE_BY_KEYWORD.find(([keyword]) =>
-      Object.keys(schema).some((key) => keyword.test(key)),
-    )?.[1];
-    if (type && !checkValue({ type }, value).ok) return undefined;
-    const checked = checkValue(schema, value);
-    return checked.isUndecided ? undefined : checked.ok;
-  });
+  return isTarget && meetsConditions(rule.when ?? {}, call.arguments, 'fails');
 }
 
 export function describeRule({ tool, when }: Rule): string {

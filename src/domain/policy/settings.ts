@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import { compileSchema, isKeyword } from '../json-schema.js';
+import { compileSchema } from '../json-schema.js';
 import { JsonObject } from '../json.js';
 import { Duration, Name } from '../scalars.js';
 import { messageOf } from '../text.js';
+import { requireKnownKeywords } from './conditions.js';
 import { wordsOf } from './shell.js';
 
 const Target = z
@@ -17,9 +18,7 @@ const Target = z
 const Schema = JsonObject.superRefine((schema, context) => {
   try {
     compileSchema(schema);
-    // An unknown keyword would be ignored, and the rule would match everything.
-    const stray = Object.keys(schema).find((keyword) => !isKeyword(keyword));
-    if (stray) throw new Error(`"${stray}" is not a JSON Schema keyword`);
+    requireKnownKeywords(schema);
   } catch (error) {
     context.addIssue({ code: 'custom', message: messageOf(error) });
   }
