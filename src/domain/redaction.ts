@@ -3,59 +3,206 @@ export const REDACTED = '[redacted]';
 /** Shorter values, such as a local server's "none", would match ordinary text. */
 export const MIN_VALUE_CHARS = 8;
 const MIN_LINE_CHARS = 16;
-
-// A name that ends like a secret's. Paging tokens are left alone, since a model needs them to go on.
-const NAME = String.raw`(?:password|passwd|passphrase|secret|(?<!(?:page|next|continuation|sync)[_-]?)token|(?:api|access|secret|private)[_-]?key)`;
-const NOT_A_PLACEHOLDER = String.raw`(?![$<{\[(%*])`;
-
-/** The first group is kept and the rest replaced. Each starts at a fixed word, so none takes more than linear time. */
-const PATTERNS = [
-  /(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[A-Za-z0-9+/=\r\n]|\\[rn]){16,65536}/g,
-  // "password": "…", password = '…'
-  new RegExp(
-    String.raw`(${NAME}["']?[ \t]{0,4}[:=][ \t]{0,4}")${NOT_A_PLACEHOLDER}(?:[^"\\\n]|\\.){3,4096}(?=")`,
-    'gi',
-  ),
-  new RegExp(
-    String.raw`(${NAME}["']?[ \t]{0,4}[:=][ \t]{0,4}')${NOT_A_PLACEHOLDER}[^'\n]{3,4096}(?=')`,
-    'gi',
-  ),
-  // The same, within a JSON string.
-  new RegExp(String.raw`(${NAME}\\"[ \t]{0,4}:[ \t]{0,4}\\")[^"\\\n]{3,4096}(?=\\")`, 'gi'),
-  // DB_PASSWORD=…, --password=…, ?token=…; but not code, as in f(password=password).
-  new RegExp(
-    String.raw`((?:PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|_PASS|_PWD|(?:API|ACCESS|SECRET|PRIVATE)_?KEY)=)${NOT_A_PLACEHOLDER}[^\s"'\\]{3,4096}`,
-    'g',
-  ),
-  new RegExp(String.raw`((?:^|[?&;]|--)[\w.-]{0,40}${NAME}=)${NOT_A_PLACEHOLDER}[^\s"'\\&;]{3,4096}`, 'gim'),
-  // A YAML or header line whose value has a digit, which a type's name seldom has.
-  new RegExp(
-    String.raw`(${NAME}: )${NOT_A_PLACEHOLDER}(?=[^\s"'\\;,()]{0,4096}\d)[^\s"'\\;,()]{6,4096}(?=\r?$)`,
-    'gim',
-  ),
-  /(authorization\\?["']?[:=] ?\\?["']?(?:basic|bearer|token) )[\w.~+/=-]{6,8192}/gi,
-  /(:\/\/[^\s:/@"]{0,256}:)[^\s/"\\]{1,256}(?=@)/g,
-  /(\b)(?:sk-[\w-]{20,512}|[sr]k_live_\w{16,256}|gh[pousr]_\w{30,256}|github_pat_\w{30,256}|glpat-[\w-]{20,256}|xox[abprs]-[\w-]{10,256}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|pdr_[0-9a-f]{48})/g,
-];
+const MAX_KEY_CHARS = 16_384;
 
 export type Redact = (text: string) => string;
+type Span = [start: number, end: number];
 
 /** Replaces these values, in the forms that a URL, JSON or base64 gives them, and whatever looks like a credential. */
 export function redactor(values: Iterable<string>): Redact {
-  const forms = [...values]
-    .filter((value) => value.length >= MIN_VALUE_CHARS)
-    .flatMap((value) => [
-      value,
-      encodeURIComponent(value.toWellFormed()),
-      JSON.stringify(value).slice(1, -1),
-      Buffer.from(value).toString('base64').replace(/=+$/, ''),
-      ...value.split(/\r?\n/).filter((line) => line.length >= MIN_LINE_CHARS && !line.startsWith('-----')),
-    ]);
-  const longestFirst = [...new Set(forms)].sort((a, b) => b.length - a.length);
+  const findKnown = finderOf([...values].filter((value) => value.length >= MIN_VALUE_CHARS).flatMap(formsOf));
+  return (text) =>
+    [findKnown, findPrivateKeys, findShapes, findNamed].reduce((rest, find) => {
+      let [kept, from] = ['', 0];
+      for (const [start, end] of find(rest)) [kept, from] = [kept + rest.slice(from, start) + REDACTED, end];
+      return kept + rest.slice(from);
+    }, text);
+}
+
+function formsOf(value: string): string[] {
+  const bytes = Buffer.from(value);
+  // Within longer base64, as of "user:value", it may start at any of three offsets.
+  const within = [0, 1, 2].map((shift) =>
+    Buffer.concat([Buffer.alloc(shift), bytes])
+      .toString('base64')
+      .slice(Math.ceil((shift * 4) / 3), Math.floor(((shift + bytes.length) * 4) / 3)),
+  );
+  return [
+    value,
+    encodeURIComponent(value.toWellFormed()),
+    JSON.stringify(value).slice(1, -1),
+    bytes.toString('base64').replace(/=+$/, ''),
+    ...within,
+    ...value.split(/\r?\n/).filter((line) => line.length >= MIN_LINE_CHARS && !line.startsWith('-----')),
+  ];
+}
+
+/** One pass over the text, since a vault can hold a great many forms. */
+function finderOf(forms: string[]): (text: string) => Iterable<Span> {
+  // A shift of 4 bits leaves only the last 8 characters in 32.
+  const roll = (hash: number, code: number) => (hash << 4) ^ code;
+  const known = new Set(forms);
+  const lengthsByStart = new Map<number, Set<number>>();
+  for (const form of [...known].sort((a, b) => b.length - a.length)) {
+    let hash = 0;
+    for (let at = 0; at < MIN_VALUE_CHARS; at++) hash = roll(hash, form.charCodeAt(at));
+    lengthsByStart.set(hash, (lengthsByStart.get(hash) ?? new Set<number>()).add(form.length));
+  }
   return (text) => {
-    const withoutValues = longestFirst.reduce((rest, form) => rest.replaceAll(form, REDACTED), text);
-    return PATTERNS.reduce((rest, pattern) => rest.replace(pattern, `$1${REDACTED}`), withoutValues);
+    const spans: Span[] = [];
+    for (let [at, hash, from] = [0, 0, 0]; at < text.length && known.size > 0; at++) {
+      hash = roll(hash, text.charCodeAt(at));
+      const start = at + 1 - MIN_VALUE_CHARS;
+      const lengths = start >= from && lengthsByStart.get(hash);
+      if (!lengths) continue;
+      const length = [...lengths].find((each) => known.has(text.slice(start, start + each)));
+      if (length) spans.push([start, (from = start + length)]);
+    }
+    return spans;
   };
+}
+
+const PRIVATE_KEY = new RegExp(
+  String.raw`(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)((?:(?!-----(?:BEGIN|END))[^]){0,${MAX_KEY_CHARS}})(-----END)?`,
+  'g',
+);
+const KEY_LINE = /[A-Za-z0-9+/]{32}[A-Za-z0-9+/=]*/g;
+
+/** A key may be indented, numbered, quoted or cut short. Code that only mentions the markers has no base64 after them. */
+function* findPrivateKeys(text: string): Iterable<Span> {
+  for (const { index, 1: marker = '', 2: body = '', 3: ending } of text.matchAll(PRIVATE_KEY)) {
+    if (body.slice(0, 400).search(KEY_LINE) < 0) continue;
+    const start = index + marker.length;
+    if (ending) yield [start, start + body.length];
+    else
+      for (const line of body.matchAll(KEY_LINE))
+        yield [start + line.index, start + line.index + line[0].length];
+  }
+}
+
+/** What a template has in a value's place: $NAME, ${…}, {{…}}, {name}, <name>, [name], %NAME%, %s, ***. */
+const PLACEHOLDER =
+  /^(?:\$(?:[{(]|(?:\d|[A-Z_][A-Z\d_]*|[a-z_][a-z\d_]*|[A-Za-z_]+)(?![\w!#%*@^]))|\{[{%]|#?\{[\w.]*(?:[}[(]|$)|<(?:[^>]*>(?!\w)|[a-z]*$)|\[[A-Za-z_ ]+\]|%(?:\w+%|[sv]\b|\(\w+\))|[*.…]+$)/;
+
+/** Credentials that are known by their form. Each is its pattern's group, or else the whole match. Unbounded, a repeat overflows the stack. */
+const SHAPES = new RegExp(
+  [
+    /(?:[Aa]uthorization|AUTHORIZATION)\\?["']?[ \t]{0,4}[:=][ \t]{0,4}\\?["']?(?:[Bb]asic|[Bb]earer|[Tt]oken|BASIC|BEARER) ([\w.~+/=-]{6,8192})/,
+    /:\/\/[^\s:/@"?#]{0,256}:(?!\d{1,5}[?#,'])([^\s/"\\]{1,256})(?=@)/,
+    /<(?:[Pp]assword|[Pp]assphrase|\w{0,20}Secret|[Aa]piKey)>([^\s<]{3,256})(?=<\/)/,
+    /\b(?:sk-(?=[a-z_-]{0,40}[\dA-Z]|\w{20})[\w-]{20,8192}|[sr]k_live_\w{16,8192}|gh[pousr]_\w{30,8192}|github_pat_\w{30,8192}|glpat-[\w-]{20,8192}|xox[abprs]-[\w-]{10,8192})/,
+    /\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|pdr_[0-9a-f]{48}|npm_[A-Za-z0-9]{36}|eyJ[\w-]{10,256}\.eyJ[\w.-]{20,8192})/,
+  ]
+    .map(({ source }) => source)
+    .join('|'),
+  'g',
+);
+
+function* findShapes(text: string): Iterable<Span> {
+  for (const match of text.matchAll(SHAPES)) {
+    const [value, end] = [match.slice(1).find(Boolean) ?? match[0], match.index + match[0].length];
+    if (!PLACEHOLDER.test(value)) yield [end - value.length, end];
+  }
+}
+
+// A name that ends like a secret's. Paging tokens are left alone, since a model needs them to go on.
+const NAME = String.raw`pass(?:word|wd|phrase)|_pass(?<!(?:first|second|single|render)_pass)|[_;] ?pwd|secret(?:_key_base)?|token(?<!(?:page|next|continuation|sync)[_-]?token)|(?:api|access|account|secret|private|signing|encryption|master)[_-]?key`;
+/** The name's ending and its closing quote, any type, the sign, and the value's opening quote. */
+const NAMING = String.raw`(${NAME})(\\?["']\]?)?(?:: ?\w{1,20}(?= = ["']))?([ \t]{0,40}(?::=|=>|[:=])[ \t]{0,40})(\\?["'])?`;
+
+const QUOTED: Record<string, RegExp> = {
+  '"': /(?:[^"\\\n]|\\.){3,65536}(?=")/y,
+  "'": /(?:[^'\\\n]|\\.){3,65536}(?=')/y,
+  '\\"': /[^"\\\n]{3,65536}(?=\\")/y,
+};
+/** In `log("token: " + a + "b")`, the quote that seems to open a value closes a string. */
+const BETWEEN_STRINGS = /^\s|^[+,.;)\]}].*[\s+,.:=([{]$/;
+const NOT_A_SECRET =
+  /^(?:true|false|null|none|undefined|required|optional|[~^<>=v]{0,2}\d+\.\d+\.[\dx]+(?:-[\w.]+)?)$/i;
+const CALL =
+  /^(?:[A-Za-z_][\w.]*[([](?:[\w.,]*[)\]](?!\w)|[\w.]+[,([]|$)|(?:process|os|self|this|settings|config|args)\.[A-Za-z_])/;
+/** A variable, a type or a literal of code. Digits seldom come in those, but for the likes of Uint8Array. */
+const EXPRESSION =
+  /^(?:[[{(/=>:]|[&*!@$]{0,2}(?:[a-z_.]|(?<=int|base|sha|utf|bytes|oauth|password)\d{1,3}(?<!password\d+\d))+(?:$|[([<{|?:,;)\]}]|->|!$))/i;
+
+interface Naming {
+  /** The whole name, and the end of the line before it. */
+  name: string;
+  before: string;
+  isQuoted: boolean;
+  sign: string;
+  opening: string | undefined;
+}
+
+function* findNamed(text: string): Iterable<Span> {
+  const namings = new RegExp(NAMING, 'gi');
+  for (let match; (match = namings.exec(text));) {
+    const { index, 1: ending = '', 2: closing, 3: sign = '', 4: opening } = match;
+    const lead = text.slice(Math.max(0, index - 80), index + ending.length);
+    const line = lead.slice(lead.lastIndexOf('\n') + 1);
+    let nameAt = line.length;
+    while (/[\w.-]/.test(line.charAt(nameAt - 1))) nameAt -= 1;
+    const naming = {
+      name: line.slice(nameAt),
+      before: line.slice(0, nameAt),
+      isQuoted: Boolean(closing),
+      sign,
+      opening,
+    };
+    const start = namings.lastIndex;
+    const length = (opening ? quotedSecret : bareSecret)(text, start, naming);
+    if (length > 0) yield [start, (namings.lastIndex = start + length)];
+  }
+}
+
+function matchAt(pattern: RegExp | undefined, text: string, at: number): string {
+  if (pattern) pattern.lastIndex = at;
+  return pattern?.exec(text)?.[0] ?? '';
+}
+
+/** Templates, versions, counts, and a name that stands for itself. */
+function isHarmless(name: string, value: string): boolean {
+  const plain = (word: string) => word.replace(/[_-]/g, '').toLowerCase();
+  if (value.length < 3 || PLACEHOLDER.test(value) || NOT_A_SECRET.test(value)) return true;
+  if (plain(value) === plain(name.slice(name.lastIndexOf('.') + 1))) return true;
+  return /token$/i.test(name) && /^\d{1,7}$/.test(value);
+}
+
+/** The length of the secret at `start`, or 0. */
+function quotedSecret(text: string, start: number, { name, before, isQuoted, opening = '' }: Naming): number {
+  const value = matchAt(QUOTED[opening], text, start);
+  const isCode = isQuoted ? /\? ["']$/.test(before) : BETWEEN_STRINGS.test(value);
+  const isLexed = /^token$/i.test(name) && /^\D{1,7}$/.test(value);
+  return isCode || isLexed || isHarmless(name, value.slice(0, 256)) ? 0 : value.length;
+}
+
+function bareSecret(text: string, start: number, { name, before, isQuoted, sign }: Naming): number {
+  if (isQuoted || !/^=$|^: |^\s+=\s/.test(sign)) return 0;
+  const isVariable = name === name.toUpperCase();
+  // As in a query or a connection string, where & and ; part the fields.
+  const isField = sign === '=' && /(?:[?&]|; ?|=[^\s,]+ )$/.test(before);
+  const pattern =
+    sign === '=' && (!isVariable || /[?&;]$/.test(before))
+      ? /[^\s"'`\\&;]{1,65536}/y
+      : /[^\s"'`\\]{1,65536}/y;
+  // Judged by its start alone, so that a long line of near misses is not read over and over.
+  const ahead = text.slice(start, start + 128);
+  const value = matchAt(pattern, ahead, 0);
+  if (isHarmless(name, value) || CALL.test(value)) return 0;
+
+  const isData =
+    sign === '=' &&
+    (isVariable || isField || name.startsWith('-') || (before === '' && !/[,)]$/.test(value)));
+  const isPassword = isVariable || !/token$|^secret$/i.test(name);
+  // A lone word ends a line of YAML or of an INI file. Code has names of several words, and a comma or an indent.
+  const isWord =
+    isPassword &&
+    (sign.startsWith(':') || before === '' || (sign === '=' && /\S/.test(before))) &&
+    /^[a-z]{8,8192}(?:$|\r?\n|[ \t]+#)/.test(ahead);
+  const isOdd = value.length >= 6 && !EXPRESSION.test(value) && (isPassword || /\d|.{16}/.test(value));
+  if (!isData && !isWord && !isOdd) return 0;
+  const whole = matchAt(pattern, text, start);
+  return !isData && /[,;]$/.test(whole) ? whole.length - 1 : whole.length;
 }
 
 /** Holds text back until its line is whole, since a secret may be split between chunks. What never ends is in the result. */
@@ -64,8 +211,10 @@ export function lineByLine(redact: Redact): (chunk: string, isLast?: boolean) =>
   return (chunk, isLast = false) => {
     held += chunk;
     if (!isLast && !chunk.includes('\n')) return '';
-    const openKey = /-----BEGIN [A-Z ]*PRIVATE KEY-----(?![^]*-----END)/.exec(held)?.index;
-    const end = isLast ? held.length : held.lastIndexOf('\n', openKey) + 1;
+    let end = isLast ? held.length : held.lastIndexOf('\n') + 1;
+    const key = isLast ? undefined : [...held.slice(0, end).matchAll(PRIVATE_KEY)].at(-1);
+    // A private key that reaches the end may have more lines to come.
+    if (key && key.index + key[0].length === end) end = held.lastIndexOf('\n', key.index) + 1;
     const whole = held.slice(0, end);
     held = held.slice(end);
     return redact(whole);

@@ -103,6 +103,25 @@ describe('a shell rule', () => {
     'ls | xargs rm',
     'git -C a push',
     'if true; then rm x; fi',
+    '# clean up\nrm x',
+    "ls # it's a list\ngit push",
+    'curl http://x/#a && rm x',
+    'echo "$(rm x)"',
+    'echo "a `rm x`"',
+    'echo "$(echo ")")"; rm x',
+    'diff <(rm x) y',
+    '2>/dev/null rm x',
+    'git >log 2>&1 push',
+    'git -C $(pwd) push',
+    'echo ${}; rm x',
+    "echo $'it\\'s'; rm x",
+    'r\\\nm x',
+    'case a in a) rm x;; esac',
+    'f() { rm x; }',
+    'echo $((1 << 2))\nrm x',
+    "cat > f <<E\nit's\nE\nrm x",
+    'cat <<-E\n\t"$(rm x)\n\tE',
+    "sh <<'E'\nrm x\nE",
   ])('denies %j', (command) => {
     expect(verdictOn(command)).toBe('deny');
   });
@@ -114,6 +133,26 @@ describe('a shell rule', () => {
         verdictOn(command, agent({ policy: 'auto', deny: ['shell:rm'] })),
         verdictOn(command, agent({ policy: 'auto' })),
       ]).toEqual(['ask', 'allow']);
+    },
+  );
+
+  test.each([
+    'ls # ; rm x',
+    'ls > rm',
+    'echo "a\nrm x" | wc',
+    'cat > Makefile <<E\nrm x\nE',
+    "cat > f <<'E'\n$(rm x)\nE",
+    'echo $(ls) rm',
+  ])('does not take the text in %j for a command', (command) => {
+    expect(verdictOn(command)).toBe('ask');
+  });
+
+  test.each(['a ', '1\n', '$(', '"`', "$'", '1', '<<E\n', 'sh <<E\n', '<<E\nE\n'])(
+    'reads 400 KB of %j in good time',
+    (piece) => {
+      const started = performance.now();
+      verdictOn(piece.repeat(400_000 / piece.length), agent({ deny: ['shell:rm'] }));
+      expect(performance.now() - started).toBeLessThan(5000);
     },
   );
 
@@ -136,6 +175,33 @@ test('an argument that is missing or of another type matches `ask` and `deny`, a
   expect(
     kinds({ policy: 'auto', deny: [{ tool: 'p*', when: { n: { type: 'number', minimum: 100 } } }] }),
   ).toBe('allow deny deny deny');
+});
+
+test.each<[object, unknown, unknown, unknown[]]>([
+  [{ properties: { n: { maximum: 100 } } }, { n: 5 }, { n: 500 }, [{ n: '5000' }, {}, 'x']],
+  [{ items: { pattern: '^a' } }, ['a'], ['b'], [[['b']], 'b']],
+  [{ anyOf: [{ maximum: 100 }, { const: 'all' }] }, 'all', 500, [[5000], null]],
+  [{ oneOf: [{ maximum: 100 }, { type: 'null' }] }, null, 500, ['5000']],
+  [{ allOf: [{ maximum: 100 }] }, 5, 500, ['5000']],
+  [{ not: { enum: ['prod'] } }, 'test', 'prod', [['prod']]],
+  [{ const: true }, true, false, ['true']],
+])('doubt within %j matches `deny`, and never `allow`', (schema, fitting, unfitting, doubtful) => {
+  const rules = [{ tool: 'pay', when: { n: schema } }];
+  const kinds = (n: unknown) =>
+    [{ allow: rules }, { deny: rules }].map((approval) => kindOf(agent(approval), 'pay', { n })).join(' ');
+  expect([fitting, unfitting, ...doubtful].map(kinds)).toEqual([
+    'allow deny',
+    'ask ask',
+    ...doubtful.map(() => 'ask deny'),
+  ]);
+});
+
+test.each([
+  [{ properties: { n: { maximun: 1 } } }, /maximun/],
+  [{ anyOf: [{ not: { patern: 'a' } }] }, /patern/],
+  [{ $defs: { a: { maximum: 1 } }, $ref: '#/$defs/a' }, /in place/],
+])('a rule with %j is refused', (schema, message) => {
+  expect(() => agent({ allow: [{ tool: 'pay', when: { n: schema } }] })).toThrow(message);
 });
 
 test('deny always wins, and nothing but a person gets past an ask rule', () => {
@@ -206,11 +272,98 @@ describe('redaction', () => {
     [`use ghp_${'a'.repeat(36)}.`, 'use [redacted].'],
     [PEM, '-----BEGIN RSA PRIVATE KEY-----[redacted]-----END RSA PRIVATE KEY-----'],
     [`known/value+42 known%2Fvalue%2B42 ${btoa('known/value+42')}`, '[redacted] [redacted] [redacted]='],
+    [btoa('me:x' + 'known/value+42!'), 'bWU6eG[redacted]IQ=='],
+    [
+      `key: |\n${PEM.replace(/^/gm, '  ')}`,
+      'key: |\n  -----BEGIN RSA PRIVATE KEY-----[redacted]-----END RSA PRIVATE KEY-----',
+    ],
+    [
+      PEM.replace('\n', '\nProc-Type: 4,ENCRYPTED\n\n'),
+      '-----BEGIN RSA PRIVATE KEY-----[redacted]-----END RSA PRIVATE KEY-----',
+    ],
+    [PEM.split('\n', 2).join('\n2: '), '-----BEGIN RSA PRIVATE KEY-----\n2: [redacted]'],
   ])('D10: covers %j', (text, redacted) => {
     expect(redact(text)).toBe(redacted);
   });
 
   test.each([
+    'aws_secret_access_key = «wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY»',
+    'password = «correcthorse»',
+    'host=db user=app password=«correcthorse» dbname=x',
+    'Server=db; Password=«hunter2222»;Pwd=«hunter»;',
+    'login failed password=«hunter2222», again',
+    'mysql --password=«horse» db',
+    'DB_PASSWORD=«*k9Xq2&m;m»',
+    'DB_PASSWORD=«%k9(Xq2mmm»',
+    '{"password":"«$ecretPass9»"}',
+    'DB_PASSWORD=«ab(c)d9f#kk2»',
+    'DB_PASSWORD=«$k9!Xq2mmm»',
+    'TOKEN=«abcdefg»',
+    '  - password=«correcthorse»',
+    'POSTGRES_PASSWORD: «correcthorse»',
+    '  DB_PASSWORD: «Passw0rd» # prod',
+    '  password: «password123»',
+    'api_key: str = "«abc»"',
+    "'password'    => '«hunter2»',",
+    'env["API_KEY"] = "«hunter2»"',
+    'log("Token: " + a); password = "«hunter2»"',
+    '<password>«hunter2»</password>',
+    `{"id_token": "«${'a1'.repeat(5000)}»"}`,
+    'Cookie: s=«eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl»;',
+  ])('D10: covers what is marked in case %#', (marked) => {
+    expect(redact(marked.replace(/[«»]/g, ''))).toBe(marked.replace(/«.*?»/g, '[redacted]'));
+  });
+
+  test.each([
+    '-',
+    'a',
+    '://a:',
+    'token=$a&',
+    'TOKEN=$A;',
+    'token:"',
+    'eyJ-',
+    'sk-',
+    '-----BEGIN PRIVATE KEY-----',
+  ])('reads 1 MB of %j in good time', (piece) => {
+    const started = performance.now();
+    redact(piece.repeat(1e6 / piece.length));
+    expect(performance.now() - started).toBeLessThan(5000);
+  });
+
+  test.each(['sk-', 'PASSWORD=', 'Authorization: Bearer '])('takes a 16 MB word after %j', (start) => {
+    expect(redact(start + 'a1'.repeat(8e6)).slice(0, 40)).toContain('[redacted]');
+  });
+
+  test('is not slowed by a vault of long secrets', () => {
+    const lines = Array.from({ length: 100_000 }, (_, index) => `a${index}`.padEnd(17, 'z'));
+    const [text, started] = ['a quick brown fox and a dog '.repeat(10_000), performance.now()];
+    expect(redactor([lines.join('\n')])(text + lines[7])).toBe(`${text}[redacted]`);
+    expect(performance.now() - started).toBeLessThan(5000);
+  });
+
+  test.each([
+    '"jsonwebtoken": "^9.0.2",',
+    'console.log("Token: " + token + "\\n");',
+    'print("Bad token:", tok, "at", pos)',
+    "url = base + '?token=' + token + '&page=' + n",
+    '{"label": "Password:", "type": "text"}',
+    'type={hidden ? "password" : "text"}',
+    '  secret: Uint8Array',
+    '    password: Optional[str] = None',
+    '    password=hashed_password,',
+    '  password: hashedPassword',
+    '    token = tokens[i + 1]',
+    'self.password=password',
+    'tokens.map(token => token.id1)',
+    'MAX_TOKEN=4096',
+    'API_KEY=os.environ["KEY"]',
+    "ACCESS_TOKEN = 'access_token'",
+    'token: ${{ secrets.TOKEN }}',
+    '{"token":"Hello","logprob":-0.1}',
+    'http://localhost:3000?email=a@b.com',
+    'postgres://${user}:${password}@db',
+    'class="sk-fading-circle-bounce-delay"',
+    'const [a, b] = ["-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----"];',
     'login(password=password)',
     'password: string;',
     'token = read_token()',
