@@ -5,7 +5,8 @@ import type { Middleware, ModelRequest, ToolRequest, ToolResponse } from './midd
 
 const HOOK_TIMEOUT_MS = 30_000;
 
-const Replacement = z.object({ text: z.string() });
+// A guardrail that returns `false`, or its masked text bare, must not pass for one that had no objection.
+const Returned = z.object({ text: z.string() }).nullish();
 
 export class Denied extends Error {}
 
@@ -20,7 +21,9 @@ async function ask<Args extends unknown[]>(
     (_, reject) => (timer = setTimeout(() => reject(new Error('a hook took too long')), HOOK_TIMEOUT_MS)),
   );
   try {
-    return Replacement.safeParse(await Promise.race([hook(...structuredClone(args)), overdue])).data?.text;
+    const returned = Returned.safeParse(await Promise.race([hook(...structuredClone(args)), overdue]));
+    if (!returned.success) throw new Error('a hook must return nothing or { text }');
+    return returned.data?.text;
   } catch (error) {
     throw new Denied(messageOf(error));
   } finally {

@@ -9,10 +9,10 @@ export function readCache(lifetimesMs: Map<string, number>): Middleware {
     maxSize: 32_000_000,
     sizeCalculation: (text) => text.length + 100,
   });
-  // The context may be bound into the call, and the tenant's secrets sent with it.
-  const keyOf = ({ tenant, tool, arguments: args, context }: ToolRequest) =>
+  // The context may be bound into the call, the tenant's secrets sent with it, and the agent's network rules applied to it.
+  const keyOf = ({ tenant, agent, tool, arguments: args, context }: ToolRequest) =>
     createHash('sha256')
-      .update(stringify([tenant, tool, args, context]))
+      .update(stringify([tenant, agent, tool, args, context]))
       .digest('hex');
   const lifetimeOf = ({ tool, effect }: ToolRequest) =>
     effect === 'read' ? lifetimesMs.get(tool) : undefined;
