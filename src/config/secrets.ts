@@ -2,13 +2,7 @@ import { type Redact, redactor } from '../domain/redaction.js';
 import { knownNames } from '../domain/text.js';
 import type { ConfigFile } from './schema.js';
 
-const OWN_VARIABLES = [
-  'PERDURE_API_KEY',
-  'PERDURE_VAULT_KEY',
-  'TEMPORAL_API_KEY',
-  'AWS_SECRET_ACCESS_KEY',
-  'AWS_SESSION_TOKEN',
-];
+const OWN_VARIABLES = ['PERDURE_API_KEY', 'TEMPORAL_API_KEY', 'AWS_SECRET_ACCESS_KEY', 'AWS_SESSION_TOKEN'];
 
 export function describeUnset(variable: string): string {
   return `${variable} is not set; set it in the environment or in .env`;
@@ -28,7 +22,8 @@ export class Secrets {
       ...[...file.providers.values()].map((provider) => provider.api_key_env),
       ...OWN_VARIABLES,
     ];
-    this.#values = variables.map((name) => this.variable(name) ?? '');
+    const vaultKeys = env.PERDURE_VAULT_KEY?.split(/[\s,]+/) ?? [];
+    this.#values = [...variables.map((name) => this.variable(name) ?? ''), ...vaultKeys];
     this.redact = redactor(this.#values);
   }
 

@@ -1,5 +1,6 @@
 import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto';
-import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { closeSync, existsSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { Refusal } from '../domain/refusal.js';
 
 const CIPHER = 'aes-256-gcm';
@@ -90,5 +91,12 @@ export class Keyring {
       flush: true,
     });
     renameSync(`${this.file}.new`, this.file);
+    // Or a power cut could keep what the new key sealed, and lose the key.
+    const folder = openSync(dirname(this.file), 'r');
+    try {
+      fsyncSync(folder);
+    } finally {
+      closeSync(folder);
+    }
   }
 }

@@ -62,7 +62,10 @@ export function createKey(store: Store, caller: Caller, request: NewKey): Promis
 }
 
 export function revokeKey(store: Store, caller: Caller, id: string): Promise<ApiKey> {
-  return store.transact(async ({ db }) => {
+  return store.transact(async (tx) => {
+    const { db } = tx;
+    // Or two requests at once would both be audited as the one that revoked it.
+    await tx.lockName('key revocation');
     const row = idOf('key').safeParse(id).success
       ? await db.selectFrom('api_keys').selectAll().where('id', '=', id).executeTakeFirst()
       : undefined;

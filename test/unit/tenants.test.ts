@@ -1,7 +1,11 @@
 import { randomBytes } from 'node:crypto';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { sql } from 'kysely';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
+import { Secrets } from '../../src/config/secrets.js';
 import { costNanos } from '../../src/domain/money.js';
 import type { ModelResult } from '../../src/models/provider.js';
 import { finalize } from '../../src/runs/finalize.js';
@@ -9,8 +13,9 @@ import { runModelStep } from '../../src/runs/model-step.js';
 import { getRun } from '../../src/runs/read/runs.js';
 import { changeBudget } from '../../src/runs/steer.js';
 import { submitRun } from '../../src/runs/submit.js';
+import { listAudit } from '../../src/tenants/audit.js';
 import { Keyring } from '../../src/tenants/keyring.js';
-import { ROOT_CALLER } from '../../src/tenants/keys.js';
+import { ROOT_CALLER, createKey, revokeKey } from '../../src/tenants/keys.js';
 import { listUsage } from '../../src/tenants/usage.js';
 import { Vault } from '../../src/tenants/vault.js';
 import { describeEachDatabase } from '../support/databases.js';
@@ -37,7 +42,29 @@ const reply = (usage: any): ModelResult => ({
   },
 });
 
+test('each of several vault keys is redacted', () => {
+  const { redact } = new Secrets(
+    { secrets: new Map(), providers: new Map() },
+    { PERDURE_VAULT_KEY: 'the-new-one,the-old-one' },
+  );
+  expect(redact('the-old-one')).toBe('[redacted]');
+});
+
+test('a generated vault key is there after a restart', () => {
+  const folder = mkdtempSync(join(tmpdir(), 'keyring-'));
+  defer(() => rmSync(folder, { recursive: true }));
+  const keyring = () => new Keyring(undefined, join(folder, 'vault-key'));
+  expect(keyring().open(keyring().seal('the value', 'a/b'), 'a/b')).toBe('the value');
+});
+
 describeEachDatabase((database) => {
+  test('a key that several revoke at once is revoked once', async () => {
+    const { store } = await openServices(defer, database, configWith());
+    const { id } = await createKey(store, ROOT_CALLER, { roles: ['read'] });
+    await Promise.all(Array.from({ length: 8 }, () => revokeKey(store, ROOT_CALLER, id)));
+    expect((await listAudit(store.db, ROOT_CALLER, { type: 'key.revoked', limit: 9 })).data).toHaveLength(1);
+  });
+
   test('no order of reserve, settle, crash and top-up passes a run’s cap or its tenant’s quota', async () => {
     const QUOTA_USD = 0.07;
     const services = await openServices(defer, database, configWith({ '*': { usd_per_day: QUOTA_USD } }));
