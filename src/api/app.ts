@@ -8,9 +8,11 @@ import { requireKey } from './auth.js';
 import { Backend } from './backend.js';
 import { HeldRequests } from './held-requests.js';
 import { MAX_BODY_BYTES, readBodiesAsJson } from './json-body.js';
+import { MemoryModule } from './memory/memory.module.js';
 import { serveOpenApi } from './openapi.js';
 import { ProblemFilter, sendProblem } from './problems.js';
 import { RunsModule } from './runs/runs.module.js';
+import { SkillsModule } from './skills/skills.module.js';
 import { HealthController } from './system/health.controller.js';
 import { SystemModule } from './system/system.module.js';
 import { DtoPipe } from './validation.js';
@@ -43,7 +45,17 @@ export async function startApi(
     global: true,
     imports: options.healthOnly
       ? []
-      : [RunsModule, FilesModule, ThreadsModule, ApprovalsModule, ProvidersModule, AdminModule, SystemModule],
+      : [
+          RunsModule,
+          FilesModule,
+          ThreadsModule,
+          ApprovalsModule,
+          ProvidersModule,
+          SkillsModule,
+          MemoryModule,
+          AdminModule,
+          SystemModule,
+        ],
     controllers: [HealthController],
     providers: [{ provide: Backend, useValue: backend }, HeldRequests],
     exports: [Backend, HeldRequests],

@@ -15,7 +15,6 @@ import { VERSION } from './version.js';
 import { openServices, probeSandbox } from './services.js';
 import { LiveConfig } from '../config/live.js';
 import { readEnv } from './env.js';
-import { REDACTED } from '../domain/redaction.js';
 import { createLogger } from './log.js';
 
 const SIGNALLED = Symbol('signalled');
@@ -85,11 +84,7 @@ async function start(
   teardown.defer(release);
   const key = await adminKeyOf(dir, env);
   const services = await openServices(live, { dataDir: dir, env, log }, teardown);
-  redaction.redact = (text) =>
-    [...services.vault.opened.keys()].reduce(
-      (rest, value) => rest.replaceAll(value, REDACTED),
-      live.current.secrets.redact(text),
-    );
+  redaction.redact = (text) => live.current.secrets.redact(services.vault.redactOpened(text));
   const sandbox = { backend: live.current.file.sandbox.backend, problem: null as string | null };
   const engine = new Engine(services, {
     dataDir: dir,
@@ -118,6 +113,7 @@ async function start(
 
   // Not awaited: it may have an image to pull, and runs that use no sandbox need not wait for that.
   if (hasWorker) void probeSandbox(services).then((problem) => (sandbox.problem = problem ?? null));
+  if (hasWorker) services.memory.start();
   await engine.start(teardown, stop);
   log.info({ temporal: engine.target?.connection.address }, 'ready');
   if (role !== 'worker') console.log(banner({ host, port: api.port, config: live.current, key }));

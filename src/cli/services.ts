@@ -1,9 +1,11 @@
 import { join, resolve } from 'node:path';
 import type { Logger } from 'pino';
 import type { LiveConfig } from '../config/live.js';
+import { Memory } from '../memory/memory.js';
 import { DeltaWriter } from '../runs/deltas.js';
-import type { Services } from '../runs/services.js';
+import type { Foundation, Services } from '../runs/services.js';
 import { Sandboxes } from '../sandbox/sandboxes.js';
+import { Skills } from '../skills/skills.js';
 import { Store } from '../store/store.js';
 import { Workspaces } from '../workspace/workspaces.js';
 import type { Teardown } from './teardown.js';
@@ -37,7 +39,7 @@ export async function openServices(
   });
   await workspaces.removeLeftovers();
   teardown.defer(() => workspaces.close());
-  return {
+  const foundation: Foundation = {
     get config() {
       return live.current;
     },
@@ -51,6 +53,9 @@ export async function openServices(
     ),
     deltas: new DeltaWriter(store, log),
   };
+  const memory = new Memory(foundation);
+  teardown.defer(() => memory.close());
+  return Object.assign(foundation, { skills: new Skills(foundation), memory });
 }
 
 /** Says at start, and not at some run's first command, that code cannot be run. */

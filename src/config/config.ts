@@ -62,7 +62,7 @@ export class Config {
     agentName: string,
     overrides: Overrides,
     tenant?: string,
-  ): { definition: AgentDefinition; budget: Budget } {
+  ): { definition: AgentDefinition; budget: Budget; settings: AgentSettings } {
     const agents = this.agentsOf(tenant);
     const agent = agents.get(agentName);
     if (!agent)
@@ -106,12 +106,14 @@ export class Config {
         judge,
         tool_graph: agent.tool_graph,
         stuck_detection: agent.stuck_detection,
+        status: agent.status,
         max_parallel_calls: agent.max_parallel_calls,
         environment: z
           .object(Environment.shape)
           .parse({ ...agent, env: { ...identityVariables(this.file.git), ...agent.env } }),
       },
       budget,
+      settings: agent,
     };
   }
 

@@ -2,8 +2,10 @@ import { z } from 'zod';
 import { BudgetChange } from '../domain/budget.js';
 import { STRATEGY_NAMES } from '../domain/control.js';
 import { JsonObject } from '../domain/json.js';
+import { AgentMemory, MemorySettings } from '../domain/memory.js';
 import { Price } from '../domain/money.js';
 import { ApprovalSettings, ToolGraph } from '../domain/policy/settings.js';
+import { AgentSkills, SkillFolders } from '../domain/skills.js';
 import { Quotas } from '../domain/tenancy.js';
 import { Duration, EnvName, Name } from '../domain/scalars.js';
 import { ProviderSettings, StructuredOutput } from '../models/settings.js';
@@ -13,7 +15,7 @@ import { Environment } from '../domain/environment.js';
 import { GitSettings } from '../git/settings.js';
 import { SandboxSettings } from '../sandbox/settings.js';
 import { WebSettings } from '../web/settings.js';
-import { Effort } from '../domain/definition.js';
+import { Effort, StatusRate } from '../domain/definition.js';
 
 /** Set by Perdure. Another value would break the transcript, or the bound on a call's cost. */
 const RESERVED_PARAMS = [
@@ -82,6 +84,9 @@ export const AgentSettings = z.strictObject({
   approval: ApprovalSettings.prefault({}),
   tool_graph: ToolGraph.optional(),
   stuck_detection: z.boolean().default(true),
+  status: StatusRate.default('each_turn'),
+  skills: AgentSkills,
+  memory: AgentMemory,
   /** Default: every tenant. */
   tenants: z.array(Name).optional(),
   budget: BudgetChange.default({}),
@@ -119,6 +124,8 @@ export const ConfigFile = z.strictObject({
     z.array(z.string().min(1)),
   ),
   cache: section(Name, Duration),
+  skills: SkillFolders,
+  memory: settings(MemorySettings),
   sandbox: settings(SandboxSettings),
   git: settings(GitSettings),
   web: settings(WebSettings),

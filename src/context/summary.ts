@@ -47,6 +47,7 @@ function renderRecord(entries: TranscriptEntry[], maxBytes: number): string {
 }
 
 function piecesOf(entry: TranscriptEntry): string[] {
+  if (entry.role === 'user' && entry.isStatus) return [];
   if (entry.role === 'user')
     return [
       entry.text.startsWith(SUMMARY_HEADING)

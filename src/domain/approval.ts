@@ -42,6 +42,7 @@ export interface RecordedDecision {
   via: DecisionSource;
   /** The name of the API key that sent it. */
   key: string | null;
+  keyId?: string;
 }
 
 const BatchedCall = z.object({

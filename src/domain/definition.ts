@@ -3,14 +3,20 @@ import { BudgetChange } from './budget.js';
 import type { StrategyName } from './control.js';
 import type { Environment } from './environment.js';
 import { JsonObject } from './json.js';
+import type { FrozenMemory } from './memory.js';
 import type { Price } from './money.js';
 import type { ApprovalSettings, ToolGraph } from './policy/settings.js';
+import type { FrozenSkills } from './skills.js';
 
 export const Effect = z.enum(['read', 'workspace', 'idempotent', 'external']);
 export type Effect = z.infer<typeof Effect>;
 
 export const Effort = z.enum(['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max']);
 export type Effort = z.infer<typeof Effort>;
+
+/** When the model is told its status. With `on_change`, the clock and the budget alone are no reason. */
+export const StatusRate = z.enum(['each_turn', 'on_change', 'never']);
+export type StatusRate = z.infer<typeof StatusRate>;
 
 export interface ModelSpec {
   /** What the config or the request called it. */
@@ -65,6 +71,9 @@ export interface AgentDefinition {
   judge?: ModelSpec;
   tool_graph?: ToolGraph;
   stuck_detection: boolean;
+  status: StatusRate;
+  skills?: FrozenSkills;
+  memory?: FrozenMemory;
   max_parallel_calls: number;
   /** Its `mode` is the loosest that a run may have. */
   environment: Environment;

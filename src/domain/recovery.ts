@@ -1,4 +1,4 @@
-/** What a run has learned from its models' failures. Models are given by name. */
+/** What a run keeps in mind between its model steps. Models are given by name. */
 export interface Recovery {
   /** The model that is in use in place of the first. */
   fallback?: { model: string; since: number };
@@ -14,4 +14,8 @@ export interface Recovery {
   /** The rut that the model was last warned of, and after how many turns. */
   stuck?: { rut: string; atTurn: number };
   hasWarnedOfTruncation?: boolean;
+  /** What was found for the input at that position among the run's messages. */
+  briefing?: { position: number; lines: string[] };
+  /** The version of the thread's state that a step last recorded. */
+  stateVersion?: number;
 }

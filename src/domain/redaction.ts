@@ -5,16 +5,19 @@ export const MIN_VALUE_CHARS = 8;
 const MIN_LINE_CHARS = 16;
 const MAX_KEY_CHARS = 16_384;
 
-export type Redact = (text: string) => string;
+export type Redact = (text: string, options?: { keepsLines: boolean }) => string;
 type Span = [start: number, end: number];
 
 /** Replaces these values, in the forms that a URL, JSON or base64 gives them, and whatever looks like a credential. */
 export function redactor(values: Iterable<string>): Redact {
   const findKnown = finderOf([...values].filter((value) => value.length >= MIN_VALUE_CHARS).flatMap(formsOf));
-  return (text) =>
+  return (text, options) =>
     [findKnown, findPrivateKeys, findShapes, findNamed].reduce((rest, find) => {
       let [kept, from] = ['', 0];
-      for (const [start, end] of find(rest)) [kept, from] = [kept + rest.slice(from, start) + REDACTED, end];
+      for (const [start, end] of find(rest)) {
+        const lineEnds = options?.keepsLines ? rest.slice(start, end).replace(/[^\n]/g, '') : '';
+        [kept, from] = [kept + rest.slice(from, start) + REDACTED + lineEnds, end];
+      }
       return kept + rest.slice(from);
     }, text);
 }

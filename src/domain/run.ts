@@ -5,6 +5,7 @@ import { JsonObject } from './json.js';
 import { PageLimit } from './page.js';
 import { Failure, Name, Timestamp, idOf } from './scalars.js';
 import { Mode } from './environment.js';
+import { OnBusy } from './thread.js';
 import { FileInfo } from './workspace.js';
 
 export const RunStatus = z.enum(['queued', 'running', 'waiting', 'completed', 'failed', 'cancelled']);
@@ -32,6 +33,7 @@ export const Submission = z.strictObject({
   agent: z.string().min(1).max(256),
   input: Input.describe('The task'),
   thread_id: z.string().max(256).optional().describe('Continues that thread’s transcript and workspace'),
+  on_busy: OnBusy.optional().describe('If the thread has a live run. Default: `enqueue`'),
   ...Overrides.shape,
   mode: Mode.optional().describe('No looser than the agent’s. Default: the thread’s, or else the agent’s'),
   files: z.record(z.string(), z.string()).optional().describe('Text to put in the workspace, by path'),

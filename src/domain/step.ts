@@ -31,6 +31,7 @@ const ModelStep = z.object({
   ...common,
   purpose: Purpose,
   messages: z.array(z.string()).describe('The input and the notices that this call was the first to see'),
+  status_text: z.string().nullable().describe('The status that came after them'),
   text: z.string().nullable(),
   reply: JsonObject.nullable().describe('All that the provider sent'),
   error: Failure.nullable(),

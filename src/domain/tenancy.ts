@@ -75,6 +75,7 @@ export const AuditType = z.enum([
   'verdict',
   'budget.changed',
   'mode.changed',
+  'thread.deleted',
   'run.replayed',
   'run.cancelled',
   'key.created',
@@ -96,6 +97,7 @@ export const AuditEntry = z.object({
   run_id: z.string().nullable(),
   source: VerdictSource.nullable(),
   key: z.string().nullable().describe('The name of the API key that did it'),
+  key_id: z.string().nullable(),
   data: JsonObject,
 });
 export type AuditEntry = z.infer<typeof AuditEntry>;
@@ -105,6 +107,7 @@ export const AuditQuery = TenantQuery.extend({
   source: VerdictSource.optional(),
   run_id: idOf('run').optional(),
   key: Name.optional(),
+  key_id: Name.optional(),
   since: z.iso.datetime({ offset: true }).optional(),
   limit: PageLimit,
   cursor: z.coerce.number().int().min(0).optional(),

@@ -35,7 +35,7 @@ export interface Image {
 
 export type TranscriptEntry =
   /** Compaction keeps the entries that are the task. */
-  | { role: 'user'; text: string; images?: Image[]; isTask?: boolean }
+  | { role: 'user'; text: string; images?: Image[]; isTask?: boolean; isStatus?: boolean }
   /** One turn. `results[i]` answers `reply.calls[i]`, so a call cannot be parted from its result. */
   | { role: 'assistant'; reply: ModelReply; results: CallResult[] };
 

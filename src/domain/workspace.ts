@@ -1,7 +1,6 @@
 import { z } from 'zod';
-import { Mode } from './environment.js';
 import { Ordinal, PageLimit } from './page.js';
-import { Timestamp, idOf } from './scalars.js';
+import { idOf } from './scalars.js';
 
 /** The hash of a folder with nothing in it. It has no blob, so a run with no files needs none. */
 export const EMPTY_TREE = 'empty';
@@ -15,6 +14,15 @@ export interface WorkspaceState {
 }
 
 export const EMPTY_WORKSPACE: WorkspaceState = { tree: EMPTY_TREE, volatile: [] };
+
+/** A file that came with a task, already among the blobs. */
+export interface Upload {
+  path: string;
+  hash: string;
+  size: number;
+  /** It is also to be shown to the model. */
+  isImage?: boolean;
+}
 
 export const FileInfo = z.object({
   path: z.string(),
@@ -59,11 +67,3 @@ export const UndoRequest = z.strictObject({
   run_id: idOf('run').optional().describe('Default: the thread’s latest run'),
 });
 export type UndoRequest = z.infer<typeof UndoRequest>;
-
-export const Thread = z.object({
-  id: z.string(),
-  latest_run_id: z.string(),
-  mode: Mode,
-  created_at: Timestamp,
-});
-export type Thread = z.infer<typeof Thread>;

@@ -37,10 +37,10 @@ export async function closeApproval(
   change.emit(`approval.${status}`, viewApproval(closed));
   if (how === 'cancelled' || (how !== 'expired' && how.via === 'late_result')) return;
 
-  const { decision, actor, reason, key, edited_arguments, via } = viewApproval(closed);
+  const { decision, actor, reason, edited_arguments, via } = viewApproval(closed);
   const isGrant = how !== 'expired' && how.decision.decision === 'approve' && how.decision.for_rest_of_run;
   for (const { step, tool } of unpack(closed.calls) ?? [closed]) {
-    const entry = { ...change.owner, type: 'verdict' as const, key };
+    const entry = { ...change.owner, type: 'verdict' as const, by: how === 'expired' ? undefined : how };
     const data = {
       step,
       tool,

@@ -37,7 +37,12 @@ export async function decide(
       decision: request.decision,
       caller,
     });
-    const decision = pack<RecordedDecision>({ decision: vetted, via: 'api', key: caller.key });
+    const decision = pack<RecordedDecision>({
+      decision: vetted,
+      via: 'api',
+      key: caller.key,
+      keyId: caller.keyId,
+    });
     await change.db.updateTable('approvals').set({ decision }).where('id', '=', approval.id).execute();
     await change.tellWorkflow({ kind: 'decision', approvalId: approval.id });
   });

@@ -2,6 +2,9 @@ import type { Outcome } from '../domain/control.js';
 import { hasEnded } from '../domain/run.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
+import type { RunRow } from '../store/tables.js';
+import { lockThreadName } from '../threads/find.js';
+import { wakeNext } from '../threads/line.js';
 import { closeApproval } from './approvals.js';
 import { dropCutOffAttempt, getStep, outputOf, recordResult, releaseStep } from './journal.js';
 import { chargeCutOffCalls } from './ledger.js';
@@ -17,16 +20,20 @@ const MAX_ARTIFACTS = 100;
 
 /** Every run ends here, however it ends. A second call changes nothing. */
 export async function finalize(
-  { store, log, workspaces, config }: Services,
+  { store, log, workspaces, config, memory }: Services,
   runId: string,
   outcome: Outcome,
 ): Promise<void> {
+  const found = await store.db.selectFrom('runs').selectAll().where('id', '=', runId).executeTakeFirst();
+  if (!found || hasEnded(found)) return;
   // Outside the transaction, since it reads blobs. Their loss must not keep a run from ending.
-  const artifacts = await findArtifacts(store, runId).catch((error: unknown) => {
+  const artifacts = await findArtifacts(store, found).catch((error: unknown) => {
     log.error({ err: error, run_id: runId }, 'could not list the run’s artifacts');
     return [];
   });
-  const run = await store.changeRun(runId, async (change) => {
+  const run = await store.transact(async (tx) => {
+    await lockThreadName(tx, found.thread_id);
+    const change = await tx.lockRun(runId);
     if (hasEnded(change.run)) return undefined;
     await chargeCutOffCalls(change);
     await cancelApprovals(change);
@@ -41,20 +48,17 @@ export async function finalize(
     change.update({ artifacts: pack(artifacts) });
     await recordOutcome(change, outcome);
     change.halt();
+    await wakeNext(tx, change);
     return change.run;
   });
   if (!run) return;
   await wakeQueued(store, run.tenant, config.quotasOf(run.tenant));
-  workspaces.runEnded(run.thread_id, run.status === 'completed');
+  if (!run.in_line) workspaces.runEnded(run.thread_id, run.status === 'completed');
+  memory.runEnded(run);
   log.info({ run_id: runId, status: run.status, error_code: run.error_code ?? undefined }, 'run ended');
 }
 
-async function findArtifacts({ db, blobs }: Store, runId: string): Promise<FileInfo[]> {
-  const run = await db
-    .selectFrom('runs')
-    .select(['base_workspace', 'workspace'])
-    .where('id', '=', runId)
-    .executeTakeFirstOrThrow();
+async function findArtifacts({ blobs }: Store, run: RunRow): Promise<FileInfo[]> {
   const [start, end] = [
     new Snapshot(blobs, unpack(run.base_workspace).tree),
     new Snapshot(blobs, unpack(run.workspace).tree),

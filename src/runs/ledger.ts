@@ -8,7 +8,7 @@ import type { Claim } from './journal.js';
 import { pack } from '../store/stored.js';
 import { addUsage } from '../tenants/usage.js';
 
-type Charge = Pick<LedgerRow, 'state' | 'input_tokens' | 'output_tokens' | 'nanos'>;
+export type Charge = Pick<LedgerRow, 'state' | 'input_tokens' | 'output_tokens' | 'nanos'>;
 
 export const NO_CHARGE: Charge = { state: 'released', input_tokens: 0, output_tokens: 0, nanos: 0 };
 
@@ -33,7 +33,7 @@ export async function usedBy(change: RunChange): Promise<Used> {
 
 export async function reserve(
   change: RunChange,
-  { step, epoch }: Claim,
+  { step, epoch }: Pick<Claim, 'step' | 'epoch'>,
   model: string,
   allowance: Allowance,
 ): Promise<void> {
@@ -47,6 +47,17 @@ export async function reserve(
     state: 'held' as const,
   };
   await change.db.insertInto('ledger').values(row).execute();
+}
+
+/** The epoch for a call that is made beside a step. These count down from -1, clear of the step's own attempts. */
+export async function nextAside(change: RunChange, step: number): Promise<number> {
+  const { lowest } = await change.db
+    .selectFrom('ledger')
+    .select((eb) => eb.fn.min<number | null>('epoch').as('lowest'))
+    .where('run_id', '=', change.run.id)
+    .where('step', '=', step)
+    .executeTakeFirstOrThrow();
+  return Math.min(lowest ?? 0, 0) - 1;
 }
 
 /** For a call that was cut off: the provider may have done all of the work. */
@@ -74,9 +85,11 @@ export async function settle(
     .where('run_id', '=', run.id)
     .where('step', '=', step)
     .where('epoch', '=', epoch)
+    .where('state', '=', 'held')
     .returningAll()
-    .executeTakeFirstOrThrow();
-  if (charge.state === 'released') return;
+    .executeTakeFirst();
+  // With no row, it has been taken for cut off and charged in full.
+  if (!row || charge.state === 'released') return;
   await addUsage(change, row);
   change.update({
     cost_nanos: run.cost_nanos + charge.nanos,

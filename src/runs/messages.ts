@@ -2,10 +2,9 @@ import type { Budget } from '../domain/budget.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
 import type { MessageKind } from '../store/tables.js';
-import type { Mode } from '../domain/environment.js';
-import type { Image } from '../domain/transcript.js';
+import type { Image, TranscriptEntry } from '../domain/transcript.js';
 
-type NoticeKind = Exclude<MessageKind, 'input' | 'notice'>;
+type NoticeKind = Exclude<MessageKind, 'input' | 'notice' | 'status'>;
 
 export const NOTICES: Record<NoticeKind, string> = {
   wrap_up:
@@ -15,15 +14,14 @@ export const NOTICES: Record<NoticeKind, string> = {
   carry_on: '[Perdure] This run has been given more turns. There is no need to wrap up early.',
 };
 
-export const MODE_NOTICES: Record<Mode, string> = {
-  plan: '[Perdure] This is plan mode: the workspace is read-only, and only /tmp can be written. Look and think, then answer with a plan.',
-  build: '[Perdure] This is build mode: the workspace can be changed.',
-  'build-unsafe': '[Perdure] This is build-unsafe mode: commands run on the host itself, with no sandbox.',
-};
-
 /** The notice that the model is due about its turns, if it has not had it yet. */
-export function turnNotice(budget: Budget, turns: number, earlier: MessageKind[]): NoticeKind | undefined {
-  const wasToldToWrapUp = earlier.findLast((kind) => kind === 'wrap_up' || kind === 'carry_on') === 'wrap_up';
+export function turnNotice(
+  budget: Budget,
+  turns: number,
+  transcript: TranscriptEntry[],
+): NoticeKind | undefined {
+  const told = transcript.flatMap((entry) => (entry.role === 'user' && !entry.isTask ? [entry.text] : []));
+  const wasToldToWrapUp = told.lastIndexOf(NOTICES.wrap_up) > told.lastIndexOf(NOTICES.carry_on);
   const shouldWrapUp = turns >= budget.soft_turns;
   if (shouldWrapUp === wasToldToWrapUp) return undefined;
   return shouldWrapUp ? 'wrap_up' : 'carry_on';

@@ -1,4 +1,5 @@
 import type { Config } from '../config/config.js';
+import { nextStatus } from '../context/status.js';
 import { type Allowance, type Shortfall, fitCall } from '../domain/budget.js';
 import type { ModelVerdict } from '../domain/control.js';
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
@@ -8,6 +9,8 @@ import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
 import { type Wait, waitToCall, waitToStart } from '../tenants/quotas.js';
+import { noteState, stateOf } from '../threads/state.js';
+import { type Unbriefed, findUnbriefed } from './briefing.js';
 import { definitionOf } from './definitions.js';
 import { type Claim, claimStep, dropCutOffAttempt, findStep } from './journal.js';
 import { chargeCutOffCalls, reserve, usedBy } from './ledger.js';
@@ -40,10 +43,11 @@ export async function claimModelStep(
   change: RunChange,
   config: Config,
   step: number,
-): Promise<ClaimedModelStep | ModelVerdict> {
+): Promise<ClaimedModelStep | ModelVerdict | Unbriefed | { kind: 'in_line' }> {
   const { db, run } = change;
   const stopped = reasonToStop(run);
   if (stopped) return stopped;
+  if (run.in_line) return { kind: 'in_line' };
   const queued = await waitToStart(change, config.quotasOf(run.tenant));
   if (queued) return hold(change, queued);
   markStarted(change);
@@ -64,9 +68,11 @@ async function claimTurn(
   config: Config,
   step: number,
   earlier: StepRow | undefined,
-): Promise<ClaimedModelStep | ModelVerdict> {
+): Promise<ClaimedModelStep | ModelVerdict | Unbriefed> {
   const { db, run } = change;
   const definition = await definitionOf(db, run);
+  const unbriefed = await findUnbriefed(change, definition);
+  if (unbriefed) return unbriefed;
   const budget = unpack(run.budget);
   const history = await loadHistory(db, run, step);
 
@@ -79,14 +85,38 @@ async function claimTurn(
     });
   }
   const notices = [
-    turnNotice(budget, run.turns, history.messageKinds),
+    turnNotice(budget, run.turns, history.transcript),
     rut && rut !== warned?.rut ? ('stuck' as const) : undefined,
   ].filter((kind) => kind !== undefined);
   history.transcript.push(...notices.map((kind) => ({ role: 'user' as const, text: NOTICES[kind] })));
 
   const used = await usedBy(change);
+  const thread = await stateOf(db, run.thread_id);
+  const latest = history.transcript.at(-1);
+  // Another attempt at the same request must not make it longer.
+  const status =
+    earlier && latest?.role === 'user' && latest.isStatus
+      ? undefined
+      : nextStatus(
+          {
+            definition,
+            environment: { ...definition.environment, mode: run.mode },
+            budget,
+            used,
+            now: change.now,
+            state: thread.state,
+            briefing: recoveryOf(change).briefing?.lines ?? [],
+          },
+          history.transcript,
+        );
   const plan = (model: ModelSpec) => {
-    const call = planCall(definition, model, history, recoveryOf(change));
+    const call = planCall(
+      definition,
+      model,
+      history,
+      recoveryOf(change),
+      status ? [{ role: 'user', text: status, isStatus: true }] : [],
+    );
     return { model, call, allowance: fitCall(budget, used, { price: model.price, ...call }) };
   };
   const chosen = plan(chooseModel(change, definition, { isNewStep: !earlier }));
@@ -100,8 +130,10 @@ async function claimTurn(
   await showShortfall(change, undefined);
   if (rut && notices.includes('stuck')) remember(change, { stuck: { rut, atTurn: run.turns } });
   for (const kind of notices) await addMessage(change, kind, NOTICES[kind]);
+  if (status && !call.compaction) await addMessage(change, 'status', status);
   await markMessagesRead(change, step);
   const row = earlier ?? (await insertStep(change, step, model.name));
+  await noteState(change, step, thread);
   if (call.compaction?.dropped.length === 0) return recordCompaction(change, row, call.compaction, {});
   return claimCall(change, row, {
     definition,

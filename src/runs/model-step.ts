@@ -2,7 +2,9 @@ import { loadImages } from '../context/images.js';
 import type { ModelVerdict, StepRef } from '../domain/control.js';
 import { Denied } from '../middleware/hooks.js';
 import type { ModelResult, Provider } from '../models/provider.js';
+import { takeTurn } from '../threads/line.js';
 import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
+import { brief } from './briefing.js';
 import { type ClaimedModelStep, claimModelStep } from './model-claim.js';
 import { commitModelStep } from './model-commit.js';
 import { contextOf } from './read/runs.js';
@@ -18,9 +20,7 @@ export function runModelStep(
 ): Promise<ModelVerdict | Retry> {
   const { config, deltas } = services;
   return untilHalted(services, runId, signal, async (controller) => {
-    const claimed = await claimUnlessAborted(services, runId, controller.signal, (change) =>
-      claimModelStep(change, config, step),
-    );
+    const claimed = await claimWhenReady(services, { runId, step }, controller.signal);
     if (claimed.kind !== 'claimed') return claimed;
 
     const timeLimit = setTimeout(
@@ -44,6 +44,22 @@ export function runModelStep(
       deltas.discard(claimed.claim);
     }
   });
+}
+
+/** What a step needs first is done between tries at its claim, since it cannot be done in a transaction. */
+async function claimWhenReady(
+  services: Services,
+  ref: StepRef,
+  signal: AbortSignal,
+): Promise<ClaimedModelStep | ModelVerdict | Retry> {
+  for (;;) {
+    const claimed = await claimUnlessAborted(services, ref.runId, signal, (change) =>
+      claimModelStep(change, services.config, ref.step),
+    );
+    if (claimed.kind === 'unbriefed') await brief(services, claimed, ref, signal);
+    else if (claimed.kind !== 'in_line') return claimed;
+    else if (!(await takeTurn(services.store, ref.runId))) return { kind: 'out_of_budget' };
+  }
 }
 
 async function callModel(

@@ -1,17 +1,19 @@
 import { type Compaction, planCompaction } from '../context/compaction.js';
 import { withoutImages } from '../context/images.js';
 import {
-  type Measured,
-  type Size,
   likelyTokens,
   likelyWeight,
+  type Measured,
   mostTokens,
+  type Size,
   sizeOf,
+  sizeOfEntry,
   weightOf,
 } from '../context/size.js';
 import { summaryPrompt } from '../context/summary.js';
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import type { Recovery } from '../domain/recovery.js';
+import type { TranscriptEntry } from '../domain/transcript.js';
 import type { Prompt } from '../models/provider.js';
 import type { History } from './transcript.js';
 
@@ -35,6 +37,7 @@ export function planCall(
   model: ModelSpec,
   history: History,
   recovery: Recovery,
+  status: TranscriptEntry[],
 ): NextCall {
   const { instructions, tools, output_schema: schema } = definition;
   const isNative =
@@ -43,16 +46,18 @@ export function planCall(
   const prompt: Prompt = {
     instructions,
     tools,
-    transcript: model.images ? history.transcript : history.transcript.map(withoutImages),
+    transcript: [...(model.images ? history.transcript : history.transcript.map(withoutImages)), ...status],
     outputSchema: isNative && !recovery.refusedSchema?.includes(model.name) ? schema : undefined,
   };
   // Another model's count says nothing of this one's.
   const measured = history.measured?.model === model.name ? history.measured : undefined;
   const size = sizeOf(prompt);
   const capacity = capacityOf(model, measured, recovery.overflowedAt?.[model.name]);
+  // A summary is followed by a new status, so this one takes room but is no part of what can be gained.
+  const room = status.reduce((left, entry) => left - weightOf(sizeOfEntry(entry)), capacity);
   const compaction =
     weightOf(size) > capacity
-      ? planCompaction({ ...prompt, transcript: history.transcript }, capacity)
+      ? planCompaction({ ...prompt, transcript: history.transcript }, room)
       : undefined;
   if (!compaction) return callOf(model, prompt, size, measured);
   return { ...planAside(model, summaryPrompt(compaction)), compaction };

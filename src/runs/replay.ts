@@ -5,8 +5,12 @@ import { isFinished } from '../domain/step.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, RunRow, StepRow } from '../store/tables.js';
+import { lockThread } from '../threads/find.js';
+import { createThread } from '../threads/lifecycle.js';
+import { stateAt } from '../threads/state.js';
 import { createRun, findEarlierRun, idempotencyOf } from './create.js';
-import { MODE_NOTICES, addMessage } from './messages.js';
+import { freezeRun } from './freeze.js';
+import { addMessage } from './messages.js';
 import { findRun } from './read/runs.js';
 import type { Caller } from '../tenants/caller.js';
 import type { Services } from './services.js';
@@ -14,7 +18,6 @@ import { idempotencyKeyOf } from './turn.js';
 import type { Mode } from '../domain/environment.js';
 import { definitionOf } from './definitions.js';
 import { workspaceAt } from './read/files.js';
-import { lockThread } from './threads.js';
 import { audit } from '../tenants/audit.js';
 
 const OUTLINE = [
@@ -45,54 +48,78 @@ interface Plan {
 
 /** Makes a new run from a stored one, under today's definition of its agent. Returns its id. */
 export async function replayRun(
-  { store, config }: Services,
-  { tenant, key, keyId }: Caller,
+  services: Services,
+  caller: Caller,
   request: ReplayRequest & { runId: string; idempotencyKey?: string },
 ): Promise<string> {
+  const { store, config } = services;
+  const { tenant, keyId } = caller;
   const { runId, idempotencyKey, ...body } = request;
-  const { thread_id: threadId } = await findRun(store.db, tenant, runId);
+  const { thread_id: threadId, agent } = await findRun(store.db, tenant, runId);
   const idempotency = idempotencyOf(idempotencyKey, { replay_of: runId, ...body });
+  const repeated = await findEarlierRun({ db: store.db }, tenant, idempotency);
+  if (repeated) return repeated;
+  const submitted = await store.db
+    .selectFrom('run_requests')
+    .selectAll()
+    .where('run_id', '=', runId)
+    .executeTakeFirstOrThrow();
+  const asked = unpack(submitted.overrides);
+  const overrides = {
+    ...asked,
+    model: body.model ?? asked.model,
+    budget: { ...asked.budget, ...body.budget },
+  };
+  const frozen = await freezeRun(services, { tenant, agent, overrides, context: unpack(submitted.context) });
 
   return store.transact(async (tx) => {
-    const earlier = await findEarlierRun(tx, tenant, idempotency);
-    if (earlier) return earlier;
-    const { thread } = await lockThread(tx, tenant, threadId);
+    const twin = await findEarlierRun(tx, tenant, idempotency);
+    if (twin) return twin;
+    const { thread: home } = await lockThread(tx, tenant, threadId);
     const { run: original } = await tx.lockRun(runId);
+    if (original.in_line)
+      throw new Refusal(
+        'run_not_started',
+        `${runId} has not had its turn in its thread, so it has nothing to replay. Submit it again.`,
+      );
     const plan = await planReplay(tx.db, original, body.from_step);
-    const submitted = await tx.db
-      .selectFrom('run_requests')
-      .selectAll()
-      .where('run_id', '=', runId)
-      .executeTakeFirstOrThrow();
-    const overrides = unpack(submitted.overrides);
+    const isLatest = home.latest_run_id === runId;
+    const thread =
+      isLatest && body.from_step === undefined
+        ? home
+        : await createThread(tx.db, tenant, {
+            mode: isLatest ? home.mode : await narrowedMode(tx.db, original),
+            after: original.previous_run_id,
+            state: await stateAt(tx.db, runId, Math.min(plan.fromStep, plan.nextModelStep)),
+          });
 
     const change = await createRun(tx, config, {
-      tenant,
-      agent: original.agent,
-      overrides: {
-        ...overrides,
-        model: body.model ?? overrides.model,
-        budget: { ...overrides.budget, ...body.budget },
-      },
-      context: unpack(submitted.context),
+      ...frozen,
       metadata: unpack(original.metadata),
       idempotency,
-      threadId: body.from_step === undefined && thread.latest_run_id === runId ? threadId : undefined,
-      previousRunId: original.previous_run_id,
+      thread,
       mode: body.mode,
-      threadMode: thread.latest_run_id === runId ? thread.mode : await narrowedMode(tx.db, original),
       replayOf: runId,
       submitters: [...unpack(submitted.submitters), keyId],
     });
+    change.update({
+      in_line: 0,
+      previous_run_id: thread === home ? original.previous_run_id : thread.hasInherited ? thread.id : null,
+    });
+    await tx.db
+      .updateTable('threads')
+      .set({ latest_run_id: change.run.id, mode: body.mode ?? thread.mode, starts_from: null })
+      .where('id', '=', thread.id)
+      .execute();
     await copyFinishedSteps(change, runId, plan);
     await reopenCalls(change, runId, plan.openCalls);
     await copyMessages(change, runId, plan);
     const workspace = await workspaceAt(tx.db, original, Math.min(plan.fromStep, plan.nextModelStep) - 1);
     change.update({ base_workspace: original.base_workspace, workspace: pack(workspace) });
-    if (change.run.mode !== original.mode) await addMessage(change, 'notice', MODE_NOTICES[change.run.mode]);
+
     if (body.input !== undefined) await addMessage(change, 'input', body.input);
     const data = { replay: change.run.id, from_step: body.from_step, model: body.model, budget: body.budget };
-    await audit(tx.db, { tenant, run_id: runId, type: 'run.replayed', key, data });
+    await audit(tx.db, { tenant, run_id: runId, type: 'run.replayed', by: caller, data });
     await change.tellWorkflow({ kind: 'start', step: plan.firstStep });
     return change.run.id;
   });
@@ -148,7 +175,7 @@ async function copyFinishedSteps(change: RunChange, originalId: string, plan: Pl
     'started_at',
     'ended_at',
     'workspace',
-
+    'state',
     'compacted',
     'output',
     'images',
@@ -215,6 +242,8 @@ async function copyMessages(change: RunChange, originalId: string, plan: Plan): 
     const reader = message.step ?? plan.stepCount + 1;
     if (reader > Math.max(plan.fromStep, plan.nextModelStep)) break;
     const step = reader < plan.nextModelStep ? reader : null;
+    // A call that is made again gets today's.
+    if (step === null && message.kind === 'status') continue;
     await change.db
       .insertInto('messages')
       .values({ ...message, ...change.owner, step })

@@ -1,11 +1,14 @@
 import type { Logger } from 'pino';
 import type { Config } from '../config/config.js';
+import type { Memory } from '../memory/memory.js';
+import type { Skills } from '../skills/skills.js';
 import type { Store } from '../store/store.js';
 import type { DeltaWriter } from './deltas.js';
 import type { Workspaces } from '../workspace/workspaces.js';
 import type { Vault } from '../tenants/vault.js';
 
-export interface Services {
+/** What the other services are built on. */
+export interface Foundation {
   store: Store;
   /** It may be another at each reading. */
   readonly config: Config;
@@ -13,4 +16,9 @@ export interface Services {
   workspaces: Workspaces;
   vault: Vault;
   log: Logger;
+}
+
+export interface Services extends Foundation {
+  skills: Skills;
+  memory: Memory;
 }

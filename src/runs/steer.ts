@@ -2,6 +2,7 @@ import type { BudgetChange } from '../domain/budget.js';
 import { nanosToUsd, usdToNanos } from '../domain/money.js';
 import { Refusal } from '../domain/refusal.js';
 import { hasEnded } from '../domain/run.js';
+import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { RunRow } from '../store/tables.js';
 import { requirePrice } from '../config/config.js';
@@ -20,12 +21,16 @@ export async function cancelRun({ store }: Services, caller: Caller, runId: stri
   await store.changeRun(runId, async (change) => {
     if (change.run.status === 'cancelled') return;
     requireLive(change.run);
-    if (change.run.cancel_requested_at !== null) return;
-    change.update({ cancel_requested_at: change.now });
-    change.halt();
-    await audit(change.db, { ...change.owner, type: 'run.cancelled', key: caller.key, data: {} });
-    await change.tellWorkflow({ kind: 'cancel' });
+    await requestCancel(change, caller);
   });
+}
+
+export async function requestCancel(change: RunChange, by: Caller): Promise<void> {
+  if (change.run.cancel_requested_at !== null) return;
+  change.update({ cancel_requested_at: change.now });
+  change.halt();
+  await audit(change.db, { ...change.owner, type: 'run.cancelled', by, data: {} });
+  await change.tellWorkflow({ kind: 'cancel' });
 }
 
 export async function changeBudget(
@@ -63,7 +68,7 @@ export async function changeBudget(
     await audit(change.db, {
       ...change.owner,
       type: 'budget.changed',
-      key: caller.key,
+      by: caller,
       data: { before, after: budget },
     });
     if (!wasPaused) return;

@@ -5,7 +5,6 @@ import { Denied } from '../middleware/hooks.js';
 import { SandboxLost } from '../sandbox/sandbox.js';
 import { WorkspaceError } from '../workspace/paths.js';
 import type { Lease } from '../workspace/workspaces.js';
-import { findWholeResult } from './read/steps.js';
 import type { Services } from './services.js';
 import type { ClaimedToolStep } from './tool-claim.js';
 import type { CallEnding } from './tool-commit.js';
@@ -67,15 +66,16 @@ async function throughHooks(
     if (!ending) return { kind: 'denied', text: `Not run: ${redact(error.message)}` };
     // The call has been made. A hook can withhold what it returned, but must not make it look undone.
     const text = `The call ${ending.kind === 'returned' ? 'succeeded' : 'was made'}, but its result was withheld: ${redact(error.message)}`;
-    return { kind: ending.kind === 'returned' || ending.kind === 'failed' ? 'denied' : ending.kind, text };
+    return { kind: ending.kind, text, isWithheld: true };
   }
 }
 
 async function callTool(
-  { config, deltas, store }: Services,
+  services: Services,
   claimed: ClaimedToolStep,
   { controller, lease, secrets }: Surroundings,
 ): Promise<Ended> {
+  const { config, deltas, store } = services;
   const { claim, tool, idempotencyKey, context, environment } = claimed;
   const images: Buffer[] = [];
   const notes: string[] = [];
@@ -87,6 +87,7 @@ async function callTool(
       context,
       signal: controller.signal,
       secret: secrets.get,
+      redact: secrets.redact,
     },
     showImage(image: Uint8Array) {
       const bytes = Buffer.from(image);
@@ -105,9 +106,15 @@ async function callTool(
       deltas.write(claim, { type: 'tool.delta', text: redactLines(chunk, isLast) }, () => controller.abort());
     streamed += chunk.length;
   };
-  const wholeResult = (id: string) => findWholeResult(store.db, claim.runId, id);
+
   const { kind, text } = await config.tools
-    .run(tool, claimed.arguments, call, { environment, workspace: lease?.workspace, onOutput, wholeResult })
+    .run(tool, claimed.arguments, call, {
+      environment,
+      workspace: lease?.workspace,
+      onOutput,
+      services,
+      origin: claimed,
+    })
     .then((text) => ({ kind: 'returned' as const, text }), endingOfError);
   onOutput('', true);
   return {

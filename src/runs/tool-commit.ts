@@ -26,6 +26,7 @@ export type CallEnding =
       text: string;
       workspace?: WorkspaceState;
       images?: Image[];
+      isWithheld?: boolean;
     }
   /** By a cancel or a shutdown. */
   | { kind: 'interrupted' }
@@ -76,7 +77,7 @@ export async function commitToolStep(
     return { kind: 'retry', afterMs: backoffMs(claim.epoch), cause: 'tool_unavailable' };
   }
 
-  if (ending.kind === 'denied')
+  if (ending.kind === 'denied' || ending.isWithheld)
     await auditVerdict(change, row, { kind: 'deny', source: 'middleware', reason: detail });
   await recordResult(change, row, {
     status: ending.kind === 'returned' ? 'completed' : ending.kind === 'denied' ? 'denied' : 'failed',

@@ -3,13 +3,13 @@ import type { Measured } from '../context/size.js';
 import { promptTokens } from '../domain/money.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
 import { unpack } from '../store/stored.js';
-import type { Db, MessageKind, RunRow } from '../store/tables.js';
+import type { Db, RunRow } from '../store/tables.js';
 
 const AFTER_EVERY_STEP = 2 ** 31 - 1;
 
 export interface History {
   transcript: TranscriptEntry[];
-  messageKinds: MessageKind[];
+
   /** This run's latest prompt that a provider counted, and the name of the model that did. */
   measured?: Measured & { model: string };
 }
@@ -33,17 +33,42 @@ export async function loadHistory(
   step: number,
 ): Promise<History> {
   const own = await loadPart(db, run, step);
-  const parts = [own];
-  for (let id = own.previousRunId; id !== null;) {
-    const part = endedRuns.get(id) ?? (await loadEndedRun(db, id));
+  const parts = [...(await loadEnded(db, own.previousRunId)), own];
+  return {
+    transcript: parts.flatMap((part) => part.transcript),
+
+    measured: own.measured,
+  };
+}
+
+/** What follows a run that has ended, or what a thread inherited. */
+export async function transcriptAfter(db: Db, id: string): Promise<TranscriptEntry[]> {
+  return (await loadEnded(db, id)).flatMap((part) => part.transcript);
+}
+
+async function loadEnded(db: Db, lastId: string | null): Promise<Part[]> {
+  const parts = [];
+  for (let id = lastId; id !== null;) {
+    const part =
+      endedRuns.get(id) ?? (await (id.startsWith('thr_') ? loadInherited(db, id) : loadEndedRun(db, id)));
+    endedRuns.set(id, part);
     parts.push(part);
     id = part.previousRunId;
   }
-  parts.reverse();
+  return parts.reverse();
+}
+
+async function loadInherited(db: Db, threadId: string): Promise<Part> {
+  const { inherited } = await db
+    .selectFrom('threads')
+    .select('inherited')
+    .where('id', '=', threadId)
+    .executeTakeFirstOrThrow();
   return {
-    transcript: parts.flatMap((part) => part.transcript),
-    messageKinds: parts.flatMap((part) => part.messageKinds),
-    measured: own.measured,
+    transcript: unpack(inherited) ?? [],
+
+    previousRunId: null,
+    chars: inherited?.length ?? 0,
   };
 }
 
@@ -56,7 +81,6 @@ async function loadEndedRun(db: Db, id: string): Promise<Part> {
   const part = await loadPart(db, run, AFTER_EVERY_STEP);
   // Its task is done with, and may be summarised like anything else.
   for (const entry of part.transcript) if (entry.role === 'user') delete entry.isTask;
-  endedRuns.set(id, part);
   return part;
 }
 
@@ -85,7 +109,7 @@ async function loadPart(db: Db, run: Pick<RunRow, 'id' | 'previous_run_id'>, ste
 
   const part: Part = {
     transcript: unpack(compaction?.compacted ?? null) ?? [],
-    messageKinds: messages.map(({ kind }) => kind),
+
     previousRunId: compaction ? null : run.previous_run_id,
     chars: compaction?.compacted?.length ?? 0,
   };
@@ -98,6 +122,7 @@ async function loadPart(db: Db, run: Pick<RunRow, 'id' | 'previous_run_id'>, ste
         text: unpack(next.text),
         ...(images && { images }),
         ...(next.kind === 'input' && { isTask: true }),
+        ...(next.kind === 'status' && { isStatus: true }),
       });
       part.chars += next.text.length;
     }

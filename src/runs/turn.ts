@@ -161,7 +161,10 @@ export async function verdictOfTurn(
       gate: approvalId === null ? null : { approvalId, expiresAt },
       isOrdered:
         tool_graph !== undefined ||
-        tools.some(({ name, workspace }) => workspace && name === made[callStep - step - 1]?.name),
+        tools.some(
+          ({ name, workspace, effect }) =>
+            (workspace || effect === 'workspace') && name === made[callStep - step - 1]?.name,
+        ),
     }));
   return { kind: 'calls', calls, nextStep: afterCalls + (judge ? 1 : 0) };
 }

@@ -7,7 +7,10 @@ import type { EventType } from '../domain/event.js';
 import type { JsonObject } from '../domain/json.js';
 import type { Labels, RunStatus, WaitReason } from '../domain/run.js';
 import type { Purpose, StepStatus } from '../domain/step.js';
+import type { Entry } from '../domain/thread.js';
 import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
+import type { MemoryTables } from './memory-tables.js';
+import type { SkillTables } from './skill-tables.js';
 import type { Flag, Stored } from './stored.js';
 import type { Mode } from '../domain/environment.js';
 import type { FileInfo, WorkspaceState } from '../domain/workspace.js';
@@ -29,11 +32,18 @@ interface Definitions {
 interface Threads {
   id: string;
   tenant: string;
-  latest_run_id: string;
+  /** The latest that has had its turn. */
+  latest_run_id: string | null;
+  /** The run that it was forked after, which may since have been deleted. */
+  forked_from: string | null;
   /** What was last asked for. Its runs are no looser than this. */
   mode: Mode | null;
   /** Where the next run starts, in place of where the latest ended. */
-  undone_to: Stored<WorkspaceState> | null;
+  starts_from: Stored<WorkspaceState> | null;
+  state: Stored<JsonObject>;
+  state_version: Generated<number>;
+  /** A copy of the transcript that it started with, so that the thread that it came from can be deleted. */
+  inherited: Stored<TranscriptEntry[]> | null;
   created_at: number;
 }
 
@@ -47,7 +57,9 @@ interface Runs {
   definition_hash: string;
   metadata: Stored<Labels>;
   parent_run_id: string | null;
-  /** The run whose transcript this one continues. */
+  /** It has yet to have its turn in the thread, and has no transcript or files until then. */
+  in_line: Generated<Flag>;
+  /** The run whose transcript this one continues, or the thread's own id for what that inherited. */
   previous_run_id: string | null;
   replay_of: string | null;
   mode: Mode;
@@ -91,6 +103,8 @@ interface RunRequests {
   tenant: string;
   overrides: Stored<Overrides>;
   context: Stored<JsonObject>;
+  /** What a run that is in line brings to its thread. */
+  entry: Stored<Entry> | null;
   idempotency_key: string | null;
   request_hash: string | null;
   /** The ids of the keys that submitted it, and the runs that it replays. */
@@ -104,7 +118,7 @@ interface RunLabels {
   value: Stored<string>;
 }
 
-export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'stuck' | 'notice';
+export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'stuck' | 'notice' | 'status';
 
 /** What the model reads besides replies and results. */
 interface Messages {
@@ -138,6 +152,8 @@ interface Steps {
   // Model steps.
   purpose: Generated<Purpose>;
   prompt_size: Stored<{ bytes: number; images: number }> | null;
+  /** The thread's state as this step found it or, for a tool, left it. Only if that was news to the run. */
+  state: Stored<JsonObject> | null;
   /** Of a summary step: the whole transcript from here on, in place of all before it. */
   compacted: Stored<TranscriptEntry[]> | null;
   /** Of an answer that fits the run's output schema. */
@@ -226,7 +242,7 @@ interface Outbox {
   due_at: number;
 }
 
-export interface Tables extends TenantTables {
+export interface Tables extends TenantTables, SkillTables, MemoryTables {
   installation: Installation;
   definitions: Definitions;
   threads: Threads;

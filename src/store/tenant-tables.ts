@@ -33,6 +33,7 @@ export interface TenantTables {
     run_id: string | null;
     source: VerdictSource | null;
     key: string | null;
+    key_id: string | null;
     data: Stored<object>;
   };
 }

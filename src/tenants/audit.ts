@@ -10,15 +10,15 @@ export interface Audited {
   type: AuditType;
   run_id?: string;
   source?: VerdictSource;
-  key?: string | null;
+  by?: { key: string | null; keyId?: string };
   data: object;
 }
 
 /** Call within the transaction that does the thing, so that neither is there without the other. */
-export async function audit(db: Db, { data, ...entry }: Audited): Promise<void> {
+export async function audit(db: Db, { data, by, ...entry }: Audited): Promise<void> {
   await db
     .insertInto('audit')
-    .values({ ...entry, at: Date.now(), data: pack(data) })
+    .values({ ...entry, key: by?.key, key_id: by?.keyId, at: Date.now(), data: pack(data) })
     .execute();
 }
 
@@ -26,7 +26,7 @@ export async function audit(db: Db, { data, ...entry }: Audited): Promise<void> 
 export async function listAudit(db: Db, caller: Caller, filter: AuditQuery): Promise<Page<AuditEntry>> {
   const wanted = { ...filter, tenant: scopeFor(caller, filter.tenant) };
   let query = db.selectFrom('audit').selectAll();
-  for (const column of ['tenant', 'type', 'source', 'run_id', 'key'] as const) {
+  for (const column of ['tenant', 'type', 'source', 'run_id', 'key', 'key_id'] as const) {
     const value = wanted[column];
     if (value !== undefined) query = query.where(column, '=', value);
   }

@@ -54,7 +54,7 @@ export function createKey(store: Store, caller: Caller, request: NewKey): Promis
     await audit(db, {
       tenant,
       type: 'key.created',
-      key: caller.key,
+      by: caller,
       data: { id, name, roles, by_tenant: caller.tenant },
     });
     return { ...viewKey(row), key };
@@ -77,7 +77,7 @@ export function revokeKey(store: Store, caller: Caller, id: string): Promise<Api
     await audit(db, {
       tenant: row.tenant,
       type: 'key.revoked',
-      key: caller.key,
+      by: caller,
       data: { id, name: row.name, by_tenant: caller.tenant },
     });
     return viewKey({ ...row, revoked_at });

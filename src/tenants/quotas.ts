@@ -6,7 +6,7 @@ import { type Quotas, capsDollars } from '../domain/tenancy.js';
 import type { RunChange } from '../store/run-change.js';
 import type { Store, Transaction } from '../store/store.js';
 import type { Db } from '../store/tables.js';
-import { dayOf } from './usage.js';
+import { type Account, dayOf } from './usage.js';
 
 const MINUTE_MS = 60_000;
 /** How soon to look again when calls in flight are in the way, when a turn may have been missed, and for a raised quota. */
@@ -78,7 +78,7 @@ export async function waitToStart(
     .where((eb) =>
       eb.or([
         eb('status', 'in', ['running', 'waiting']),
-        eb.and([eb('status', '=', 'queued'), eb('id', '<', id)]),
+        eb.and([eb('status', '=', 'queued'), eb('in_line', '=', 0), eb('id', '<', id)]),
       ]),
     )
     .limit(places)
@@ -93,14 +93,17 @@ export async function wakeQueued(
   { concurrent_runs: places }: Quotas,
 ): Promise<void> {
   if (!places) return;
-  for (const { id } of await queuedRuns(store.db, tenant).limit(Math.min(places, MAX_WOKEN)).execute()) {
+  for (const { id } of await queuedRuns(store.db, tenant)
+    .where('in_line', '=', 0)
+    .limit(Math.min(places, MAX_WOKEN))
+    .execute()) {
     await store.changeRun(id, (change) => change.tellWorkflow({ kind: 'budget' }));
   }
 }
 
 /** The lock lasts until the call's reservation is committed, so no two processes take the same room. */
 export async function waitToCall(
-  change: RunChange,
+  change: Account & Pick<Transaction, 'lockName'>,
   quotas: Quotas,
   call: Allowance,
 ): Promise<Wait | undefined> {
@@ -110,7 +113,7 @@ export async function waitToCall(
 }
 
 async function waitForDollars(
-  { db, run, now }: RunChange,
+  { db, run, now }: Account,
   quotas: Quotas,
   call: Allowance,
 ): Promise<Wait | undefined> {
@@ -146,7 +149,7 @@ async function waitForDollars(
 }
 
 async function waitForRate(
-  { db, run, now }: RunChange,
+  { db, run, now }: Account,
   quotas: Quotas,
   call: Allowance,
 ): Promise<Wait | undefined> {

@@ -2,7 +2,6 @@ import { sql } from 'kysely';
 import { nanosToUsd } from '../domain/money.js';
 import { type Page, pageOf } from '../domain/page.js';
 import type { Usage, UsageQuery } from '../domain/tenancy.js';
-import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, LedgerRow } from '../store/tables.js';
 import { type Caller, scopeFor } from './caller.js';
@@ -12,16 +11,24 @@ export function dayOf(epochMs: number): string {
   return new Date(epochMs).toISOString().slice(0, 10);
 }
 
+/** Whose usage it is, and when. A `RunChange` is one. */
+export interface Account {
+  db: Db;
+  now: number;
+  run: { tenant: string; agent: string };
+}
+
 export async function addUsage(
-  change: RunChange,
+  change: Account,
   {
     model,
     input_tokens,
     output_tokens,
     nanos,
   }: Pick<LedgerRow, 'model' | 'input_tokens' | 'output_tokens' | 'nanos'>,
+  model_calls = 1,
 ): Promise<void> {
-  const amounts = { model_calls: 1, input_tokens, output_tokens, nanos };
+  const amounts = { model_calls, input_tokens, output_tokens, nanos };
   const sums = Object.keys(amounts).map(
     (column) => [column, sql`${sql.ref(`usage.${column}`)} + ${sql.ref(`excluded.${column}`)}`] as const,
   );

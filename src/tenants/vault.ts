@@ -5,15 +5,15 @@ import type { Store, Transaction } from '../store/store.js';
 import { audit } from './audit.js';
 import type { Caller } from './caller.js';
 import type { Keyring } from './keyring.js';
-import { MIN_VALUE_CHARS } from '../domain/redaction.js';
+import { type Redact, redactor } from '../domain/redaction.js';
 
 /** All of a tenant's secrets are opened for each of its tool calls, to redact them. */
 const MAX_SECRETS = 256;
 
 /** Each tenant's own secrets. Nothing gives a value back to a caller. */
 export class Vault {
-  /** What this process has opened lately, for the log to redact. */
-  readonly opened = new LRUCache<string, true>({ max: 1000 });
+  readonly #opened = new LRUCache<string, true>({ max: 1000 });
+  #redact: Redact | undefined;
 
   constructor(
     private readonly store: Store,
@@ -39,7 +39,7 @@ export class Vault {
       await audit(db, {
         tenant,
         type: 'secret.set',
-        key: caller.key,
+        by: caller,
         data: { name, by_tenant: caller.tenant },
       });
     });
@@ -56,7 +56,7 @@ export class Vault {
       await audit(db, {
         tenant,
         type: 'secret.deleted',
-        key: caller.key,
+        by: caller,
         data: { name, by_tenant: caller.tenant },
       });
     });
@@ -76,9 +76,17 @@ export class Vault {
   async open(tenant: string): Promise<Map<string, string | undefined>> {
     const rows = await this.store.db.selectFrom('secrets').selectAll().where('tenant', '=', tenant).execute();
     const values = new Map(rows.map((row) => [row.name, this.keyring.open(row, `${tenant}/${row.name}`)]));
-    for (const value of values.values())
-      if (value && value.length >= MIN_VALUE_CHARS) this.opened.set(value, true);
+    for (const value of values.values()) {
+      if (!value) continue;
+      if (!this.#opened.has(value)) this.#redact = undefined;
+      this.#opened.set(value, true);
+    }
     return values;
+  }
+
+  /** For the log: what this process has opened lately, of any tenant. */
+  redactOpened(text: string): string {
+    return this.#opened.size === 0 ? text : (this.#redact ??= redactor(this.#opened.keys()))(text);
   }
 
   /** Seals every secret with the first key. One that cannot be opened is left as it is, and named. */
@@ -101,7 +109,7 @@ export class Vault {
           .execute();
         done.resealed += 1;
       }
-      await audit(db, { tenant: caller.tenant, type: 'vault.rotated', key: caller.key, data: done });
+      await audit(db, { tenant: caller.tenant, type: 'vault.rotated', by: caller, data: done });
       return done;
     });
     // Only once that has committed.

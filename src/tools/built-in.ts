@@ -1,7 +1,9 @@
 import type { z } from 'zod';
-import type { ToolSpec } from '../domain/definition.js';
+import type { AgentDefinition, ToolSpec } from '../domain/definition.js';
 import type { Environment } from '../domain/environment.js';
 import type { GitSettings } from '../git/settings.js';
+import type { Claim } from '../runs/journal.js';
+import type { Services } from '../runs/services.js';
 import type { WebSettings } from '../web/settings.js';
 import type { Workspace } from '../workspace/workspace.js';
 import type { CallContext } from './tool.js';
@@ -21,7 +23,9 @@ export interface BuiltInCall extends CallContext {
   workspace: Workspace;
   /** Streams text to whoever is watching the run. */
   onOutput: (text: string) => void;
-  wholeResult: (id: string) => Promise<string | undefined>;
+  services: Services;
+  /** The step that is making the call. */
+  origin: { claim: Claim; tenant: string; threadId: string; definition: AgentDefinition };
 }
 
 export interface BuiltIn<Args = unknown> extends Pick<

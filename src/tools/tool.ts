@@ -1,6 +1,7 @@
 import type { z } from 'zod';
 import type { Effect } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
+import type { Redact } from '../domain/redaction.js';
 
 export interface CallContext {
   runId: string;
@@ -13,6 +14,8 @@ export interface CallContext {
   signal: AbortSignal;
   /** The value of an entry under `secrets` in the config. */
   secret(name: string): string;
+  /** Results are redacted anyway. Call this before cutting text, since half of a secret is not recognised. */
+  redact: Redact;
   /** Adds a PNG, JPEG, GIF or WebP image to the result, for a model that takes images. */
   showImage(bytes: Uint8Array): void;
 }

@@ -17,7 +17,7 @@ import type { Edit } from '../workspace/preview.js';
 const SANDBOX_TIMEOUT = '25h';
 
 /** What a built-in tool gets that a user's does not. */
-export type Facilities = Pick<BuiltInCall, 'environment' | 'onOutput' | 'wholeResult'> &
+export type Facilities = Pick<BuiltInCall, 'environment' | 'onOutput' | 'services' | 'origin'> &
   Partial<Pick<BuiltInCall, 'workspace'>>;
 
 /** Today's tools. Calls go by the spec that their run froze, which may be older. */

@@ -1,14 +1,8 @@
+import type { Upload } from '../domain/workspace.js';
 import type { Blob, Blobs } from '../store/blobs.js';
 import { WorkspaceError, leavesWorkspace, requireKept, splitPath } from './paths.js';
 import type { Placed, Snapshot } from './snapshot.js';
 import { DEFAULT_FILE_MODE } from './tree.js';
-
-/** A file that came with a task, already among the blobs. */
-export interface Upload extends Blob {
-  path: string;
-  /** It is also to be shown to the model. */
-  isImage?: boolean;
-}
 
 /** Throws unless `path` names a file within the workspace. Clients on Windows write backslashes. */
 export function uploadPath(path: string): string {

@@ -72,6 +72,11 @@ export class Workspaces {
     if (slot?.recorded && !(hasCompleted && slot.checkout.hasResidents)) this.#rest(threadId, slot);
   }
 
+  forget(threadId: string): void {
+    const slot = this.#slots.get(threadId);
+    if (slot) this.#discard(threadId, slot);
+  }
+
   /** Starts a sandbox with the real flags. Returns why that failed, if it did. */
   async probe(): Promise<string | undefined> {
     const checkout = this.#newCheckout();

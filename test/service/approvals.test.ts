@@ -225,7 +225,7 @@ describe('a message to a live run', () => {
     });
     await service.decide(approval, { decision: 'approve' });
     await service.reach(run, 'completed');
-    expect(task.last.body.messages.slice(-2)).toMatchObject([
+    expect(task.last.messages.slice(-2)).toMatchObject([
       { role: 'tool' },
       { role: 'user', content: 'copy accounting' },
     ]);

@@ -142,7 +142,7 @@ describe('a run that outgrows its window', () => {
     const task = longTask(9);
     const run = await service.complete(task, { model: 'narrow' });
     const { step } = (await service.steps(run)).find(({ purpose }) => purpose === 'summary');
-    const ending = task.last.body.messages;
+    const ending = task.last.messages;
     for (const from_step of [step - 2, step, step + 1]) {
       expect((await service.reach(await service.replay(run, { from_step }), 'completed')).output).toBe('end');
       expect([task.last.userTexts[0], task.last.results.at(-1)]).toEqual([task.input, ending.at(-1).content]);

@@ -27,6 +27,21 @@ async function outcomeOf(call: Reply, fields: object) {
   return { run: await service.complete(task, fields), result: task.last.results[0]! };
 }
 
+test('a page of a file shows no part of a key, and writing the file back does not destroy it', async () => {
+  const key = `-----BEGIN PRIVATE KEY-----\n${'MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n'.repeat(3)}-----END PRIVATE KEY-----\nlast\n`;
+  const task = outside.task(
+    use('read_file', { path: 'k', start_line: 3 }),
+    write('k', '[redacted]\nnew'),
+    answer('ok'),
+  );
+  const run = await service.complete(task, { files: { k: key } });
+  expect(task.last.results).toEqual([
+    '\n\n-----END PRIVATE KEY-----\nlast\n[Lines 3 to 6 of 6]',
+    expect.stringMatching(/Not written/),
+  ]);
+  expect(await file(run, 'k')).toBe(key);
+});
+
 describe('edit_file', () => {
   test.each([
     ['LF text in a CRLF file', 'a\r\nb\r\nc\r\n', 'a\nb', 'x\ny\nz', 'x\r\ny\r\nz\r\nc\r\n'],
@@ -227,16 +242,18 @@ describe('a thread', () => {
     const first = await service.submit(task);
     await until('the call', () => outside.hits.length);
     const next = { agent: 'clerk', input: 'go on', thread_id: first.thread_id, files: { g: 'new' } };
-    expect((await service.request('POST', '/v1/runs', next)).json.code).toBe('thread_busy');
+    expect((await service.request('POST', '/v1/runs', { ...next, on_busy: 'reject' })).json.code).toBe(
+      'thread_busy',
+    );
     expect((await service.request('POST', '/v1/runs', { ...next, thread_id: 'mine' })).status).toBe(404);
     await service.reach(await service.post(`/v1/runs/${first.id}/cancel`), 'cancelled');
 
     const second = await service.reach(await service.post('/v1/runs', next), 'completed');
     expect(task.last.results.slice(1)).toEqual([expect.stringMatching(/run ended/), 'from the first']);
     expect([await paths(`/v1/runs/${second.id}/files`), second.artifacts]).toEqual([['f', 'g'], []]);
-    const transcript = task.last.body.messages;
+    const transcript = task.last.messages;
     await service.reach(await service.replay(second, { from_step: 2 }), 'completed');
-    expect(task.last.body.messages).toEqual(transcript);
+    expect(task.last.messages).toEqual(transcript);
   });
 
   test('is undone to a step for its next run, which is told, and its record is left alone', async () => {
@@ -268,9 +285,9 @@ describe('a thread', () => {
     await service.post(`/v1/threads/${run.thread_id}/mode`, { mode: 'build' });
     await service.decide(approval, { decision: 'deny' });
     expect((await service.reach(run, 'completed')).mode).toBe('build');
-    expect([await file(run, 'f'), task.last.userTexts.at(-1)]).toEqual([
+    expect([await file(run, 'f'), task.last.statuses.join().match(/Mode: \w+/g)]).toEqual([
       'built',
-      expect.stringMatching(/build mode/),
+      ['Mode: plan', 'Mode: build'],
     ]);
   });
 

@@ -50,6 +50,8 @@ test('tool hooks run in order, deny by throwing, and cannot change what is sent'
     expect.stringMatching(/call succeeded, but its result was withheld: not for the model/),
   ]);
   expect((await service.get(`/v1/audit?run_id=${run.id}&source=middleware`)).data).toHaveLength(2);
+  // It has happened, so a tool graph must move on and a replay must not think otherwise.
+  expect((await service.steps(run))[3].status).toBe('completed');
   expect(JSON.stringify([await service.steps(run), await service.events(run)])).not.toContain('classified');
 });
 

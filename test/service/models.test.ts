@@ -116,7 +116,7 @@ describe('structured output', () => {
   ])('is found in %j', async (text) => {
     const task = outside.task(answer(text));
     expect((await service.complete(task, { output_schema })).output).toMatchObject({ total: 3 });
-    expect([task.last.body.messages[0].content, task.last.body.response_format]).toEqual([
+    expect([task.last.messages[0].content, task.last.body.response_format]).toEqual([
       expect.stringContaining(JSON.stringify(output_schema)),
       undefined,
     ]);
@@ -180,7 +180,7 @@ test('A14: arguments that the output cap cut are not run, and go back as {} with
   await service.complete(task);
   expect([
     outside.hits.map(({ args }) => args),
-    task.last.body.messages[2].tool_calls[1].function.arguments,
+    task.last.messages[2].tool_calls[1].function.arguments,
   ]).toEqual([[{ n: 1 }], '{}']);
   expect(task.last.results[1]).toMatch(/cut off at the output limit/);
 });

@@ -55,7 +55,7 @@ test('a replay from each step does exactly the steps from there on, and ends in 
     answer('end'),
   );
   const run = await service.complete(task, FREE);
-  const transcript = task.last.body.messages;
+  const transcript = task.last.messages;
   const oldKeys = outside.hits.map(({ headers }) => headers['idempotency-key']);
 
   for (let from = 1; from <= 7; from++) {
@@ -65,7 +65,7 @@ test('a replay from each step does exactly the steps from there on, and ends in 
     expect([from, replay.output, replay.thread_id === run.thread_id]).toEqual([from, 'end', false]);
     expect(outside.hits.map(({ args }) => args.n).sort()).toEqual([2, 3, 5].filter((step) => step >= from));
     expect(task.requests).toHaveLength([1, 4, 6].filter((step) => step >= from).length);
-    if (from <= 6) expect(task.last.body.messages).toEqual(transcript);
+    if (from <= 6) expect(task.last.messages).toEqual(transcript);
     // Work that is done again on purpose must not be taken for a repeat.
     for (const { headers } of outside.hits) expect(oldKeys).not.toContain(headers['idempotency-key']);
   }
@@ -79,7 +79,7 @@ test('a finished run replays to its answer for nothing, or goes on from added in
   const run = await service.complete(task);
   expect(await replayed(run)).toMatchObject({ output: 'first', usage: { cost_usd: 0 } });
   expect((await replayed(run, { input: 'and then?' })).output).toBe('second');
-  expect(task.last.body.messages.slice(1).map(({ content }: any) => content)).toEqual([
+  expect(task.last.messages.slice(1).map(({ content }: any) => content)).toEqual([
     task.input,
     'first',
     'and then?',
@@ -89,7 +89,7 @@ test('a finished run replays to its answer for nothing, or goes on from added in
 test('added input follows the results of the turn that it interrupts', async () => {
   const task = outside.task(use('look'), answer('ok'));
   await replayed(await service.complete(task), { from_step: 2, input: 'also this' });
-  expect(task.last.body.messages.map(({ role }: any) => role)).toEqual([
+  expect(task.last.messages.map(({ role }: any) => role)).toEqual([
     'system',
     'user',
     'assistant',

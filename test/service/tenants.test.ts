@@ -51,6 +51,7 @@ test('no route shows or changes another tenant’s things, and each needs its ro
     budget: { max_usd: 9 },
     messages: { input: 'x' },
     undo: { step: 0 },
+    state: { state: {} },
     mode: { mode: 'plan' },
     [approval.id]: { decision: 'approve' },
   };
@@ -86,7 +87,8 @@ test('no route shows or changes another tenant’s things, and each needs its ro
       walked += 1;
       expect([where, (await send(lacking[operation['x-role'] ?? 'admin'])).status]).toEqual([where, 403]);
       const { status, text } = await send(stranger);
-      if (template.includes('{') && method !== 'put') expect([where, status]).toEqual([where, 404]);
+      if (template.includes('{') && !(method === 'put' && template.includes('{name}')))
+        expect([where, status]).toEqual([where, 404]);
       else expect(`${where} ${text}`).not.toMatch(new RegExp(`acme|private|${run.id}`));
       if (operation.parameters?.some(({ name }: any) => name === 'tenant') && method !== 'put')
         expect([where, (await send(stranger, '?tenant=acme')).status]).toEqual([where, 403]);

@@ -123,7 +123,13 @@ describe('an HTTP tool', () => {
       3,
     ],
     ['bytes that are not UTF-8', 'look', Buffer.from([0x61, 0xff, 0x62]), /^a\uFFFDb$/, 1],
-    ['more than 16 MiB', 'look', Buffer.alloc(17 * 1024 * 1024, 'x'), /past the limit of 16 MiB\.\]$/, 1],
+    [
+      'more than 16 MiB',
+      'look',
+      Buffer.alloc(17 * 1024 * 1024, 'x'),
+      /past the limit of 16 MiB\.\]\n\[read_result has/,
+      1,
+    ],
   ])('that meets %s gives the model a result that says so', async (_name, tool, response, result, sends) => {
     outside.tools[tool] = () => response;
     expect(await resultOf(use(tool))).toMatch(result);

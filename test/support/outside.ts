@@ -14,7 +14,10 @@ export interface ModelRequest {
   /** 1 for the first request of this turn. */
   attempt: number;
   results: string[];
+  /** These two are without the statuses. */
+  messages: any[];
   userTexts: string[];
+  statuses: string[];
   receivedAt: number;
   isClosed: boolean;
 }
@@ -121,7 +124,9 @@ export class Outside {
   async #chat(body: any, { headers }: IncomingMessage, response: ServerResponse): Promise<void> {
     const textsOf = (role: string): string[] => body.messages.filter((m: any) => m.role === role).map(textOf);
     assertValidTranscript(body.messages);
-    const task = this.#tasks.findLast(({ input }) => textsOf('user').some((text) => text.includes(input)));
+    const task = this.#tasks.findLast(({ input }) =>
+      textsOf('user').some((text) => !isStatus(text) && text.includes(input)),
+    );
     if (!task) throw new Error('a request for no scripted task');
 
     const turn = textsOf('assistant').length;
@@ -132,7 +137,9 @@ export class Outside {
       turn,
       attempt,
       results: textsOf('tool'),
-      userTexts: textsOf('user'),
+      messages: body.messages.filter((message: any) => !isStatus(textOf(message))),
+      userTexts: textsOf('user').filter((text) => !isStatus(text)),
+      statuses: textsOf('user').filter(isStatus),
       receivedAt: performance.now(),
       isClosed: false,
     };
@@ -166,6 +173,8 @@ export class Outside {
     response.end(`${frames(ending)}data: [DONE]\n\n`);
   }
 }
+
+const isStatus = (text: string) => text.startsWith('[Perdure] Status\n');
 
 function textOf({ content }: any): string {
   return Array.isArray(content) ? content.map((part) => part.text ?? '').join('') : (content ?? '');

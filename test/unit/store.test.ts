@@ -20,7 +20,7 @@ import {
   describeWithPostgres,
 } from '../support/databases.js';
 import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
-import { load, openServices, silent } from '../support/in-process.js';
+import { openServices, silent } from '../support/in-process.js';
 import { type Task, answer, configFor, delta, use } from '../support/outside.js';
 import { latch, until } from '../support/until.js';
 import { ROOT_CALLER } from '../../src/tenants/keys.js';
@@ -208,7 +208,7 @@ describeEachDatabase((database) => {
     expect(
       (await listRuns(services.store.db, 'default', { metadata: { label: odd }, limit: 9 })).data,
     ).toMatchObject([{ output: odd }]);
-    expect(task.last.body.messages[2]).toMatchObject({
+    expect(task.last.messages[2]).toMatchObject({
       reasoning: 'hmm',
       tool_calls: [{ signature: 'sig' }, {}],
     });
@@ -321,7 +321,7 @@ describeWithPostgres('two processes on one PostgreSQL database', () => {
     ]);
     defer(() => Promise.all([writer.close(), reader.close()]));
     expect(writer.id).toBe(reader.id);
-    const services = { store: writer, config: await load(defer, configFor(outside)) } as Services;
+    const services = { ...(await openServices(defer, 'SQLite', configFor(outside))), store: writer };
     const id = await submitRun(services, caller, { agent: 'free', input: 'x' });
     let wakes = 0;
     reader.wakeups.listen(changesOf(id), () => wakes++);

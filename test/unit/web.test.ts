@@ -1,4 +1,3 @@
-import { once } from 'node:events';
 import { type RequestListener } from 'node:http';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';

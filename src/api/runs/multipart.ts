@@ -6,10 +6,11 @@ import { sizeBytes } from '../../domain/environment.js';
 import { type JsonObject, isJsonObject, parseJson } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { messageOf } from '../../domain/text.js';
+import type { Upload } from '../../domain/workspace.js';
 import type { Services } from '../../runs/services.js';
 import { refuseFiles } from '../../runs/attachments.js';
 import type { BlobBatch } from '../../store/blobs.js';
-import { type Upload, uploadPath } from '../../workspace/uploads.js';
+import { uploadPath } from '../../workspace/uploads.js';
 import { MAX_BODY_BYTES } from '../json-body.js';
 
 const MAX_FILES = 10_000;

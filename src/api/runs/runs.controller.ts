@@ -20,7 +20,7 @@ import {
   SubmissionDto,
   WaitQueryDto,
 } from './dtos.js';
-import type { Upload } from '../../workspace/uploads.js';
+import type { Upload } from '../../domain/workspace.js';
 import { Uploads } from './multipart.js';
 
 const IdempotencyHeader = ApiHeader({

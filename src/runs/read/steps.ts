@@ -37,7 +37,7 @@ export async function listSteps(
     .execute();
   const messages = await db
     .selectFrom('messages')
-    .select(['step', 'text'])
+    .select(['step', 'kind', 'text'])
     .where('run_id', '=', runId)
     .where('step', '>', cursor)
     .where('step', '<=', rows.at(-1)?.step ?? 0)
@@ -69,12 +69,14 @@ export async function listSteps(
       };
     }
     const reply = unpack(row.reply);
+    const read = messages.filter(({ step }) => step === row.step);
     return {
       step: row.step,
       kind: 'model',
       ...common,
       purpose: row.purpose,
-      messages: messages.filter(({ step }) => step === row.step).map(({ text }) => unpack(text)),
+      messages: read.filter(({ kind }) => kind !== 'status').map(({ text }) => unpack(text)),
+      status_text: unpack(read.findLast(({ kind }) => kind === 'status')?.text ?? null),
       text: reply?.text ?? null,
       reply: reply && { ...reply },
       error: unpack(row.error),
@@ -107,8 +109,11 @@ export async function findWholeResult(db: Db, readerId: string, id: string): Pro
           qb
             .selectFrom('lineage')
             .innerJoin('runs as later', 'later.id', 'lineage.id')
+            .innerJoin('threads', 'threads.id', 'later.thread_id')
             .innerJoin('runs as earlier', (join) =>
-              join.on(sql<boolean>`earlier.id in (later.previous_run_id, later.replay_of)`),
+              join.on(
+                sql<boolean>`earlier.id in (later.previous_run_id, later.replay_of, threads.forked_from)`,
+              ),
             )
             .select('earlier.id'),
         ),

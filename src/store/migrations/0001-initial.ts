@@ -28,15 +28,21 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
     `create table threads (
       id text primary key,
       tenant text not null,
-      latest_run_id text not null,
+      latest_run_id text,
+      forked_from text,
       mode text,
       created_at bigint not null,
-      undone_to text)`,
+      state_version integer not null default 0,
+      starts_from text,
+      state text not null,
+      inherited text)`,
+    'create index threads_by_tenant on threads (tenant, id)',
 
     `create table runs (
       id text primary key,
       tenant text not null,
-      thread_id text not null references threads (id),
+      thread_id text not null references threads (id) on delete cascade,
+      in_line integer not null default 0,
       agent text not null,
       model text not null,
       definition_hash text not null,
@@ -79,7 +85,8 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
     'create index runs_by_thread on runs (thread_id, id)',
     'create index runs_by_original on runs (tenant, replay_of, id) where replay_of is not null',
     'create index runs_not_ended on runs (id) where ended_at is null',
-    `create unique index one_live_run_a_thread on runs (thread_id) where ${isLive}`,
+    `create unique index one_live_run_a_thread on runs (thread_id) where ${isLive} and in_line = 0`,
+    'create index runs_in_line on runs (thread_id, id) where in_line = 1 and ended_at is null',
 
     `create table run_requests (
       ${runId} primary key,
@@ -88,6 +95,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       request_hash text,
       submitters text not null,
       overrides text not null,
+      entry text,
       context text not null)`,
     `create unique index requests_by_key on run_requests (tenant, idempotency_key)
       where idempotency_key is not null`,
@@ -130,6 +138,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       idempotency_key text,
       edited integer not null default 0,
       workspace text,
+      state text,
       error text,
       arguments text,
       reply text,
@@ -229,6 +238,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       run_id text,
       source text,
       key text,
+      key_id text,
       data text not null)`,
     'create index audit_by_tenant on audit (tenant, id)',
     'create index audit_by_type on audit (type, tenant, id)',

@@ -1,4 +1,6 @@
 import { GIT_TOOLS } from '../../git/tools.js';
+import { MEMORY_TOOLS } from '../../memory/tools.js';
+import { SKILL_TOOLS } from '../../skills/tools.js';
 import { WEB_TOOLS } from '../../web/tools.js';
 import type { BuiltIn } from '../built-in.js';
 import { editFile } from './edit-file.js';
@@ -10,12 +12,15 @@ import { readFile } from './read-file.js';
 import { runTests } from './run-tests.js';
 import { searchFiles } from './search-files.js';
 import { shell } from './shell.js';
+import { threadState } from './thread-state.js';
 import { writeFile } from './write-file.js';
 import { readResult } from './read-result.js';
 
 export const BUILT_INS: BuiltIn[] = [
   ...[shell, python, notebook, startProcess, readProcess, stopProcess, runTests],
-  ...[readFile, writeFile, editFile, listFiles, searchFiles, readResult],
+  ...[readFile, writeFile, editFile, listFiles, searchFiles, readResult, threadState],
   ...GIT_TOOLS,
   ...WEB_TOOLS,
+  ...SKILL_TOOLS,
+  ...MEMORY_TOOLS,
 ];

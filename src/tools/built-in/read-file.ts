@@ -27,7 +27,7 @@ export const readFile = defineBuiltIn({
       throw new Error(
         `"${path}" is binary or UTF-16 (${bytes.length} bytes). Use a command to look into it.`,
       );
-    const text = new TextDecoder().decode(bytes);
+    const text = call.redact(new TextDecoder().decode(bytes), { keepsLines: true });
     if (text === '') return '(The file is empty.)';
     if (end < start) throw new Error('end_line is before start_line.');
 

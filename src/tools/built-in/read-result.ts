@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { sliceText } from '../../domain/text.js';
+import { findWholeResult } from '../../runs/read/steps.js';
 import { defineBuiltIn } from '../built-in.js';
 
 export const readResult = defineBuiltIn({
@@ -11,8 +12,8 @@ export const readResult = defineBuiltIn({
     length: z.int().min(2).max(50_000).default(20_000),
   }),
   effect: 'read',
-  async run({ id, offset, length }, { wholeResult }) {
-    const whole = await wholeResult(id);
+  async run({ id, offset, length }, { services, runId }) {
+    const whole = await findWholeResult(services.store.db, runId, id);
     if (whole === undefined) throw new Error(`There is no result "${id}".`);
     if (offset >= whole.length) throw new Error(`The result has only ${whole.length} characters.`);
     const { text, end } = sliceText(whole, offset, length);

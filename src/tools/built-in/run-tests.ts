@@ -41,11 +41,12 @@ export const runTests = defineBuiltIn({
   }),
   effect: 'workspace',
   workspace: 'runs_code',
-  async run({ path, command: given, timeout_s: timeoutS }, { workspace, onOutput }) {
+  async run({ path, command: given, timeout_s: timeoutS }, { workspace, onOutput, redact }) {
     const files = await workspace.files();
     const cwd = (await files.folder(path)).names.join('/');
     const command = given ?? (await findCommand(files, path));
     const finished = await execute(await workspace.sandbox(), { ...bash(command), cwd, timeoutS, onOutput });
+    finished.output = redact(finished.output);
 
     const ran = command === PYTHON_TESTS ? 'Python’s tests' : command;
     if (NO_TESTS.test(finished.output)) throw new Error(`NO TESTS RAN: ${ran}\n${describe(finished)}`);

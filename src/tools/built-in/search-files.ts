@@ -26,7 +26,7 @@ export const searchFiles = defineBuiltIn({
   }),
   effect: 'read',
   workspace: 'reads',
-  async run({ pattern, path, glob, ignore_case }, { workspace }) {
+  async run({ pattern, path, glob, ignore_case }, { workspace, redact }) {
     const { names } = await (await workspace.files()).resolve(path);
     // In the sandbox, where a pattern that never ends can be stopped.
     const argv = [
@@ -47,7 +47,7 @@ export const searchFiles = defineBuiltIn({
     const lines = finished.output.trimEnd().split('\n', MAX_MATCHES + 1);
     const shown = lines
       .slice(0, MAX_MATCHES)
-      .map((line) => cutMiddle(line.replace(/^\.\//, ''), MAX_LINE_CHARS));
+      .map((line) => cutMiddle(redact(line.replace(/^\.\//, '')), MAX_LINE_CHARS));
     return [
       ...shown,
       ...(lines.length > MAX_MATCHES ? [`[Only the first ${MAX_MATCHES} matches are shown.]`] : []),
