@@ -6,12 +6,14 @@ import ts from 'typescript-eslint';
 
 const EDGES = ['src/api', 'src/cli', 'activities'];
 const SERVICES = [
+  'agents',
   'config',
   'context',
   'demo',
   'memory',
   'middleware',
   'skills',
+  'strategies',
   'tenants',
   'threads',
   'git',

@@ -4,6 +4,7 @@ import { finalize } from '../src/runs/finalize.js';
 import { runModelStep } from '../src/runs/model-step.js';
 import type { Services } from '../src/runs/services.js';
 import { runToolStep } from '../src/runs/tool-step.js';
+import { direct } from '../src/strategies/direct.js';
 import { asAttempt, withErrorsKeptOut } from './attempt.js';
 
 export function createActivities(services: Services): Activities {
@@ -11,6 +12,7 @@ export function createActivities(services: Services): Activities {
   return {
     callModel: (step) => asAttempt(log, (signal) => runModelStep(services, step, signal)),
     callTool: (step) => asAttempt(log, (signal) => runToolStep(services, step, signal)),
+    direct: ({ runId }) => asAttempt(log, () => direct(services, runId)),
     settleApproval: (settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement)),
     finalize: ({ runId, outcome }) => withErrorsKeptOut(log, () => finalize(services, runId, outcome)),
   };

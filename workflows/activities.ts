@@ -5,7 +5,7 @@ import type { Activities } from '../src/domain/control.js';
 // outage of the store or of the workers must not end a run.
 const retry = { initialInterval: '500ms', maximumInterval: '15s' } as const;
 
-export const { callModel, callTool } = proxyActivities<Activities>({
+export const { callModel, callTool, direct } = proxyActivities<Activities>({
   // Steps keep their own deadlines. It is the heartbeat that finds a dead worker.
   startToCloseTimeout: '48h',
   // At 5 s, busy cores gave false timeouts.

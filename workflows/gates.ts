@@ -11,7 +11,13 @@ export class Gates {
   readonly #unread = new Map<string, unknown[]>();
   readonly #passing = new Map<string, Promise<void>>();
 
-  constructor(private readonly runId: string) {
+  #isOpen = false;
+
+  constructor(
+    private readonly runId: string,
+    /** Gets each signal that no call of this run is waiting for. */
+    private readonly onStray: (signal: unknown) => void,
+  ) {
     setHandler(defineSignal<[unknown]>(DECIDE_SIGNAL), (signal) => this.#receive(signal));
   }
 
@@ -22,11 +28,18 @@ export class Gates {
     return passing;
   }
 
+  /** For a run that is stopping. No call that passes can run, since the store refuses its claim. */
+  open(): void {
+    this.#isOpen = true;
+  }
+
   async #settle({ approvalId, expiresAt }: Gate): Promise<void> {
     const hasSignal = () => Boolean(this.#unread.get(approvalId)?.length);
     for (;;) {
-      if (expiresAt === null) await condition(hasSignal);
-      else await condition(hasSignal, Math.max(1, expiresAt - Date.now()));
+      const isWoken = () => hasSignal() || this.#isOpen;
+      if (expiresAt === null) await condition(isWoken);
+      else await condition(isWoken, Math.max(1, expiresAt - Date.now()));
+      if (this.#isOpen) return;
       const cause = hasSignal()
         ? { signal: this.#unread.get(approvalId)?.shift() }
         : { expired: true as const };
@@ -51,6 +64,7 @@ export class Gates {
       );
       return;
     }
+    if (!this.#passing.has(approvalId)) this.onStray(signal);
     this.#unread.set(approvalId, [...(this.#unread.get(approvalId) ?? []), signal]);
   }
 }

@@ -6,17 +6,20 @@ import {
   TemporalFailure,
   rootCause,
 } from '@temporalio/workflow';
-import type { Outcome, RunInput, StrategyName } from '../src/domain/control.js';
+import type { Loop, Outcome, RunInput } from '../src/domain/control.js';
 import { finalize } from './activities.js';
 import { Run } from './run.js';
+import { directed } from './strategies/directed.js';
 import { react } from './strategies/react.js';
 import { single } from './strategies/single.js';
 
-const STRATEGIES: Record<StrategyName, (run: Run) => Promise<Outcome>> = { react, single };
+const STRATEGIES: Record<Loop, (run: Run) => Promise<Outcome>> = { react, single, directed };
 
 /** The workflow of one run. A change to the commands that it issues must go through `patched()`. */
 export async function agentRun(input: RunInput): Promise<void> {
-  const outcome = await STRATEGIES[input.strategy](new Run(input)).catch(outcomeOfError);
+  const run = new Run(input);
+  const outcome = await STRATEGIES[input.strategy](run).catch(outcomeOfError);
+  await run.windDown();
   await CancellationScope.nonCancellable(() => finalize({ runId: input.runId, outcome }));
   // So that Temporal's own tools show how the run ended.
   if (outcome.status === 'failed')

@@ -7,28 +7,36 @@ import {
   setHandler,
   workflowInfo,
 } from '@temporalio/workflow';
-import { BUDGET_SIGNAL, type ModelVerdict, type OpenCall, type RunInput } from '../src/domain/control.js';
-import { callModel, callTool } from './activities.js';
-import { Gates } from './gates.js';
-import { Slots } from './slots.js';
+import {
+  BUDGET_SIGNAL,
+  type Direction,
+  type ModelVerdict,
+  type OpenCall,
+  type RunInput,
+} from '../src/domain/control.js';
+import { callModel, direct } from './activities.js';
+import { Calls } from './calls.js';
 
 /** A worker that takes a run over replays its history first, so that is kept short. */
 const MAX_HISTORY_EVENTS = 2000;
+/** A new history cannot take open calls along. Past this, no more are started until those have ended. */
+const MAX_EVENTS_WHILE_BUSY = 8000;
+
+const isHistoryFull = () => workflowInfo().historyLength >= MAX_EVENTS_WHILE_BUSY;
 
 /** What a strategy can do. */
 export class Run {
   readonly #input: RunInput;
-  readonly #gates: Gates;
-  readonly #slots: Slots;
+  readonly #calls: Calls;
   /** The next model step. */
   #step: number;
   #budgetChanged = false;
+  #endedWhenAsked = 0;
 
   constructor(input: RunInput) {
     this.#input = input;
     this.#step = input.step;
-    this.#gates = new Gates(input.runId);
-    this.#slots = new Slots(input.maxParallelCalls);
+    this.#calls = new Calls(input);
     setHandler(defineSignal(BUDGET_SIGNAL), () => void (this.#budgetChanged = true));
   }
 
@@ -40,6 +48,12 @@ export class Run {
     return verdict;
   }
 
+  async askProgram(): Promise<Direction> {
+    this.#budgetChanged = false;
+    this.#endedWhenAsked = this.#calls.ended;
+    return direct({ runId: this.#input.runId });
+  }
+
   async waitForBudget({ retryAfterMs }: { retryAfterMs?: number }): Promise<void> {
     const hasChanged = () => this.#budgetChanged;
     await (retryAfterMs === undefined ? condition(hasChanged) : condition(hasChanged, retryAfterMs));
@@ -47,21 +61,23 @@ export class Run {
 
   /** Returns once every call has a result or the run has been told to stop, which `askModel` then reports. */
   async callTools(calls: OpenCall[]): Promise<void> {
-    let ordered = Promise.resolve();
-    const running = calls.map((call) =>
-      call.isOrdered ? (ordered = ordered.then(() => this.#callTool(call))) : this.#callTool(call),
-    );
-    // Not `Promise.all`: after a cancel, every call must wind down before the run is finalized.
-    const results = await Promise.allSettled(running);
-    for (const result of results) if (result.status === 'rejected') throw result.reason;
+    this.#calls.start(calls);
+    await this.#calls.drain();
+  }
+
+  /** Calls that are already under way go on. One that has ended since `askProgram` began counts. */
+  async callToolsUntilOneEnds(calls: OpenCall[]): Promise<void> {
+    this.#calls.start(calls, isHistoryFull);
+    await condition(() => this.#calls.ended > this.#endedWhenAsked || this.#calls.isIdle);
   }
 
   /**
-   * Call between turns, when no call or approval is open. Nothing need be carried into a new history:
-   * a top-up is in the store, and a decision that is unread by now can only be stale.
+   * Starts a new history if this one is long. Nothing need be carried into it: a top-up is in the store,
+   * and a decision that is unread when no call is open can only be stale.
    */
   async checkpoint(): Promise<void> {
-    this.#gates.dropStale();
+    if (!this.#calls.isIdle && !isHistoryFull()) return;
+    await this.#calls.drain();
     const { continueAsNewSuggested, historyLength } = workflowInfo();
     if (!continueAsNewSuggested && historyLength < MAX_HISTORY_EVENTS) return;
     // A request to cancel does not pass to the new history.
@@ -69,12 +85,8 @@ export class Run {
     await continueAsNew({ ...this.#input, step: this.#step } satisfies RunInput);
   }
 
-  async #callTool({ step, gate }: OpenCall): Promise<void> {
-    for (;;) {
-      if (gate) await this.#gates.pass(gate);
-      const verdict = await this.#slots.use(() => callTool({ runId: this.#input.runId, step }));
-      if (verdict.kind !== 'wait') return;
-      gate = verdict.gate;
-    }
+  /** However the run ends, no step may still be writing when it is finalized. */
+  windDown(): Promise<void> {
+    return this.#calls.windDown();
   }
 }

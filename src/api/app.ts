@@ -3,6 +3,7 @@ import { type DynamicModule, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter, type NestFastifyApplication } from '@nestjs/platform-fastify';
 import { type FastifyInstance, type FastifyReply, LogController } from 'fastify';
+import { AgentsModule } from './agents/agents.module.js';
 import { ApprovalsModule } from './approvals/approvals.module.js';
 import { requireKey } from './auth.js';
 import { Backend } from './backend.js';
@@ -49,6 +50,7 @@ export async function startApi(
           RunsModule,
           FilesModule,
           ThreadsModule,
+          AgentsModule,
           ApprovalsModule,
           ProvidersModule,
           SkillsModule,

@@ -1,9 +1,12 @@
 import { z } from 'zod';
+import { DELEGATE, delegateTool } from '../agents/tools.js';
 import { scriptedModel } from '../demo/scripted-model.js';
 import { type Budget, defaultBudget } from '../domain/budget.js';
 import {
   type AgentDefinition,
+  type Delegate,
   Effort,
+  isDirected,
   type ModelSpec,
   type Overrides,
   type ToolSpec,
@@ -13,6 +16,7 @@ import { knownNames, matchesPattern, messageOf } from '../domain/text.js';
 import { lookUpModel } from '../models/catalogue.js';
 import { createProvider } from '../models/providers.js';
 import { type Provider, unusableProvider } from '../models/provider.js';
+import type { Strategy } from '../strategies/strategy.js';
 import type { Toolbox } from '../tools/toolbox.js';
 import { DEMO_PROVIDER, builtInPrice } from './built-ins.js';
 import type { AgentSettings, ConfigFile, ModelSettings } from './schema.js';
@@ -24,6 +28,7 @@ import { identityVariables } from '../git/settings.js';
 import { describeGraph } from '../domain/policy/graph.js';
 import { type Quotas, capsDollars } from '../domain/tenancy.js';
 import type { Hooks } from '../middleware/hooks.js';
+import { requireWorkable } from './strategies.js';
 
 const DEFAULT_OUTPUT_TOKENS = 16_384;
 const MAX_SCHEMA_CHARS = 100_000;
@@ -35,6 +40,8 @@ export class Config {
     readonly tools: Toolbox,
     readonly secrets: Secrets,
     readonly hooks: Hooks,
+    /** The directed ones. */
+    readonly strategies: Map<string, Strategy<unknown>>,
     /** Of the file, if there is one. */
     readonly path: string | undefined,
     /** The files whose change would change it, whether or not they exist. */
@@ -62,8 +69,8 @@ export class Config {
     agentName: string,
     overrides: Overrides,
     tenant?: string,
+    { agents = this.agentsOf(tenant), isSubAgent = false } = {},
   ): { definition: AgentDefinition; budget: Budget; settings: AgentSettings } {
-    const agents = this.agentsOf(tenant);
     const agent = agents.get(agentName);
     if (!agent)
       throw Refusal.ofField(
@@ -84,20 +91,35 @@ export class Config {
     if (tenant !== undefined && (hasQuota || typeof stated.max_usd === 'number')) requirePrice(model);
     if (tenant !== undefined && judge && (hasQuota || budget.max_usd !== null)) requirePrice(judge);
     const output_schema = overrides.output_schema ?? agent.output_schema;
-    const ownTools = selectTools([...this.tools.specs.values()], agent.tools);
-    const tools = overrides.tools ? selectTools(ownTools, overrides.tools) : ownTools;
+    const delegates = [...new Set(agent.delegates)].flatMap((name) => {
+      const found = agents.get(name);
+      return found ? [{ name, description: found.description }] : [];
+    });
+    const ownTools = this.#toolsOf(agent, delegates, agents);
+    // The root's list was written for the root, so what it names may not be here.
+    const narrowing = overrides.tools?.filter(
+      (pattern) => !isSubAgent || ownTools.some(({ name }) => matchesPattern(pattern, name)),
+    );
+    const tools = narrowing ? narrowTools(ownTools, narrowing, [...this.tools.specs.values()]) : ownTools;
+    const canDelegate = tools.some(({ name }) => name === DELEGATE);
+    requireWorkable(this.strategies, agent, { tools, delegates: canDelegate ? delegates : [] });
+    const outputWords = output_schema && describeOutput(output_schema);
     return {
       definition: {
         name: agentName,
+        description: agent.description,
         instructions: [
           agent.instructions,
           overrides.instructions,
           agent.tool_graph && describeGraph(agent.tool_graph),
-          output_schema && describeOutput(output_schema),
+          !isDirected(agent) && outputWords,
         ]
           .filter(Boolean)
           .join('\n\n'),
+        made: agent.made,
         strategy: agent.strategy,
+        options: agent.options,
+        delegates: canDelegate ? delegates : [],
         model,
         fallbacks,
         output_schema,
@@ -155,6 +177,19 @@ export class Config {
     return createProvider(settings, key, this.secrets.env);
   }
 
+  #toolsOf(agent: AgentSettings, delegates: Delegate[], agents: Map<string, AgentSettings>): ToolSpec[] {
+    if (agent.tools.includes(DELEGATE) && agent.delegates.length === 0)
+      throw Refusal.ofField('tools', '"delegate" needs `delegates`, a list of the agents that it may start');
+    const listed = selectTools(
+      [...this.tools.specs.values()],
+      agent.tools.filter((name) => name !== DELEGATE),
+    );
+    return [
+      ...listed.filter(({ source }) => source.type !== 'agent' || agents.has(source.agent ?? '')),
+      ...(delegates.length > 0 ? [delegateTool(delegates)] : []),
+    ];
+  }
+
   #modelSettings(name: string, field: string): ModelSettings {
     const { models, providers } = this.file;
     const named = models.get(name);
@@ -183,7 +218,7 @@ export function requirePrice(model: ModelSpec): void {
 }
 
 /** In the instructions for every model: one that is only constrained to a schema does not know what it is filling in. */
-function describeOutput(schema: JsonObject): string {
+export function describeOutput(schema: JsonObject): string {
   const text = JSON.stringify(schema);
   try {
     if (text.length > MAX_SCHEMA_CHARS) throw new Error(`it may have at most ${MAX_SCHEMA_CHARS} characters`);
@@ -194,7 +229,7 @@ function describeOutput(schema: JsonObject): string {
   return `Your final message must be JSON that fits this JSON Schema, and nothing else:\n${text}`;
 }
 
-function selectTools(available: ToolSpec[], patterns: string[]): ToolSpec[] {
+export function selectTools(available: ToolSpec[], patterns: string[]): ToolSpec[] {
   const selected = patterns.flatMap((pattern) => {
     const found = available.filter(({ name }) => matchesPattern(pattern, name));
     if (found.length > 0) return found;
@@ -204,4 +239,12 @@ function selectTools(available: ToolSpec[], patterns: string[]): ToolSpec[] {
     );
   });
   return [...new Set(selected)];
+}
+
+/** An agent with sub-agents may be given names that only they have. */
+function narrowTools(own: ToolSpec[], patterns: string[], all: ToolSpec[]): ToolSpec[] {
+  const hasSubAgents = own.some(({ source }) => source.type === 'agent');
+  return selectTools(hasSubAgents ? [...new Set([...own, ...all])] : own, patterns).filter((tool) =>
+    own.includes(tool),
+  );
 }

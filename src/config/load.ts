@@ -15,6 +15,7 @@ import { Secrets, describeUnset } from './secrets.js';
 import { mountFaults, withHostPaths } from './host-paths.js';
 import { loadHooks } from './middleware.js';
 import { policyFaults } from './policy-faults.js';
+import { loadStrategies, requireSoundDelegates } from './strategies.js';
 
 const DEFAULT_PATHS = ['perdure.yaml', 'perdure.yml'];
 
@@ -44,24 +45,27 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
         ...(path ? [path] : DEFAULT_PATHS),
         '.env',
         ...modules,
-        ...file.middleware.map((each) => resolve(baseDir, each)),
+        ...[...file.middleware, ...file.strategies.values()].map((each) => resolve(baseDir, each)),
       ].map((each) => resolve(each)),
     ),
   ];
   const toolbox = new Toolbox({ ...file, env: options.env });
   const toolFaults = await registerTools(toolbox, file, baseDir);
   const { hooks, faults: hookFaults } = await loadHooks(file, toolbox, baseDir);
+  const { strategies, faults: strategyFaults } = await loadStrategies(file, baseDir);
   const config = new Config(
     file,
     toolbox,
     new Secrets(file, options.env),
     hooks,
+    strategies,
     path && resolve(path),
     sources,
   );
   const faults = [
     ...toolFaults,
     ...hookFaults,
+    ...strategyFaults,
     ...modelFaults(file),
     ...secretFaults(file),
     ...(options.needsCredentials ? mountFaults(file) : []),
@@ -102,9 +106,10 @@ function modelFaults({ models, providers }: ConfigFile): FieldError[] {
 
 function agentFaults(config: Config, name: string, options: ConfigOptions): FieldError[] {
   try {
+    requireSoundDelegates(config.strategies, config.file.agents, name);
     const { definition } = config.freeze(name, {});
     const { model, fallbacks, judge, tools } = definition;
-    const policy = policyFaults(definition, [...config.tools.specs.values()]).map(({ field, message }) => ({
+    const policy = policyFaults(definition, config.tools).map(({ field, message }) => ({
       field: `agents.${name}.${field}`,
       message,
     }));

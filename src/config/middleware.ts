@@ -37,7 +37,12 @@ export async function loadHooks(
   }
   for (const name of file.cache.keys()) {
     const spec = toolbox.specs.get(name);
-    if (spec?.effect === 'read' && !spec.workspace && spec.source.type !== 'human' && name !== 'read_result')
+    if (
+      spec?.effect === 'read' &&
+      !spec.workspace &&
+      !['human', 'agent'].includes(spec.source.type) &&
+      name !== 'read_result'
+    )
       continue;
     faults.push({
       field: `cache.${name}`,

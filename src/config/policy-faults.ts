@@ -1,15 +1,19 @@
+import { delegateTool } from '../agents/tools.js';
 import type { AgentDefinition, ToolSpec } from '../domain/definition.js';
 import { isJsonObject } from '../domain/json.js';
 import { faultOfGraph } from '../domain/policy/graph.js';
 import type { Rule } from '../domain/policy/settings.js';
 import type { FieldError } from '../domain/refusal.js';
 import { knownNames, matchesPattern } from '../domain/text.js';
+import type { Toolbox } from '../tools/toolbox.js';
 
 /** A rule with a slip in it would guard nothing, and nobody would know. */
 export function policyFaults(
   { approval, tool_graph: graph, tools }: AgentDefinition,
-  allTools: ToolSpec[],
+  toolbox: Pick<Toolbox, 'specs'>,
 ): FieldError[] {
+  // A rule also binds sub-agents, so it may name a tool that this agent lacks.
+  const allTools = [...toolbox.specs.values(), delegateTool([{ name: 'any', description: '' }])];
   const faults = (['allow', 'deny', 'ask'] as const).flatMap((kind) =>
     approval[kind].map((rule, index) => ({
       field: `approval.${kind}[${index}]`,

@@ -1,4 +1,6 @@
 import { resolve } from 'node:path';
+import { z } from 'zod';
+import { DELEGATE, Task } from '../agents/tools.js';
 import { type JsonObject, isJsonObject } from '../domain/json.js';
 import type { FieldError } from '../domain/refusal.js';
 import { placeholdersIn } from '../domain/template.js';
@@ -16,13 +18,28 @@ export async function registerTools(
   const faults: FieldError[] = [];
   for (const [name, settings] of file.tools) {
     const key = `tools.${name}`;
-    if (toolbox.specs.has(name)) {
+    if (toolbox.specs.has(name) || name === DELEGATE) {
       faults.push({ field: key, message: 'a built-in tool has this name; choose another' });
       continue;
     }
     try {
       if (settings.type === 'module') {
         toolbox.addCode(name, await loadToolModule(resolve(baseDir, settings.path), settings.export));
+      } else if (settings.type === 'agent') {
+        const { agent, parameters = z.object({ task: Task }) } = settings;
+        const description =
+          settings.description ??
+          (file.agents.get(agent)?.description || `Give a task to the agent "${agent}".`);
+        toolbox.add(
+          name,
+          { ...settings, description, parameters, effect: 'read', timeout: '10m' },
+          { type: 'agent', agent },
+        );
+        if (!file.agents.has(agent))
+          faults.push({
+            field: `${key}.agent`,
+            message: `no agent named "${agent}" ${knownNames(file.agents.keys())}`,
+          });
       } else {
         const { url, headers, bind } = settings;
         const parameters = withoutProperties(settings.parameters, Object.keys(bind));

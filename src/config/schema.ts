@@ -1,6 +1,5 @@
 import { z } from 'zod';
 import { BudgetChange } from '../domain/budget.js';
-import { STRATEGY_NAMES } from '../domain/control.js';
 import { JsonObject } from '../domain/json.js';
 import { AgentMemory, MemorySettings } from '../domain/memory.js';
 import { Price } from '../domain/money.js';
@@ -15,7 +14,7 @@ import { Environment } from '../domain/environment.js';
 import { GitSettings } from '../git/settings.js';
 import { SandboxSettings } from '../sandbox/settings.js';
 import { WebSettings } from '../web/settings.js';
-import { Effort, StatusRate } from '../domain/definition.js';
+import { type AgentDefinition, Effort, StatusRate } from '../domain/definition.js';
 
 /** Set by Perdure. Another value would break the transcript, or the bound on a call's cost. */
 const RESERVED_PARAMS = [
@@ -70,6 +69,16 @@ const ModuleToolSettings = z.strictObject({
   export: z.string().default('default'),
 });
 
+const AgentToolSettings = z.strictObject({
+  type: z.literal('agent'),
+  agent: Name,
+  /** Default: the agent's. */
+  description: z.string().min(1).optional(),
+  /** Default: a `task`. */
+  parameters: JsonObject.optional(),
+  requires_approval: z.boolean().optional(),
+});
+
 export const AgentSettings = z.strictObject({
   model: z.string(),
   fallback: z.preprocess(
@@ -79,7 +88,9 @@ export const AgentSettings = z.strictObject({
   output_schema: JsonObject.optional(),
   description: z.string().default(''),
   instructions: z.string().default(''),
-  strategy: z.enum(STRATEGY_NAMES).default('react'),
+  strategy: Name.default('react'),
+  options: JsonObject.optional(),
+  delegates: z.array(Name).default([]),
   tools: z.array(z.string()).default([]),
   approval: ApprovalSettings.prefault({}),
   tool_graph: ToolGraph.optional(),
@@ -93,7 +104,7 @@ export const AgentSettings = z.strictObject({
   max_parallel_calls: z.int().min(1).max(100).default(8),
   ...Environment.shape,
 });
-export type AgentSettings = z.infer<typeof AgentSettings>;
+export type AgentSettings = z.infer<typeof AgentSettings> & Pick<AgentDefinition, 'made'>;
 
 /** A YAML section with all of its entries commented out reads as null. */
 function section<Entry extends z.ZodType>(key: z.ZodString, entry: Entry) {
@@ -116,7 +127,11 @@ export const ConfigFile = z.strictObject({
       .strictObject({ env: EnvName.optional(), vault: z.boolean().optional() })
       .refine(({ env, vault }) => env ?? vault, 'give `env: VARIABLE`, `vault: true`, or both'),
   ),
-  tools: section(Name, z.discriminatedUnion('type', [HttpToolSettings, ModuleToolSettings])),
+  tools: section(
+    Name,
+    z.discriminatedUnion('type', [HttpToolSettings, ModuleToolSettings, AgentToolSettings]),
+  ),
+  strategies: section(Name, z.string().min(1)),
   agents: section(Name, AgentSettings),
   quotas: section(z.string().regex(/^([\w-]{1,64}|\*)$/, 'expected a tenant, or "*"'), Quotas),
   middleware: z.preprocess(

@@ -92,6 +92,13 @@ export function fitCall(budget: Budget, used: Used, call: PlannedCall): Allowanc
   return { inputTokens, outputTokens, nanos: worstCase(outputTokens), timeLeftMs };
 }
 
+/** The same call with its output lowered to cost no more than `nanos`, if it can be. */
+export function lowerToFit(allowance: Allowance, price: Price | null, nanos: number): Allowance | undefined {
+  const budget = { ...defaultBudget(false), max_usd: nanosToUsd(Math.max(0, nanos)) };
+  const fit = fitCall(budget, { nanos: 0, tokens: 0, turns: 0, workingMs: 0 }, { ...allowance, price });
+  return 'limit' in fit ? undefined : { ...fit, timeLeftMs: allowance.timeLeftMs };
+}
+
 /** The largest integer in `low..high` that fits, given that `low` does. */
 function largest(low: number, high: number, fits: (n: number) => boolean): number {
   while (low < high) {

@@ -4,13 +4,15 @@
 export const WORKFLOW_TYPE = 'agentRun';
 export const DECIDE_SIGNAL = 'decide';
 export const BUDGET_SIGNAL = 'budgetChanged';
+/** A script has made calls of its own. Its argument is their steps. */
+export const INNER_CALLS_SIGNAL = 'innerCalls';
 
-export const STRATEGY_NAMES = ['react', 'single'] as const;
-export type StrategyName = (typeof STRATEGY_NAMES)[number];
+/** Under `directed`, a program chooses the steps in place of a model: a planner, a pipeline, a user's own. */
+export type Loop = 'react' | 'single' | 'directed';
 
 export interface RunInput {
   runId: string;
-  strategy: StrategyName;
+  strategy: Loop;
   maxParallelCalls: number;
   /** The model step to start at. */
   step: number;
@@ -32,6 +34,13 @@ export interface OpenCall {
   gate: Gate | null;
   /** It uses the workspace, so it waits for every such call before it. */
   isOrdered?: boolean;
+  /** It is a sub-agent, which works on a copy of the files. Only its merge keeps a place in that order. */
+  isFork?: boolean;
+}
+
+export interface CallRef extends StepRef {
+  /** An earlier call that may change the files is still open. */
+  isBehind?: boolean;
 }
 
 /** The run must end. Why it failed is in the store. */
@@ -50,7 +59,19 @@ export type ModelVerdict =
   | { kind: 'out_of_budget'; retryAfterMs?: number }
   | Stopped;
 
-export type ToolVerdict = { kind: 'done' } | { kind: 'wait'; gate: Gate } | Stopped;
+export type ToolVerdict =
+  | { kind: 'done' }
+  | { kind: 'wait'; gate: Gate }
+  // After each of these, the call is made again: once the child has ended, once the earlier calls have, or once these steps have.
+  | { kind: 'delegated'; child: RunInput }
+  | { kind: 'behind' }
+  | { kind: 'suspended'; steps: number[] }
+  | Stopped;
+
+/** What a directed run does next. `calls` is all that its program waits for. */
+export type Direction =
+  | Extract<ModelVerdict, { kind: 'answer' | 'out_of_budget' | 'stopped' }>
+  | { kind: 'calls'; calls: OpenCall[] };
 
 export interface RunError {
   code: string;
@@ -64,7 +85,8 @@ export type Settlement = { runId: string; approvalId: string } & ({ signal: unkn
 
 export interface Activities {
   callModel(step: StepRef): Promise<ModelVerdict>;
-  callTool(step: StepRef): Promise<ToolVerdict>;
+  callTool(call: CallRef): Promise<ToolVerdict>;
+  direct(run: { runId: string }): Promise<Direction>;
   /** Whether the approval has left `pending`. */
   settleApproval(settlement: Settlement): Promise<boolean>;
   finalize(ending: { runId: string; outcome: Outcome }): Promise<void>;

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { BudgetChange } from './budget.js';
-import type { StrategyName } from './control.js';
+import type { Loop } from './control.js';
 import type { Environment } from './environment.js';
 import { JsonObject } from './json.js';
 import type { FrozenMemory } from './memory.js';
@@ -41,6 +41,15 @@ export interface HttpSource {
   bind: JsonObject;
 }
 
+/** The call starts a sub-agent. */
+export interface AgentSource {
+  type: 'agent';
+  /** The one that it always starts. Without it, the arguments say. */
+  agent?: string;
+  /** It starts the calling agent itself: with its tools to `act`, or with none to `think`. */
+  role?: 'act' | 'think';
+}
+
 export interface ToolSpec {
   name: string;
   description: string;
@@ -51,17 +60,33 @@ export interface ToolSpec {
   effect_by_action?: Record<string, Effect>;
   /** Calls that use the workspace run one at a time, in call order. */
   workspace?: 'reads' | 'writes' | 'runs_code';
+  /** Only the program of a directed strategy can call it. */
+  isForStrategies?: boolean;
   requires_approval: boolean;
   timeout_ms: number;
-  /** Code cannot be frozen, so a `code` tool is found by its name at each call. A person answers a `human` one. */
-  source: HttpSource | { type: 'code' } | { type: 'human' };
+  /**
+   * Code cannot be frozen, so a `code` tool is found by its name at each call. A person answers a `human`
+   * one, and approves or edits the value of a `confirm` one.
+   */
+  source: HttpSource | AgentSource | { type: 'code' | 'human' | 'confirm' | 'restore' };
+}
+
+export interface Delegate {
+  name: string;
+  description: string;
 }
 
 /** An agent as it was when a run was submitted. */
 export interface AgentDefinition {
   name: string;
+  description: string;
   instructions: string;
-  strategy: StrategyName;
+  /** Of an agent that was made through the API: its version, and the config's agent that it narrows. */
+  made?: { version: number; base?: string };
+  strategy: string;
+  /** For a directed strategy. */
+  options?: JsonObject;
+  delegates: Delegate[];
   model: ModelSpec;
   fallbacks: ModelSpec[];
   output_schema?: JsonObject;
@@ -77,6 +102,19 @@ export interface AgentDefinition {
   max_parallel_calls: number;
   /** Its `mode` is the loosest that a run may have. */
   environment: Environment;
+}
+
+/** What the operator's rules and hooks know it by. A new name must not be a way round them. */
+export function nameInConfig({ name, made }: AgentDefinition): string {
+  return made?.base ?? name;
+}
+
+export function loopOf({ strategy }: { strategy: string }): Loop {
+  return strategy === 'react' || strategy === 'single' ? strategy : 'directed';
+}
+
+export function isDirected(agent: { strategy: string }): boolean {
+  return loopOf(agent) === 'directed';
 }
 
 /** How a request departs from its agent. A replay applies the same to today's definition. */

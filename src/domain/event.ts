@@ -22,6 +22,7 @@ export interface EventData {
   'model.completed': { step: number; stop: ModelReply['stop']; calls: number; cost_usd: number };
   'model.failed': { step: number; error: RunError; retry_in_ms: number | null };
   'tool.started': { step: number; attempt: number; tool: string };
+  'agent.started': { step: number; run_id: string; agent: string };
   'tool.delta': { step: number; text: string };
   'tool.retrying': { step: number; tool: string; detail: string };
   'tool.completed': { step: number; tool: string; status: StepStatus; preview: string };
@@ -31,6 +32,7 @@ export interface EventData {
   'approval.cancelled': Approval;
   'context.compacted': { step: number; turns_dropped: number; summary: 'model' | 'plain' | 'none' };
   warning: { step: number; code: string; message: string };
+  'plan.updated': { plan: unknown };
   'message.received': { preview: string };
   'mode.changed': { mode: Mode };
   'budget.exhausted': Shortfall;

@@ -18,4 +18,6 @@ export interface Recovery {
   briefing?: { position: number; lines: string[] };
   /** The version of the thread's state that a step last recorded. */
   stateVersion?: number;
+  /** Of what a directed strategy last published. */
+  planHash?: string;
 }

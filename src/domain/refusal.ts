@@ -11,6 +11,8 @@ const STATUS_BY_CODE = {
   run_ended: 409,
   run_live: 409,
   run_not_started: 409,
+  sub_agent: 409,
+  agent_exists: 409,
   thread_busy: 409,
   version_conflict: 409,
   request_too_large: 413,

@@ -46,6 +46,9 @@ const ToolStep = z.object({
   snapshot: z.string().nullable().describe('The hash of the workspace after the call, if it used it'),
   result_cut: z.boolean().describe('The whole result is at `/v1/runs/{id}/steps/{step}/result`'),
   idempotency_key: z.string().nullable(),
+  child_run_id: z.string().nullable().describe('The sub-agent that it started'),
+  caller_step: z.int().nullable().describe('The script that made the call'),
+  key: z.string().nullable().describe('What the run’s strategy calls this step'),
 });
 
 export const Step = z.discriminatedUnion('kind', [ModelStep, ToolStep]);

@@ -80,6 +80,8 @@ export const AuditType = z.enum([
   'run.cancelled',
   'key.created',
   'key.revoked',
+  'agent.saved',
+  'agent.deleted',
   'secret.set',
   'secret.deleted',
   'vault.rotated',

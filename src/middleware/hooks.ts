@@ -31,6 +31,20 @@ async function ask<Args extends unknown[]>(
   }
 }
 
+interface Passage {
+  answer?: string;
+  after: (response: ToolResponse) => Promise<string>;
+}
+
+function afterTool(passed: Middleware[], request: ToolRequest): Passage['after'] {
+  return async (response) => {
+    let { text } = response;
+    for (const each of passed.toReversed())
+      text = (await ask(each.afterTool?.bind(each), request, { ...response, text })) ?? text;
+    return text;
+  };
+}
+
 /** The config's middleware: `before` hooks run in its order, and `after` hooks in reverse. All throw `Denied`. */
 export class Hooks {
   readonly vetsResults: boolean;
@@ -51,22 +65,17 @@ export class Hooks {
   }
 
   /** `after` runs the hooks that lie outside the one that answered, or all of them. */
-  async beforeTool(
-    request: ToolRequest,
-  ): Promise<{ answer?: string; after: (response: ToolResponse) => Promise<string> }> {
-    const passed: Middleware[] = [];
-    const after = async (response: ToolResponse) => {
-      let { text } = response;
-      for (const each of passed.toReversed())
-        text = (await ask(each.afterTool?.bind(each), request, { ...response, text })) ?? text;
-      return text;
-    };
-    for (const each of this.all) {
+  async beforeTool(request: ToolRequest): Promise<Passage> {
+    for (const [index, each] of this.all.entries()) {
       const answer = await ask(each.beforeTool?.bind(each), request);
-      if (answer !== undefined) return { answer, after };
-      passed.push(each);
+      if (answer !== undefined) return { answer, after: afterTool(this.all.slice(0, index), request) };
     }
-    return { after };
+    return this.resumeTool(request);
+  }
+
+  /** For a call that has passed every `beforeTool` already. */
+  resumeTool(request: ToolRequest): Passage {
+    return { after: afterTool(this.all, request) };
   }
 
   async beforeModel(request: ModelRequest): Promise<void> {

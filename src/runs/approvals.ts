@@ -34,7 +34,7 @@ export async function closeApproval(
     .returningAll()
     .executeTakeFirst();
   if (!closed) return;
-  change.emit(`approval.${status}`, viewApproval(closed));
+  change.emitUpwards(`approval.${status}`, viewApproval(closed));
   if (how === 'cancelled' || (how !== 'expired' && how.via === 'late_result')) return;
 
   const { decision, actor, reason, edited_arguments, via } = viewApproval(closed);
@@ -52,9 +52,9 @@ export async function closeApproval(
       edited_arguments,
     };
     await audit(change.db, { ...entry, source: how === 'expired' ? 'timeout' : 'person', data });
-    const granted = unpack(change.run.granted) ?? [];
+    const granted = unpack(change.root.run.granted) ?? [];
     if (!isGrant || granted.includes(tool)) continue;
-    change.update({ granted: pack([...granted, tool]) });
+    change.root.update({ granted: pack([...granted, tool]) });
     await audit(change.db, {
       ...entry,
       source: 'rule',

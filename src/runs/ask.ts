@@ -2,7 +2,7 @@ import type { Config } from '../config/config.js';
 import type { ApprovalKind, BatchedCall } from '../domain/approval.js';
 import type { Gate } from '../domain/control.js';
 import type { JsonObject } from '../domain/json.js';
-import type { Verdict } from '../domain/policy/judge-call.js';
+import { commonApprovers, type Verdict } from '../domain/policy/judge-call.js';
 import { durationMs, newId } from '../domain/scalars.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
@@ -44,10 +44,9 @@ export async function askApprovals(
   const together = authority.approval.batch
     ? described.filter(({ verdict }) => verdict.tool.source.type !== 'human')
     : [];
-  const lists = together.flatMap(({ verdict }) =>
-    verdict.kind === 'ask' && verdict.approvers ? [verdict.approvers] : [],
+  const approvers = commonApprovers(
+    together.flatMap(({ verdict }) => (verdict.kind === 'ask' ? [verdict] : [])),
   );
-  const approvers = lists[0]?.filter((name) => lists.every((list) => list.includes(name)));
   const [first, ...rest] = together;
   // With no approver in common, nobody could decide a batch.
   const isBatch = first && rest.length > 0 && together.some(isAsked) && approvers?.length !== 0;
@@ -127,7 +126,9 @@ function previewOf(change: RunChange, config: Config): (call: JudgedCall) => Pro
   const preview = new EditPreview(new Snapshot(change.blobs, unpack(change.run.workspace).tree));
   return async ({ verdict, arguments: args }) => {
     const edit = config.tools.editOf(verdict.tool, args);
-    return edit && preview.diff(edit);
+    const diff = edit && (await preview.diff(edit));
+    // The lines around an edit are the file's, which the model has only seen redacted.
+    return diff && config.secrets.redact(diff);
   };
 }
 
@@ -169,6 +170,6 @@ async function openApproval(
       rows.map(({ step }) => step),
     )
     .execute();
-  change.emit('approval.requested', viewApproval(approval));
+  change.emitUpwards('approval.requested', viewApproval(approval));
   return gateOf(approval);
 }

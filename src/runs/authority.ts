@@ -1,44 +1,68 @@
 import type { Config } from '../config/config.js';
-import type { AgentDefinition } from '../domain/definition.js';
+import { type AgentDefinition, isDirected } from '../domain/definition.js';
+import { type Mode, isLooser } from '../domain/environment.js';
 import { toolsOfGraph } from '../domain/policy/graph.js';
 import type { Authority } from '../domain/policy/judge-call.js';
+import type { ApprovalSettings } from '../domain/policy/settings.js';
+import { durationMs } from '../domain/scalars.js';
 import type { VerdictSource } from '../domain/tenancy.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
+import { withStrategyTools } from '../strategies/tools.js';
 import { audit } from '../tenants/audit.js';
 import { definitionOf } from './definitions.js';
 
 export type RunAuthority = AgentDefinition & Authority;
 
 /** What the run may do now. With `step`, also where the tool graph stands before that step. */
-export async function authorityOf(
-  { db, run }: RunChange,
-  config: Config,
-  step?: number,
-): Promise<RunAuthority> {
+export async function authorityOf(change: RunChange, config: Config, step?: number): Promise<RunAuthority> {
+  const { db, run } = change;
   const definition = await definitionOf(db, run);
-  // Today's denials too, so that an emergency change reaches runs that are already going.
-  const deny = [...definition.approval.deny, ...(config.file.agents.get(run.agent)?.approval.deny ?? [])];
+  const above = [];
+  for (const each of change.chain.slice(1)) above.push(policyOf(await definitionOf(db, each.run), config));
+  const own = policyOf(definition, config);
+  const [timeout] = [own, ...above]
+    .flatMap((policy) => policy.timeout ?? [])
+    .sort((a, b) => durationMs(a) - durationMs(b));
   const authority: RunAuthority = {
     ...definition,
-    approval: { ...definition.approval, deny },
-    environment: { ...definition.environment, mode: run.mode },
-    granted: unpack(run.granted) ?? [],
+    tools: isDirected(definition) ? withStrategyTools(definition.tools) : definition.tools,
+    approval: {
+      ...own,
+      timeout,
+      separate_approver: [own, ...above].some((policy) => policy.separate_approver),
+    },
+    above,
+    environment: { ...definition.environment, mode: modeOf(change) },
+    granted: unpack(change.root.run.granted) ?? [],
   };
   if (!definition.tool_graph || step === undefined) return authority;
   const previous = await db
     .selectFrom('steps')
     .select('name')
     .where('run_id', '=', run.id)
-    .where('step', '<', step)
     .where('kind', '=', 'tool')
     .where('status', '=', 'completed')
     .where('name', 'in', toolsOfGraph(definition.tool_graph).map(pack))
+    // A script's own calls are numbered after its turn, and end before it does.
+    .orderBy((eb) => eb.fn.coalesce('caller_step', 'step'), 'desc')
+    .orderBy((eb) => eb('caller_step', 'is', null), 'desc')
     .orderBy('step', 'desc')
     .limit(1)
     .executeTakeFirst();
   return { ...authority, previousTool: unpack(previous?.name ?? null) };
+}
+
+/** With today's denials too, so that an emergency change reaches runs that are already going. */
+function policyOf({ approval, name, made }: AgentDefinition, config: Config): ApprovalSettings {
+  const today = config.file.agents.get(made ? (made.base ?? '') : name);
+  return { ...approval, deny: [...approval.deny, ...(today?.approval.deny ?? [])] };
+}
+
+/** The strictest of the run's and those above it, any of which may have been changed since it started. */
+export function modeOf(change: RunChange): Mode {
+  return change.chain.map(({ run }) => run.mode).reduce((a, b) => (isLooser(a, b) ? b : a));
 }
 
 interface Ruling {

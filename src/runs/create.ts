@@ -54,14 +54,15 @@ export interface NewRun extends Frozen {
   idempotency?: Idempotency;
   thread: ThreadHead;
   replayOf?: string;
+  parent?: RunChange;
   /** What this request asks for, which must be allowed. */
   mode?: Mode;
 }
 
 /** Stores a run in its thread's line. The caller gives it a transcript and files, and then tells Temporal to start it. */
 export async function createRun(tx: Transaction, config: Config, request: NewRun): Promise<RunChange> {
-  const { tenant, overrides, context, metadata, definition, budget, thread } = request;
-  await admitSubmission(tx, tenant, config.quotasOf(tenant));
+  const { tenant, overrides, context, metadata, definition, budget, thread, parent } = request;
+  if (!parent) await admitSubmission(tx, tenant, config.quotasOf(tenant));
   if (request.mode) requireAllowed(request.mode, definition.environment.mode, definition.name);
 
   const id = newId('run');
@@ -77,7 +78,11 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
       model: pack(definition.model.name),
       definition_hash: await saveDefinition(tx.db, tenant, definition),
       metadata: pack(metadata),
-
+      agent_version: definition.made?.version,
+      parent_run_id: parent?.run.id,
+      root_run_id: parent?.root.run.id,
+      lineage: pack(parent?.chain.map(({ run }) => run.id).reverse() ?? []),
+      temporal_id: parent?.run.temporal_id,
       replay_of: request.replayOf,
       mode: modeWithin(request.mode ?? thread.mode, definition.environment.mode),
       base_workspace: pack(EMPTY_WORKSPACE),

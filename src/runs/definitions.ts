@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
-import type { AgentDefinition } from '../domain/definition.js';
+import type { RunInput } from '../domain/control.js';
+import { type AgentDefinition, loopOf } from '../domain/definition.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
 
@@ -34,4 +35,17 @@ export async function definitionOf(
   const agent = unpack(definition);
   cache.set(run.definition_hash, agent, { size: definition.length });
   return agent;
+}
+
+export async function workflowInputOf(
+  db: Db,
+  run: Pick<RunRow, 'id' | 'tenant' | 'definition_hash' | 'first_step'>,
+): Promise<RunInput> {
+  const definition = await definitionOf(db, run);
+  return {
+    runId: run.id,
+    strategy: loopOf(definition),
+    maxParallelCalls: definition.max_parallel_calls,
+    step: run.first_step,
+  };
 }

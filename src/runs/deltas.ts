@@ -52,11 +52,19 @@ export class DeltaWriter {
   }
 
   async #flush(): Promise<void> {
-    // Every process locks runs in the same order, so none deadlocks.
-    const batch = [...this.#pending].sort(([a], [b]) => (a.runId < b.runId ? -1 : 1));
+    const batch = [];
+    for (const [claim, { onFenced }] of [...this.#pending]) {
+      const [root = claim.runId] = await this.store.lineageOf(claim.runId);
+      batch.push({ claim, onFenced, root });
+    }
     if (batch.length === 0) return;
+    await this.#commit(batch.sort((a, b) => (a.root < b.root ? -1 : 1)));
+  }
+
+  /** Every process locks trees in the same order, so none deadlocks. */
+  async #commit(batch: { claim: Claim; onFenced: () => void }[]): Promise<void> {
     await this.store.transact(async (tx) => {
-      for (const [claim, { onFenced }] of batch) {
+      for (const { claim, onFenced } of batch) {
         const change = await tx.lockRun(claim.runId);
         if (holdsClaim(await getStep(change, claim.step), claim)) {
           this.emitPending(change, claim);

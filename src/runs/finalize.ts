@@ -8,22 +8,21 @@ import { wakeNext } from '../threads/line.js';
 import { closeApproval } from './approvals.js';
 import { dropCutOffAttempt, getStep, outputOf, recordResult, releaseStep } from './journal.js';
 import { chargeCutOffCalls } from './ledger.js';
-import { doom } from './progress.js';
+import { leaveMoneyLine } from './money-line.js';
+import { doom, refreshWaiting } from './progress.js';
 import type { Services } from './services.js';
 import type { FileInfo } from '../domain/workspace.js';
 import type { Store } from '../store/store.js';
 import { artifactsOf } from '../workspace/describe.js';
 import { Snapshot } from '../workspace/snapshot.js';
 import { wakeQueued } from '../tenants/quotas.js';
+import { liveRunsBelow, stopRunsBelow } from './tree.js';
 
 const MAX_ARTIFACTS = 100;
 
 /** Every run ends here, however it ends. A second call changes nothing. */
-export async function finalize(
-  { store, log, workspaces, config, memory }: Services,
-  runId: string,
-  outcome: Outcome,
-): Promise<void> {
+export async function finalize(services: Services, runId: string, outcome: Outcome): Promise<void> {
+  const { store, log, workspaces, config, memory } = services;
   const found = await store.db.selectFrom('runs').selectAll().where('id', '=', runId).executeTakeFirst();
   if (!found || hasEnded(found)) return;
   // Outside the transaction, since it reads blobs. Their loss must not keep a run from ending.
@@ -31,10 +30,16 @@ export async function finalize(
     log.error({ err: error, run_id: runId }, 'could not list the run’s artifacts');
     return [];
   });
-  const run = await store.transact(async (tx) => {
+  const ending = await store.transact(async (tx) => {
     await lockThreadName(tx, found.thread_id);
     const change = await tx.lockRun(runId);
     if (hasEnded(change.run)) return undefined;
+    const below = await liveRunsBelow(tx.db, found).select('id').orderBy('id', 'desc').execute();
+    if (below.length > 0) {
+      await stopRunsBelow(change);
+      return below;
+    }
+    await leaveMoneyLine(change);
     await chargeCutOffCalls(change);
     await cancelApprovals(change);
     await cancelOpenSteps(change);
@@ -49,9 +54,18 @@ export async function finalize(
     await recordOutcome(change, outcome);
     change.halt();
     await wakeNext(tx, change);
+    await change.flush();
+    if (change.parent) await refreshWaiting(change.parent);
     return change.run;
   });
+  if (Array.isArray(ending)) {
+    // Their workflows may never have started, or may have been ended with this one.
+    for (const { id } of ending) await finalize(services, id, { status: 'cancelled' });
+    return finalize(services, runId, outcome);
+  }
+  const run = ending;
   if (!run) return;
+  if (run.parent_run_id !== null) return workspaces.forget(run.thread_id);
   await wakeQueued(store, run.tenant, config.quotasOf(run.tenant));
   if (!run.in_line) workspaces.runEnded(run.thread_id, run.status === 'completed');
   memory.runEnded(run);

@@ -1,5 +1,6 @@
+import { agentsFor } from '../agents/made.js';
 import type { AgentSettings } from '../config/schema.js';
-import type { Budget } from '../domain/budget.js';
+import type { Budget, BudgetChange } from '../domain/budget.js';
 import type { AgentDefinition, Overrides } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { Refusal } from '../domain/refusal.js';
@@ -11,6 +12,7 @@ export interface RunTerms {
   agent: string;
   overrides: Overrides;
   context: JsonObject;
+  isSubAgent?: boolean;
 }
 
 /** A definition in the making, with what it is made from. */
@@ -22,15 +24,26 @@ export interface Freezing extends RunTerms {
 export interface Frozen extends RunTerms {
   definition: AgentDefinition;
   budget: Budget;
+  /** The part of it that the agent's settings give. */
+  statedBudget?: BudgetChange;
 }
 
 /** Everything that a new run keeps. It reads folders, so it comes before the transaction. Throws a `Refusal`. */
-export async function freezeRun({ config, skills, memory }: Services, terms: RunTerms): Promise<Frozen> {
-  const { definition: bare, budget, settings } = config.freeze(terms.agent, terms.overrides, terms.tenant);
+export async function freezeRun(
+  { config, store, skills, memory }: Services,
+  asked: RunTerms,
+): Promise<Frozen> {
+  const { name, agents } = await agentsFor(store.db, config, asked.tenant, asked.agent);
+  const terms = { ...asked, agent: name };
+  const {
+    definition: bare,
+    budget,
+    settings,
+  } = config.freeze(name, terms.overrides, terms.tenant, { agents, isSubAgent: terms.isSubAgent });
   const skilled = await skills.freeze({ ...terms, settings, definition: bare });
   const definition = memory.freeze({ ...terms, settings, definition: skilled });
   requireContext(definition, terms.context);
-  return { ...terms, definition, budget };
+  return { ...terms, definition, budget, statedBudget: settings.budget };
 }
 
 /** Better now than hours later, when the model first calls the tool. */

@@ -1,4 +1,4 @@
-import { type Updateable, sql } from 'kysely';
+import type { Updateable } from 'kysely';
 import type { Effect } from '../domain/definition.js';
 import type { StepStatus } from '../domain/step.js';
 import { cutMiddle } from '../domain/text.js';
@@ -35,6 +35,15 @@ export async function getStep(change: RunChange, step: number): Promise<StepRow>
   return row;
 }
 
+export async function lastStepOf(db: Db, runId: string): Promise<number> {
+  const { last } = await db
+    .selectFrom('steps')
+    .select((eb) => eb.fn.max<number | null>('step').as('last'))
+    .where('run_id', '=', runId)
+    .executeTakeFirstOrThrow();
+  return last ?? 0;
+}
+
 /** A timed-out attempt may still be running, so only the newest claim may write. */
 export function holdsClaim(row: Pick<StepRow, 'epoch' | 'status'>, claim: Claim): boolean {
   return row.epoch === claim.epoch && row.status === 'running';
@@ -48,7 +57,8 @@ export async function claimStep(change: RunChange, row: StepRow, patch: StepPatc
     status: 'running',
     started_at: row.started_at ?? change.now,
   });
-  change.update({ working_since: change.run.working_since ?? change.now });
+  row.status = 'running';
+  countWork(change, 1);
   return { runId: row.run_id, step: row.step, epoch };
 }
 
@@ -60,25 +70,28 @@ export async function releaseStep(
 ): Promise<void> {
   const ended_at = patch.status === 'pending' ? null : change.now;
   await writeStep(change, row, { ...patch, ended_at });
-  const { working_ms, working_since } = change.run;
-  if (working_since === null) return;
-  const sibling = await change.db
-    .selectFrom('steps')
-    .select('step')
-    .where('run_id', '=', row.run_id)
-    .where('status', '=', sql.lit('running'))
-    .limit(1)
-    .executeTakeFirst();
-  change.update({
-    working_ms: working_ms + Math.max(0, change.now - working_since),
-    working_since: sibling ? change.now : null,
-  });
+  if (row.status === 'running') countWork(change, -1);
+  row.status = patch.status;
+}
+
+/** A run works while any step of it, or of a run below it, is running. */
+function countWork(change: RunChange, steps: 1 | -1): void {
+  for (const each of change.chain) {
+    const { working_ms, working_since, working_steps } = each.run;
+    // Only an ending shows that the time since was work, and not a worker lying dead.
+    const since = steps === 1 ? (working_since ?? change.now) : change.now;
+    each.update({
+      working_steps: working_steps + steps,
+      working_ms: working_ms + Math.max(0, since - (working_since ?? since)),
+      working_since: working_steps + steps > 0 ? since : null,
+    });
+  }
 }
 
 /** For a step that is found running. Nobody knows when its attempt died, so the time is not counted. */
 export async function dropCutOffAttempt(change: RunChange, row: StepRow): Promise<void> {
   if (row.status !== 'running') return;
-  change.update({ working_since: change.now });
+  for (const each of change.chain) each.update({ working_since: change.now });
   await releaseStep(change, row, { status: 'pending' });
 }
 
@@ -94,6 +107,8 @@ export interface ToolResult {
   /** Recorded in the same commit as the result, which is what makes a change to the files apply once. */
   workspace?: WorkspaceState;
   images?: Image[];
+  /** A sub-agent's, if it is more than text. */
+  output?: { value: unknown };
   /** Whether the agent has `read_result`. */
   canReadMore?: boolean;
 }
@@ -104,7 +119,9 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
   const mayHaveActed = status !== 'completed' && (doubt === 'idempotent' || doubt === 'external');
   const text = mayHaveActed ? `${ending.text}\nIt may or may not have taken effect.` : ending.text;
   // The transcript shows the call as the model made it, so the result must own up to an edit.
-  const preface = row.edited ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
+  // Code reads its results whole and exact.
+  const preface =
+    row.edited && row.call_key === null ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
   const isCut = preface.length + text.length > MAX_RESULT_CHARS;
   const hint = isCut && ending.canReadMore ? readMoreHint(`${row.run_id}-${row.step}`) : '';
   const result = cutMiddle(preface + text, MAX_RESULT_CHARS - hint.length) + hint;
@@ -115,9 +132,11 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
     workspace,
     result: pack(result),
     whole_result: isCut ? pack(text) : null,
+    output: ending.output ? pack(ending.output.value) : null,
     images: ending.images?.length ? pack(ending.images) : null,
     // A made-up result settles nothing: a replay must still know that the call may have gone out.
-    in_doubt: status === 'cancelled' ? row.in_doubt : null,
+    // Nor does a failure that a replay may take up again.
+    in_doubt: status === 'cancelled' ? row.in_doubt : mayHaveActed && row.call_key !== null ? doubt : null,
   });
   change.emit('tool.completed', {
     step: row.step,

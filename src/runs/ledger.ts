@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import type { Allowance, Used } from '../domain/budget.js';
+import type { Allowance } from '../domain/budget.js';
 import { type Price, costNanos, promptTokens } from '../domain/money.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { RunChange } from '../store/run-change.js';
@@ -7,29 +7,11 @@ import type { LedgerRow } from '../store/tables.js';
 import type { Claim } from './journal.js';
 import { pack } from '../store/stored.js';
 import { addUsage } from '../tenants/usage.js';
+import { wakeMoneyLine } from './money-line.js';
 
 export type Charge = Pick<LedgerRow, 'state' | 'input_tokens' | 'output_tokens' | 'nanos'>;
 
 export const NO_CHARGE: Charge = { state: 'released', input_tokens: 0, output_tokens: 0, nanos: 0 };
-
-function heldBy(change: RunChange): Promise<LedgerRow[]> {
-  return change.db
-    .selectFrom('ledger')
-    .selectAll()
-    .where('run_id', '=', change.run.id)
-    .where('state', '=', sql.lit('held'))
-    .execute();
-}
-
-export async function usedBy(change: RunChange): Promise<Used> {
-  const { cost_nanos, input_tokens, output_tokens, turns, working_ms } = change.run;
-  const used = { nanos: cost_nanos, tokens: input_tokens + output_tokens, turns, workingMs: working_ms };
-  for (const held of await heldBy(change)) {
-    used.nanos += held.nanos;
-    used.tokens += held.input_tokens + held.output_tokens;
-  }
-  return used;
-}
 
 export async function reserve(
   change: RunChange,
@@ -47,6 +29,16 @@ export async function reserve(
     state: 'held' as const,
   };
   await change.db.insertInto('ledger').values(row).execute();
+  addHeld(change, row, 1);
+}
+
+function addHeld(change: RunChange, { nanos, input_tokens, output_tokens }: Charge, sign: 1 | -1): void {
+  for (const each of change.chain) {
+    each.update({
+      held_nanos: each.run.held_nanos + sign * nanos,
+      held_tokens: each.run.held_tokens + sign * (input_tokens + output_tokens),
+    });
+  }
 }
 
 /** The epoch for a call that is made beside a step. These count down from -1, clear of the step's own attempts. */
@@ -78,31 +70,49 @@ export async function settle(
   { step, epoch }: Pick<Claim, 'step' | 'epoch'>,
   charge: Charge,
 ): Promise<void> {
-  const { run } = change;
-  const row = await change.db
-    .updateTable('ledger')
-    .set(charge)
-    .where('run_id', '=', run.id)
-    .where('step', '=', step)
-    .where('epoch', '=', epoch)
-    .where('state', '=', 'held')
-    .returningAll()
+  const held = await change.db
+    .selectFrom('ledger')
+    .selectAll()
+    .where((eb) => eb.and({ run_id: change.run.id, step, epoch, state: 'held' }))
     .executeTakeFirst();
   // With no row, it has been taken for cut off and charged in full.
-  if (!row || charge.state === 'released') return;
-  await addUsage(change, row);
-  change.update({
-    cost_nanos: run.cost_nanos + charge.nanos,
-    input_tokens: run.input_tokens + charge.input_tokens,
-    output_tokens: run.output_tokens + charge.output_tokens,
-    model_calls: run.model_calls + 1,
-    estimated: charge.state === 'estimated' ? 1 : run.estimated,
-  });
+  if (held) await settleRow(change, held, charge);
 }
 
-/** Charges in full what this run's dead attempts left reserved. */
+async function settleRow(change: RunChange, held: LedgerRow, charge: Charge): Promise<void> {
+  const { run_id, step, epoch } = held;
+  await change.db
+    .updateTable('ledger')
+    .set(charge)
+    .where((eb) => eb.and({ run_id, step, epoch }))
+    .execute();
+  addHeld(change, held, -1);
+  await wakeMoneyLine(change.root);
+  if (charge.state === 'released') return;
+  await addUsage(change, { ...held, ...charge });
+  for (const each of change.chain) {
+    const { run } = each;
+    each.update({
+      cost_nanos: run.cost_nanos + charge.nanos,
+      input_tokens: run.input_tokens + charge.input_tokens,
+      output_tokens: run.output_tokens + charge.output_tokens,
+      model_calls: run.model_calls + 1,
+      estimated: charge.state === 'estimated' ? 1 : run.estimated,
+    });
+  }
+}
+
+/** Charges in full what this run's dead attempts left reserved. Call it only when the run has no live one. */
 export async function chargeCutOffCalls(change: RunChange): Promise<void> {
-  for (const { step, epoch, input_tokens, output_tokens, nanos } of await heldBy(change)) {
-    await settle(change, { step, epoch }, { state: 'estimated', input_tokens, output_tokens, nanos });
+  if (change.run.held_tokens === 0 && change.run.held_nanos === 0) return;
+  const rows = await change.db
+    .selectFrom('ledger')
+    .selectAll()
+    .where('run_id', '=', change.run.id)
+    .where('state', '=', sql.lit('held'))
+    .execute();
+  for (const held of rows) {
+    const { input_tokens, output_tokens, nanos } = held;
+    await settleRow(change, held, { state: 'estimated', input_tokens, output_tokens, nanos });
   }
 }

@@ -1,7 +1,7 @@
 import type { Budget } from '../domain/budget.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
-import type { MessageKind } from '../store/tables.js';
+import type { Db, MessageKind, MessageRow } from '../store/tables.js';
 import type { Image, TranscriptEntry } from '../domain/transcript.js';
 
 type NoticeKind = Exclude<MessageKind, 'input' | 'notice' | 'status'>;
@@ -67,4 +67,8 @@ export async function markMessagesRead(change: RunChange, step: number): Promise
     .where('run_id', '=', change.run.id)
     .where('step', 'is', null)
     .execute();
+}
+
+export function messagesOf(db: Db, runId: string): Promise<MessageRow[]> {
+  return db.selectFrom('messages').selectAll().where('run_id', '=', runId).orderBy('position').execute();
 }

@@ -1,12 +1,13 @@
-import { type Allowance, fitCall } from '../domain/budget.js';
+import type { Allowance } from '../domain/budget.js';
 import type { StepRef } from '../domain/control.js';
 import type { ModelSpec } from '../domain/definition.js';
 import { costNanos } from '../domain/money.js';
 import { capsDollars } from '../domain/tenancy.js';
-import { pack, unpack } from '../store/stored.js';
+import { pack } from '../store/stored.js';
 import { waitToCall } from '../tenants/quotas.js';
 import { addUsage } from '../tenants/usage.js';
-import { type Charge, NO_CHARGE, nextAside, reserve, settle, usedBy, wholeOf } from './ledger.js';
+import { fitInTree, isHeldByOthers, roomOf } from './funds.js';
+import { type Charge, NO_CHARGE, nextAside, reserve, settle, wholeOf } from './ledger.js';
 import { reasonToStop } from './progress.js';
 import type { Foundation } from './services.js';
 
@@ -31,12 +32,12 @@ export function meterOfStep({ store, config }: Foundation, { runId, step }: Step
   return async (call) => {
     const { key, allowance } = await store.changeRun(runId, async (change) => {
       if (reasonToStop(change.run)) throw new NoRoom('the run has stopped');
-      const budget = unpack(change.run.budget);
       const quotas = config.quotasOf(change.run.tenant);
-      if (budget.max_usd !== null || capsDollars(quotas)) requirePrice(call);
+      if (roomOf(change).budget.max_usd !== null || capsDollars(quotas)) requirePrice(call);
       const planned = { price: call.model.price, inputTokens: call.inputTokens, outputTokens: 0 };
-      const allowance = fitCall(budget, { ...(await usedBy(change)), turns: 0 }, planned);
-      if ('limit' in allowance) throw new NoRoom(allowance.message);
+      const allowance = fitInTree(change, planned, { isTurn: false });
+      if ('of' in allowance) throw new NoRoom(allowance.shortfall.message);
+      if (isHeldByOthers(change, allowance)) throw new NoRoom('other calls hold what is left of the budget');
       if (await waitToCall(change, quotas, allowance)) throw new NoRoom('the tenant’s quota has no room');
       const key = { step, epoch: await nextAside(change, step) };
       await reserve(change, key, call.model.name, allowance);

@@ -1,21 +1,23 @@
 import type { Config } from '../config/config.js';
 import { nextStatus } from '../context/status.js';
-import { type Allowance, type Shortfall, fitCall } from '../domain/budget.js';
+import type { Allowance } from '../domain/budget.js';
 import type { ModelVerdict } from '../domain/control.js';
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import { type Purpose, isFinished } from '../domain/step.js';
 import { rutOf } from '../domain/stuck.js';
 import type { RunChange } from '../store/run-change.js';
-import { pack, unpack } from '../store/stored.js';
+import { pack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
-import { type Wait, waitToCall, waitToStart } from '../tenants/quotas.js';
 import { noteState, stateOf } from '../threads/state.js';
+import { type InLine, admit, fallShort, hold, showShortfall } from './admission.js';
+import { modeOf } from './authority.js';
 import { type Unbriefed, findUnbriefed } from './briefing.js';
 import { definitionOf } from './definitions.js';
-import { type Claim, claimStep, dropCutOffAttempt, findStep } from './journal.js';
-import { chargeCutOffCalls, reserve, usedBy } from './ledger.js';
+import { fitInTree, fund, roomOf } from './funds.js';
+import { type Claim, claimStep, dropCutOffAttempt, lastStepOf } from './journal.js';
+import { chargeCutOffCalls, reserve } from './ledger.js';
 import { NOTICES, addMessage, markMessagesRead, turnNotice } from './messages.js';
-import { doom, markStarted, reasonToStop, refreshWaiting } from './progress.js';
+import { doom } from './progress.js';
 import { type NextCall, planAside, planCall } from './prompt.js';
 import { chooseModel, fallbacksAfter, recoveryOf, remember } from './recovery.js';
 import { judgePrompt, recordRatings } from './risk-judge.js';
@@ -43,21 +45,24 @@ export async function claimModelStep(
   change: RunChange,
   config: Config,
   step: number,
-): Promise<ClaimedModelStep | ModelVerdict | Unbriefed | { kind: 'in_line' }> {
+): Promise<ClaimedModelStep | ModelVerdict | Unbriefed | InLine> {
   const { db, run } = change;
-  const stopped = reasonToStop(run);
-  if (stopped) return stopped;
-  if (run.in_line) return { kind: 'in_line' };
-  const queued = await waitToStart(change, config.quotasOf(run.tenant));
-  if (queued) return hold(change, queued);
-  markStarted(change);
+  const unadmitted = await admit(change, config);
+  if (unadmitted) return unadmitted;
 
-  const earlier = await findStep(db, run.id, step);
+  const earlier = await db
+    .selectFrom('steps')
+    .selectAll()
+    .where('run_id', '=', run.id)
+    .where('step', '>=', step)
+    .orderBy('step')
+    .limit(1)
+    .executeTakeFirst();
+  // The calls that scripts made are numbered after their turn's own.
+  if (earlier?.kind === 'tool') return { kind: 'unfinished', nextStep: (await lastStepOf(db, run.id)) + 1 };
   if (earlier && isFinished(earlier)) return verdictOfStep(change, earlier);
-  if (earlier) {
-    await dropCutOffAttempt(change, earlier);
-    await chargeCutOffCalls(change);
-  }
+  if (earlier) await dropCutOffAttempt(change, earlier);
+  await chargeCutOffCalls(change);
   return earlier?.purpose === 'judge'
     ? claimJudging(change, config, earlier)
     : claimTurn(change, config, step, earlier);
@@ -73,7 +78,7 @@ async function claimTurn(
   const definition = await definitionOf(db, run);
   const unbriefed = await findUnbriefed(change, definition);
   if (unbriefed) return unbriefed;
-  const budget = unpack(run.budget);
+  const { budget, used } = roomOf(change);
   const history = await loadHistory(db, run, step);
 
   const rut = definition.stuck_detection ? rutOf(history.transcript) : undefined;
@@ -90,7 +95,6 @@ async function claimTurn(
   ].filter((kind) => kind !== undefined);
   history.transcript.push(...notices.map((kind) => ({ role: 'user' as const, text: NOTICES[kind] })));
 
-  const used = await usedBy(change);
   const thread = await stateOf(db, run.thread_id);
   const latest = history.transcript.at(-1);
   // Another attempt at the same request must not make it longer.
@@ -100,7 +104,7 @@ async function claimTurn(
       : nextStatus(
           {
             definition,
-            environment: { ...definition.environment, mode: run.mode },
+            environment: { ...definition.environment, mode: modeOf(change) },
             budget,
             used,
             now: change.now,
@@ -117,15 +121,14 @@ async function claimTurn(
       recoveryOf(change),
       status ? [{ role: 'user', text: status, isStatus: true }] : [],
     );
-    return { model, call, allowance: fitCall(budget, used, { price: model.price, ...call }) };
+    return { model, call, fit: fitInTree(change, { price: model.price, ...call }) };
   };
   const chosen = plan(chooseModel(change, definition, { isNewStep: !earlier }));
-  const others =
-    'limit' in chosen.allowance ? fallbacksAfter(change, definition, chosen.model).map(plan) : [];
-  const { model, call, allowance } = others.find((other) => !('limit' in other.allowance)) ?? chosen;
-  if ('limit' in allowance) return fallShort(change, allowance);
-  const wait = await waitToCall(change, config.quotasOf(run.tenant), allowance);
-  if (wait) return hold(change, wait);
+  const others = 'of' in chosen.fit ? fallbacksAfter(change, definition, chosen.model).map(plan) : [];
+  const { model, call, fit } = others.find((other) => !('of' in other.fit)) ?? chosen;
+  const allowance = await fund(change, config, model, fit);
+  if ('of' in allowance) return fallShort(change, allowance);
+  if ('ms' in allowance) return hold(change, allowance);
 
   await showShortfall(change, undefined);
   if (rut && notices.includes('stuck')) remember(change, { stuck: { rut, atTurn: run.turns } });
@@ -152,21 +155,13 @@ async function claimJudging(
   const definition = await definitionOf(change.db, change.run);
   const model = definition.judge ?? definition.model;
   const call = planAside(model, await judgePrompt(change, config, row));
-  // Judging is not a turn.
-  const allowance = fitCall(
-    unpack(change.run.budget),
-    { ...(await usedBy(change)), turns: 0 },
-    { price: model.price, ...call },
-  );
-  const wait =
-    'limit' in allowance
-      ? { ms: 0, shortfall: allowance }
-      : await waitToCall(change, config.quotasOf(change.run.tenant), allowance);
-  if (wait?.shortfall)
-    return recordRatings(change, config, row, {
-      error: { code: 'budget_exceeded', message: wait.shortfall.message },
-    });
-  if (wait || 'limit' in allowance) return hold(change, wait ?? { ms: 0 });
+  const fit = fitInTree(change, { price: model.price, ...call }, { isTurn: false });
+  const allowance = await fund(change, config, model, fit);
+  if ('ms' in allowance && !allowance.shortfall) return hold(change, allowance);
+  if (!('nanos' in allowance)) {
+    const error = { code: 'budget_exceeded', message: allowance.shortfall?.message ?? '' };
+    return recordRatings(change, config, row, { error });
+  }
   return claimCall(change, row, { definition, model, call, allowance, purpose: 'judge' });
 }
 
@@ -180,29 +175,6 @@ async function claimCall(change: RunChange, row: StepRow, planned: Planned): Pro
   await reserve(change, claim, model.name, allowance);
   change.emit('model.started', { step: row.step, attempt: claim.epoch, model: model.name, purpose });
   return { kind: 'claimed', claim, claimedAt: change.now, tenant: change.run.tenant, ...planned };
-}
-
-async function fallShort(change: RunChange, shortfall: Shortfall): Promise<ModelVerdict> {
-  if (unpack(change.run.budget).on_exceeded === 'fail') {
-    change.emit('budget.exhausted', shortfall);
-    return doom(change, { code: 'budget_exceeded', message: `${shortfall.limit}: ${shortfall.message}` });
-  }
-  await showShortfall(change, shortfall);
-  return { kind: 'out_of_budget' };
-}
-
-/** A quota never fails a run: it only makes it wait. */
-async function hold(change: RunChange, { ms, shortfall }: Wait): Promise<ModelVerdict> {
-  await showShortfall(change, shortfall);
-  return { kind: 'out_of_budget', retryAfterMs: Math.max(1, ms) };
-}
-
-async function showShortfall(change: RunChange, shortfall: Shortfall | undefined): Promise<void> {
-  const stored = shortfall ? pack(shortfall) : null;
-  if (stored === change.run.shortfall) return;
-  if (shortfall && change.run.shortfall === null) change.emit('budget.exhausted', shortfall);
-  change.update({ shortfall: stored });
-  await refreshWaiting(change);
 }
 
 function insertStep(change: RunChange, step: number, model: string): Promise<StepRow> {

@@ -4,7 +4,7 @@ import { cutMiddle } from '../domain/text.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { ModelFailure } from '../models/provider.js';
 import type { RunChange } from '../store/run-change.js';
-import { pack, unpack } from '../store/stored.js';
+import { pack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
 import { type Retry, backoffMs } from './attempt.js';
 import { releaseStep } from './journal.js';
@@ -132,7 +132,7 @@ function rideOut(
   const { retryAfterMs = 0 } = failure;
   const isSpent = !failure.isTransient || outageMs + retryAfterMs >= retryForMs;
   const spent = isSpent ? [...spentBefore, model.name] : spentBefore;
-  const names = modelsOf(definition, unpack(change.run.budget)).map(({ name }) => name);
+  const names = modelsOf(change, definition).map(({ name }) => name);
   const at = names.indexOf(model.name);
   const next = [...names.slice(at + 1), ...names.slice(0, Math.max(at, 0))].find(
     (name) => !spent.includes(name),

@@ -1,5 +1,6 @@
 import { loadImages } from '../context/images.js';
 import type { ModelVerdict, StepRef } from '../domain/control.js';
+import { nameInConfig } from '../domain/definition.js';
 import { Denied } from '../middleware/hooks.js';
 import type { ModelResult, Provider } from '../models/provider.js';
 import { takeTurn } from '../threads/line.js';
@@ -77,7 +78,7 @@ async function callModel(
   const context = hooks.seesModels ? await contextOf(store.db, claim.runId) : {};
   const origin = {
     tenant: claimed.tenant,
-    agent: claimed.definition.name,
+    agent: nameInConfig(claimed.definition),
     runId: claim.runId,
     step: claim.step,
     context,

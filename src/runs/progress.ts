@@ -2,8 +2,9 @@ import { sql } from 'kysely';
 import type { RunError, Stopped } from '../domain/control.js';
 import { type WaitReason, hasEnded } from '../domain/run.js';
 import type { RunChange } from '../store/run-change.js';
-import { pack } from '../store/stored.js';
+import { pack, unpack } from '../store/stored.js';
 import type { RunRow } from '../store/tables.js';
+import { liveRunsBelow } from './tree.js';
 
 /** Why no more work may start on this run, if that is so. */
 export function reasonToStop(
@@ -27,21 +28,31 @@ export function doom(change: RunChange, error: RunError): Stopped {
   return { kind: 'stopped', outcome: { status: 'failed' } };
 }
 
-/** Call after an approval opens or closes, or the shortfall changes. */
+/** Call after an approval opens or closes, or the shortfall changes. A run also waits for whatever one below it does. */
 export async function refreshWaiting(change: RunChange): Promise<void> {
-  const pending = await change.db
+  const { db, run, parent } = change;
+  if (hasEnded(run)) return;
+  const pending = await db
     .selectFrom('approvals')
     .select('id')
-    .where('run_id', '=', change.run.id)
+    .where('run_id', '=', run.id)
     .where('status', '=', sql.lit('pending'))
     .limit(1)
     .executeTakeFirst();
+  const children = await liveRunsBelow(db, run)
+    .select('waiting_for')
+    .where('parent_run_id', '=', run.id)
+    .execute();
+  const below = children.flatMap(({ waiting_for }) => unpack(waiting_for));
   const reasons: WaitReason[] = [];
-  if (pending) reasons.push('approval');
-  if (change.run.shortfall !== null) reasons.push('budget');
-  if (pack(reasons) === change.run.waiting_for) return;
+  if (pending || below.includes('approval')) reasons.push('approval');
+  if (run.shortfall !== null || below.includes('budget')) reasons.push('budget');
+  if (pack(reasons) === run.waiting_for) return;
 
   change.update({ waiting_for: pack(reasons), status: reasons.length > 0 ? 'waiting' : 'running' });
   if (reasons.length > 0) change.emit('run.waiting', { waiting_for: reasons });
   else change.emit('run.resumed', {});
+  if (!parent) return;
+  await change.flush();
+  await refreshWaiting(parent);
 }

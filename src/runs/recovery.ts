@@ -1,8 +1,8 @@
-import type { Budget } from '../domain/budget.js';
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import type { Recovery } from '../domain/recovery.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
+import { roomOf } from './funds.js';
 
 /** After this long on a fallback, a new step tries the first model again. */
 const RETURN_AFTER_MS = 10 * 60_000;
@@ -17,8 +17,9 @@ export function remember(change: RunChange, lesson: Recovery): void {
 }
 
 /** In order of preference. A fallback with no price cannot run under a cap in dollars. */
-export function modelsOf({ model, fallbacks }: AgentDefinition, budget: Budget): ModelSpec[] {
-  return [model, ...fallbacks.filter(({ price }) => price !== null || budget.max_usd === null)];
+export function modelsOf(change: RunChange, { model, fallbacks }: AgentDefinition): ModelSpec[] {
+  const isCapped = roomOf(change).budget.max_usd !== null;
+  return [model, ...fallbacks.filter(({ price }) => price !== null || !isCapped)];
 }
 
 export function chooseModel(
@@ -30,9 +31,7 @@ export function chooseModel(
   if (fallback && isNewStep && change.now - fallback.since >= RETURN_AFTER_MS)
     remember(change, { fallback: undefined });
   const wanted = recoveryOf(change).fallback?.model;
-  return (
-    modelsOf(definition, unpack(change.run.budget)).find(({ name }) => name === wanted) ?? definition.model
-  );
+  return modelsOf(change, definition).find(({ name }) => name === wanted) ?? definition.model;
 }
 
 /** What else could stand in, if `model` is itself a fallback that the budget cannot afford. */
@@ -41,7 +40,7 @@ export function fallbacksAfter(
   definition: AgentDefinition,
   model: ModelSpec,
 ): ModelSpec[] {
-  const models = modelsOf(definition, unpack(change.run.budget));
+  const models = modelsOf(change, definition);
   const at = models.findIndex(({ name }) => name === model.name);
   return at > 0 ? models.slice(at + 1).filter(({ name }) => !recoveryOf(change).spent?.includes(name)) : [];
 }

@@ -67,7 +67,8 @@ export async function judgePrompt(change: RunChange, config: Config, row: StepRo
   const inputs = await change.db
     .selectFrom('messages')
     .select('text')
-    .where('run_id', '=', row.run_id)
+    // A sub-agent's task is a model's words.
+    .where('run_id', '=', change.root.run.id)
     .where('kind', '=', 'input')
     .orderBy('position')
     .execute();

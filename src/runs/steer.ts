@@ -1,4 +1,5 @@
 import type { BudgetChange } from '../domain/budget.js';
+import { isDirected } from '../domain/definition.js';
 import { nanosToUsd, usdToNanos } from '../domain/money.js';
 import { Refusal } from '../domain/refusal.js';
 import { hasEnded } from '../domain/run.js';
@@ -8,13 +9,15 @@ import type { RunRow } from '../store/tables.js';
 import { requirePrice } from '../config/config.js';
 import { audit } from '../tenants/audit.js';
 import { definitionOf } from './definitions.js';
-import { usedBy } from './ledger.js';
+import { usedBy } from './funds.js';
+import { wakeMoneyLine } from './money-line.js';
 import { reasonToStop, refreshWaiting } from './progress.js';
 import { findRun } from './read/runs.js';
 import type { Caller } from '../tenants/caller.js';
 import type { Services } from './services.js';
 import { cutMiddle } from '../domain/text.js';
 import { addMessage } from './messages.js';
+import { lockLiveRunsBelow, stopRun, stopRunsBelow } from './tree.js';
 
 export async function cancelRun({ store }: Services, caller: Caller, runId: string): Promise<void> {
   await findRun(store.db, caller.tenant, runId);
@@ -27,10 +30,9 @@ export async function cancelRun({ store }: Services, caller: Caller, runId: stri
 
 export async function requestCancel(change: RunChange, by: Caller): Promise<void> {
   if (change.run.cancel_requested_at !== null) return;
-  change.update({ cancel_requested_at: change.now });
-  change.halt();
+  await stopRun(change);
+  await stopRunsBelow(change);
   await audit(change.db, { ...change.owner, type: 'run.cancelled', by, data: {} });
-  await change.tellWorkflow({ kind: 'cancel' });
 }
 
 export async function changeBudget(
@@ -44,11 +46,12 @@ export async function changeBudget(
     requireLive(change.run);
     const budget = { ...unpack(change.run.budget), ...limits };
     const before = unpack(change.run.budget);
+    const tree = [change, ...(await lockLiveRunsBelow(change))];
     if (budget.max_usd !== null && before.max_usd === null)
-      requirePrice((await definitionOf(change.db, change.run)).model);
+      for (const { run } of tree) requirePrice((await definitionOf(change.db, run)).model);
 
     // A cap below what is already gone would be a cap that has been passed.
-    const used = await usedBy(change);
+    const used = usedBy(change.run);
     if (typeof limits.max_usd === 'number' && usdToNanos(limits.max_usd) < used.nanos) {
       throw Refusal.ofField(
         'max_usd',
@@ -62,8 +65,7 @@ export async function changeBudget(
       );
     }
 
-    const wasPaused = change.run.shortfall !== null;
-    change.update({ budget: pack(budget), shortfall: null });
+    change.update({ budget: pack(budget) });
     change.emit('budget.changed', { budget });
     await audit(change.db, {
       ...change.owner,
@@ -71,9 +73,12 @@ export async function changeBudget(
       by: caller,
       data: { before, after: budget },
     });
-    if (!wasPaused) return;
-    await refreshWaiting(change);
-    await change.tellWorkflow({ kind: 'budget' });
+    for (const paused of tree.filter(({ run }) => run.shortfall !== null)) {
+      paused.update({ shortfall: null });
+      await refreshWaiting(paused);
+      await paused.tellWorkflow({ kind: 'budget' });
+    }
+    await wakeMoneyLine(change.root);
   });
 }
 
@@ -92,17 +97,26 @@ export async function sendMessage(
         `${runId} will make no more model calls. Submit a run with its thread_id instead.`,
       );
     }
-    await addMessage(change, 'input', input);
-    change.emit('message.received', { preview: cutMiddle(input, 200) });
+    await deliver(change, input);
+    const rootId = change.root.run.id;
     // Whoever steers a run has asked for its calls as much as whoever submitted it.
     const request = await change.db
       .selectFrom('run_requests')
       .select('submitters')
-      .where('run_id', '=', runId)
+      .where('run_id', '=', rootId)
       .executeTakeFirstOrThrow();
     const submitters = pack([...new Set([...unpack(request.submitters), caller.keyId])]);
-    await change.db.updateTable('run_requests').set({ submitters }).where('run_id', '=', runId).execute();
+    await change.db.updateTable('run_requests').set({ submitters }).where('run_id', '=', rootId).execute();
   });
+}
+
+/** A directed run has no model of its own to read it, so its sub-agents do. */
+async function deliver(change: RunChange, input: string): Promise<void> {
+  await addMessage(change, 'input', input);
+  change.emit('message.received', { preview: cutMiddle(input, 200) });
+  if (!isDirected(await definitionOf(change.db, change.run))) return;
+  for (const child of await lockLiveRunsBelow(change))
+    if (child.parent === change && child.run.answer_step === null) await deliver(child, input);
 }
 
 function requireLive(run: RunRow): void {

@@ -72,7 +72,7 @@ export async function submitRun(
         .set({ entry: pack(entry) })
         .where('run_id', '=', change.run.id)
         .execute();
-    await change.tellWorkflow({ kind: 'start', step: 1 });
+    await change.tellWorkflow({ kind: 'start' });
     return change.run.id;
   });
 }

@@ -1,13 +1,19 @@
+import { assign } from '../agents/assign.js';
+import { collect } from '../agents/collect.js';
 import { MAX_IMAGES, faultOfImage, storeImages } from '../context/images.js';
+import { nameInConfig } from '../domain/definition.js';
 import { lineByLine } from '../domain/redaction.js';
+import { Refusal } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
 import { Denied } from '../middleware/hooks.js';
 import { SandboxLost } from '../sandbox/sandbox.js';
 import { WorkspaceError } from '../workspace/paths.js';
 import type { Lease } from '../workspace/workspaces.js';
+import { workspaceAt } from './read/files.js';
+import { Suspended, answerScript } from './script-calls.js';
 import type { Services } from './services.js';
 import type { ClaimedToolStep } from './tool-claim.js';
-import type { CallEnding } from './tool-commit.js';
+import type { CallEnding, Pause } from './tool-commit.js';
 
 /** Events are for watching. The result has the rest. */
 const MAX_STREAMED_CHARS = 256 * 1024;
@@ -25,7 +31,7 @@ export async function makeCall(
   services: Services,
   claimed: ClaimedToolStep,
   around: Surroundings,
-): Promise<Ended> {
+): Promise<Ended | Pause> {
   const ending = await throughHooks(services, claimed, around);
   const isSettled = ending.kind === 'returned' || ending.kind === 'failed' || ending.kind === 'denied';
   return around.lease && isSettled ? withWorkspace(ending, around.lease) : ending;
@@ -35,12 +41,12 @@ async function throughHooks(
   services: Services,
   claimed: ClaimedToolStep,
   around: Surroundings,
-): Promise<Ended> {
+): Promise<Ended | Pause> {
   const { claim, tool, effect, tenant, context } = claimed;
   const { redact } = around.secrets;
   const request = {
     tenant,
-    agent: claimed.definition.name,
+    agent: nameInConfig(claimed.definition),
     runId: claim.runId,
     step: claim.step,
     context,
@@ -50,23 +56,64 @@ async function throughHooks(
   };
   let ending: Ended | undefined;
   try {
-    const { answer, after } = await services.config.hooks.beforeTool(request);
+    const { hooks } = services.config;
+    const { answer, after } = claimed.child?.isDone
+      ? hooks.resumeTool(request)
+      : await hooks.beforeTool(request);
     // A hook may have taken long enough for the attempt to be given up.
     around.controller.signal.throwIfAborted();
-    ending =
-      answer === undefined ? await callTool(services, claimed, around) : { kind: 'returned', text: answer };
+    const made =
+      answer === undefined
+        ? await callBySource(services, claimed, around)
+        : { kind: 'returned' as const, text: answer };
+    if (!('text' in made)) return made;
+    ending = made;
     const text = await after({
       text: ending.text,
       isError: ending.kind !== 'returned',
       hasImages: Boolean(ending.images?.length),
     });
-    return answer === undefined && text === ending.text ? ending : { ...ending, text: redact(text) };
+    return answer === undefined && text === ending.text
+      ? ending
+      : { ...ending, text: redact(text), report: undefined };
   } catch (error) {
     if (!(error instanceof Denied)) throw error;
     if (!ending) return { kind: 'denied', text: `Not run: ${redact(error.message)}` };
     // The call has been made. A hook can withhold what it returned, but must not make it look undone.
     const text = `The call ${ending.kind === 'returned' ? 'succeeded' : 'was made'}, but its result was withheld: ${redact(error.message)}`;
     return { kind: ending.kind, text, isWithheld: true };
+  }
+}
+
+async function callBySource(
+  services: Services,
+  claimed: ClaimedToolStep,
+  around: Surroundings,
+): Promise<Ended | Pause> {
+  const { tool, child, arguments: args } = claimed;
+  const workspace = around.lease?.workspace;
+  try {
+    if (child?.isDone)
+      return await collect(services.store, child.run, { workspace, redact: around.secrets.redact });
+    if (tool.source.type === 'agent')
+      return { kind: 'delegated', assignment: await assign(services, claimed, tool.source) };
+    if (tool.source.type === 'confirm')
+      return {
+        kind: 'returned',
+        text: 'Approved.',
+        report: { output: args.value ?? null, changed: [], conflicts: [] },
+      };
+    if (tool.source.type === 'restore' && workspace) {
+      const { tree } = await workspaceAt(services.store.db, claimed.run, Number(args.after_step));
+      await workspace.replace(() => Promise.resolve(tree));
+      return { kind: 'returned', text: 'The files are as they were.' };
+    }
+    return await callTool(services, claimed, around);
+  } catch (error) {
+    if (error instanceof Suspended) return { kind: 'suspended' };
+    if (error instanceof Refusal || error instanceof WorkspaceError)
+      return { kind: 'failed', text: error.message };
+    throw error;
   }
 }
 
@@ -114,6 +161,7 @@ async function callTool(
       onOutput,
       services,
       origin: claimed,
+      answerScript: answerScript(services, claimed),
     })
     .then((text) => ({ kind: 'returned' as const, text }), endingOfError);
   onOutput('', true);
@@ -125,6 +173,7 @@ async function callTool(
 }
 
 function endingOfError(error: unknown): Ended {
+  if (error instanceof Suspended) throw error;
   // By name: a user's module may have its own copy of the class.
   const name = error instanceof Error ? error.name : '';
   const isUnknown = name === 'OutcomeUnknown' || error instanceof SandboxLost;

@@ -1,22 +1,24 @@
 import { isDeepStrictEqual } from 'node:util';
+import { hasFilesToMerge } from '../agents/collect.js';
 import type { Config } from '../config/config.js';
-import type { ToolVerdict } from '../domain/control.js';
+import type { CallRef, ToolVerdict } from '../domain/control.js';
 import type { Effect, ToolSpec } from '../domain/definition.js';
 import type { Environment } from '../domain/environment.js';
 import type { JsonObject } from '../domain/json.js';
 import { judgeCall } from '../domain/policy/judge-call.js';
-import { isFinished } from '../domain/step.js';
+import { hasEnded } from '../domain/run.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
-import type { ApprovalRow, StepRow } from '../store/tables.js';
+import type { ApprovalRow, RunRow, StepRow } from '../store/tables.js';
 import { approvalOf, gateOf } from './approvals.js';
 import { askApproval, askOutcome } from './ask.js';
 import { type RunAuthority, auditVerdict, authorityOf } from './authority.js';
-import { type Claim, type ToolResult, claimStep, dropCutOffAttempt, getStep } from './journal.js';
+import { workflowInputOf } from './definitions.js';
+import { type Claim, claimStep, dropCutOffAttempt, findStep, getStep, type ToolResult } from './journal.js';
 import { markStarted, reasonToStop } from './progress.js';
 import { contextOf } from './read/runs.js';
-import { type Refused, denied, refuseCall, vetCall } from './turn.js';
+import { denied, refuseCall, type Refused, vetArguments, vetCall } from './turn.js';
 
 /** A call that takes its worker down with it must not do so for ever. */
 const MAX_CLAIMS = 20;
@@ -37,23 +39,52 @@ export interface ClaimedToolStep {
   context: JsonObject;
   /** What an earlier attempt may have done. */
   earlierDoubt: Effect | null;
+  /** Claims that were no mere pause, with this one. */
+  attempt: number;
+  usesWorkspace: boolean;
+  /** What the step is known by in this run and its replays. */
+  key: string;
+  isFromScript: boolean;
+  run: RunRow;
+  /** The sub-agent whose result this claim collects, or else the one of the replayed run that it takes up. */
+  child?: { run: RunRow; isDone: boolean };
 }
 
 /** Returns a claim only if the call may be sent now, on exactly the arguments in the claim. */
 export async function claimToolStep(
   change: RunChange,
   config: Config,
-  step: number,
+  { step, isBehind }: Omit<CallRef, 'runId'>,
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const { db, run } = change;
   const stopped = reasonToStop(run);
   if (stopped) return stopped;
   markStarted(change);
-  const row = await getStep(change, step);
-  if (isFinished(row)) return { kind: 'done' };
+  const row = await findStep(db, run.id, step);
+  // A signal can name any step.
+  if (row?.kind !== 'tool' || row.ended_at !== null) return { kind: 'done' };
   await dropCutOffAttempt(change, row);
 
   const authority = await authorityOf(change, config, step);
+  const child = await childOf(change, row);
+  if (child && !child.isDone && child.run.parent_run_id === run.id)
+    return { kind: 'delegated', child: await workflowInputOf(db, child.run) };
+  const delegation = child?.isDone && authority.tools.find(({ name }) => name === unpack(row.name));
+  // Its work is done, so there is nothing left for a policy to allow.
+  if (delegation) {
+    const usesWorkspace = row.caller_step === null && hasFilesToMerge(child.run);
+    if (usesWorkspace && isBehind) return { kind: 'behind' };
+    const args = unpack(row.arguments) ?? {};
+    return claimCall(change, row, {
+      authority,
+      tool: delegation,
+      effect: 'read',
+      args,
+      child,
+      usesWorkspace,
+    });
+  }
+
   const finish = (result: Refused) => refuseCall(change, row, result).then(() => ({ kind: 'done' as const }));
   const approval = await approvalOf(change, row);
   if (approval?.status === 'pending') return { kind: 'wait', gate: gateOf(approval) };
@@ -83,37 +114,68 @@ export async function claimToolStep(
       gate: await askApproval(change, config, authority, { row, arguments: args, verdict }),
     };
   }
-  if (row.epoch >= MAX_CLAIMS && !mayResend)
-    return finish({ status: 'failed', text: `The call was cut off ${row.epoch} times.` });
+  const attempts = row.epoch - row.pauses;
+  if (attempts >= MAX_CLAIMS && !mayResend)
+    return finish({ status: 'failed', text: `The call was cut off ${attempts} times.` });
 
   if (verdict.kind === 'allow' && !approval && row.epoch === 0) await auditVerdict(change, row, verdict);
   const edited = isDeepStrictEqual(args, vetted.arguments) ? row.edited : 1;
-  const claim = await claimStep(change, row, { in_doubt: verdict.effect, arguments: pack(args), edited });
-  change.emit('tool.started', { step, attempt: claim.epoch, tool: verdict.tool.name });
+  const { tool, effect } = verdict;
+  const usesWorkspace = tool.workspace !== undefined;
+  return claimCall(change, { ...row, edited }, { authority, tool, effect, args, child, usesWorkspace });
+}
+
+async function claimCall(
+  change: RunChange,
+  row: StepRow,
+  {
+    authority,
+    args,
+    ...call
+  }: Pick<ClaimedToolStep, 'tool' | 'effect' | 'child' | 'usesWorkspace'> & {
+    authority: RunAuthority;
+    args: JsonObject;
+  },
+): Promise<ClaimedToolStep> {
+  const { db, run } = change;
+  const claim = await claimStep(change, row, {
+    in_doubt: call.effect,
+    arguments: pack(args),
+    edited: row.edited,
+  });
+  const attempt = claim.epoch - row.pauses;
+  if (!call.child?.isDone) change.emit('tool.started', { step: row.step, attempt, tool: call.tool.name });
   return {
-    ...{
-      kind: 'claimed',
-      claim,
-      tenant: run.tenant,
-      threadId: run.thread_id,
-      workspace: unpack(run.workspace),
-    },
-    ...{
-      definition: authority,
-      environment: authority.environment,
-      tool: verdict.tool,
-      effect: verdict.effect,
-      arguments: args,
-    },
+    ...{ kind: 'claimed', ...call, claim, attempt, run, tenant: run.tenant, threadId: run.thread_id },
+    ...{ definition: authority, environment: authority.environment, arguments: args },
+    workspace: unpack(run.workspace),
+    key: unpack(row.call_key) ?? String(row.step),
+    isFromScript: row.caller_step !== null,
     idempotencyKey: row.idempotency_key ?? '',
     context: await contextOf(db, run.id),
     earlierDoubt: row.in_doubt,
   };
 }
 
-/** A replay leaves the calls that it takes up unvetted, as today's tools may differ. */
+/** The replayed run's child is done only if it completed. It may have been deleted with its thread. */
+async function childOf(
+  { db, run }: RunChange,
+  { child_run_id: id }: StepRow,
+): Promise<ClaimedToolStep['child']> {
+  const child =
+    id !== null && (await db.selectFrom('runs').selectAll().where('id', '=', id).executeTakeFirst());
+  if (!child) return undefined;
+  return {
+    run: child,
+    isDone: child.parent_run_id === run.id ? hasEnded(child) : child.status === 'completed',
+  };
+}
+
+/** Calls from code come unvetted, and so do those that a replay takes up, as today's tools may differ. */
 async function argumentsOf(change: RunChange, config: Config, row: StepRow, authority: RunAuthority) {
   if (row.arguments !== null) return { arguments: unpack(row.arguments) };
+  if (row.asked !== null)
+    return vetArguments(config, authority, { name: unpack(row.name), arguments: unpack(row.asked) });
   const reply = unpack((await getStep(change, row.turn_step)).reply);
   const call = reply?.calls[row.step - row.turn_step - 1];
   if (!reply || !call) throw new Error(`step ${row.step} of ${row.run_id} has no call`);

@@ -1,3 +1,5 @@
+import type { Assignment } from '../agents/assign.js';
+import { startChild } from '../agents/start.js';
 import type { ToolVerdict } from '../domain/control.js';
 import { hasEnded } from '../domain/run.js';
 import { isFinished } from '../domain/step.js';
@@ -6,7 +8,9 @@ import type { RunChange } from '../store/run-change.js';
 import { approvalOf, closeApproval } from './approvals.js';
 import { type Retry, backoffMs, retryNow } from './attempt.js';
 import { getStep, holdsClaim, recordResult, releaseStep } from './journal.js';
+import type { SubAgentReport } from './keyed-calls.js';
 import { reasonToStop, refreshWaiting } from './progress.js';
+import { openCallsOf } from './script-calls.js';
 import type { ClaimedToolStep } from './tool-claim.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import type { Services } from './services.js';
@@ -20,6 +24,9 @@ import { auditVerdict } from './authority.js';
 const MAX_SAFE_ATTEMPTS = 3;
 const MAX_DETAIL_CHARS = 2000;
 
+/** The call goes on in a later claim: after its sub-agent, or after the calls that its script waits for. */
+export type Pause = { kind: 'delegated'; assignment: Assignment } | { kind: 'suspended' };
+
 export type CallEnding =
   | {
       kind: 'returned' | 'failed' | 'denied' | 'not_carried_out' | 'unknown';
@@ -27,13 +34,15 @@ export type CallEnding =
       workspace?: WorkspaceState;
       images?: Image[];
       isWithheld?: boolean;
+      report?: SubAgentReport;
     }
+  | Pause
   /** By a cancel or a shutdown. */
   | { kind: 'interrupted' }
   | { kind: 'not_started' };
 
 export async function commitToolStep(
-  { deltas }: Services,
+  { deltas, config }: Services,
   change: RunChange,
   claimed: ClaimedToolStep,
   ending: CallEnding,
@@ -50,6 +59,26 @@ export async function commitToolStep(
     await settleByLateResult(change, row);
   }
   deltas.emitPending(change, claim);
+
+  if (ending.kind === 'delegated') {
+    const stopped = reasonToStop(change.run);
+    const child = stopped ? undefined : await startChild(change, config, row, ending.assignment);
+    await releaseStep(change, row, { status: 'pending', pauses: row.pauses + 1, child_run_id: child?.runId });
+    return child ? { kind: 'delegated', child } : (stopped ?? retryNow('interrupted'));
+  }
+  // A script that died while it waited has left calls open too.
+  const open =
+    tool.workspace === 'runs_code' && ending.kind !== 'interrupted'
+      ? await openCallsOf(change.db, claim)
+      : [];
+  if (ending.kind === 'suspended' || open.length > 0) {
+    await releaseStep(change, row, {
+      status: 'pending',
+      pauses: row.pauses + 1,
+      in_doubt: claimed.earlierDoubt,
+    });
+    return { kind: 'suspended', steps: open };
+  }
 
   const doubt = ending.kind === 'unknown' || ending.kind === 'interrupted' ? effect : claimed.earlierDoubt;
   if (ending.kind === 'interrupted' || ending.kind === 'not_started') {
@@ -71,20 +100,29 @@ export async function commitToolStep(
     };
   }
   const isTransient = ending.kind === 'unknown' || ending.kind === 'not_carried_out';
-  if (isTransient && !isExternal && claim.epoch < MAX_SAFE_ATTEMPTS) {
+  if (isTransient && !isExternal && claimed.attempt < MAX_SAFE_ATTEMPTS) {
     await releaseStep(change, row, { status: 'pending', in_doubt: doubt });
     change.emit('tool.retrying', { step: row.step, tool: tool.name, detail });
-    return { kind: 'retry', afterMs: backoffMs(claim.epoch), cause: 'tool_unavailable' };
+    return { kind: 'retry', afterMs: backoffMs(claimed.attempt), cause: 'tool_unavailable' };
   }
 
   if (ending.kind === 'denied' || ending.isWithheld)
     await auditVerdict(change, row, { kind: 'deny', source: 'middleware', reason: detail });
+  if (ending.report?.conflicts.length) {
+    const message = `A sub-agent's changes were not merged, as these had changed meanwhile: ${ending.report.conflicts.join(', ')}`;
+    change.emit('warning', {
+      step: row.step,
+      code: 'merge_conflict',
+      message: cutMiddle(message, MAX_DETAIL_CHARS),
+    });
+  }
   await recordResult(change, row, {
     status: ending.kind === 'returned' ? 'completed' : ending.kind === 'denied' ? 'denied' : 'failed',
     text: ending.text,
     doubt,
     workspace: ending.workspace,
     images: ending.images,
+    output: ending.report && { value: ending.report },
     canReadMore: claimed.definition.tools.some(({ name }) => name === 'read_result'),
   });
   return { kind: 'done' };

@@ -1,4 +1,4 @@
-import type { StepRef, ToolVerdict } from '../domain/control.js';
+import type { CallRef, ToolVerdict } from '../domain/control.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
 import type { Services } from './services.js';
@@ -9,13 +9,14 @@ import { type CallEnding, commitToolStep } from './tool-commit.js';
 /** One attempt at a tool step: claim, call, commit. */
 export function runToolStep(
   services: Services,
-  { runId, step }: StepRef,
+  ref: CallRef,
   signal: AbortSignal,
 ): Promise<ToolVerdict | Retry> {
   const { config, log, deltas, workspaces } = services;
+  const { runId, step } = ref;
   return untilHalted(services, runId, signal, async (controller) => {
     const claimed = await claimUnlessAborted(services, runId, controller.signal, (change) =>
-      claimToolStep(change, config, step),
+      claimToolStep(change, config, ref),
     );
     if (claimed.kind !== 'claimed') return claimed;
     const commit = (ending: CallEnding) =>
@@ -23,8 +24,9 @@ export function runToolStep(
 
     const { threadId, workspace: state, environment, tool } = claimed;
     const secrets = config.secrets.with(await services.vault.open(claimed.tenant));
-    const lease =
-      tool.workspace && (await workspaces.lease(threadId, { state, environment, signal: controller.signal }));
+    const lease = claimed.usesWorkspace
+      ? await workspaces.lease(threadId, { state, environment, signal: controller.signal })
+      : undefined;
     let recorded: WorkspaceState | undefined;
     try {
       if (controller.signal.aborted) return await commit({ kind: 'not_started' });

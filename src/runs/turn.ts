@@ -1,6 +1,8 @@
-import type { ModelVerdict } from '../domain/control.js';
+import type { ModelVerdict, OpenCall } from '../domain/control.js';
+import type { AgentDefinition } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { type Verdict, judgeCall } from '../domain/policy/judge-call.js';
+import type { Call } from '../domain/policy/rules.js';
 import { describeFields } from '../domain/refusal.js';
 import { type ModelReply, type ToolCall, readArguments } from '../domain/transcript.js';
 import type { RunChange } from '../store/run-change.js';
@@ -68,6 +70,7 @@ export async function openCalls(
 }
 
 export type Refused = ToolResult & { verdict?: Verdict };
+type Vetted = Pick<JudgedCall, 'arguments' | 'verdict'> | Refused;
 
 export async function refuseCall(change: RunChange, row: StepRow, refused: Refused): Promise<void> {
   if (refused.verdict) await auditVerdict(change, row, refused.verdict);
@@ -84,7 +87,7 @@ export function vetCall(
   authority: RunAuthority,
   reply: ModelReply,
   call: ToolCall,
-): { arguments: JsonObject; verdict: JudgedCall['verdict'] } | Refused {
+): Vetted {
   if (reply.calls.indexOf(call) >= MAX_CALLS_A_TURN)
     return { status: 'failed', text: `Not run: a turn may make at most ${MAX_CALLS_A_TURN} calls.` };
   const tool = authority.tools.find(({ name }) => name === call.name);
@@ -97,15 +100,22 @@ export function vetCall(
       text: 'Not run: the arguments were cut off at the output limit. Make a shorter call.',
     };
   }
-  const invalid = (fault: string): Refused => ({
-    status: 'failed',
-    text: `Not run, as the arguments are invalid: ${fault}`,
-  });
-  if (!read.ok) return invalid(read.fault);
-  const checked = config.tools.checkArguments(tool, read.value);
+  return read.ok
+    ? vetArguments(config, authority, { name: call.name, arguments: read.value })
+    : invalid(read.fault);
+}
+
+export function vetArguments(config: Services['config'], authority: RunAuthority, call: Call): Vetted {
+  const tool = authority.tools.find(({ name }) => name === call.name);
+  if (!tool) return denied(judgeCall(authority, call));
+  const checked = config.tools.checkArguments(tool, call.arguments);
   if (!checked.ok) return invalid(describeFields(checked.errors).join('; '));
   const verdict = judgeCall(authority, { name: call.name, arguments: checked.value });
   return verdict.kind === 'deny' ? denied(verdict) : { arguments: checked.value, verdict };
+}
+
+function invalid(fault: string): Refused {
+  return { status: 'failed', text: `Not run, as the arguments are invalid: ${fault}` };
 }
 
 /** What the workflow should do about a finished model step. It depends only on the store. */
@@ -153,18 +163,23 @@ export async function verdictOfTurn(
   const judge = rows.find(({ purpose }) => purpose === 'judge');
   if (judge && judge.status !== 'completed') return { kind: 'unfinished', nextStep: judge.step };
 
-  const { tools, tool_graph } = await definitionOf(change.db, change.run);
+  const definition = await definitionOf(change.db, change.run);
   const calls = rows
     .filter(({ status }) => status === 'pending' || status === 'running')
     .map(({ step: callStep, approvalId, expiresAt }) => ({
       step: callStep,
       gate: approvalId === null ? null : { approvalId, expiresAt },
-      isOrdered:
-        tool_graph !== undefined ||
-        tools.some(
-          ({ name, workspace, effect }) =>
-            (workspace || effect === 'workspace') && name === made[callStep - step - 1]?.name,
-        ),
+      ...orderOf(definition, made[callStep - step - 1]?.name),
     }));
   return { kind: 'calls', calls, nextStep: afterCalls + (judge ? 1 : 0) };
+}
+
+/** How a call to this tool takes its place among the others. */
+export function orderOf(
+  { tools, tool_graph }: Pick<AgentDefinition, 'tools' | 'tool_graph'>,
+  name: string | undefined,
+): Pick<OpenCall, 'isOrdered' | 'isFork'> {
+  const tool = tools.find((each) => each.name === name);
+  if (tool_graph || tool?.workspace || tool?.effect === 'workspace') return { isOrdered: true };
+  return tool?.source.type === 'agent' ? { isFork: true } : {};
 }

@@ -18,7 +18,7 @@ export async function vetDecision(
   const authority = await authorityOf(change, config);
   requireApprover(unpack(approval.approvers), caller);
   if (authority.approval.separate_approver && approval.kind !== 'question')
-    await requireAnotherKey(change, caller);
+    await requireAnotherKey(change.root, caller);
 
   const possible = DECISIONS_BY_KIND[approval.kind];
   if (!possible.includes(decision.decision)) {

@@ -1,6 +1,8 @@
 import { type Environment, sizeBytes } from '../domain/environment.js';
 import { durationMs } from '../domain/scalars.js';
+import { Clock } from './clock.js';
 import { Output } from './output.js';
+import { type Answerer, serveRequests } from './requests.js';
 import type { Command, Exit, Sandbox } from './sandbox.js';
 
 export interface Execution extends Pick<Command, 'argv' | 'cwd'> {
@@ -8,6 +10,8 @@ export interface Execution extends Pick<Command, 'argv' | 'cwd'> {
   /** Never more than `limits.time`, which is also the default. */
   timeoutS?: number;
   onOutput?: (text: string) => void;
+  /** For what the command asks on its descriptor 3. Its time does not run while it waits. */
+  answer?: Answerer;
 }
 
 export interface Finished {
@@ -32,18 +36,37 @@ export function timeLimit(
 /** Runs a command to its end. Whatever it leaves running is killed then. */
 export async function execute(
   sandbox: Sandbox,
-  { argv, cwd, input, timeoutS, onOutput }: Execution,
+  { argv, cwd, input, timeoutS, onOutput, answer }: Execution,
 ): Promise<Finished> {
   const limit = timeLimit(sandbox.environment, timeoutS);
   const output = new Output(sizeBytes(sandbox.environment.limits.output));
-  const process = sandbox.spawn({ argv, cwd, hasInput: input !== undefined });
+  const process = sandbox.spawn({
+    argv,
+    cwd,
+    hasInput: input !== undefined,
+    hasRequests: answer !== undefined,
+  });
   const notes: string[] = [];
-  const timer = setTimeout(() => {
-    notes.push(limit.note);
+  const stop = () => {
     process.kill();
     // Only a process outside the command, handed its output, could keep that open.
     setTimeout(() => process.stream.push(null), 2000).unref();
-  }, limit.ms);
+  };
+  const clock = new Clock(limit.ms, () => {
+    notes.push(limit.note);
+    stop();
+  });
+  const ended = new AbortController();
+  let broken: { error: unknown } | undefined;
+  if (answer && process.requests) {
+    const answerOrStop = (line: string) =>
+      clock.pausedFor(answer(line, ended.signal)).catch((error: unknown) => {
+        if (!ended.signal.aborted) broken = { error };
+        stop();
+        throw error;
+      });
+    serveRequests(process.requests, answerOrStop).catch(() => undefined);
+  }
   try {
     process.stream.end(input);
     for await (const chunk of process.stream) {
@@ -52,10 +75,13 @@ export async function execute(
     }
     output.end();
     const exit = await process.exited;
+    if (broken) throw broken.error;
     const text = output.take();
     return { code: exit.code, output: text, notes: [...notes, ...explain(sandbox, exit, text)] };
   } finally {
-    clearTimeout(timer);
+    clock.stop();
+    ended.abort();
+    process.requests?.destroy();
   }
 }
 

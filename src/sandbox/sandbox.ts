@@ -34,11 +34,14 @@ export interface Command {
   cwd?: string;
   /** Without it, the input is empty. */
   hasInput?: boolean;
+  /** It gets a private socket to us as its descriptor 3. */
+  hasRequests?: boolean;
 }
 
 export interface Process {
   /** Its input, and its output with its error output. */
   stream: Channel;
+  requests: Channel | undefined;
   /** Everything that it started has ended too. Rejects with `SandboxLost`. */
   exited: Promise<Exit>;
   kill(): void;
@@ -82,12 +85,13 @@ export class Sandbox {
     return this.#exits.size > 0;
   }
 
-  spawn({ argv, cwd = '.', hasInput = false }: Command): Process {
+  spawn({ argv, cwd = '.', hasInput = false, hasRequests = false }: Command): Process {
     if (!this.isAlive) throw new SandboxLost('The sandbox has ended.');
     const id = `command-${++this.#spawned}`;
     const exited = new Promise<Exit>((resolve, reject) => this.#exits.set(id, { resolve, reject }));
     exited.catch(() => undefined);
     const stream = this.#openChannel(id);
+    const requests = hasRequests ? this.#openChannel(`${id}-requests`) : undefined;
     const where = `${this.enclosure.inside.workspace}/${cwd}`;
     this.#send({
       op: 'spawn',
@@ -96,8 +100,9 @@ export class Sandbox {
       cwd: where,
       env: this.#variables(),
       stdin: hasInput,
+      requests: hasRequests,
     });
-    return { stream, exited, kill: () => this.#send({ op: 'kill', id }) };
+    return { stream, requests, exited, kill: () => this.#send({ op: 'kill', id }) };
   }
 
   /** Why the proxy has refused connections since the last call. */

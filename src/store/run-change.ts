@@ -9,6 +9,14 @@ const OUTBOX_GRACE_MS = 2000;
 /** Keeps a statement under both databases' limits on parameters. */
 const EVENTS_PER_INSERT = 500;
 
+export interface Transaction {
+  db: Db;
+  /** Every change to a run or its rows starts here, so changes to one tree of runs happen one at a time. */
+  lockRun(runId: string): Promise<RunChange>;
+  /** Holds a lock on something that has no row yet. */
+  lockName(name: string): Promise<void>;
+}
+
 /** One run, locked within a transaction. Its row and its events are written when that ends. */
 export class RunChange {
   readonly now = Date.now();
@@ -16,17 +24,34 @@ export class RunChange {
   /** Whether an outbox row was written. */
   hasMail = false;
   readonly #run: RunRow;
-  readonly #patch: Partial<RunRow> = {};
+  #patch: Partial<RunRow> = {};
   readonly #events: { id: number; type: EventType; data: object }[] = [];
 
+  readonly db: Db;
+
   constructor(
-    readonly db: Db,
+    /** For whatever else must change with this run. */
+    readonly tx: Transaction,
     run: RunRow,
     readonly blobs: Blobs,
-    /** Holds a lock on something wider than the run, until the transaction ends. */
-    readonly lockName: (name: string) => Promise<void>,
+    /** Of a sub-agent. All the runs above it are locked with it. */
+    readonly parent: RunChange | undefined,
   ) {
+    this.db = tx.db;
     this.#run = run;
+  }
+
+  /** This run and each above it, up to the root. */
+  get chain(): RunChange[] {
+    return [this, ...(this.parent?.chain ?? [])];
+  }
+
+  get root(): RunChange {
+    return this.parent?.root ?? this;
+  }
+
+  lockName(name: string): Promise<void> {
+    return this.tx.lockName(name);
   }
 
   get run(): Readonly<RunRow> {
@@ -50,6 +75,11 @@ export class RunChange {
     this.#events.push({ id, type, data });
   }
 
+  /** For what whoever watches the root must see, such as an approval. */
+  emitUpwards<Type extends EventType>(type: Type, data: EventData[Type]): void {
+    for (const each of this.chain) each.emit(type, data);
+  }
+
   /** Has the run's attempts, in any process, look whether they should go on. */
   halt(): void {
     this.topics.add(haltOf(this.#run.id));
@@ -62,8 +92,9 @@ export class RunChange {
     this.update({});
   }
 
+  /** Also call it before a query that must see this run's row as it now is. */
   async flush(): Promise<void> {
-    const rows = this.#events.map((event) => ({
+    const rows = this.#events.splice(0).map((event) => ({
       ...this.owner,
       ...event,
       at: this.now,
@@ -77,6 +108,7 @@ export class RunChange {
     }
     if (Object.keys(this.#patch).length > 0) {
       await this.db.updateTable('runs').set(this.#patch).where('id', '=', this.#run.id).execute();
+      this.#patch = {};
     }
   }
 }

@@ -1,29 +1,26 @@
 import { sql } from 'kysely';
+import { LRUCache } from 'lru-cache';
 import type { Logger } from 'pino';
 import { Refusal } from '../domain/refusal.js';
 import type { Engine } from './engine.js';
 import { migrate } from './migrate.js';
 import { openPostgres } from './postgres.js';
-import { RunChange } from './run-change.js';
+import { RunChange, type Transaction } from './run-change.js';
 import { openSqlite } from './sqlite.js';
+import { unpack } from './stored.js';
 import type { Db } from './tables.js';
 import { Wakeups } from './wakeups.js';
 import { Blobs } from './blobs.js';
 
 export type StoreLocation = ({ postgresUrl: string } | { sqliteFile: string }) & { blobDir: string };
 
-export interface Transaction {
-  db: Db;
-  /** Every change to a run or its rows starts here, so changes to one run happen one at a time. */
-  lockRun(runId: string): Promise<RunChange>;
-  /** Holds a lock on something that has no row yet. */
-  lockName(name: string): Promise<void>;
-}
+export type { Transaction };
 
 export class Store {
   /** For reads. SQLite has one connection, so using this inside `transact` would wait for ever. */
   readonly db: Db;
   readonly #engine: Engine;
+  readonly #lineages = new LRUCache<string, string[]>({ max: 50_000 });
   #onMail: ((runId: string) => void) | undefined;
 
   private constructor(
@@ -65,24 +62,29 @@ export class Store {
     const topics = () => [...changes.values()].flatMap((change) => [...change.topics]);
 
     const result = await this.db.transaction().execute(async (db) => {
-      const { blobs } = this;
-      const lockName = async (name: string) => {
-        if (needsLocks) await sql`select pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(db);
-      };
-      const value = await work({
+      const tx: Transaction = {
         db,
-        async lockRun(runId) {
-          const held = changes.get(runId);
-          if (held) return held;
-          const query = db.selectFrom('runs').selectAll().where('id', '=', runId);
-          const run = await (needsLocks ? query.forNoKeyUpdate() : query).executeTakeFirst();
-          if (!run) throw new Refusal('not_found', `There is no run ${runId}.`);
-          const change = new RunChange(db, run, blobs, lockName);
-          changes.set(runId, change);
+        lockRun: async (runId) => {
+          const ids = changes.has(runId) ? [] : [...(await this.lineageOf(runId, db)), runId];
+          let parent: RunChange | undefined;
+          // The root first, so that no two transactions on one tree can deadlock.
+          for (const id of ids) {
+            const query = db.selectFrom('runs').selectAll().where('id', '=', id);
+            const run = changes.has(id)
+              ? undefined
+              : await (needsLocks ? query.forNoKeyUpdate() : query).executeTakeFirst();
+            if (run) changes.set(id, new RunChange(tx, run, this.blobs, parent));
+            parent = changes.get(id);
+          }
+          const change = changes.get(runId);
+          if (!change) throw new Refusal('not_found', `There is no run ${runId}.`);
           return change;
         },
-        lockName,
-      });
+        async lockName(name) {
+          if (needsLocks) await sql`select pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(db);
+        },
+      };
+      const value = await work(tx);
       for (const change of changes.values()) await change.flush();
       if (topics().length > 0) await this.#engine.broadcast(db, topics());
       return value;
@@ -95,6 +97,15 @@ export class Store {
 
   changeRun<T>(runId: string, work: (change: RunChange) => Promise<T>): Promise<T> {
     return this.transact(async (tx) => work(await tx.lockRun(runId)));
+  }
+
+  /** The runs above one, from the root down. They never change. */
+  async lineageOf(runId: string, db = this.db): Promise<string[]> {
+    const known = this.#lineages.get(runId);
+    if (known) return known;
+    const run = await db.selectFrom('runs').select('lineage').where('id', '=', runId).executeTakeFirst();
+    if (run) this.#lineages.set(runId, unpack(run.lineage));
+    return this.#lineages.get(runId) ?? [];
   }
 
   async ping(): Promise<void> {

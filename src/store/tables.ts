@@ -1,4 +1,5 @@
 import type { Generated, Kysely, Selectable } from 'kysely';
+import type { AgentDraft } from '../domain/agent.js';
 import type { ApprovalKind, ApprovalStatus, BatchedCall, RecordedDecision } from '../domain/approval.js';
 import type { Budget, Shortfall } from '../domain/budget.js';
 import type { RunError } from '../domain/control.js';
@@ -29,11 +30,23 @@ interface Definitions {
   definition: Stored<AgentDefinition>;
 }
 
+/** Each version of each agent that was made through the API. */
+interface Agents {
+  tenant: string;
+  name: string;
+  version: number;
+  created_at: number;
+  is_current: Flag;
+  draft: Stored<AgentDraft>;
+}
+
 interface Threads {
   id: string;
   tenant: string;
   /** The latest that has had its turn. */
   latest_run_id: string | null;
+  /** Set for a sub-agent's thread, which is hidden and goes when that one does. */
+  parent_thread_id: string | null;
   /** The run that it was forked after, which may since have been deleted. */
   forked_from: string | null;
   /** What was last asked for. Its runs are no looser than this. */
@@ -56,7 +69,12 @@ interface Runs {
   model: Stored<string>;
   definition_hash: string;
   metadata: Stored<Labels>;
+  agent_version: number | null;
   parent_run_id: string | null;
+  /** Null for the root itself. */
+  root_run_id: string | null;
+  /** The runs above it, from the root down. */
+  lineage: Stored<string[]>;
   /** It has yet to have its turn in the thread, and has no transcript or files until then. */
   in_line: Generated<Flag>;
   /** The run whose transcript this one continues, or the thread's own id for what that inherited. */
@@ -73,14 +91,22 @@ interface Runs {
   waiting_for: Stored<WaitReason[]>;
   budget: Stored<Budget>;
   shortfall: Stored<Shortfall> | null;
+  /** The model step that its workflow starts at. */
+  first_step: Generated<number>;
   answer_step: number | null;
   error_code: string | null;
   error_message: Stored<string> | null;
   /** The failure that the current model step is riding out. */
   retrying: Stored<RunError> | null;
   recovery: Stored<Recovery> | null;
-  /** Tools that a person has allowed for the rest of the run. */
+  /** Of a root: tools that a person has allowed for the rest of the run, in all of its tree. */
   granted: Stored<string[]> | null;
+  /** Of a root: the runs of its tree whose next call waits for money that others hold, oldest first. */
+  money_line: Stored<string[]> | null;
+  // But for `turns`, these include all the runs below.
+  held_nanos: Generated<number>;
+  held_tokens: Generated<number>;
+  working_steps: Generated<number>;
   input_tokens: Generated<number>;
   output_tokens: Generated<number>;
   model_calls: Generated<number>;
@@ -141,7 +167,9 @@ interface Steps {
   status: StepStatus;
   /** Raised by each claim. */
   epoch: Generated<number>;
-  /** The model step of this step's turn. */
+  /** Claims that ended in a wait for other steps, and so were no attempt. */
+  pauses: Generated<number>;
+  /** The model step of this step's turn. In a directed run, the step itself or its script. */
   turn_step: number;
   reused: Generated<Flag>;
   started_at: number | null;
@@ -150,13 +178,14 @@ interface Steps {
   outage_ms: Generated<number>;
 
   // Model steps.
-  purpose: Generated<Purpose>;
+  /** `code` marks a call that a script or a strategy made, which is no part of the transcript. */
+  purpose: Generated<Purpose | 'code'>;
   prompt_size: Stored<{ bytes: number; images: number }> | null;
   /** The thread's state as this step found it or, for a tool, left it. Only if that was news to the run. */
   state: Stored<JsonObject> | null;
   /** Of a summary step: the whole transcript from here on, in place of all before it. */
   compacted: Stored<TranscriptEntry[]> | null;
-  /** Of an answer that fits the run's output schema. */
+  /** Of an answer that fits the run's output schema, and of the call that had it from a sub-agent. */
   output: Stored<unknown> | null;
   error: Stored<RunError> | null;
   reply: Stored<ModelReply> | null;
@@ -167,6 +196,14 @@ interface Steps {
   idempotency_key: string | null;
   /** The model's, until a claim puts those that it sends in their place. Null until they are vetted. */
   arguments: Stored<JsonObject> | null;
+  /** Of a call that a script or a strategy made: what it knows the call by, and the arguments that it gave. */
+  call_key: Stored<string> | null;
+  asked: Stored<JsonObject> | null;
+  caller_step: number | null;
+  /** If it fails, so does the run, and a replay makes it again. */
+  is_vital: Generated<Flag>;
+  /** It may be a child of the replayed run, which this step then takes up. */
+  child_run_id: string | null;
   edited: Generated<Flag>;
   /** The latest that was opened for it. A batch is shared by several steps. */
   approval_id: string | null;
@@ -228,9 +265,10 @@ interface Ledger {
 }
 
 export type OutboxMessage =
-  | { kind: 'start'; step: number }
+  | { kind: 'start' }
   | { kind: 'decision'; approvalId: string }
   | { kind: 'budget' }
+  | { kind: 'inner_calls'; steps: number[] }
   | { kind: 'cancel' };
 
 /** What Temporal has yet to be told. */
@@ -245,6 +283,7 @@ interface Outbox {
 export interface Tables extends TenantTables, SkillTables, MemoryTables {
   installation: Installation;
   definitions: Definitions;
+  agents: Agents;
   threads: Threads;
   runs: Runs;
   run_requests: RunRequests;
@@ -265,3 +304,4 @@ export type ApprovalRow = Selectable<Approvals>;
 export type LedgerRow = Selectable<Ledger>;
 export type ThreadRow = Selectable<Threads>;
 export type KeyRow = Selectable<TenantTables['api_keys']>;
+export type AgentRow = Selectable<Agents>;

@@ -1,8 +1,8 @@
 import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
-import { BUDGET_SIGNAL, DECIDE_SIGNAL, type RunInput, WORKFLOW_TYPE } from '../domain/control.js';
+import { BUDGET_SIGNAL, DECIDE_SIGNAL, INNER_CALLS_SIGNAL, WORKFLOW_TYPE } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
 import { describeNetworkError } from '../net/dispatcher.js';
-import { definitionOf } from '../runs/definitions.js';
+import { workflowInputOf } from '../runs/definitions.js';
 import { finalize } from '../runs/finalize.js';
 import type { Services } from '../runs/services.js';
 import { unpack } from '../store/stored.js';
@@ -78,13 +78,19 @@ export class Outbox {
 
   /** A run belongs to the first Temporal that is asked to start it, even if services on another share its database. */
   async #isOurs(runId: string): Promise<boolean> {
-    const { temporal_id: home, cancel_requested_at } = await this.services.store.changeRun(
-      runId,
-      (change) => {
-        if (change.run.temporal_id === null) change.update({ temporal_id: this.link.id });
-        return Promise.resolve(change.run);
-      },
-    );
+    const { store } = this.services;
+    const found = await store.db
+      .selectFrom('runs')
+      .select(['temporal_id', 'cancel_requested_at'])
+      .where('id', '=', runId)
+      .executeTakeFirstOrThrow();
+    const { temporal_id: home, cancel_requested_at } =
+      found.temporal_id !== null
+        ? found
+        : await store.changeRun(runId, (change) => {
+            if (change.run.temporal_id === null) change.update({ temporal_id: this.link.id });
+            return Promise.resolve(change.run);
+          });
     // That Temporal may be gone for good, and a cancel is the way out.
     if (home !== this.link.id && cancel_requested_at !== null) {
       await finalize(this.services, runId, { status: 'cancelled' });
@@ -95,10 +101,11 @@ export class Outbox {
   async #send(client: Client, runId: string, message: OutboxMessage): Promise<void> {
     const workflow = client.workflow.getHandle(runId);
     try {
-      if (message.kind === 'start') await this.#start(client, runId, message.step);
+      if (message.kind === 'start') await this.#start(client, runId);
       else if (message.kind === 'decision')
         await workflow.signal(DECIDE_SIGNAL, { approval_id: message.approvalId });
       else if (message.kind === 'budget') await workflow.signal(BUDGET_SIGNAL);
+      else if (message.kind === 'inner_calls') await workflow.signal(INNER_CALLS_SIGNAL, message.steps);
       else await workflow.cancel();
     } catch (error) {
       // Started before, or ended since: either way there is nobody left to tell.
@@ -107,20 +114,19 @@ export class Outbox {
     }
   }
 
-  async #start(client: Client, runId: string, step: number): Promise<void> {
+  async #start(client: Client, runId: string): Promise<void> {
     const { db } = this.services.store;
     const run = await db
       .selectFrom('runs')
-      .select(['tenant', 'definition_hash'])
+      .select(['id', 'tenant', 'definition_hash', 'first_step'])
       .where('id', '=', runId)
       .executeTakeFirstOrThrow();
-    const { strategy, max_parallel_calls: maxParallelCalls } = await definitionOf(db, run);
     await client.workflow.start(WORKFLOW_TYPE, {
       workflowId: runId,
       workflowIdReusePolicy: 'REJECT_DUPLICATE',
       taskQueue: this.link.taskQueue,
       requestEagerStart: true,
-      args: [{ runId, strategy, maxParallelCalls, step } satisfies RunInput],
+      args: [await workflowInputOf(db, run)],
     });
   }
 }

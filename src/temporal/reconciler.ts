@@ -22,6 +22,8 @@ export class Reconciler {
       .select('id')
       .where('ended_at', 'is', null)
       .where('temporal_id', '=', this.link.id)
+      // A sub-agent's parent sees to it.
+      .where('parent_run_id', 'is', null)
       .where('id', '>', this.#cursor)
       // Its workflow may simply not have been started yet.
       .where((eb) =>

@@ -17,17 +17,19 @@ export interface Wait {
   ms: number;
   /** If the run should show as waiting: the money is spent, not only held. */
   shortfall?: Shortfall;
+  /** With a shortfall: what a cheaper call could still have. */
+  roomNanos?: number;
 }
 
 const sumOf = (column: string) => sql<number | null>`cast(sum(${sql.raw(column)}) as bigint)`.as('sum');
 
+/** Sub-agents are part of their root, and count toward no quota on runs. */
+function submittedRuns(db: Db, tenant: string) {
+  return db.selectFrom('runs').where('tenant', '=', tenant).where('parent_run_id', 'is', null);
+}
+
 function queuedRuns(db: Db, tenant: string) {
-  return db
-    .selectFrom('runs')
-    .select('id')
-    .where('tenant', '=', tenant)
-    .where('status', '=', 'queued')
-    .orderBy('id');
+  return submittedRuns(db, tenant).select('id').where('status', '=', 'queued').orderBy('id');
 }
 
 /** Throws a 429 if the tenant is submitting faster than it may, or has too much queued. */
@@ -35,11 +37,7 @@ export async function admitSubmission(tx: Transaction, tenant: string, quotas: Q
   const { submissions_per_minute: perMinute, queued_runs: maxQueued } = quotas;
   if (!perMinute && !maxQueued) return;
   await tx.lockName(`submissions ${tenant}`);
-  const runs = tx.db
-    .selectFrom('runs')
-    .select('created_at')
-    .where('tenant', '=', tenant)
-    .orderBy('id', 'desc');
+  const runs = submittedRuns(tx.db, tenant).select('created_at').orderBy('id', 'desc');
   const nthLatest = perMinute
     ? await runs
         .limit(1)
@@ -69,12 +67,10 @@ export async function waitToStart(
   { concurrent_runs: places }: Quotas,
 ): Promise<Wait | undefined> {
   const { id, tenant, status } = change.run;
-  if (!places || status !== 'queued') return undefined;
+  if (!places || status !== 'queued' || change.parent) return undefined;
   await change.lockName(`quotas ${tenant}`);
-  const ahead = await change.db
-    .selectFrom('runs')
+  const ahead = await submittedRuns(change.db, tenant)
     .select('id')
-    .where('tenant', '=', tenant)
     .where((eb) =>
       eb.or([
         eb('status', 'in', ['running', 'waiting']),
@@ -141,7 +137,7 @@ async function waitForDollars(
     const room = usdToNanos(usd) - (sum ?? 0);
     if (call.nanos > room) {
       const message = `the tenant has spent $${nanosToUsd(sum ?? 0)} of $${usd}, and the next call may cost $${nanosToUsd(call.nanos)}`;
-      return { ms: LATER_MS, shortfall: { limit, message } };
+      return { ms: LATER_MS, shortfall: { limit, message }, roomNanos: room };
     }
     if (call.nanos > room - (held.sum ?? 0)) wait = { ms: SOON_MS };
   }

@@ -31,7 +31,8 @@ export async function findThread(db: Db, tenant: string, id: string): Promise<Th
     .select(THREAD_COLUMNS)
     .select((eb) => eb('inherited', 'is not', null).as('hasInherited'))
     .where('id', '=', id)
-    .where('tenant', '=', tenant);
+    .where('tenant', '=', tenant)
+    .where('parent_thread_id', 'is', null);
   const thread = ThreadId.safeParse(id).success ? await query.executeTakeFirst() : undefined;
   if (!thread)
     throw new Refusal('not_found', `There is no thread "${id}". Leave thread_id out to start one.`);

@@ -21,12 +21,14 @@ interface Beginning {
   after?: string | null;
   workspace?: WorkspaceState;
   forkedFrom?: string | null;
+  /** For a sub-agent. */
+  parentThreadId?: string;
 }
 
 export async function createThread(
   db: Db,
   tenant: string,
-  { state = {}, mode = null, after, workspace, forkedFrom = null }: Beginning,
+  { state = {}, mode = null, after, workspace, forkedFrom = null, parentThreadId }: Beginning,
 ): Promise<ThreadHead> {
   const packed = packState(state);
   const thread = {
@@ -45,7 +47,7 @@ export async function createThread(
   const inherited = after ? pack(await transcriptAfter(db, after)) : null;
   await db
     .insertInto('threads')
-    .values({ ...thread, inherited })
+    .values({ ...thread, inherited, parent_thread_id: parentThreadId })
     .execute();
   return { ...thread, hasInherited: inherited !== null };
 }

@@ -19,7 +19,11 @@ export async function listThreads(
   tenant: string,
   { limit, cursor }: ThreadQuery,
 ): Promise<Page<Thread>> {
-  let query = db.selectFrom('threads').select(THREAD_COLUMNS).where('tenant', '=', tenant);
+  let query = db
+    .selectFrom('threads')
+    .select(THREAD_COLUMNS)
+    .where('tenant', '=', tenant)
+    .where('parent_thread_id', 'is', null);
   if (cursor) query = query.where('id', '<', cursor);
   const page = pageOf(
     await query

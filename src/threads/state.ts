@@ -39,7 +39,15 @@ export async function changeState(
   change: StateChange & { merges: boolean },
 ): Promise<State> {
   await lockThreadName(tx, threadId);
-  const before = await findThread(tx.db, tenant, threadId);
+  return writeState(tx.db, threadId, await findThread(tx.db, tenant, threadId), change);
+}
+
+async function writeState(
+  db: Db,
+  threadId: string,
+  before: State,
+  change: StateChange & { merges: boolean },
+): Promise<State> {
   if ((change.if_version ?? before.state_version) !== before.state_version)
     throw new Refusal(
       'version_conflict',
@@ -48,14 +56,14 @@ export async function changeState(
   const state = packState(change.merges ? mergePatch(unpack(before.state), change.state) : change.state);
   if (state === before.state) return before;
   const after = { state, state_version: before.state_version + 1 };
-  await tx.db.updateTable('threads').set(after).where('id', '=', threadId).execute();
+  await db.updateTable('threads').set(after).where('id', '=', threadId).execute();
   return after;
 }
 
 /** The step records the state in the same commit, so a retry neither applies the patch again nor undoes a caller's write. */
 export function patchFromStep(
   store: Store,
-  { claim, tenant, threadId }: { claim: Claim; tenant: string; threadId: string },
+  { claim, threadId }: { claim: Claim; threadId: string },
   patch: JsonObject,
 ): Promise<string> {
   return store.transact(async (tx) => {
@@ -64,7 +72,10 @@ export function patchFromStep(
     const row = await getStep(change, claim.step);
     if (!holdsClaim(row, claim)) throw new Error('The call was overtaken.');
     if (row.state !== null) return row.state;
-    const after = await changeState(tx, tenant, threadId, { state: patch, merges: true });
+    const after = await writeState(tx.db, threadId, await stateOf(tx.db, threadId), {
+      state: patch,
+      merges: true,
+    });
     await recordState(change, claim.step, after);
     return after.state;
   });

@@ -4,6 +4,7 @@ import type { Environment } from '../domain/environment.js';
 import type { GitSettings } from '../git/settings.js';
 import type { Claim } from '../runs/journal.js';
 import type { Services } from '../runs/services.js';
+import type { Answerer } from '../sandbox/requests.js';
 import type { WebSettings } from '../web/settings.js';
 import type { Workspace } from '../workspace/workspace.js';
 import type { CallContext } from './tool.js';
@@ -24,6 +25,8 @@ export interface BuiltInCall extends CallContext {
   /** Streams text to whoever is watching the run. */
   onOutput: (text: string) => void;
   services: Services;
+  /** For the calls that a script makes. */
+  answerScript: Answerer;
   /** The step that is making the call. */
   origin: { claim: Claim; tenant: string; threadId: string; definition: AgentDefinition };
 }

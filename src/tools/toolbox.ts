@@ -17,7 +17,10 @@ import type { Edit } from '../workspace/preview.js';
 const SANDBOX_TIMEOUT = '25h';
 
 /** What a built-in tool gets that a user's does not. */
-export type Facilities = Pick<BuiltInCall, 'environment' | 'onOutput' | 'services' | 'origin'> &
+export type Facilities = Pick<
+  BuiltInCall,
+  'environment' | 'onOutput' | 'services' | 'origin' | 'answerScript'
+> &
   Partial<Pick<BuiltInCall, 'workspace'>>;
 
 /** Today's tools. Calls go by the spec that their run froze, which may be older. */

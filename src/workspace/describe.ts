@@ -56,7 +56,7 @@ export async function* changesOf(
   }
 }
 
-async function patchOf(blobs: Blobs, { names, before, after }: Difference): Promise<string | null> {
+export async function patchOf(blobs: Blobs, { names, before, after }: Difference): Promise<string | null> {
   const [oldText, newText] = [await textOf(blobs, before), await textOf(blobs, after)];
   if (oldText === undefined || newText === undefined || oldText === newText) return null;
   return patchOfTexts(names.join('/'), before && oldText, after && newText) ?? null;

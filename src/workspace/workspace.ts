@@ -55,14 +55,24 @@ export class Workspace {
   }
 
   /** Puts an entry into the snapshot that `files` last returned. */
-  async place(make: (batch: BlobBatch) => Promise<Placed>): Promise<void> {
-    const { mode, limits, snapshot_exclude: excluded } = this.environment;
-    if (mode === 'plan') throw new WorkspaceError('In plan mode the workspace is read-only.');
-    const changed = await this.blobs.write(async (batch) => {
+  place(make: (batch: BlobBatch) => Promise<Placed>): Promise<void> {
+    return this.#change(async (batch) => {
       const placed = await make(batch);
-      requireKept(placed.names, excluded);
-      return this.#snapshot.with(batch, [placed]);
+      requireKept(placed.names, this.environment.snapshot_exclude);
+      return (await this.#snapshot.with(batch, [placed])).tree;
     });
+  }
+
+  /** Puts another tree in place of the files as they are now. */
+  async replace(make: (batch: BlobBatch, tree: string) => Promise<string>): Promise<void> {
+    const { tree } = await this.files();
+    await this.#change((batch) => make(batch, tree));
+  }
+
+  async #change(make: (batch: BlobBatch) => Promise<string>): Promise<void> {
+    const { mode, limits } = this.environment;
+    if (mode === 'plan') throw new WorkspaceError('In plan mode the workspace is read-only.');
+    const changed = new Snapshot(this.blobs, await this.blobs.write(make));
     limitCheck(limits)(await changed.totals());
     this.#snapshot = changed;
   }

@@ -29,3 +29,6 @@ export class RunDto extends dto(Run) {}
 export class RunPageDto extends dto(pageSchema(Run)) {}
 export class StepPageDto extends dto(pageSchema(Step)) {}
 export class EventPageDto extends dto(pageSchema(RunEvent)) {}
+export class PlanDto extends dto(
+  z.object({ plan: z.unknown().describe('Null if the strategy has published none') }),
+) {}

@@ -3,7 +3,7 @@ import { ApiHeader, ApiOkResponse, ApiOperation, ApiProduces } from '@nestjs/swa
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { Ordinal } from '../../domain/page.js';
 import { hasEnded } from '../../domain/run.js';
-import { followEvents, listEvents } from '../../runs/read/events.js';
+import { followEvents, getPlan, listEvents } from '../../runs/read/events.js';
 import { findRun } from '../../runs/read/runs.js';
 import { getWholeResult, listSteps } from '../../runs/read/steps.js';
 import type { Caller } from '../../tenants/caller.js';
@@ -11,7 +11,7 @@ import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { HeldRequests } from '../held-requests.js';
 import { parseOrRefuse } from '../validation.js';
-import { EventPageDto, OrdinalPageQueryDto, StepPageDto } from './dtos.js';
+import { EventPageDto, OrdinalPageQueryDto, PlanDto, StepPageDto } from './dtos.js';
 import { streamEvents } from './event-stream.js';
 
 @Controller('v1/runs/:id')
@@ -48,6 +48,14 @@ export class JournalController {
     );
     // A tool wrote it, so no browser may take it for a page.
     await reply.type('text/plain; charset=utf-8').header('x-content-type-options', 'nosniff').send(result);
+  }
+
+  @Get('plan')
+  @Needs('read')
+  @ApiOperation({ summary: 'Get the plan, or the progress, of a run with a directed strategy' })
+  @ApiOkResponse({ type: PlanDto })
+  plan(@Who() caller: Caller, @Param('id') id: string) {
+    return getPlan(this.backend.services.store.db, caller.tenant, id);
   }
 
   @Get('events')

@@ -2,9 +2,8 @@ import { Controller, Get } from '@nestjs/common';
 import { ApiOkResponse, ApiOperation } from '@nestjs/swagger';
 import { z } from 'zod';
 import { Backend } from '../backend.js';
-import { pageSchema } from '../../domain/page.js';
 import { dto } from '../dto.js';
-import { Needs, Who } from '../auth.js';
+import { Who } from '../auth.js';
 import { type Caller, isOperator } from '../../tenants/caller.js';
 
 class SystemDto extends dto(
@@ -18,18 +17,6 @@ class SystemDto extends dto(
       task_queue: z.string().nullable(),
     }),
   }),
-) {}
-
-class AgentPageDto extends dto(
-  pageSchema(
-    z.object({
-      name: z.string(),
-      description: z.string(),
-      model: z.string(),
-      strategy: z.string(),
-      tools: z.array(z.string()),
-    }),
-  ),
 ) {}
 
 @Controller('v1')
@@ -49,21 +36,5 @@ export class SystemController {
       config: { ...config, error },
       temporal: this.backend.temporal(),
     };
-  }
-
-  @Get('agents')
-  @Needs('read')
-  @ApiOperation({ summary: 'List the agents' })
-  @ApiOkResponse({ type: AgentPageDto })
-  agents(@Who() { tenant }: Caller): AgentPageDto {
-    const agents = [...this.backend.services.config.agentsOf(tenant)];
-    const data = agents.map(([name, { description, model, strategy, tools }]) => ({
-      name,
-      description,
-      model,
-      strategy,
-      tools,
-    }));
-    return { data, next_cursor: null };
   }
 }

@@ -27,6 +27,8 @@ export interface Authority extends Pick<
   granted: string[];
   /** The last tool of the graph that succeeded: null if none has, and undefined while that is not yet known. */
   previousTool?: string | null;
+  /** The policies of the agents above a sub-agent. */
+  above?: ApprovalSettings[];
 }
 
 const CHANGES: Effect[] = ['workspace', 'idempotent', 'external'];
@@ -42,6 +44,28 @@ const GATED_EFFECTS: Record<ApprovalSettings['policy'], Effect[]> = {
 
 /** The one place that decides whether a call may run. Deny beats ask, and ask beats allow. */
 export function judgeCall(agent: Authority, call: Call): Verdict {
+  return (agent.above ?? [])
+    .map((approval) => judgeUnder({ ...agent, approval }, call))
+    .reduce(stricterOf, judgeUnder(agent, call));
+}
+
+function stricterOf(a: Verdict, b: Verdict): Verdict {
+  if (a.kind === 'deny' || b.kind === 'allow') return a;
+  if (b.kind === 'deny' || a.kind === 'allow') return b;
+  const approvers = commonApprovers([a, b]);
+  if (approvers?.length === 0) return NO_APPROVER;
+  return { ...(a.isWaivable ? b : a), approvers };
+}
+
+/** Undefined if none of them names any. */
+export function commonApprovers(asks: { approvers?: string[] }[]): string[] | undefined {
+  const lists = asks.flatMap(({ approvers }) => (approvers ? [approvers] : []));
+  return lists[0]?.filter((name) => lists.every((list) => list.includes(name)));
+}
+
+const NO_APPROVER = deny('rule', 'Not run: it falls under rules that have no approver in common.');
+
+function judgeUnder(agent: Authority, call: Call): Verdict {
   const { approval } = agent;
   const tool = agent.tools.find(({ name }) => name === call.name);
   if (!tool)
@@ -50,8 +74,6 @@ export function judgeCall(agent: Authority, call: Call): Verdict {
       `There is no tool named "${call.name}" ${knownNames(agent.tools.map(({ name }) => name))}.`,
     );
   const effect = effectOf(tool, call.arguments, agent.environment);
-  const denial = denialOf(agent, call, tool, effect);
-  if (denial) return denial;
   const verdict = <Kind>(kind: Kind, source: Grounds['source'], reason: string) => ({
     kind,
     tool,
@@ -60,15 +82,23 @@ export function judgeCall(agent: Authority, call: Call): Verdict {
     reason,
   });
 
+  // These two are steps of a strategy, which rules on an agent's tools are not about.
+  if (tool.source.type === 'agent' && tool.source.role)
+    return verdict('allow' as const, 'policy', 'the agent’s own work');
+  if (tool.source.type === 'confirm') {
+    const approvers = call.arguments.approvers as string[] | undefined;
+    return { ...verdict('ask' as const, 'policy', String(call.arguments.question)), approvers };
+  }
+  const denial = denialOf(agent, call, tool, effect);
+  if (denial) return denial;
+
   const askRules = approval.ask.filter((rule) => mayCover(rule, call));
   const isOpaque = isOpaqueCommand(approval, call);
   if (askRules.length > 0 || isOpaque) {
     // A command that cannot be read may be any that a rule is about.
     const binding = isOpaque ? [...askRules, ...approval.ask.filter(leadingWordsOf)] : askRules;
-    const lists = binding.flatMap(({ approvers }) => (approvers ? [approvers] : []));
-    const approvers = lists[0]?.filter((name) => lists.every((list) => list.includes(name)));
-    if (approvers?.length === 0)
-      return deny('rule', 'Not run: it falls under rules that have no approver in common.');
+    const approvers = commonApprovers(binding);
+    if (approvers?.length === 0) return NO_APPROVER;
     const reason = askRules[0]
       ? `ask: ${describeRule(askRules[0])}`
       : 'the shell rules cannot tell what this command runs';

@@ -15,7 +15,7 @@ const Target = z
     'expected a tool’s name, or "shell:" and the leading words of a command',
   );
 
-const Schema = JsonObject.superRefine((schema, context) => {
+export const Schema = JsonObject.superRefine((schema, context) => {
   try {
     compileSchema(schema);
     requireKnownKeywords(schema);

@@ -4,6 +4,7 @@ import { Refusal } from '../../domain/refusal.js';
 import { idOf } from '../../domain/scalars.js';
 import type { ApprovalRow, Db } from '../../store/tables.js';
 import { viewApproval } from '../approvals.js';
+import { runsBelow } from '../tree.js';
 
 const ApprovalId = idOf('apr');
 
@@ -17,9 +18,19 @@ export async function findApproval(db: Db, tenant: string, id: string): Promise<
 /** Oldest first, as an inbox is worked. */
 export async function listApprovals(db: Db, tenant: string, filter: ApprovalQuery): Promise<Page<Approval>> {
   let query = db.selectFrom('approvals').selectAll().where('tenant', '=', tenant);
-  for (const column of ['run_id', 'status', 'kind'] as const) {
+  for (const column of ['status', 'kind'] as const) {
     const wanted = filter[column];
     if (wanted !== undefined) query = query.where(column, '=', wanted);
+  }
+  if (filter.run_id) {
+    const run = await db
+      .selectFrom('runs')
+      .select(['id', 'root_run_id'])
+      .where('id', '=', filter.run_id)
+      .executeTakeFirst();
+    if (!run) return { data: [], next_cursor: null };
+    const own = db.selectFrom('runs').select('id').where('id', '=', run.id);
+    query = query.where('run_id', 'in', own.unionAll(runsBelow(db, run).select('id')));
   }
   if (filter.cursor) query = query.where('id', '>', filter.cursor);
   const rows = await query

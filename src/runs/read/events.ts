@@ -1,3 +1,4 @@
+import { sql } from 'kysely';
 import type { RunEvent } from '../../domain/event.js';
 import { type OrdinalPageQuery, type Page, pageOf } from '../../domain/page.js';
 import { hasEnded } from '../../domain/run.js';
@@ -49,4 +50,18 @@ export async function* followEvents(
     }
     if (hasEnded(run)) return;
   }
+}
+
+/** What the run's strategy last published. */
+export async function getPlan(db: Db, tenant: string, runId: string): Promise<{ plan: unknown }> {
+  await findRun(db, tenant, runId);
+  const latest = await db
+    .selectFrom('events')
+    .select('data')
+    .where('run_id', '=', runId)
+    .where('type', '=', sql.lit('plan.updated'))
+    .orderBy('id', 'desc')
+    .limit(1)
+    .executeTakeFirst();
+  return { plan: null, ...unpack(latest?.data ?? null) };
 }

@@ -16,16 +16,15 @@ import { archiveOf } from '../../workspace/archive.js';
 import { artifactsOf, changesOf, describeEntry } from '../../workspace/describe.js';
 import { WorkspaceError } from '../../workspace/paths.js';
 import { Snapshot } from '../../workspace/snapshot.js';
+import { lastStepOf } from '../journal.js';
 import { findRun } from './runs.js';
 
 /** The state after `step`: that of the last step up to it that recorded one. */
 export async function workspaceAt(db: Db, run: RunRow, step: number | undefined): Promise<WorkspaceState> {
   if (step === undefined) return unpack(run.workspace);
   const steps = db.selectFrom('steps').where('run_id', '=', run.id);
-  const { last } = await steps
-    .select((eb) => eb.fn.max<number | null>('step').as('last'))
-    .executeTakeFirstOrThrow();
-  if (step > (last ?? 0)) throw Refusal.ofField('step', `${run.id} has ${last ?? 0} steps`);
+  const last = await lastStepOf(db, run.id);
+  if (step > last) throw Refusal.ofField('step', `${run.id} has ${last} steps`);
   const recorded = await steps
     .select('workspace')
     .where('step', '<=', step)

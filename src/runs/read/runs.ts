@@ -1,3 +1,4 @@
+import { sql } from 'kysely';
 import { nanosToUsd } from '../../domain/money.js';
 import { type Page, pageOf } from '../../domain/page.js';
 import { Refusal } from '../../domain/refusal.js';
@@ -44,12 +45,13 @@ export async function getRun(
   const row = wait?.waitMs
     ? await waitOnRun(store, id, { read, until, timeoutMs: wait.waitMs, signal: wait.signal })
     : await read();
-  return viewRun(row, await relatedTo(store.db, tenant, [id]));
+  return viewRun(row, await relatedTo(store.db, tenant, [row]));
 }
 
 /** Newest first. */
 export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promise<Page<Run>> {
   let query = db.selectFrom('runs').selectAll().where('tenant', '=', tenant);
+  query = query.where('parent_run_id', filter.parent_run_id ? '=' : 'is', filter.parent_run_id ?? null);
   for (const column of ['status', 'agent', 'thread_id', 'replay_of', 'error_code'] as const) {
     const wanted = filter[column];
     if (wanted !== undefined) query = query.where(column, '=', wanted);
@@ -76,16 +78,13 @@ export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promis
     (last) => last.id,
   );
   if (page.data.length === 0) return { ...page, data: [] };
-  const related = await relatedTo(
-    db,
-    tenant,
-    page.data.map(({ id }) => id),
-  );
+  const related = await relatedTo(db, tenant, page.data);
   return { ...page, data: page.data.map((row) => viewRun(row, related)) };
 }
 
-async function relatedTo(db: Db, tenant: string, ids: string[]) {
-  const [answers, approvals, replays] = await Promise.all([
+async function relatedTo(db: Db, tenant: string, runs: RunRow[]) {
+  const ids = runs.map(({ id }) => id);
+  const [answers, waits, replays] = await Promise.all([
     db
       .selectFrom('runs')
       .innerJoin('steps', (join) =>
@@ -94,13 +93,7 @@ async function relatedTo(db: Db, tenant: string, ids: string[]) {
       .select(['runs.id', 'steps.reply', 'steps.output'])
       .where('runs.id', 'in', ids)
       .execute(),
-    db
-      .selectFrom('approvals')
-      .select(['run_id as of', 'id'])
-      .where('run_id', 'in', ids)
-      .where('status', '=', 'pending')
-      .orderBy('step')
-      .execute(),
+    waitsOf(db, runs),
     db
       .selectFrom('runs')
       .select(['replay_of as of', 'id'])
@@ -111,9 +104,31 @@ async function relatedTo(db: Db, tenant: string, ids: string[]) {
   ]);
   return {
     outputs: new Map(answers.map((answer) => [answer.id, outputOf(answer)])),
-    approvals: idsByOwner(approvals),
+    waits,
     replays: idsByOwner(replays),
   };
+}
+
+/** What is pending or short in the trees of those runs that are waiting, each with the runs that it holds up. */
+async function waitsOf(db: Db, runs: RunRow[]) {
+  const roots = runs.filter(({ status }) => status === 'waiting').map((run) => run.root_run_id ?? run.id);
+  if (roots.length === 0) return [];
+  const waiting = db.selectFrom('runs').select('id').where('ended_at', 'is', null);
+  const rows = await db
+    .selectFrom('runs')
+    .leftJoin('approvals', (join) =>
+      join.onRef('approvals.run_id', '=', 'runs.id').on('approvals.status', '=', sql.lit('pending')),
+    )
+    .select(['runs.id', 'lineage', 'shortfall', 'approvals.id as approvalId'])
+    .where(
+      'runs.id',
+      'in',
+      waiting.where('id', 'in', roots).unionAll(waiting.where('root_run_id', 'in', roots)),
+    )
+    .orderBy('runs.id')
+    .orderBy('approvals.step')
+    .execute();
+  return rows.map(({ id, lineage, ...wait }) => ({ ...wait, holdsUp: [...unpack(lineage), id] }));
 }
 
 function idsByOwner(rows: { of: string | null; id: string }[]): Map<string | null, string[]> {
@@ -124,6 +139,8 @@ function idsByOwner(rows: { of: string | null; id: string }[]): Map<string | nul
 
 function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): Run {
   const hasFailed = row.status === 'failed';
+  const waits =
+    row.status === 'waiting' ? related.waits.filter(({ holdsUp }) => holdsUp.includes(row.id)) : [];
   return {
     id: row.id,
     agent: row.agent,
@@ -132,8 +149,8 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     mode: row.mode,
     status: row.status,
     waiting_for: unpack(row.waiting_for),
-    pending_approvals: row.status === 'waiting' ? (related.approvals.get(row.id) ?? []) : [],
-    budget_shortfall: unpack(row.shortfall),
+    pending_approvals: waits.flatMap(({ approvalId }) => approvalId ?? []),
+    budget_shortfall: unpack(row.shortfall ?? waits.find(({ shortfall }) => shortfall)?.shortfall ?? null),
     output: row.status === 'completed' ? (related.outputs.get(row.id) ?? null) : null,
     error: hasFailed ? { code: row.error_code ?? '', message: unpack(row.error_message) ?? '' } : null,
     retrying: unpack(row.retrying),
@@ -150,6 +167,8 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     budget: unpack(row.budget),
     metadata: unpack(row.metadata),
     parent_run_id: row.parent_run_id,
+    root_run_id: row.root_run_id ?? row.id,
+    agent_version: row.agent_version,
     replay_of: row.replay_of,
     replayed_by: related.replays.get(row.id) ?? [],
     created_at: timestamp(row.created_at),

@@ -3,7 +3,7 @@ import { nanosToUsd } from '../../domain/money.js';
 import { type OrdinalPageQuery, type Page, pageOf } from '../../domain/page.js';
 import { Refusal } from '../../domain/refusal.js';
 import { timestamp } from '../../domain/scalars.js';
-import type { Step } from '../../domain/step.js';
+import type { Purpose, Step } from '../../domain/step.js';
 import { unpack } from '../../store/stored.js';
 import type { Db } from '../../store/tables.js';
 import { findStep } from '../journal.js';
@@ -20,6 +20,7 @@ export async function listSteps(
     .selectFrom('steps')
     .select(['step', 'kind', 'name', 'status', 'epoch', 'reused', 'purpose', 'started_at', 'ended_at'])
     .select(['reply', 'error', 'arguments', 'result', 'idempotency_key', 'workspace'])
+    .select(['pauses', 'child_run_id', 'caller_step', 'call_key', 'asked'])
     .select((eb) => [
       eb('whole_result', 'is not', null).as('is_cut'),
       eb
@@ -47,15 +48,16 @@ export async function listSteps(
   const steps = rows.map((row): Step => {
     const common = {
       name: unpack(row.name),
-      status: row.status,
-      attempts: row.epoch,
+      // Between claims, a call that waits for its sub-agent or its own calls is still under way.
+      status: row.status === 'pending' && row.pauses > 0 ? ('running' as const) : row.status,
+      attempts: Math.max(row.epoch - row.pauses, Math.min(row.epoch, 1)),
       reused: row.reused === 1,
       started_at: timestamp(row.started_at),
       ended_at: timestamp(row.ended_at),
     };
     if (row.kind === 'tool') {
       const call = {
-        arguments: unpack(row.arguments),
+        arguments: unpack(row.arguments ?? row.asked),
         result: unpack(row.result),
         result_cut: Boolean(row.is_cut),
       };
@@ -66,6 +68,9 @@ export async function listSteps(
         ...call,
         snapshot: unpack(row.workspace)?.tree ?? null,
         idempotency_key: row.idempotency_key,
+        child_run_id: row.child_run_id,
+        caller_step: row.caller_step,
+        key: row.caller_step === null ? unpack(row.call_key) : null,
       };
     }
     const reply = unpack(row.reply);
@@ -74,7 +79,7 @@ export async function listSteps(
       step: row.step,
       kind: 'model',
       ...common,
-      purpose: row.purpose,
+      purpose: row.purpose as Purpose,
       messages: read.filter(({ kind }) => kind !== 'status').map(({ text }) => unpack(text)),
       status_text: unpack(read.findLast(({ kind }) => kind === 'status')?.text ?? null),
       text: reply?.text ?? null,

@@ -12,5 +12,12 @@ os.makedirs(folder, exist_ok=True)
 path = os.path.join(folder, "__main__.py")
 with open(path, "wb") as file:
     file.write(sys.stdin.buffer.read())
-search_path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
-os.execve(sys.executable, [sys.executable, path], {**os.environ, "PYTHONPATH": search_path})
+library = os.path.join(os.path.dirname(__file__), "library")
+variables = {
+    # A script may be run again, and must then go through its sets in the same order.
+    "PYTHONHASHSEED": "0",
+    **os.environ,
+    "PYTHONPATH": os.pathsep.join(filter(None, [library, os.getcwd(), os.environ.get("PYTHONPATH")])),
+    "PERDURE_SCRIPT_PID": str(os.getpid()),
+}
+os.execve(sys.executable, [sys.executable, path], variables)

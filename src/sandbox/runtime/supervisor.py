@@ -167,24 +167,34 @@ class Supervisor:
     def spawn(self, message):
         output, their_output = os.pipe()
         their_input, input = os.pipe() if message["stdin"] else (os.open(os.devnull, os.O_RDONLY), None)
+        requests, their_requests = socket.socketpair() if message["requests"] else (None, None)
         try:
             pid = os.fork()
         except OSError:
             pid = None
             send("exit", id=message["id"], code=126, limit="processes")
         if pid == 0:
-            self.become(message, their_input, their_output)
+            self.become(message, their_input, their_output, their_requests)
         os.close(their_input)
         os.close(their_output)
         self.channels[message["id"]] = Channel(message["id"], output, input)
+        if requests:
+            their_requests.close()
+            id = message["id"] + "-requests"
+            self.channels[id] = Channel(id, requests.fileno(), requests.fileno(), requests)
         if pid:
             self.checked_at = self.checked_at if self.commands else time.monotonic()
             self.commands[pid] = message["id"]
 
-    def become(self, message, input, output):
+    def become(self, message, input, output, requests):
         try:
             for theirs, fd in ((0, input), (1, output), (2, output)):
                 os.dup2(fd, theirs)
+            if requests:
+                # Otherwise a signal would be written to the pipe that this may replace.
+                signal.set_wakeup_fd(-1)
+                os.dup2(requests.fileno(), 3)
+                os.set_inheritable(3, True)
             os.setsid()
             # Its orphans stay its own while it lives, so whatever reaches us is a leftover.
             prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

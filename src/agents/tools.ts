@@ -1,0 +1,49 @@
+import { z } from 'zod';
+import type { AgentSource, Delegate, ToolSpec } from '../domain/definition.js';
+import { JsonObject } from '../domain/json.js';
+import { toJsonSchema } from '../tools/arguments.js';
+
+export const DELEGATE = 'delegate';
+
+export const Task = z
+  .string()
+  .regex(/\S/, 'must not be blank')
+  .describe('All that it needs to know, as it sees none of this conversation');
+
+export const Delegation = z.object({
+  agent: z.string().optional(),
+  task: Task,
+  output_schema: JsonObject.optional().describe('A JSON Schema that its answer must fit'),
+  max_usd: z.number().positive().max(1_000_000).optional().describe('The most that it may spend'),
+});
+
+/** What a strategy can add when it sets its own agent to work. */
+export const OwnWork = Delegation.omit({ agent: true }).extend({
+  instructions: z.string().optional(),
+  read_only: z.boolean().optional(),
+  evidence_of: z.array(z.int()).optional(),
+});
+
+export function agentTool(
+  tool: Pick<ToolSpec, 'name' | 'description' | 'parameters'>,
+  source: Omit<AgentSource, 'type'>,
+): ToolSpec {
+  // The sub-agent's own calls are what is gated. The time is for starting it and for merging its files, not for its work.
+  return {
+    ...tool,
+    effect: 'read',
+    requires_approval: false,
+    timeout_ms: 600_000,
+    source: { type: 'agent', ...source },
+  };
+}
+
+export function delegateTool(delegates: Delegate[]): ToolSpec {
+  const agent = z.enum(delegates.map(({ name }) => name));
+  const description = [
+    'Give a task to another agent, and get its answer. It works on a copy of the workspace, and its changes are merged back. Several calls in one turn run side by side. The agents:',
+    ...delegates.map(({ name, description }) => `- ${name}${description && `: ${description}`}`),
+  ].join('\n');
+  const parameters = Delegation.extend({ agent: delegates.length === 1 ? agent.optional() : agent });
+  return agentTool({ name: DELEGATE, description, parameters: toJsonSchema(parameters) }, {});
+}

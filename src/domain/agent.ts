@@ -1,0 +1,51 @@
+import { z } from 'zod';
+import { BudgetChange } from './budget.js';
+import { Mode } from './environment.js';
+import { JsonObject } from './json.js';
+import { PageLimit } from './page.js';
+import { ApprovalSettings } from './policy/settings.js';
+import { Name, Timestamp } from './scalars.js';
+
+/** An agent that a tenant makes. It can do nothing that the tenant could not ask of its `base`. */
+export const AgentDraft = z.strictObject({
+  base: Name.optional().describe(
+    'An agent of the config, whose tools, policy and sandbox it has. Without one it has no tools',
+  ),
+  description: z.string().max(2000).optional(),
+  instructions: z.string().optional().describe('Added to those of its base'),
+  model: z.string().min(1).max(256).optional().describe('Required if it has no base'),
+  strategy: Name.optional(),
+  options: JsonObject.optional(),
+  tools: z.array(z.string().max(128)).max(1000).optional().describe('Narrows the list of its base'),
+  delegates: z.array(Name).max(100).optional().describe('Any agents that the tenant may use'),
+  output_schema: JsonObject.optional(),
+  budget: BudgetChange.optional(),
+  mode: Mode.optional().describe('No looser than that of its base'),
+  approval: ApprovalSettings.pick({ ask: true, deny: true })
+    .optional()
+    .describe('Rules that are added to those of its base'),
+});
+export type AgentDraft = z.infer<typeof AgentDraft>;
+
+export const NewAgent = AgentDraft.extend({ name: Name });
+export const AgentChange = AgentDraft.extend({
+  if_version: z.int().min(0).optional().describe('409 unless this is the current version; 0 stands for none'),
+});
+
+export const AgentInfo = z.object({
+  name: z.string(),
+  source: z.enum(['config', 'api']),
+  version: z.int().nullable(),
+  description: z.string(),
+  model: z.string(),
+  strategy: z.string(),
+  tools: z.array(z.string()),
+  delegates: z.array(z.string()),
+  problem: z.string().nullable().describe('Why it cannot run under today’s config'),
+  definition: JsonObject.nullable().describe('As it was sent'),
+  created_at: Timestamp.nullable(),
+});
+export type AgentInfo = z.infer<typeof AgentInfo>;
+
+export const AgentQuery = z.strictObject({ limit: PageLimit, cursor: Name.optional() });
+export type AgentQuery = z.infer<typeof AgentQuery>;

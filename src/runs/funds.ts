@@ -1,0 +1,110 @@
+import type { Config } from '../config/config.js';
+import {
+  type Allowance,
+  type Budget,
+  type PlannedCall,
+  type Shortfall,
+  type Used,
+  fitCall,
+  lowerToFit,
+} from '../domain/budget.js';
+import { nanosToUsd, usdToNanos } from '../domain/money.js';
+import { durationMs } from '../domain/scalars.js';
+import type { RunChange } from '../store/run-change.js';
+import { unpack } from '../store/stored.js';
+import type { RunRow } from '../store/tables.js';
+import { type Wait, waitToCall } from '../tenants/quotas.js';
+import { isBehindInLine, joinMoneyLine, leaveMoneyLine } from './money-line.js';
+
+/** A settlement wakes the line. This is for a wake-up that was lost. */
+const IN_LINE_MS = 60_000;
+
+/** A limit that what is spent already rules the call out of, and the run whose limit it is. */
+export interface Lack {
+  shortfall: Shortfall;
+  of: RunChange;
+}
+
+function spentBy({ cost_nanos, input_tokens, output_tokens, turns, working_ms }: RunRow): Used {
+  return { nanos: cost_nanos, tokens: input_tokens + output_tokens, turns, workingMs: working_ms };
+}
+
+/** Spent or held, by the run and all below it. */
+export function usedBy(run: RunRow): Used {
+  const spent = spentBy(run);
+  return { ...spent, nanos: spent.nanos + run.held_nanos, tokens: spent.tokens + run.held_tokens };
+}
+
+/** The most that a call may take under the budget of its run and of each above, were nothing held. */
+export function fitInTree(change: RunChange, call: PlannedCall, { isTurn = true } = {}): Allowance | Lack {
+  let fitted: Allowance = { ...call, nanos: 0, timeLeftMs: null };
+  for (const level of change.chain) {
+    const spent = { ...spentBy(level.run), turns: level === change && isTurn ? level.run.turns : 0 };
+    const fit = fitCall(unpack(level.run.budget), spent, { ...call, outputTokens: fitted.outputTokens });
+    if ('limit' in fit) return { shortfall: fit, of: level };
+    fitted = { ...fit, timeLeftMs: least([fit.timeLeftMs, fitted.timeLeftMs]) };
+  }
+  return fitted;
+}
+
+/** Whether calls in flight hold some of what this one needs. */
+export function isHeldByOthers(change: RunChange, { nanos, inputTokens, outputTokens }: Allowance): boolean {
+  return change.chain.some(({ run }) => {
+    const [{ max_usd, max_tokens }, used] = [unpack(run.budget), usedBy(run)];
+    return (
+      (max_usd !== null && used.nanos + nanos > usdToNanos(max_usd)) ||
+      used.tokens + inputTokens + outputTokens > (max_tokens ?? Infinity)
+    );
+  });
+}
+
+/** What may be reserved now, in this transaction; or how long to wait; or what is lacking. */
+export async function fund(
+  change: RunChange,
+  config: Config,
+  { price }: Pick<PlannedCall, 'price'>,
+  fit: Allowance | Lack,
+): Promise<Allowance | Wait | Lack> {
+  // It waits in place of lowering its output: what is held is seldom spent in full.
+  if (!('of' in fit) && (isBehindInLine(change) || isHeldByOthers(change, fit))) {
+    joinMoneyLine(change);
+    return { ms: IN_LINE_MS };
+  }
+  await leaveMoneyLine(change);
+  if ('of' in fit) return fit;
+  for (let allowance = fit; ;) {
+    const wait = await waitToCall(change, config.quotasOf(change.run.tenant), allowance);
+    const lowered = wait?.roomNanos === undefined ? undefined : lowerToFit(allowance, price, wait.roomNanos);
+    if (!lowered || lowered.nanos >= allowance.nanos) return wait ?? allowance;
+    allowance = lowered;
+  }
+}
+
+/** The run's budget as it would be if it alone were to spend all that is left above it. */
+export function roomOf(change: RunChange): { budget: Budget; used: Used } {
+  const [own, used] = [unpack(change.run.budget), spentBy(change.run)];
+  if (!change.parent) return { budget: own, used };
+  const tightest = (leftUnder: (budget: Budget, spent: Used) => number | null) =>
+    least(change.chain.map(({ run }) => leftUnder(unpack(run.budget), spentBy(run))));
+  const nanos = tightest(({ max_usd }, spent) =>
+    max_usd === null ? null : usdToNanos(max_usd) - spent.nanos,
+  );
+  const tokens = tightest(({ max_tokens }, spent) =>
+    max_tokens === null ? null : max_tokens - spent.tokens,
+  );
+  const ms = tightest(({ max_working_time: time }, spent) =>
+    time === null ? null : durationMs(time) - spent.workingMs,
+  );
+  const budget = {
+    ...own,
+    max_usd: nanos === null ? null : nanosToUsd(used.nanos + nanos),
+    max_tokens: tokens === null ? null : used.tokens + tokens,
+    max_working_time: ms === null ? null : `${used.workingMs + ms}ms`,
+  };
+  return { budget, used };
+}
+
+function least(limits: (number | null)[]): number | null {
+  const set = limits.filter((limit) => limit !== null);
+  return set.length > 0 ? Math.min(...set) : null;
+}

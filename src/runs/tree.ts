@@ -1,0 +1,35 @@
+import type { RunChange } from '../store/run-change.js';
+import type { Db, RunRow } from '../store/tables.js';
+import type { Stored } from '../store/stored.js';
+
+type Node = Pick<RunRow, 'id' | 'root_run_id'>;
+
+/** A query of a run's sub-agents, and theirs. */
+export function runsBelow(db: Db, { id, root_run_id: root }: Node) {
+  const tree = db.selectFrom('runs').where('runs.root_run_id', '=', root ?? id);
+  return root === null ? tree : tree.where('runs.lineage', 'like', `%${id}%` as Stored<string[]>);
+}
+
+export function liveRunsBelow(db: Db, run: Node) {
+  return runsBelow(db, run).where('runs.ended_at', 'is', null);
+}
+
+/** Oldest first, so each comes after those above it. */
+export async function lockLiveRunsBelow({ db, tx, run }: RunChange): Promise<RunChange[]> {
+  const changes = [];
+  for (const { id } of await liveRunsBelow(db, run).select('id').orderBy('id').execute())
+    changes.push(await tx.lockRun(id));
+  return changes;
+}
+
+/** Its attempts stop at once, in any process, and its workflow winds down. */
+export async function stopRun(change: RunChange): Promise<void> {
+  if (change.run.cancel_requested_at !== null) return;
+  change.update({ cancel_requested_at: change.now });
+  change.halt();
+  await change.tellWorkflow({ kind: 'cancel' });
+}
+
+export async function stopRunsBelow(change: RunChange): Promise<void> {
+  for (const below of await lockLiveRunsBelow(change)) await stopRun(below);
+}

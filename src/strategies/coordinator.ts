@@ -1,0 +1,145 @@
+import { z } from 'zod';
+import { Refusal } from '../domain/refusal.js';
+import { Name } from '../domain/scalars.js';
+import { cutMiddle } from '../domain/text.js';
+import { toJsonSchema } from '../tools/arguments.js';
+import { decide, describeAgents, oneOf } from './choice.js';
+import { type Director, asText, defineStrategy, taskWithEarlier } from './strategy.js';
+
+const MAX_CONVERSATION_CHARS = 120_000;
+
+const Options = z.strictObject({
+  /** Who speaks next: the next of `delegates`, the one that the agent's model picks, or the one that the speaker names. */
+  next: z.enum(['in_turn', 'moderator', 'handoff']).default('in_turn'),
+  stop: z
+    .strictObject({
+      max_messages: z.int().min(1).max(1000).default(12),
+      /** A message that holds one of these is the last. */
+      on_text: z.preprocess(
+        (value) => (typeof value === 'string' ? [value] : value),
+        z.array(z.string().min(1)).default([]),
+      ),
+      after_agent: Name.optional(),
+    })
+    .prefault({}),
+  output: z.enum(['last_message', 'summary']).default('last_message'),
+});
+type Options = z.infer<typeof Options>;
+
+interface Message {
+  agent: string;
+  text: string;
+  step: number;
+}
+
+/** Several agents on one conversation and one workspace, one at a time. */
+export const coordinator = defineStrategy({
+  options: Options,
+  uses: ({ stop }, delegates) => [
+    ...requireSome(delegates).map((name) => ({ kind: 'agent' as const, name, field: 'delegates' })),
+    ...(stop.after_agent
+      ? [{ kind: 'agent' as const, name: stop.after_agent, field: 'options.stop.after_agent' }]
+      : []),
+  ],
+  async run(director) {
+    const { options, outputSchema } = director;
+    const messages: Message[] = [];
+    const show = (state: { speaking: string | null; stopped_by: string | null }) =>
+      director.publish({ ...state, messages: messages.map(({ agent, step }) => ({ agent, step })) });
+
+    let handedTo: string | null = director.delegates[0]?.name ?? null;
+    let stoppedBy: string | undefined;
+    while (!stoppedBy) {
+      const turn = await nextTurn(director, messages, handedTo);
+      if (!turn) {
+        stoppedBy = options.next;
+        break;
+      }
+      show({ speaking: turn.agent, stopped_by: null });
+      const { next, ...message } = await speak(director, messages, turn);
+      messages.push(message);
+      handedTo = next;
+      stoppedBy = stopOf(options, message, messages.length);
+    }
+    show({ speaking: null, stopped_by: stoppedBy });
+
+    if (options.output === 'last_message' && !outputSchema) return messages.at(-1)?.text;
+    const task = `${describe(director, messages)}\n\nThe conversation has ended. Give its result, as the answer to the task.`;
+    return (await director.think('summary', { task, outputSchema })).output;
+  },
+});
+
+function requireSome(delegates: string[]): string[] {
+  if (delegates.length === 0)
+    throw Refusal.ofField('delegates', 'a coordinator needs the agents that take part');
+  return delegates;
+}
+
+interface Turn {
+  agent: string;
+  request?: string;
+}
+
+async function nextTurn(
+  director: Director<Options>,
+  messages: Message[],
+  handedTo: string | null,
+): Promise<Turn | undefined> {
+  const { options, delegates } = director;
+  if (options.next === 'handoff') return handedTo === null ? undefined : { agent: handedTo };
+  if (options.next === 'in_turn') return { agent: delegates[messages.length % delegates.length]?.name ?? '' };
+  const shape = z.object({
+    next:
+      messages.length === 0
+        ? oneOf(delegates)
+        : oneOf(delegates).nullable().describe('Null if the task is done'),
+    request: z.string().describe('What that agent should do now'),
+  });
+  const { next, request } = await decide(director, `moderate/${messages.length + 1}`, shape, {
+    instructions: `You moderate a conversation, and choose who speaks next:\n${describeAgents(delegates)}`,
+    task: describe(director, messages),
+  });
+  return next === null ? undefined : { agent: next, request };
+}
+
+async function speak(
+  director: Director<Options>,
+  messages: Message[],
+  { agent, request }: Turn,
+): Promise<Message & { next: string | null }> {
+  const others = director.delegates.filter(({ name }) => name !== agent);
+  const task = [
+    describe(director, messages),
+    `You are ${agent}.${others.length > 0 ? ` The others are:\n${describeAgents(others)}` : ''}`,
+    request && `The moderator asks: ${request}`,
+    'Do your part now. Your answer is your next message.',
+  ]
+    .filter(Boolean)
+    .join('\n\n');
+  const key = `message/${messages.length + 1}`;
+  if (director.options.next !== 'handoff') {
+    const { output, step } = await director.delegate(key, agent, { task });
+    return { agent, step, text: asText(output), next: null };
+  }
+  const shape = z.object({
+    message: z.string(),
+    next: oneOf(director.delegates)
+      .nullable()
+      .describe('Who should go on, or null if your message ends the task'),
+  });
+  const { output, step } = await director.delegate(key, agent, { task, outputSchema: toJsonSchema(shape) });
+  const { message, next } = shape.parse(output);
+  return { agent, step, text: message, next };
+}
+
+function stopOf({ stop }: Options, { agent, text }: Message, count: number): string | undefined {
+  if (stop.on_text.some((phrase) => text.includes(phrase))) return 'on_text';
+  if (agent === stop.after_agent) return 'after_agent';
+  return count >= stop.max_messages ? 'max_messages' : undefined;
+}
+
+/** As JSON lines, so that no message can pass for another agent's. */
+function describe(director: Director, messages: Message[]): string {
+  const lines = messages.map(({ agent, text }) => JSON.stringify({ from: agent, text })).join('\n');
+  return `${taskWithEarlier(director)}\n\nThe conversation so far:\n${cutMiddle(lines, MAX_CONVERSATION_CHARS) || '(nothing yet)'}`;
+}

@@ -1,0 +1,101 @@
+import { setImmediate as nextTick } from 'node:timers/promises';
+import { DELEGATE } from '../agents/tools.js';
+import type { RunError } from '../domain/control.js';
+import type { JsonObject } from '../domain/json.js';
+import { messageOf } from '../domain/text.js';
+import type { CallOutcome, KeyedCall } from '../runs/keyed-calls.js';
+import type { CallOptions, Director, OwnWork, Strategy } from './strategy.js';
+import { ACT, CONFIRM, RESTORE, THINK } from './tools.js';
+
+const MAX_STEPS = 100_000;
+const MAX_KEY_CHARS = 500;
+/** More wait in the program, with no step yet. */
+const MAX_OPEN_CALLS = 256;
+
+export type Facts = Pick<
+  Director,
+  'input' | 'earlier' | 'options' | 'context' | 'outputSchema' | 'self' | 'delegates' | 'tools'
+>;
+
+class Failed extends Error {
+  constructor(
+    readonly code: string,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+/** One execution of a strategy. It holds nothing that its steps do not, so it can be dropped at any time. */
+export class Program {
+  ending: { output: unknown } | { error: RunError } | undefined;
+  /** As JSON. */
+  plan: string | undefined;
+  readonly #waiting = new Map<string, { call: KeyedCall; resolve: (outcome: CallOutcome) => void }>();
+  readonly #keys = new Set<string>();
+
+  constructor(strategy: Strategy<unknown>, facts: Facts) {
+    Promise.resolve()
+      .then(() => strategy.run(this.#directorOf(facts)))
+      .then(
+        (output) => (this.ending ??= { output }),
+        (error: unknown) =>
+          this.#fail(error instanceof Failed ? error.code : 'strategy_failed', messageOf(error)),
+      );
+  }
+
+  /** Lets it run until it can go no further, and returns the calls that it then waits for, oldest first. */
+  async waitingCalls(): Promise<KeyedCall[]> {
+    await nextTick();
+    if (this.ending && 'error' in this.ending) return [];
+    if (!this.ending && this.#waiting.size === 0)
+      this.#fail('strategy_failed', 'The strategy waits for something other than its own steps.');
+    const calls = [];
+    for (const { call } of this.#waiting.values()) if (calls.push(call) === MAX_OPEN_CALLS) break;
+    return calls;
+  }
+
+  deliver({ key, isVital }: KeyedCall, outcome: CallOutcome): void {
+    if (isVital && !outcome.ok)
+      return this.#fail(outcome.isDenied ? 'step_denied' : 'step_failed', `${key}: ${outcome.text}`);
+    this.#waiting.get(key)?.resolve(outcome);
+    this.#waiting.delete(key);
+  }
+
+  #fail(code: string, message: string): void {
+    if (!this.ending || 'output' in this.ending) this.ending = { error: { code, message } };
+  }
+
+  #call(key: string, name: string, args: JsonObject, { mayFail }: CallOptions = {}): Promise<CallOutcome> {
+    if (typeof key !== 'string' || !/^[^#]/.test(key) || key.length > MAX_KEY_CHARS)
+      throw new Error(
+        `A step's key must be text of 1 to ${MAX_KEY_CHARS} characters that does not start with "#".`,
+      );
+    if (this.#keys.has(key)) throw new Error(`Two steps have the key "${key}".`);
+    if (this.#keys.add(key).size > MAX_STEPS) throw new Error(`A run may have at most ${MAX_STEPS} steps.`);
+    // A copy, as the strategy may go on to change what it passed.
+    const call = { key, name, arguments: JSON.parse(JSON.stringify(args)) as JsonObject, isVital: !mayFail };
+    return new Promise((resolve) => this.#waiting.set(key, { call, resolve }));
+  }
+
+  #directorOf(facts: Facts): Director {
+    const argumentsOf = ({ task, outputSchema, maxUsd, instructions, evidenceOf }: OwnWork) => ({
+      ...{ task, instructions },
+      ...{ output_schema: outputSchema, max_usd: maxUsd, evidence_of: evidenceOf },
+    });
+    return {
+      ...facts,
+      delegate: (key, agent, work) => this.#call(key, DELEGATE, { agent, ...argumentsOf(work) }, work),
+      act: (key, work) => this.#call(key, ACT, { ...argumentsOf(work), read_only: work.readOnly }, work),
+      think: (key, work) => this.#call(key, THINK, argumentsOf(work), work),
+      tool: (key, name, args = {}, options) => this.#call(key, name, args, options),
+      ask: (key, question, options) => this.#call(key, 'ask_human', { question }, options),
+      confirm: (key, { mayFail, ...gate }) => this.#call(key, CONFIRM, gate, { mayFail }),
+      restoreFiles: (key, after_step, options) => this.#call(key, RESTORE, { after_step }, options),
+      publish: (plan) => void (this.plan = JSON.stringify(plan)),
+      fail(code, message) {
+        throw new Failed(/^\w{1,64}$/.test(code) ? code : 'strategy_failed', message);
+      },
+    };
+  }
+}

@@ -1,0 +1,123 @@
+import { defineSignal, setHandler } from '@temporalio/workflow';
+import { INNER_CALLS_SIGNAL, type OpenCall, type RunInput } from '../src/domain/control.js';
+import { callTool } from './activities.js';
+import { Children } from './children.js';
+import { Gates } from './gates.js';
+import { Slots } from './slots.js';
+
+/** A run's open calls: their gates, their order, and what each waits for between attempts. */
+export class Calls {
+  /** How many have ended. */
+  ended = 0;
+  readonly #runId: string;
+  readonly #children = new Children();
+  readonly #gates: Gates;
+  readonly #slots: Slots;
+  /** Of their own, since each script that waits for one holds a slot. */
+  readonly #innerSlots: Slots;
+  /** By step. None of these rejects. */
+  readonly #open = new Map<number, Promise<void>>();
+  /** The end of the last call that uses the workspace, and of that and all the forks since. */
+  #lastOrdered: Promise<unknown> = Promise.resolve();
+  #allEarlier: Promise<unknown> = Promise.resolve();
+  #failure: { error: unknown } | undefined;
+
+  constructor({ runId, maxParallelCalls }: RunInput) {
+    this.#runId = runId;
+    this.#gates = new Gates(runId, (signal) => this.#children.passOn(signal));
+    this.#slots = new Slots(maxParallelCalls);
+    this.#innerSlots = new Slots(maxParallelCalls);
+    setHandler(defineSignal<[unknown]>(INNER_CALLS_SIGNAL), (steps) => {
+      if (Array.isArray(steps) && steps.every(isStep)) void this.#startInner(steps);
+    });
+  }
+
+  get isIdle(): boolean {
+    return this.#open.size === 0;
+  }
+
+  /** In call order. It skips any that is open already, and any that `isPutOff` when its turn comes. */
+  start(calls: OpenCall[], isPutOff = () => false): void {
+    if (this.#failure) throw this.#failure.error;
+    for (const call of calls.filter(({ step }) => !this.#open.has(step))) {
+      const earlier = this.#allEarlier;
+      const ready = call.isOrdered ? earlier : call.isFork ? this.#lastOrdered : Promise.resolve();
+      const making = ready.then(() =>
+        isPutOff() ? undefined : this.#make(call, this.#slots, call.isFork ? earlier : undefined),
+      );
+      const ending = this.#track(call.step, making, 1);
+      if (call.isOrdered) this.#lastOrdered = ending;
+      if (call.isOrdered || call.isFork)
+        this.#allEarlier = Promise.all([earlier, ending]).then(() => undefined);
+    }
+  }
+
+  /** Waits for them all, and only then throws what any threw: after a cancel, each must wind down. */
+  async drain(): Promise<void> {
+    await this.#untilIdle();
+    this.#gates.dropStale();
+    if (this.#failure) throw this.#failure.error;
+  }
+
+  async windDown(): Promise<void> {
+    this.#gates.open();
+    await this.#untilIdle();
+  }
+
+  async #untilIdle(): Promise<void> {
+    while (!this.isIdle) await Promise.all(this.#open.values());
+  }
+
+  #startInner(steps: number[]): Promise<unknown> {
+    return Promise.all(
+      steps.map(
+        (step) =>
+          this.#open.get(step) ?? this.#track(step, this.#make({ step, gate: null }, this.#innerSlots), 0),
+      ),
+    );
+  }
+
+  #track(step: number, making: Promise<void>, counts: 0 | 1): Promise<void> {
+    const ending = making
+      .catch((error: unknown) => void (this.#failure ??= { error }))
+      .finally(() => {
+        this.#open.delete(step);
+        this.ended += counts;
+      });
+    this.#open.set(step, ending);
+    return ending;
+  }
+
+  /** `earlier` is for a fork, whose changes to the files must not land before those. */
+  async #make({ step, gate }: OpenCall, slots: Slots, earlier?: Promise<unknown>): Promise<void> {
+    let isBehind = earlier !== undefined;
+    const caughtUp = earlier?.then(() => (isBehind = false));
+    if (gate) await this.#gates.pass(gate);
+    while (!this.#failure) {
+      const verdict = await slots.use(() =>
+        callTool({ runId: this.#runId, step, ...(isBehind && { isBehind }) }),
+      );
+      switch (verdict.kind) {
+        case 'done':
+          return;
+        case 'stopped':
+          return this.#gates.open();
+        case 'wait':
+          await this.#gates.pass(verdict.gate);
+          break;
+        case 'delegated':
+          await this.#children.run(verdict.child);
+          break;
+        case 'behind':
+          await caughtUp;
+          break;
+        case 'suspended':
+          await this.#startInner(verdict.steps);
+      }
+    }
+  }
+}
+
+function isStep(value: unknown): value is number {
+  return Number.isInteger(value) && Number(value) > 0 && Number(value) < 2 ** 31;
+}
