@@ -23,6 +23,13 @@ ENV NODE_ENV=production
 COPY --from=build /app/package.json ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
+COPY skills skills
+# What the skill "perdure-manual" gives an agent to read.
+COPY README.md tsconfig.json ./
+COPY docs docs
+COPY workflows workflows
+COPY activities activities
+COPY src src
 RUN install -d -o node -g node /data
 USER node
 VOLUME /data

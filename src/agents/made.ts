@@ -1,6 +1,6 @@
-import { type Config, selectTools } from '../config/config.js';
+import { selectListed } from '../config/agent-tools.js';
+import type { Config } from '../config/config.js';
 import { AgentSettings } from '../config/schema.js';
-import { DELEGATE } from './tools.js';
 import type { AgentDraft } from '../domain/agent.js';
 import { isLooser } from '../domain/environment.js';
 import { Refusal } from '../domain/refusal.js';
@@ -75,10 +75,7 @@ export function settingsOf(
   const base = baseOf(config, tenant, unpack(stored));
   if (replaced.mode && isLooser(replaced.mode, base.mode))
     throw Refusal.ofField('mode', `its base allows nothing looser than "${base.mode}"`);
-  const allowed = selectTools(
-    [...config.tools.specs.values()],
-    base.tools.filter((name) => name !== DELEGATE),
-  );
+  const allowed = selectListed([...config.tools.specs.values()], base.tools);
   return {
     ...base,
     ...(replaced.strategy && { options: undefined }),
@@ -86,10 +83,7 @@ export function settingsOf(
     made: { version, base: baseName },
     instructions: [base.instructions, instructions].filter(Boolean).join('\n\n'),
     tools: (tools
-      ? selectTools(
-          allowed,
-          tools.filter((name) => name !== DELEGATE),
-        )
+      ? selectListed(allowed, tools)
       : allowed
     ).map(({ name }) => name),
     budget: { ...base.budget, ...budget },

@@ -1,23 +1,23 @@
 import { z } from 'zod';
-import { DELEGATE, delegateTool } from '../agents/tools.js';
 import { scriptedModel } from '../demo/scripted-model.js';
 import { type Budget, defaultBudget } from '../domain/budget.js';
 import {
   type AgentDefinition,
-  type Delegate,
+  
   Effort,
   isDirected,
   type ModelSpec,
   type Overrides,
-  type ToolSpec,
+  
 } from '../domain/definition.js';
 import { Refusal } from '../domain/refusal.js';
-import { knownNames, matchesPattern, messageOf } from '../domain/text.js';
+import { knownNames, messageOf } from '../domain/text.js';
 import { lookUpModel } from '../models/catalogue.js';
 import { createProvider } from '../models/providers.js';
 import { type Provider, unusableProvider } from '../models/provider.js';
 import type { Strategy } from '../strategies/strategy.js';
 import type { Toolbox } from '../tools/toolbox.js';
+import { toolsOf } from './agent-tools.js';
 import { DEMO_PROVIDER, builtInPrice } from './built-ins.js';
 import type { AgentSettings, ConfigFile, ModelSettings } from './schema.js';
 import { type Secrets, describeUnset } from './secrets.js';
@@ -91,18 +91,8 @@ export class Config {
     if (tenant !== undefined && (hasQuota || typeof stated.max_usd === 'number')) requirePrice(model);
     if (tenant !== undefined && judge && (hasQuota || budget.max_usd !== null)) requirePrice(judge);
     const output_schema = overrides.output_schema ?? agent.output_schema;
-    const delegates = [...new Set(agent.delegates)].flatMap((name) => {
-      const found = agents.get(name);
-      return found ? [{ name, description: found.description }] : [];
-    });
-    const ownTools = this.#toolsOf(agent, delegates, agents);
-    // The root's list was written for the root, so what it names may not be here.
-    const narrowing = overrides.tools?.filter(
-      (pattern) => !isSubAgent || ownTools.some(({ name }) => matchesPattern(pattern, name)),
-    );
-    const tools = narrowing ? narrowTools(ownTools, narrowing, [...this.tools.specs.values()]) : ownTools;
-    const canDelegate = tools.some(({ name }) => name === DELEGATE);
-    requireWorkable(this.strategies, agent, { tools, delegates: canDelegate ? delegates : [] });
+    const { tools, delegates } = toolsOf(agent, { all: [...this.tools.specs.values()], agents, narrowing: overrides.tools, isSubAgent });
+    requireWorkable(this.strategies, agent, { tools, delegates });
     const outputWords = output_schema && describeOutput(output_schema);
     return {
       definition: {
@@ -119,7 +109,7 @@ export class Config {
         made: agent.made,
         strategy: agent.strategy,
         options: agent.options,
-        delegates: canDelegate ? delegates : [],
+        delegates,
         model,
         fallbacks,
         output_schema,
@@ -177,19 +167,6 @@ export class Config {
     return createProvider(settings, key, this.secrets.env);
   }
 
-  #toolsOf(agent: AgentSettings, delegates: Delegate[], agents: Map<string, AgentSettings>): ToolSpec[] {
-    if (agent.tools.includes(DELEGATE) && agent.delegates.length === 0)
-      throw Refusal.ofField('tools', '"delegate" needs `delegates`, a list of the agents that it may start');
-    const listed = selectTools(
-      [...this.tools.specs.values()],
-      agent.tools.filter((name) => name !== DELEGATE),
-    );
-    return [
-      ...listed.filter(({ source }) => source.type !== 'agent' || agents.has(source.agent ?? '')),
-      ...(delegates.length > 0 ? [delegateTool(delegates)] : []),
-    ];
-  }
-
   #modelSettings(name: string, field: string): ModelSettings {
     const { models, providers } = this.file;
     const named = models.get(name);
@@ -229,22 +206,3 @@ export function describeOutput(schema: JsonObject): string {
   return `Your final message must be JSON that fits this JSON Schema, and nothing else:\n${text}`;
 }
 
-export function selectTools(available: ToolSpec[], patterns: string[]): ToolSpec[] {
-  const selected = patterns.flatMap((pattern) => {
-    const found = available.filter(({ name }) => matchesPattern(pattern, name));
-    if (found.length > 0) return found;
-    throw Refusal.ofField(
-      'tools',
-      `no tool named "${pattern}" ${knownNames(available.map(({ name }) => name))}`,
-    );
-  });
-  return [...new Set(selected)];
-}
-
-/** An agent with sub-agents may be given names that only they have. */
-function narrowTools(own: ToolSpec[], patterns: string[], all: ToolSpec[]): ToolSpec[] {
-  const hasSubAgents = own.some(({ source }) => source.type === 'agent');
-  return selectTools(hasSubAgents ? [...new Set([...own, ...all])] : own, patterns).filter((tool) =>
-    own.includes(tool),
-  );
-}

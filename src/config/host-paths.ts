@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import type { FieldError } from '../domain/refusal.js';
 import type { ConfigFile } from './schema.js';
 
-/** Makes the paths of mounts and of Python absolute. Relative ones start at the config file. */
+/** Makes the paths of mounts, skills and Python absolute. Relative ones start at the config file. */
 export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
   const absolute = (path: string) => resolve(baseDir, path.replace(/^~(?=\/|$)/, homedir));
   const agents = [...file.agents].map(([name, agent]) => {
@@ -18,6 +18,7 @@ export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
   return {
     ...file,
     agents: new Map(agents),
+    skills: file.skills.map(absolute),
     sandbox: { ...file.sandbox, python: isHostPath ? absolute(python) : python },
   };
 }

@@ -63,6 +63,8 @@ export interface ToolSpec {
   /** Only the program of a directed strategy can call it. */
   isForStrategies?: boolean;
   requires_approval: boolean;
+  /** Each call is shown to a person in full: no batch holds it, and no earlier approval covers it. */
+  always_asks?: boolean;
   timeout_ms: number;
   /**
    * Code cannot be frozen, so a `code` tool is found by its name at each call. A person answers a `human`

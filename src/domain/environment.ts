@@ -69,4 +69,7 @@ export const Environment = z.strictObject({
     .array(z.string().regex(/^[^/]+$/, 'expected the name of a folder, such as "node_modules"'))
     .default([]),
 });
-export type Environment = z.infer<typeof Environment>;
+export type Environment = z.infer<typeof Environment> & {
+  /** The tree of the run's skills, which code may read. No config can set it. */
+  skills?: string;
+};

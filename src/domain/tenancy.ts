@@ -84,6 +84,8 @@ export const AuditType = z.enum([
   'agent.deleted',
   'secret.set',
   'secret.deleted',
+  'skill.installed',
+  'skill.deleted',
   'vault.rotated',
 ]);
 export type AuditType = z.infer<typeof AuditType>;

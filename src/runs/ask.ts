@@ -7,6 +7,7 @@ import { durationMs, newId } from '../domain/scalars.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { ApprovalRow, StepRow } from '../store/tables.js';
+import { WorkspaceError } from '../workspace/paths.js';
 import { EditPreview } from '../workspace/preview.js';
 import { Snapshot } from '../workspace/snapshot.js';
 import { gateOf, viewApproval } from './approvals.js';
@@ -33,8 +34,10 @@ export async function askApprovals(
   change: RunChange,
   config: Config,
   authority: RunAuthority,
-  calls: JudgedCall[],
+  turn: JudgedCall[],
 ): Promise<void> {
+  // A review is of the files that the earlier calls leave, so such a call asks when its turn comes.
+  const calls = turn.filter(({ verdict }) => !verdict.tool.always_asks);
   const isAsked = ({ verdict, row }: JudgedCall) => verdict.kind === 'ask' && !row.waived;
   if (!calls.some(isAsked)) return;
   const preview = previewOf(change, config);
@@ -72,13 +75,24 @@ export async function askApprovals(
   await refreshWaiting(change);
 }
 
+/** Opens one call's approval, unless its review finds a fault: nobody is asked about what cannot succeed. */
 export async function askApproval(
   change: RunChange,
   config: Config,
   authority: RunAuthority,
   call: JudgedCall,
-): Promise<Gate> {
-  const gate = await askAbout(change, authority, call, await previewOf(change, config)(call));
+): Promise<Gate | { fault: string }> {
+  const { tool } = call.verdict;
+  let diff: string | undefined;
+  try {
+    diff = await (tool.always_asks
+      ? config.tools.reviewOf(tool, call.arguments, filesOf(change))
+      : previewOf(change, config)(call));
+  } catch (error) {
+    if (!(error instanceof WorkspaceError)) throw error;
+    return { fault: error.message };
+  }
+  const gate = await askAbout(change, authority, call, diff);
   await refreshWaiting(change);
   return gate;
 }
@@ -121,9 +135,13 @@ async function askAbout(
   });
 }
 
+function filesOf({ blobs, run }: RunChange): Snapshot {
+  return new Snapshot(blobs, unpack(run.workspace).tree);
+}
+
 /** For calls in call order: each edit is shown against the files as the earlier edits would leave them. */
 function previewOf(change: RunChange, config: Config): (call: JudgedCall) => Promise<string | undefined> {
-  const preview = new EditPreview(new Snapshot(change.blobs, unpack(change.run.workspace).tree));
+  const preview = new EditPreview(filesOf(change));
   return async ({ verdict, arguments: args }) => {
     const edit = config.tools.editOf(verdict.tool, args);
     const diff = edit && (await preview.diff(edit));

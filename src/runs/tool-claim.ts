@@ -109,10 +109,8 @@ export async function claimToolStep(
   }
   if (verdict.kind === 'deny') return finish(denied(verdict));
   if (verdict.kind === 'ask' && !approval && !(verdict.isWaivable && row.waived)) {
-    return {
-      kind: 'wait',
-      gate: await askApproval(change, config, authority, { row, arguments: args, verdict }),
-    };
+    const asked = await askApproval(change, config, authority, { row, arguments: args, verdict });
+    return 'fault' in asked ? finish({ status: 'failed', text: asked.fault }) : { kind: 'wait', gate: asked };
   }
   const attempts = row.epoch - row.pauses;
   if (attempts >= MAX_CLAIMS && !mayResend)

@@ -105,6 +105,7 @@ function flagsFor(
     // On disk with the scratch space, where its size is limited, and not in memory.
     { host: host.scratch, at: '/dev/shm', writable: true },
     { host: host.runtime, at: PLACES_INSIDE.runtime },
+    { host: host.skills, at: PLACES_INSIDE.skills },
     ...Object.keys(OWN_ETC).map((name) => ({ host: join(host.runtime, name), at: `/etc/${name}` })),
   ];
 

@@ -8,9 +8,16 @@ export interface Places {
   scratch: string;
   /** Read-only: our own Python programs. */
   runtime: string;
+  /** Read-only: a folder for each of the run's skills. */
+  skills: string;
 }
 
-export const PLACES_INSIDE: Places = { workspace: '/workspace', scratch: '/tmp', runtime: '/run/perdure' };
+export const PLACES_INSIDE: Places = {
+  workspace: '/workspace',
+  scratch: '/tmp',
+  runtime: '/run/perdure',
+  skills: '/skills',
+};
 
 export interface EnclosureSpec {
   host: Places;

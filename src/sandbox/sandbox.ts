@@ -224,6 +224,7 @@ export class Sandbox {
       PATH: `${env.PATH}:${home}/.local/bin`,
       HOME: home,
       TMPDIR: inside.scratch,
+      SKILLS_DIR: inside.skills,
       LANG: 'C.UTF-8',
       TERM: 'dumb',
       CI: 'true',

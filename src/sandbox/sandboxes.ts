@@ -28,7 +28,12 @@ const BACKENDS: Record<SandboxSettings['backend'], (settings: SandboxSettings, h
 export class SandboxUnavailable extends Error {}
 
 export function placesIn(dir: string): Places {
-  return { workspace: join(dir, 'workspace'), scratch: join(dir, 'scratch'), runtime: join(dir, 'runtime') };
+  return {
+    workspace: join(dir, 'workspace'),
+    scratch: join(dir, 'scratch'),
+    runtime: join(dir, 'runtime'),
+    skills: join(dir, 'skills'),
+  };
 }
 
 /** Starts sandboxes. If the configured isolation cannot start, nothing weaker takes its place. */
@@ -51,6 +56,7 @@ export class Sandboxes {
     await Promise.all([
       mkdir(host.workspace, { recursive: true }),
       mkdir(host.scratch, { recursive: true }),
+      mkdir(host.skills, { recursive: true }),
       cp(RUNTIME, host.runtime, { recursive: true }),
     ]);
     // Code from an earlier sandbox may have put anything at this name; if so, it stays its own affair.

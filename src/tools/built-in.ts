@@ -1,11 +1,13 @@
 import type { z } from 'zod';
 import type { AgentDefinition, ToolSpec } from '../domain/definition.js';
 import type { Environment } from '../domain/environment.js';
+import type { WorkspaceState } from '../domain/workspace.js';
 import type { GitSettings } from '../git/settings.js';
 import type { Claim } from '../runs/journal.js';
 import type { Services } from '../runs/services.js';
 import type { Answerer } from '../sandbox/requests.js';
 import type { WebSettings } from '../web/settings.js';
+import type { Snapshot } from '../workspace/snapshot.js';
 import type { Workspace } from '../workspace/workspace.js';
 import type { CallContext } from './tool.js';
 import type { Edit } from '../workspace/preview.js';
@@ -28,7 +30,14 @@ export interface BuiltInCall extends CallContext {
   /** For the calls that a script makes. */
   answerScript: Answerer;
   /** The step that is making the call. */
-  origin: { claim: Claim; tenant: string; threadId: string; definition: AgentDefinition };
+  origin: {
+    claim: Claim;
+    tenant: string;
+    threadId: string;
+    definition: AgentDefinition;
+    /** As it was recorded before this step. */
+    workspace: WorkspaceState;
+  };
 }
 
 export interface BuiltIn<Args = unknown> extends Pick<
@@ -42,6 +51,11 @@ export interface BuiltIn<Args = unknown> extends Pick<
   lacks?(settings: BuiltInSettings): string | undefined;
   /** For a tool that edits one file: what it would do, so that an approver can be shown. */
   edit?(args: Args): Edit;
+  /**
+   * For a tool whose every call a person must see, whatever the policy: what they are shown, from the
+   * files as the earlier calls left them. It throws a `WorkspaceError` if the call could not succeed.
+   */
+  review?(args: Args, files: Snapshot): Promise<string>;
   run(args: Args, call: BuiltInCall): Promise<string>;
 }
 

@@ -12,6 +12,7 @@ import { callHttpTool } from './http-tool.js';
 import type { CallContext, Tool } from './tool.js';
 import { compileSchema } from '../domain/json-schema.js';
 import type { Edit } from '../workspace/preview.js';
+import type { Snapshot } from '../workspace/snapshot.js';
 
 /** A call in the sandbox has its own limit on time, of at most a day. This only has to be longer. */
 const SANDBOX_TIMEOUT = '25h';
@@ -38,6 +39,7 @@ export class Toolbox {
         description,
         parameters: toJsonSchema(tool.parameters),
         ...traits,
+        ...(tool.review && { requires_approval: true, always_asks: true }),
         source: { type: 'code' },
       });
       this.#code.set(name, tool);
@@ -90,6 +92,10 @@ export class Toolbox {
 
   editOf({ name, source }: ToolSpec, args: JsonObject): Edit | undefined {
     return source.type === 'code' ? BUILT_INS.find((tool) => tool.name === name)?.edit?.(args) : undefined;
+  }
+
+  async reviewOf({ name }: ToolSpec, args: JsonObject, files: Snapshot): Promise<string | undefined> {
+    return BUILT_INS.find((tool) => tool.name === name)?.review?.(args, files);
   }
 
   async run(spec: ToolSpec, args: JsonObject, call: CallContext, facilities: Facilities): Promise<string> {

@@ -4,7 +4,7 @@ import { chmod, mkdir, mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Environment } from '../domain/environment.js';
-import type { WorkspaceState } from '../domain/workspace.js';
+import { EMPTY_TREE, type WorkspaceState } from '../domain/workspace.js';
 import type { Sandbox } from '../sandbox/sandbox.js';
 import { type Sandboxes, placesIn } from '../sandbox/sandboxes.js';
 import type { Blobs } from '../store/blobs.js';
@@ -32,6 +32,7 @@ export class Checkout {
   readonly #residents = new Map<string, { id: string; resident: Resident }>();
   #dir: { id: string; path: string } | undefined;
   #known: Known | undefined;
+  #knownSkills: Known | undefined;
   #leftOut: string[] = [];
   #sandbox: Sandbox | undefined;
   #isClosed = false;
@@ -77,8 +78,26 @@ export class Checkout {
 
   /** A sandbox that was started under other settings, such as another mode, must not go on. */
   async conformTo(environment: Environment): Promise<void> {
-    if (this.#sandbox && !isDeepStrictEqual(this.#sandbox.environment, environment))
+    const started = this.#sandbox?.environment;
+    // Skills are changed in place, so that an edit to one does not cost every thread its processes.
+    if (started && !isDeepStrictEqual({ ...started, skills: null }, { ...environment, skills: null }))
       await this.#closeSandbox();
+  }
+
+  /** Brings the folder that code reads skills from into line with a run's. */
+  async restoreSkills({ skills: tree = EMPTY_TREE }: Environment, signal: AbortSignal): Promise<void> {
+    const known = this.#knownSkills;
+    if (tree === (known?.entry.kind === 'dir' ? known.entry.hash : EMPTY_TREE)) return;
+    const dir = await this.#ensureDir();
+    const { skills } = placesIn(dir);
+    try {
+      await mkdir(skills, { recursive: true });
+      this.#knownSkills = await restoreFolder(this.blobs, skills, tree, { known, trash: dir, signal });
+    } catch (error) {
+      // Half restored, it matches no tree.
+      await this.#dropDir();
+      throw error;
+    }
   }
 
   async sandbox(environment: Environment): Promise<Sandbox> {
@@ -160,6 +179,7 @@ export class Checkout {
   async #dropDir(): Promise<void> {
     await this.#closeSandbox();
     [this.#dir, this.#known, this.#leftOut, this.isRestless] = [undefined, undefined, [], false];
+    this.#knownSkills = undefined;
     await removeTree(this.#root);
   }
 

@@ -80,6 +80,7 @@ export class Workspace {
   /** The sandbox, with the current files in it. Throws `SandboxUnavailable`. */
   async sandbox(): Promise<Sandbox> {
     await this.checkout.restore(this.#snapshot.tree, this.opening.signal);
+    await this.checkout.restoreSkills(this.environment, this.opening.signal);
     return this.checkout.sandbox(this.environment);
   }
 

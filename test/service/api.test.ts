@@ -307,6 +307,7 @@ test('replies match the OpenAPI document', async () => {
     '/v1/runs/{id}/diff',
     '/v1/approvals',
     '/v1/agents',
+    '/v1/skills',
     '/v1/system',
   ];
   for (const path of paths) {

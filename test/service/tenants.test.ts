@@ -12,6 +12,7 @@ const outside = useOutside();
 const defer = useCleanup();
 const service = useService(outside, ({ config }) => {
   config.agents.private = { ...config.agents.clerk, tenants: ['acme'] };
+  config.agents.author = { ...config.agents.clerk, tools: ['install_skill'] };
   config.secrets = { billing: { vault: true } };
   config.tools.look.headers = { 'x-token': '${secret:billing}' };
   config.quotas = {
@@ -40,7 +41,22 @@ test('no route shows or changes another tenant’s things, and each needs its ro
       ({ tool }: any) => tool === 'pay',
     ),
   );
+  const authoring = await service.post(
+    '/v1/runs?wait=60',
+    {
+      agent: 'author',
+      input: outside.task(use('install_skill', { path: 'acme-way' }), answer('ok')).input,
+      files: { 'acme-way/SKILL.md': '---\nname: acme-way\ndescription: Ours\n---\n' },
+    },
+    as(owner),
+  );
+  await service.post(`/v1/approvals/${authoring.pending_approvals[0]}`, { decision: 'approve' }, as(owner));
+  await until(
+    'the skill',
+    async () => (await service.get(`/v1/runs/${authoring.id}`, as(owner))).status === 'completed',
+  );
   const ids: Record<string, string> = {
+    skills: 'acme-way',
     runs: run.id,
     approvals: approval.id,
     threads: run.thread_id,
@@ -110,6 +126,7 @@ test('no route shows or changes another tenant’s things, and each needs its ro
     budget: { max_usd: 5 },
   });
   expect((await service.get('/v1/usage?tenant=acme')).data).toMatchObject([
+    { agent: 'author', model_calls: 2 },
     { agent: 'private', model: 'small', model_calls: 2, cost_usd: expect.closeTo(task.billedUsd, 9) },
   ]);
 });

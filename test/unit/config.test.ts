@@ -19,6 +19,11 @@ test.each<[string, (config: any) => unknown, RegExp]>([
     /agents\.clerk\.tools: no tool named "lok" \(known: .*look/,
   ],
   [
+    'an unknown tool for skills to bring',
+    (c) => (c.agents.clerk.skills = { tools: ['lok'] }),
+    /agents\.clerk\.skills\.tools: no tool named "lok"/,
+  ],
+  [
     'an unknown provider',
     (c) => (c.models.small.provider = 'x'),
     /models\.small\.provider: no provider named "x"/,

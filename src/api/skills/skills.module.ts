@@ -1,4 +1,5 @@
 import { Module } from '@nestjs/common';
+import { SkillsController } from './skills.controller.js';
 
-@Module({ controllers: [] })
+@Module({ controllers: [SkillsController] })
 export class SkillsModule {}

@@ -106,7 +106,7 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
   }
 
   if (tool.source.type === 'human') return verdict('ask' as const, 'policy', 'a question');
-  if (agent.granted.includes(tool.name))
+  if (agent.granted.includes(tool.name) && !tool.always_asks)
     return verdict('allow' as const, 'rule', 'allowed for the rest of the run');
   if (tool.requires_approval) return verdict('ask' as const, 'policy', 'requires_approval');
   const allowRule = approval.allow.find((rule) => surelyCovers(rule, call));

@@ -25,6 +25,7 @@ export async function prepareBinds(
     { host: host.workspace, at: PLACES_INSIDE.workspace, writable: isWorkspaceWritable },
     { host: host.scratch, at: PLACES_INSIDE.scratch, writable: true },
     { host: host.runtime, at: PLACES_INSIDE.runtime },
+    { host: host.skills, at: PLACES_INSIDE.skills },
     { host: own('passwd'), at: '/etc/passwd' },
     { host: own('group'), at: '/etc/group' },
     ...mounts,

@@ -1,0 +1,75 @@
+import { isUtf8 } from 'node:buffer';
+import { closest } from 'fastest-levenshtein';
+import { z } from 'zod';
+import { imageTypeOf } from '../context/images.js';
+import { sliceText } from '../domain/text.js';
+import { type BuiltInCall, defineBuiltIn } from '../tools/built-in.js';
+import { readBytes } from '../tools/built-in/text-file.js';
+import { PLACES_INSIDE } from '../sandbox/isolation.js';
+import { WorkspaceError } from '../workspace/paths.js';
+import { Snapshot } from '../workspace/snapshot.js';
+import { readListing } from '../workspace/tree.js';
+import { searchSkills } from './search.js';
+import { type Skill, readSkill, versionsIn } from './skill.js';
+import { listSkills, presentSkill } from './wording.js';
+
+const MAX_FOUND = 10;
+/** Under the cut that every result gets, so that a page has no hole in it. */
+const PAGE_CHARS = 50_000;
+
+export const loadSkill = defineBuiltIn({
+  name: 'load_skill',
+  description: 'Load a skill’s instructions or one of its files, or search for skills.',
+  parameters: z.object({
+    name: z.string().max(256).optional(),
+    file: z.string().max(4096).optional().describe('A file or folder within the skill'),
+    offset: z.int().min(0).optional(),
+    query: z.string().max(2000).optional().describe('Words to search for, in place of a name'),
+  }),
+  effect: 'read',
+  async run({ name, file, offset = 0, query }, call) {
+    const { blobs } = call.services.store;
+    const { definition } = call.origin;
+    if (!definition.skills) throw new Error('This run has no skills.');
+    if (!name) {
+      if (!query) throw new Error('Give the `name` of a skill, or a `query` to search for one.');
+      const found = await searchSkills(blobs, definition.skills, query, MAX_FOUND);
+      return listSkills(found) || 'No skill matches. Try other words, or go on without one.';
+    }
+    const versions = await versionsIn(blobs, definition.skills.tree);
+    const version = versions.get(name);
+    if (!version) {
+      const hint = versions.size > 0 ? ` The nearest is "${closest(name, [...versions.keys()])}".` : '';
+      throw new Error(`This run has no skill named "${name}".${hint}`);
+    }
+    const skill = await readSkill(blobs, version, name);
+    const whole = file ? await readWithin(skill, file, call) : await presentSkill(blobs, skill, definition);
+    if (offset > whole.length) throw new Error(`It has only ${whole.length} characters.`);
+    const { text, end } = sliceText(whole, offset, PAGE_CHARS);
+    return end < whole.length ? `${text}\n[There is more; go on with offset ${end}]` : text;
+  },
+});
+
+async function readWithin(skill: Skill, file: string, call: BuiltInCall): Promise<string> {
+  const files = new Snapshot(call.services.store.blobs, skill.entry.hash);
+  const mounted = `${PLACES_INSIDE.skills}/${skill.name}/`;
+  const path = file.startsWith(mounted) ? file.slice(mounted.length) : file;
+  const { entry } = await files.resolve(path).catch((error: unknown) => {
+    if (error instanceof WorkspaceError) return { entry: undefined };
+    throw error;
+  });
+  if (!entry)
+    throw new Error(`The skill "${skill.name}" has no file "${file}". The file "." lists what it has.`);
+  if (entry.kind === 'dir') {
+    const listing = [...(await readListing(files.blobs, entry.hash))];
+    return listing.map(([name, { kind }]) => (kind === 'dir' ? `${name}/` : name)).join('\n');
+  }
+  const bytes = await readBytes(files, path);
+  if (imageTypeOf(bytes)) {
+    call.showImage(bytes);
+    return `${file} is an image of ${bytes.length} bytes.`;
+  }
+  if (!isUtf8(bytes) || bytes.includes(0))
+    throw new Error(`"${file}" is not UTF-8 text (${bytes.length} bytes). Only a command can use it.`);
+  return new TextDecoder().decode(bytes) || '(The file is empty.)';
+}
