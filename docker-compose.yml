@@ -25,7 +25,7 @@ services:
       temporal-namespace: { condition: service_completed_successfully }
 
   postgres:
-    image: postgres:16.13-bookworm
+    image: pgvector/pgvector:0.8.1-pg16-bookworm
     restart: unless-stopped
     # Each of Temporal's four services keeps its own pools, which together can pass the default of 100.
     command: [postgres, -c, max_connections=300]

@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import type { FieldError } from '../domain/refusal.js';
 import type { ConfigFile } from './schema.js';
 
-/** Makes the paths of mounts, skills and Python absolute. Relative ones start at the config file. */
+/** Makes the paths of mounts, skills, documents and Python absolute. Relative ones start at the config file. */
 export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
   const absolute = (path: string) => resolve(baseDir, path.replace(/^~(?=\/|$)/, homedir));
   const agents = [...file.agents].map(([name, agent]) => {
@@ -19,6 +19,12 @@ export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
     ...file,
     agents: new Map(agents),
     skills: file.skills.map(absolute),
+    memory: {
+      ...file.memory,
+      documents: Object.fromEntries(
+        Object.entries(file.memory.documents).map(([name, path]) => [name, absolute(path)]),
+      ),
+    },
     sandbox: { ...file.sandbox, python: isHostPath ? absolute(python) : python },
   };
 }

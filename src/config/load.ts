@@ -13,6 +13,7 @@ import { registerTools } from './register-tools.js';
 import { ConfigFile } from './schema.js';
 import { Secrets, describeUnset } from './secrets.js';
 import { mountFaults, withHostPaths } from './host-paths.js';
+import { memoryFaults } from './memory-faults.js';
 import { loadHooks } from './middleware.js';
 import { policyFaults } from './policy-faults.js';
 import { loadStrategies, requireSoundDelegates } from './strategies.js';
@@ -68,6 +69,7 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
     ...strategyFaults,
     ...modelFaults(file),
     ...secretFaults(file),
+    ...memoryFaults(config, options.needsCredentials),
     ...(options.needsCredentials ? mountFaults(file) : []),
   ];
   // Also when there is a real agent now: a demo run may still be waiting for its approval.

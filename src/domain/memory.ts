@@ -1,13 +1,105 @@
 import { z } from 'zod';
+import { JsonObject } from './json.js';
+import { PageLimit } from './page.js';
+import { Duration, Name, Timestamp, durationMs } from './scalars.js';
+
+export const MAX_NOTE_CHARS = 4000;
+export const MAX_QUERY_CHARS = 2000;
+export const MAX_KEY_CHARS = 256;
+
+const EmbeddingSettings = z.strictObject({
+  model: z.string().min(1),
+  /** A nearest neighbour exists for any query, so one that is less alike than this is no match. */
+  min_similarity: z.number().min(-1).max(1).default(0.3),
+  /** Some models were trained with a mark on each side, such as E5's "query: " and "passage: ". */
+  query_prefix: z.string().default(''),
+  document_prefix: z.string().default(''),
+});
+export type EmbeddingSettings = z.infer<typeof EmbeddingSettings>;
 
 /** The config's `memory`. */
-export const MemorySettings = z.strictObject({});
+export const MemorySettings = z.strictObject({
+  embedding: z.preprocess(
+    (value) => (typeof value === 'string' ? { model: value } : value),
+    EmbeddingSettings.optional(),
+  ),
+  /** Folders, by the name that agents list them under. */
+  documents: z.record(Name, z.string().min(1)).default({}),
+  index_every: Duration.refine((every) => !(durationMs(every) < 50), 'use 50ms or more').default('15s'),
+});
 
-/** An agent's `memory`. */
-export const AgentMemory = z.strictObject({}).optional();
+const AgentMemorySettings = z.strictObject({
+  // One placeholder only: with two, different pairs of values could spell the same key.
+  scope: z
+    .string()
+    .regex(
+      /^(agent|[^$]*\$\{context\.[^}]+\}[^$]*)$/,
+      'expected "agent", or a key with one placeholder, such as "${context.user_id}"',
+    )
+    .default('agent'),
+  auto_recall: z.int().min(0).max(20).default(5),
+  documents: z.array(Name).default([]),
+  threads: z.boolean().default(false),
+});
 
-/** What a run may recall, and where its notes go. */
-export interface FrozenMemory {
+export const DEFAULT_AGENT_MEMORY = AgentMemorySettings.parse({});
+
+/** An agent's `memory`. `true`, or a section with nothing in it, takes the defaults. */
+export const AgentMemory = z.preprocess(
+  (value) => (value === true || value === null ? {} : value),
+  AgentMemorySettings.optional(),
+);
+
+/** What a run may recall, and where its notes go. `scope` keeps its placeholder, so runs share a definition. */
+export interface FrozenMemory extends z.infer<typeof AgentMemorySettings> {
   /** Whether the status shows what bears on each input. */
   recalls_automatically: boolean;
+  /** The note spaces of its preloaded skills. */
+  shared: string[];
 }
+
+export const SourceKind = z.enum(['note', 'document', 'thread']);
+export type SourceKind = z.infer<typeof SourceKind>;
+
+export const Scope = z
+  .string()
+  .regex(
+    new RegExp(`^(agent|key|shared):[^]{1,${MAX_KEY_CHARS}}$`),
+    'expected "agent:NAME", "key:VALUE" or "shared:NAME"',
+  );
+
+export const NoteText = z.string().trim().min(1).max(MAX_NOTE_CHARS);
+export const QueryText = z.string().min(1).max(MAX_QUERY_CHARS);
+export const RecallLimit = z.int().min(1).max(20).default(8);
+
+export const Note = z.object({
+  id: z.string(),
+  scope: z.string(),
+  text: z.string(),
+  run_id: z.string().nullable().describe('The run that wrote it, which may since have been deleted'),
+  created_at: Timestamp,
+  updated_at: Timestamp,
+});
+export type Note = z.infer<typeof Note>;
+
+export const NoteQuery = z.strictObject({
+  scope: Scope.optional(),
+  limit: PageLimit,
+  cursor: z.coerce.number().int().min(0).optional(),
+});
+export type NoteQuery = z.infer<typeof NoteQuery>;
+
+export const RecallRequest = z.strictObject({
+  agent: Name,
+  context: JsonObject.default({}),
+  query: QueryText,
+  limit: RecallLimit,
+});
+
+export const Recalled = z.object({
+  source: SourceKind,
+  ref: z.string().describe('The note’s id, the document’s folder and path, or the thread’s id'),
+  text: z.string(),
+  updated_at: Timestamp,
+});
+export type Recalled = z.infer<typeof Recalled>;

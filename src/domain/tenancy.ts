@@ -76,6 +76,7 @@ export const AuditType = z.enum([
   'budget.changed',
   'mode.changed',
   'thread.deleted',
+  'memory.changed',
   'run.replayed',
   'run.cancelled',
   'key.created',

@@ -52,6 +52,7 @@ export async function finalize(services: Services, runId: string, outcome: Outco
     });
     change.update({ artifacts: pack(artifacts) });
     await recordOutcome(change, outcome);
+    await memory.runEnding(change);
     change.halt();
     await wakeNext(tx, change);
     await change.flush();

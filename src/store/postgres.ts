@@ -4,6 +4,7 @@ import pg from 'pg';
 import type { Logger } from 'pino';
 import { messageOf } from '../domain/text.js';
 import type { Engine } from './engine.js';
+import { postgresSearch } from './postgres-search.js';
 import type { Tables } from './tables.js';
 import type { Wakeups } from './wakeups.js';
 
@@ -38,6 +39,7 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): 
   return {
     name: 'postgres',
     db,
+    search: postgresSearch(db),
     async broadcast(tx, topics) {
       const payloads = topics.map((topic) => `${sender} ${topic}`);
       await sql`select pg_notify(${CHANNEL}, payload) from unnest(${payloads}::text[]) as payload`.execute(

@@ -11,6 +11,7 @@ import {
 } from 'kysely';
 import { LRUCache } from 'lru-cache';
 import type { Engine } from './engine.js';
+import { sqliteSearch } from './sqlite-search.js';
 import type { Tables } from './tables.js';
 
 class WriteFirstDriver extends SqliteDriver {
@@ -47,5 +48,11 @@ export function openSqlite(file: string): Engine {
     },
   });
   // The data folder is locked, so there is no other process to tell.
-  return { name: 'sqlite', db, broadcast: () => Promise.resolve(), close: () => db.destroy() };
+  return {
+    name: 'sqlite',
+    db,
+    search: sqliteSearch(db, sqlite),
+    broadcast: () => Promise.resolve(),
+    close: () => db.destroy(),
+  };
 }

@@ -2,7 +2,7 @@ import { sql } from 'kysely';
 import { LRUCache } from 'lru-cache';
 import type { Logger } from 'pino';
 import { Refusal } from '../domain/refusal.js';
-import type { Engine } from './engine.js';
+import type { Engine, SearchEngine } from './engine.js';
 import { migrate } from './migrate.js';
 import { openPostgres } from './postgres.js';
 import { RunChange, type Transaction } from './run-change.js';
@@ -19,6 +19,7 @@ export type { Transaction };
 export class Store {
   /** For reads. SQLite has one connection, so using this inside `transact` would wait for ever. */
   readonly db: Db;
+  readonly search: SearchEngine;
   readonly #engine: Engine;
   readonly #lineages = new LRUCache<string, string[]>({ max: 50_000 });
   #onMail: ((runId: string) => void) | undefined;
@@ -32,6 +33,7 @@ export class Store {
   ) {
     this.#engine = engine;
     this.db = engine.db;
+    this.search = engine.search;
   }
 
   static async open(location: StoreLocation, log: Logger): Promise<Store> {

@@ -97,14 +97,8 @@ export async function listMessages(
   const page = pageOf(runs, limit, (last) => last.id);
   const data: ThreadMessage[] = [];
   for (const run of page.data) {
-    const inputs = await db
-      .selectFrom('messages')
-      .select('text')
-      .where('run_id', '=', run.id)
-      .where('kind', '=', 'input')
-      .orderBy('position')
-      .execute();
-    data.push(...inputs.map(({ text }) => ({ role: 'user' as const, run_id: run.id, text: unpack(text) })));
+    const inputs = await inputsOf(db, run.id);
+    data.push(...inputs.map((text) => ({ role: 'user' as const, run_id: run.id, text })));
     if (run.status !== 'completed') continue;
     const output = outputOf(run);
     data.push({
@@ -114,4 +108,16 @@ export async function listMessages(
     });
   }
   return { ...page, data };
+}
+
+/** A run's task, and the messages that steered it. */
+export async function inputsOf(db: Db, runId: string): Promise<string[]> {
+  const inputs = await db
+    .selectFrom('messages')
+    .select('text')
+    .where('run_id', '=', runId)
+    .where('kind', '=', 'input')
+    .orderBy('position')
+    .execute();
+  return inputs.map(({ text }) => unpack(text));
 }

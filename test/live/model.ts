@@ -43,33 +43,40 @@ async function smollm(options: InstallOptions): Promise<LiveModel> {
   const gguf = await installOnce(options.cacheDir, SMOLLM, async (folder) => {
     const scratch = join(folder, 'scratch');
     const file = join(folder, `${SMOLLM}.gguf`);
-    const python = join(scratch, 'bin', 'python');
-    const pipSettings = Object.entries(options.env).filter(([name]) => name.startsWith('PIP_'));
-    const env = { ...installerEnv(options.env), ...Object.fromEntries(pipSettings) };
-    const run = (program: string, ...args: string[]) => promisify(execFile)(program, args, { env });
-
-    options.progress(`Installing ${CONVERTER_PACKAGES.join(', ')} with python3, to convert ${SMOLLM}`);
-    await run('python3', '-m', 'venv', scratch);
-    await run(python, '-m', 'pip', 'install', '--quiet', ...CONVERTER_PACKAGES);
+    const { run } = await makePython(scratch, CONVERTER_PACKAGES, options);
     for (const name of ['config.json', 'tokenizer.json', 'model.safetensors']) {
       await download(`HuggingFaceTB/${SMOLLM}`, name, scratch, options);
     }
-    await run(python, besideThisFile('convert_smollm2.py'), scratch, file);
+    await run(besideThisFile('convert_smollm2.py'), scratch, file);
     await rm(scratch, { recursive: true });
     return file;
   });
   return { name: SMOLLM, gguf, template: besideThisFile('smollm2.jinja') };
 }
 
-async function download(repository: string, name: string, folder: string, options: InstallOptions) {
+/** A virtual environment in `folder`, with these packages. */
+export async function makePython(folder: string, packages: string[], options: InstallOptions) {
+  const python = join(folder, 'bin', 'python');
+  const pipSettings = Object.entries(options.env).filter(([name]) => name.startsWith('PIP_'));
+  const env = { ...installerEnv(options.env), ...Object.fromEntries(pipSettings) };
+  const run = (...args: string[]) => promisify(execFile)(python, args, { env });
+  options.progress(`Installing ${packages.join(', ')} with python3`);
+  await promisify(execFile)('python3', ['-m', 'venv', folder], { env });
+  await run('-m', 'pip', 'install', '--quiet', ...packages);
+  return { python, run };
+}
+
+export async function download(repository: string, name: string, folder: string, options: InstallOptions) {
   const url = `${options.env.HF_ENDPOINT ?? 'https://huggingface.co'}/${repository}/resolve/main/${name}`;
-  const file = join(folder, name);
+  const file = join(folder, basename(name));
   const dispatcher = new EnvHttpProxyAgent();
   options.progress(`Downloading ${url}`);
   try {
     const response = await fetch(url, { dispatcher });
     if (!response.ok || !response.body) {
-      throw new Error(`${url} answered HTTP ${response.status}. PERDURE_LIVE_GGUF can name your own model.`);
+      throw new Error(
+        `${url} answered HTTP ${response.status}. For chat, PERDURE_LIVE_GGUF can name your own model.`,
+      );
     }
     await writeFile(file, response.body);
     return file;
@@ -78,6 +85,6 @@ async function download(repository: string, name: string, folder: string, option
   }
 }
 
-function besideThisFile(name: string): string {
+export function besideThisFile(name: string): string {
   return fileURLToPath(new URL(name, import.meta.url));
 }

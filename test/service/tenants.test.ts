@@ -55,13 +55,16 @@ test('no route shows or changes another tenant’s things, and each needs its ro
     'the skill',
     async () => (await service.get(`/v1/runs/${authoring.id}`, as(owner))).status === 'completed',
   );
+  const note = await service.post('/v1/memory/notes', { scope: 'agent:clerk', text: 'acme note' }, as(owner));
   const ids: Record<string, string> = {
+    agents: (await service.post('/v1/agents', { name: 'acme-made', model: 'small' }, as(owner))).name,
     skills: 'acme-way',
     runs: run.id,
     approvals: approval.id,
     threads: run.thread_id,
     keys: owner.id,
     secrets: 'acme_only',
+    notes: note.id,
   };
   const bodies: Record<string, object> = {
     budget: { max_usd: 9 },
@@ -70,6 +73,8 @@ test('no route shows or changes another tenant’s things, and each needs its ro
     state: { state: {} },
     mode: { mode: 'plan' },
     [approval.id]: { decision: 'approve' },
+    [note.id]: { text: 'x' },
+    search: { agent: 'clerk', query: 'note' },
   };
   const lacking = Object.fromEntries(
     await Promise.all(

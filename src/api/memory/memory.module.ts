@@ -1,4 +1,5 @@
 import { Module } from '@nestjs/common';
+import { MemoryController } from './memory.controller.js';
 
-@Module({ controllers: [] })
+@Module({ controllers: [MemoryController] })
 export class MemoryModule {}

@@ -32,7 +32,7 @@ export function exchange(
   };
 }
 
-function createClient({ settings, apiKey }: Connection, meter: Meter): OpenAI {
+export function createClient({ settings, apiKey }: Connection, meter: Meter): OpenAI {
   // In place of the SDK's, which it fills from OPENAI_* variables that may be meant for another host.
   const headers = {
     'content-type': 'application/json',

@@ -1,0 +1,43 @@
+import { statSync } from 'node:fs';
+import { type FieldError, Refusal } from '../domain/refusal.js';
+import { knownNames } from '../domain/text.js';
+import type { Config } from './config.js';
+import { describeUnset } from './secrets.js';
+
+/** Only a worker needs the folders and the key. */
+export function memoryFaults(config: Config, isWorker: boolean): FieldError[] {
+  const folders = new Map(Object.entries(config.file.memory.documents));
+  const unknown = [...config.file.agents].flatMap(([agent, { memory }]) =>
+    (memory?.documents ?? [])
+      .filter((name) => !folders.has(name))
+      .map((name) => ({
+        field: `agents.${agent}.memory.documents`,
+        message: `no folder named "${name}" under memory.documents ${knownNames(folders.keys())}`,
+      })),
+  );
+  const missing = [...folders]
+    .filter(([, path]) => isWorker && !statSync(path, { throwIfNoEntry: false })?.isDirectory())
+    .map(([name, path]) => ({ field: `memory.documents.${name}`, message: `there is no folder ${path}` }));
+  return [...unknown, ...missing, ...embeddingFaults(config, isWorker)];
+}
+
+function embeddingFaults(config: Config, isWorker: boolean): FieldError[] {
+  const field = 'memory.embedding';
+  const { embedding } = config.file.memory;
+  if (!embedding) return [];
+  try {
+    const { provider } = config.model(embedding.model, field);
+    const settings = config.file.providers.get(provider);
+    if (!settings?.protocol.startsWith('openai'))
+      return [
+        { field, message: `"${provider}" does not serve OpenAI’s /embeddings; use a provider that does` },
+      ];
+    const variable = settings.api_key_env;
+    return isWorker && variable && !config.secrets.variable(variable)
+      ? [{ field: `providers.${provider}.api_key_env`, message: describeUnset(variable) }]
+      : [];
+  } catch (error) {
+    if (error instanceof Refusal) return error.errors;
+    throw error;
+  }
+}
