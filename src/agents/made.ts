@@ -82,10 +82,7 @@ export function settingsOf(
     ...replaced,
     made: { version, base: baseName },
     instructions: [base.instructions, instructions].filter(Boolean).join('\n\n'),
-    tools: (tools
-      ? selectListed(allowed, tools)
-      : allowed
-    ).map(({ name }) => name),
+    tools: (tools ? selectListed(allowed, tools) : allowed).map(({ name }) => name),
     budget: { ...base.budget, ...budget },
     approval: {
       ...base.approval,

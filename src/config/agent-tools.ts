@@ -14,7 +14,10 @@ interface Offer {
 }
 
 /** The tools and delegates of one run of an agent. Throws a `Refusal`. */
-export function toolsOf(agent: AgentSettings, { all, agents, narrowing, isSubAgent }: Offer): Pick<AgentDefinition, 'tools' | 'delegates'> {
+export function toolsOf(
+  agent: AgentSettings,
+  { all, agents, narrowing, isSubAgent }: Offer,
+): Pick<AgentDefinition, 'tools' | 'delegates'> {
   if (agent.tools.includes(DELEGATE) && agent.delegates.length === 0)
     throw Refusal.ofField('tools', '"delegate" needs `delegates`, a list of the agents that it may start');
   const delegates = [...new Set(agent.delegates)].flatMap((name) => {
@@ -22,28 +25,40 @@ export function toolsOf(agent: AgentSettings, { all, agents, narrowing, isSubAge
     return found ? [{ name, description: found.description }] : [];
   });
   const own = [
-    ...selectListed(all, agent.tools).filter(({ source }) => source.type !== 'agent' || agents.has(source.agent ?? '')),
+    ...selectListed(all, agent.tools).filter(
+      ({ source }) => source.type !== 'agent' || agents.has(source.agent ?? ''),
+    ),
     ...(delegates.length > 0 ? [delegateTool(delegates)] : []),
   ];
 
   // A submission may also name what only a skill is to bring, or only a sub-agent has.
   const bringable = selectTools(all, agent.skills.tools, 'skills.tools');
-  const nameable = [...new Set([...own, ...(own.some(({ source }) => source.type === 'agent') ? all : bringable)])];
-  const patterns = narrowing?.filter((pattern) => !isSubAgent || own.some(({ name }) => matchesPattern(pattern, name)));
+  const nameable = [
+    ...new Set([...own, ...(own.some(({ source }) => source.type === 'agent') ? all : bringable)]),
+  ];
+  const patterns = narrowing?.filter(
+    (pattern) => !isSubAgent || own.some(({ name }) => matchesPattern(pattern, name)),
+  );
   const tools = patterns ? selectTools(nameable, patterns).filter((tool) => own.includes(tool)) : own;
   return { tools, delegates: tools.some(({ name }) => name === DELEGATE) ? delegates : [] };
 }
 
 /** An agent's list may name `delegate`, which it has anyway if it has delegates. */
 export function selectListed(available: ToolSpec[], patterns: string[]): ToolSpec[] {
-  return selectTools(available, patterns.filter((name) => name !== DELEGATE));
+  return selectTools(
+    available,
+    patterns.filter((name) => name !== DELEGATE),
+  );
 }
 
 function selectTools(available: ToolSpec[], patterns: string[], field = 'tools'): ToolSpec[] {
   const selected = patterns.flatMap((pattern) => {
     const found = available.filter(({ name }) => matchesPattern(pattern, name));
     if (found.length > 0) return found;
-    throw Refusal.ofField(field, `no tool named "${pattern}" ${knownNames(available.map(({ name }) => name))}`);
+    throw Refusal.ofField(
+      field,
+      `no tool named "${pattern}" ${knownNames(available.map(({ name }) => name))}`,
+    );
   });
   return [...new Set(selected)];
 }

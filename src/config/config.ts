@@ -3,12 +3,10 @@ import { scriptedModel } from '../demo/scripted-model.js';
 import { type Budget, defaultBudget } from '../domain/budget.js';
 import {
   type AgentDefinition,
-  
   Effort,
   isDirected,
   type ModelSpec,
   type Overrides,
-  
 } from '../domain/definition.js';
 import { Refusal } from '../domain/refusal.js';
 import { knownNames, messageOf } from '../domain/text.js';
@@ -91,7 +89,12 @@ export class Config {
     if (tenant !== undefined && (hasQuota || typeof stated.max_usd === 'number')) requirePrice(model);
     if (tenant !== undefined && judge && (hasQuota || budget.max_usd !== null)) requirePrice(judge);
     const output_schema = overrides.output_schema ?? agent.output_schema;
-    const { tools, delegates } = toolsOf(agent, { all: [...this.tools.specs.values()], agents, narrowing: overrides.tools, isSubAgent });
+    const { tools, delegates } = toolsOf(agent, {
+      all: [...this.tools.specs.values()],
+      agents,
+      narrowing: overrides.tools,
+      isSubAgent,
+    });
     requireWorkable(this.strategies, agent, { tools, delegates });
     const outputWords = output_schema && describeOutput(output_schema);
     return {
@@ -205,4 +208,3 @@ export function describeOutput(schema: JsonObject): string {
   }
   return `Your final message must be JSON that fits this JSON Schema, and nothing else:\n${text}`;
 }
-

@@ -63,10 +63,17 @@ test('every path through the workflow is deterministic', async () => {
     approval: { batch: true },
   };
   config.agents.boss = { model: 'small', tools: ['python', 'pay', 'look'], delegates: ['batched'] };
-  const directed = (strategy: string, options: object) => ({ model: 'small', strategy, options, delegates: ['clerk'] });
+  const directed = (strategy: string, options: object) => ({
+    model: 'small',
+    strategy,
+    options,
+    delegates: ['clerk'],
+  });
   config.agents.planned = directed('planner', { approve: 'plan', dispatch: false });
   config.agents.coordinated = directed('coordinator', { stop: { max_messages: 2 } });
-  config.agents.piped = directed('pipeline', { steps: [{ id: 'each', map: [1, 2, 3], concurrency: 2, steps: [{ id: 'one', agent: 'clerk' }] }] });
+  config.agents.piped = directed('pipeline', {
+    steps: [{ id: 'each', map: [1, 2, 3], concurrency: 2, steps: [{ id: 'one', agent: 'clerk' }] }],
+  });
   config.quotas = { poor: { usd_per_day: 0 } };
   config.agents.clerk.max_parallel_calls = 2;
   const service = await new Service(defer, config).start();
@@ -118,18 +125,29 @@ test('every path through the workflow is deterministic', async () => {
       );
     },
     delegate() {
-      const writers = ['a', 'b'].map((path) => outside.task(use('write_file', { path, content: '' }), answer('ok')));
+      const writers = ['a', 'b'].map((path) =>
+        outside.task(use('write_file', { path, content: '' }), answer('ok')),
+      );
       const calls = writers.map(({ input }): [string, object] => ['delegate', { task: input }]);
       return service.complete(outside.task({ calls }, answer('ok')), { agent: 'boss' });
     },
     async script() {
       const code = 'from perdure import tools\ntools.look()\ntools.pay()';
-      const run = await service.submit(outside.task(use('python', { code }), answer('ok')), { agent: 'boss' });
+      const run = await service.submit(outside.task(use('python', { code }), answer('ok')), {
+        agent: 'boss',
+      });
       await service.pending(run);
-      await until('the script to be suspended', async () => !(await client.workflow.getHandle(run.id).describe()).raw.pendingActivities?.length);
+      await until(
+        'the script to be suspended',
+        async () => !(await client.workflow.getHandle(run.id).describe()).raw.pendingActivities?.length,
+      );
       return run;
     },
-    planner: async () => service.reach(await service.submit(outside.task(answer('{"goal": "g", "milestone": "m"}')), { agent: 'planned' }), 'waiting'),
+    planner: async () =>
+      service.reach(
+        await service.submit(outside.task(answer('{"goal": "g", "milestone": "m"}')), { agent: 'planned' }),
+        'waiting',
+      ),
     coordinator: () => service.complete(outside.task(answer('ok')), { agent: 'coordinated' }),
     pipeline: () => service.complete(outside.task(answer('ok')), { agent: 'piped' }),
     async cancelled() {

@@ -15,10 +15,17 @@ async function merge(sides: { base: Files; ours: Files; theirs: Files }, ignored
     blobs.write(async (batch) => {
       const placed = [];
       for (const [path, text] of Object.entries(files))
-        placed.push({ names: path.split('/'), entry: { kind: 'file' as const, mode: 0o644, ...(await batch.add(Buffer.from(text))) } });
+        placed.push({
+          names: path.split('/'),
+          entry: { kind: 'file' as const, mode: 0o644, ...(await batch.add(Buffer.from(text))) },
+        });
       return (await new Snapshot(blobs, EMPTY_TREE).with(batch, placed)).tree;
     });
-  const trees = { base: await treeOf(sides.base), ours: await treeOf(sides.ours), theirs: await treeOf(sides.theirs) };
+  const trees = {
+    base: await treeOf(sides.base),
+    ours: await treeOf(sides.ours),
+    theirs: await treeOf(sides.theirs),
+  };
   const { tree, conflicts } = await blobs.write((batch) => mergeTrees({ blobs, batch, ignored }, trees));
   const snapshot = new Snapshot(blobs, tree);
   const files: Files = {};
@@ -29,10 +36,15 @@ async function merge(sides: { base: Files; ours: Files; theirs: Files }, ignored
 
 test('each path takes the side that changed it, and keeps ours where both did', async () => {
   const paths = ['a', 'b', 'd/a', 'd/b', 'd/e/a'];
-  const side = fc.dictionary(fc.constantFrom(...paths), fc.constantFrom('1', '2', '3')).map((files): Files => ({ ...files, 'd/e/kept': '' }));
+  const side = fc
+    .dictionary(fc.constantFrom(...paths), fc.constantFrom('1', '2', '3'))
+    .map((files): Files => ({ ...files, 'd/e/kept': '' }));
   await fc.assert(
     fc.asyncProperty(side, side, side, async (base, ours, theirs) => {
-      const files = [...paths, 'd/e/kept'].map((path) => [path, ours[path] === base[path] ? theirs[path] : ours[path]]);
+      const files = [...paths, 'd/e/kept'].map((path) => [
+        path,
+        ours[path] === base[path] ? theirs[path] : ours[path],
+      ]);
       expect(await merge({ base, ours, theirs })).toEqual({
         files: Object.fromEntries(files.filter(([, text]) => text !== undefined)),
         conflicts: paths.filter((path) => new Set([base[path], ours[path], theirs[path]]).size === 3),
@@ -43,12 +55,20 @@ test('each path takes the side that changed it, and keeps ours where both did', 
 });
 
 test('a folder that one side deleted and the other added to is a conflict, and nothing of ours is lost', async () => {
-  expect(await merge({ base: { 'd/a': '1' }, ours: { 'd/a': '1', 'd/new': '2' }, theirs: {} })).toEqual({ files: { 'd/a': '1', 'd/new': '2' }, conflicts: ['d'] });
-  expect(await merge({ base: {}, ours: { x: 'file' }, theirs: { 'x/y': '1' } })).toEqual({ files: { x: 'file' }, conflicts: ['x'] });
+  expect(await merge({ base: { 'd/a': '1' }, ours: { 'd/a': '1', 'd/new': '2' }, theirs: {} })).toEqual({
+    files: { 'd/a': '1', 'd/new': '2' },
+    conflicts: ['d'],
+  });
+  expect(await merge({ base: {}, ours: { x: 'file' }, theirs: { 'x/y': '1' } })).toEqual({
+    files: { x: 'file' },
+    conflicts: ['x'],
+  });
 });
 
 test('two repositories are not mixed, and a folder that a side leaves out of its snapshots is not deleted', async () => {
   const base = { '.git/index': '1', '.git/head': '1', 'src/build/out': '1' };
   const ours = { ...base, '.git/head': '2' };
-  expect(await merge({ base, ours, theirs: { '.git/index': '3', '.git/head': '1', 'src/new': '' } }, ['build'])).toEqual({ files: { ...ours, 'src/new': '' }, conflicts: ['.git'] });
+  expect(
+    await merge({ base, ours, theirs: { '.git/index': '3', '.git/head': '1', 'src/new': '' } }, ['build']),
+  ).toEqual({ files: { ...ours, 'src/new': '' }, conflicts: ['.git'] });
 });

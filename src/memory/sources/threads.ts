@@ -25,7 +25,11 @@ export class Threads implements Source {
   /** In the transaction that ends the run, so that no crash can lose it. */
   async enqueue({ db, run }: RunChange): Promise<void> {
     // A sub-agent's task is no conversation that anyone had.
-    if (run.status === 'completed' && run.parent_run_id === null && (await definitionOf(db, run)).memory?.threads)
+    if (
+      run.status === 'completed' &&
+      run.parent_run_id === null &&
+      (await definitionOf(db, run)).memory?.threads
+    )
       await db.insertInto('memory_backlog').values({ run_id: run.id }).execute();
   }
 
