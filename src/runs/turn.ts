@@ -1,6 +1,5 @@
 import type { ModelVerdict, OpenCall } from '../domain/control.js';
 import type { AgentDefinition } from '../domain/definition.js';
-import type { JsonObject } from '../domain/json.js';
 import { type Verdict, judgeCall } from '../domain/policy/judge-call.js';
 import type { Call } from '../domain/policy/rules.js';
 import { describeFields } from '../domain/refusal.js';

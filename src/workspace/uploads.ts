@@ -1,5 +1,5 @@
 import type { Upload } from '../domain/workspace.js';
-import type { Blob, Blobs } from '../store/blobs.js';
+import type { Blobs } from '../store/blobs.js';
 import { WorkspaceError, leavesWorkspace, requireKept, splitPath } from './paths.js';
 import type { Placed, Snapshot } from './snapshot.js';
 import { DEFAULT_FILE_MODE } from './tree.js';

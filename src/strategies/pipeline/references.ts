@@ -56,7 +56,7 @@ export class Survey {
     } else if ('steps' in step) {
       this.#steps(step.steps, at('steps'));
     } else {
-      this.#check({ ...step, when: undefined } as Check, sight);
+      this.#check(step, sight);
     }
   }
 
