@@ -7,7 +7,10 @@ import ts from 'typescript-eslint';
 const EDGES = ['src/api', 'src/cli', 'activities'];
 const SERVICES = [
   'agents',
+  'backup',
   'config',
+  'housekeeping',
+  'telemetry',
   'context',
   'demo',
   'memory',

@@ -1,3 +1,4 @@
+import { Context } from '@temporalio/activity';
 import type { Activities } from '../src/domain/control.js';
 import { settleApproval } from '../src/runs/decide.js';
 import { finalize } from '../src/runs/finalize.js';
@@ -5,15 +6,24 @@ import { runModelStep } from '../src/runs/model-step.js';
 import type { Services } from '../src/runs/services.js';
 import { runToolStep } from '../src/runs/tool-step.js';
 import { direct } from '../src/strategies/direct.js';
+import { scope } from '../src/telemetry/scope.js';
 import { asAttempt, withErrorsKeptOut } from './attempt.js';
 
-export function createActivities(services: Services): Activities {
-  const { log } = services;
+export function createActivities(services: Services, pool: string): Activities {
+  const { log, store, telemetry } = services;
+  const ofRun =
+    <Input extends { runId: string }, Output>(work: (input: Input) => Promise<Output>) =>
+    async (input: Input): Promise<Output> => {
+      const waitedMs = Date.now() - Context.current().info.currentAttemptScheduledTimestampMs;
+      telemetry.metrics.taskDelay.observe({ pool }, Math.max(0, waitedMs) / 1000);
+      const { trace } = await withErrorsKeptOut(log, () => store.identityOf(input.runId));
+      return scope.run({ runId: input.runId, trace }, () => work(input));
+    };
   return {
-    callModel: (step) => asAttempt(log, (signal) => runModelStep(services, step, signal)),
-    callTool: (step) => asAttempt(log, (signal) => runToolStep(services, step, signal)),
-    direct: ({ runId }) => asAttempt(log, () => direct(services, runId)),
-    settleApproval: (settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement)),
-    finalize: ({ runId, outcome }) => withErrorsKeptOut(log, () => finalize(services, runId, outcome)),
+    callModel: ofRun((step) => asAttempt(log, (signal) => runModelStep(services, step, signal))),
+    callTool: ofRun((step) => asAttempt(log, (signal) => runToolStep(services, step, signal))),
+    direct: ofRun(({ runId }) => asAttempt(log, () => direct(services, runId))),
+    settleApproval: ofRun((settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement))),
+    finalize: ofRun(({ runId, outcome }) => withErrorsKeptOut(log, () => finalize(services, runId, outcome))),
   };
 }

@@ -71,7 +71,7 @@ async function fill(database, size, cleanups) {
     cleanups.push(() => administer(`drop database ${name} with (force)`));
     location = { postgresUrl: Object.assign(new URL(SERVER_URL), { pathname: `/${name}` }).href };
   }
-  const store = await Store.open({ ...location, blobDir: dir }, pino({ level: 'silent' }));
+  const store = await Store.open({ ...location, blobs: dir }, pino({ level: 'silent' }));
   cleanups.push(() => store.close());
   const entries = NOTES.slice(0, size).map((text, at) => ({ ref: String(at), text }));
   await store.transact(({ db }) => addEntries(db, SPACE, entries));

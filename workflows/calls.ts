@@ -89,13 +89,19 @@ export class Calls {
   }
 
   /** `earlier` is for a fork, whose changes to the files must not land before those. */
-  async #make({ step, gate }: OpenCall, slots: Slots, earlier?: Promise<unknown>): Promise<void> {
+  async #make(
+    { step, gate, tool = 'a script’s call' }: OpenCall,
+    slots: Slots,
+    earlier?: Promise<unknown>,
+  ): Promise<void> {
     let isBehind = earlier !== undefined;
     const caughtUp = earlier?.then(() => (isBehind = false));
     if (gate) await this.#gates.pass(gate);
     while (!this.#failure) {
       const verdict = await slots.use(() =>
-        callTool({ runId: this.#runId, step, ...(isBehind && { isBehind }) }),
+        callTool.executeWithOptions({ summary: `${step}: ${tool}` }, [
+          { runId: this.#runId, step, ...(isBehind && { isBehind }) },
+        ]),
       );
       switch (verdict.kind) {
         case 'done':

@@ -1,12 +1,13 @@
 import {
   CancellationScope,
-  type ChildWorkflowHandle,
   ChildWorkflowCancellationType,
+  type ChildWorkflowHandle,
   ParentClosePolicy,
-  type Workflow,
   startChild,
+  type Workflow,
+  workflowInfo,
 } from '@temporalio/workflow';
-import { DECIDE_SIGNAL, type RunInput, WORKFLOW_TYPE } from '../src/domain/control.js';
+import { DECIDE_SIGNAL, type RunInput, taskQueueOf, WORKFLOW_TYPE } from '../src/domain/control.js';
 import { finalize } from './activities.js';
 import { Slots } from './slots.js';
 
@@ -39,6 +40,8 @@ export class Children {
     const child = await startChild(WORKFLOW_TYPE, {
       workflowId: input.runId,
       args: [input],
+      taskQueue: taskQueueOf(workflowInfo().taskQueue, input.pool),
+      staticSummary: input.agent,
       workflowIdReusePolicy: 'REJECT_DUPLICATE',
       parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
       cancellationType: ChildWorkflowCancellationType.WAIT_CANCELLATION_COMPLETED,

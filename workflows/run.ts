@@ -43,7 +43,9 @@ export class Run {
   async askModel(): Promise<ModelVerdict> {
     // Before the call: a top-up may come between its refusal and our hearing of that.
     this.#budgetChanged = false;
-    const verdict = await callModel({ runId: this.#input.runId, step: this.#step });
+    const verdict = await callModel.executeWithOptions({ summary: `${this.#step}: model` }, [
+      { runId: this.#input.runId, step: this.#step },
+    ]);
     if ('nextStep' in verdict) this.#step = verdict.nextStep;
     return verdict;
   }

@@ -10,6 +10,7 @@ import { Backend } from './backend.js';
 import { HeldRequests } from './held-requests.js';
 import { MAX_BODY_BYTES, readBodiesAsJson } from './json-body.js';
 import { MemoryModule } from './memory/memory.module.js';
+import { observeRequests } from './observe.js';
 import { serveOpenApi } from './openapi.js';
 import { ProblemFilter, sendProblem } from './problems.js';
 import { RunsModule } from './runs/runs.module.js';
@@ -75,10 +76,10 @@ export async function startApi(
   });
   app.useGlobalPipes(new DtoPipe()).useGlobalFilters(new ProblemFilter());
   const fastify: FastifyInstance = adapter.getInstance();
+  observeRequests(fastify, backend.services.telemetry);
   requireKey(fastify, backend.services.store.db, options.adminKey);
   readBodiesAsJson(fastify);
   readSubmissionForms(fastify, backend.services);
-  logRequests(fastify);
   serveOpenApi(app, backend.version);
 
   await app.listen(options.port, options.host);
@@ -93,18 +94,4 @@ export async function startApi(
       [idle, overdue].forEach(clearTimeout);
     },
   };
-}
-
-function logRequests(fastify: FastifyInstance): void {
-  fastify.addHook('onResponse', (request, reply, done) => {
-    const fields = {
-      method: request.method,
-      url: request.url,
-      status: reply.statusCode,
-      ms: Math.round(reply.elapsedTime),
-    };
-    // Polls and probes would drown the rest.
-    request.log[request.method === 'GET' ? 'debug' : 'info'](fields, 'request');
-    done();
-  });
 }

@@ -4,6 +4,9 @@ import type { Services } from '../runs/services.js';
 export abstract class Backend {
   abstract readonly services: Services;
   abstract readonly version: string;
+  abstract readonly role: 'all' | 'api' | 'worker';
+  /** Aborts when the service is told to stop. */
+  abstract readonly stopping: AbortSignal;
   abstract readonly temporal: () => { address: string | null; namespace: string; task_queue: string | null };
   abstract readonly status: () => {
     /** `problem` is what the probe at start found. */

@@ -4,6 +4,7 @@ import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { Refusal } from '../domain/refusal.js';
 import { cutMiddle, messageOf } from '../domain/text.js';
+import { storageFaultOf } from '../store/faults.js';
 import { dto } from './dto.js';
 
 const Problem = z.object({
@@ -27,7 +28,7 @@ export class ProblemFilter implements ExceptionFilter {
 /** Every error leaves as an RFC 9457 document. */
 export function sendProblem(error: unknown, reply: FastifyReply): void {
   const refusal = asRefusal(error);
-  if (!refusal) reply.log.error({ err: error }, 'a request failed');
+  if (!refusal || storageFaultOf(error)) reply.log.error({ err: error }, 'a request failed');
   const status = refusal?.status ?? 500;
   const problem: z.infer<typeof Problem> = {
     type: 'about:blank',
@@ -50,6 +51,8 @@ export function sendProblem(error: unknown, reply: FastifyReply): void {
 /** Nest and Fastify refuse some requests before any code of ours sees them. */
 function asRefusal(error: unknown): Refusal | undefined {
   if (error instanceof Refusal) return error;
+  const fault = storageFaultOf(error);
+  if (fault) return new Refusal(fault.code, fault.publicMessage);
   const status =
     error instanceof HttpException
       ? error.getStatus()

@@ -1,7 +1,10 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Worker } from '@temporalio/worker';
 import { createActivities } from '../../activities/index.js';
+import { durationMs } from '../domain/scalars.js';
 import { messageOf } from '../domain/text.js';
+import { keepHouse } from '../housekeeping/housekeeping.js';
 import type { Services } from '../runs/services.js';
 import { findTemporal } from '../temporal/binary.js';
 import { DevServer } from '../temporal/dev-server.js';
@@ -14,11 +17,14 @@ import type { Teardown } from './teardown.js';
 
 const OUTBOX_SWEEP_MS = 500;
 const RECONCILE_SWEEP_MS = 3000;
+/** How often a worker looks whether a pass is due. */
+const HOUSEKEEPING_LOOK_MS = 60_000;
 
 export interface EngineOptions {
   dataDir: string;
   env: NodeJS.ProcessEnv;
-  hasWorker: boolean;
+  /** One worker for each. */
+  pools: string[];
   drainMs: number;
   uiPort?: number;
 }
@@ -37,7 +43,8 @@ export class Engine {
   /** Waits for as long as Temporal is down. Aborting `stop` with an error ends the service with it. */
   async start(teardown: Teardown, stop: AbortController): Promise<void> {
     const { store, log } = this.services;
-    const { env, hasWorker, drainMs } = this.options;
+    const { env, pools, drainMs } = this.options;
+    const hasWorker = pools.length > 0;
     const isEmbedded = !env.TEMPORAL_ADDRESS;
     this.target = isEmbedded ? await this.#embed(teardown) : targetFromEnv(env);
 
@@ -46,24 +53,35 @@ export class Engine {
     teardown.defer(() => link.connection.close());
     this.link = link;
 
-    if (hasWorker) {
-      if (isEmbedded) await failDeadAttempts(link, store, log);
-      const worker = await createWorker(link, createActivities(this.services), drainMs);
-      const running = worker.run().catch((error: unknown) => stop.abort(error));
-      teardown.defer(() => {
-        if (worker.getState() === 'RUNNING') worker.shutdown();
-        return running;
-      });
+    const reconciler = new Reconciler(this.services, link);
+    if (hasWorker) await reconciler.endRestoredRuns();
+    if (hasWorker && isEmbedded) await failDeadAttempts(link, store, log);
+    const workers: { worker: Worker; running: Promise<void> }[] = [];
+    // All at once, or each would drain only after the last.
+    teardown.defer(() => {
+      for (const { worker } of workers) if (worker.getState() === 'RUNNING') worker.shutdown();
+      return Promise.all(workers.map(({ running }) => running));
+    });
+    for (const pool of pools) {
+      const worker = await createWorker(link, createActivities(this.services, pool), { pool, drainMs });
+      workers.push({ worker, running: worker.run().catch((error: unknown) => stop.abort(error)) });
     }
 
     const outbox = new Outbox(this.services, link);
     store.onMail((runId) => void outbox.deliver(runId));
     teardown.defer(() => store.onMail(undefined));
-    const reconciler = new Reconciler(this.services, link);
     await reconciler.warnOfForeignRuns();
     void this.#repeat('outbox', OUTBOX_SWEEP_MS, stop.signal, () => outbox.sweep());
     if (hasWorker) void this.#repeat('reconciler', RECONCILE_SWEEP_MS, stop.signal, () => reconciler.sweep());
+    if (hasWorker)
+      void this.#repeat('housekeeping', HOUSEKEEPING_LOOK_MS, stop.signal, () =>
+        this.#keepHouse(stop.signal),
+      );
     this.isRunning = true;
+  }
+
+  async #keepHouse(signal: AbortSignal): Promise<void> {
+    await keepHouse(this.services, durationMs(this.services.config.file.housekeeping.every), signal);
   }
 
   async #embed(teardown: Teardown): Promise<TemporalTarget> {

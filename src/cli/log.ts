@@ -1,6 +1,7 @@
 import { type Logger, destination, levels, pino, stdTimeFunctions } from 'pino';
 import { type Redact, redactor } from '../domain/redaction.js';
 import { knownNames } from '../domain/text.js';
+import { logFields } from '../telemetry/scope.js';
 
 /** `redaction.redact` is read for each line, since what is secret changes as the service runs. */
 export function createLogger(env: NodeJS.ProcessEnv): { log: Logger; redaction: { redact: Redact } } {
@@ -15,6 +16,7 @@ export function createLogger(env: NodeJS.ProcessEnv): { log: Logger; redaction: 
     {
       level,
       base: undefined,
+      mixin: logFields,
       timestamp: stdTimeFunctions.isoTime,
       formatters: { level: (label) => ({ level: label }) },
       hooks: { streamWrite: (line) => `${JSON.stringify(JSON.parse(line), redactValue)}\n` },

@@ -13,6 +13,13 @@ function wholeNumber(max: number) {
   };
 }
 
+function names(text: string, earlier: string[] = []): string[] {
+  const given = text.split(',').map((name) => name.trim());
+  if (!given.every((name) => /^[\w-]{1,64}$/.test(name)))
+    throw new InvalidArgumentError('Expected names of letters, digits, "_" or "-".');
+  return [...earlier, ...given];
+}
+
 const program = new Command('perdure').description('Durable runs of AI agents').version(VERSION);
 
 program
@@ -26,6 +33,11 @@ program
   .option('--port <number>', 'the port to listen on', wholeNumber(65_535), 7860)
   .addOption(
     new Option('--role <role>', 'what this process does').choices(['all', 'api', 'worker']).default('all'),
+  )
+  .option(
+    '--pool <names>',
+    'the pools of agents that this worker runs, with commas between (default: default)',
+    names,
   )
   .option(
     '--drain <seconds>',
@@ -44,8 +56,29 @@ program
     await serve(options, process.env);
   });
 
+program
+  .command('backup')
+  .description('Copy the database and the files into a folder, while the service runs or not')
+  .argument('<folder>', 'a new or empty folder')
+  .option('--data <folder>', 'where state is kept', './.perdure')
+  .action(async (folder: string, { data }: { data: string }) => {
+    await (await import('./backup.js')).backupCommand(folder, data, process.env);
+  });
+
+program
+  .command('restore')
+  .description('Fill an empty installation from a backup; runs that were live in it can then be replayed')
+  .argument('[folder]', 'the backup')
+  .option('--data <folder>', 'where state is kept', './.perdure')
+  .option('--in-place', 'in place of a folder: make safe a database that you have restored by other means')
+  .action(async (folder: string | undefined, options: { data: string; inPlace?: boolean }) => {
+    await (await import('./backup.js')).restoreCommand(folder, options, process.env);
+  });
+
 // Users' tools and the SDKs look there.
 Object.assign(process.env, readEnv());
+// The AWS SDK would print a notice about its own later versions among our JSON lines.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
 try {
   await program.parseAsync();
 } catch (error) {

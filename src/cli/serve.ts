@@ -2,17 +2,16 @@ import { once } from 'node:events';
 import { resolve } from 'node:path';
 import type { Logger } from 'pino';
 import { startApi } from '../api/app.js';
-import type { Backend } from '../api/backend.js';
 import type { Config } from '../config/config.js';
 import { loadConfig } from '../config/load.js';
+import { DEFAULT_POOL } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
-import type { Services } from '../runs/services.js';
+import { backendOf } from './backend.js';
 import { banner } from './banner.js';
 import { adminKeyOf, claimDataFolder } from './data-folder.js';
 import { Engine } from './engine.js';
 import { Teardown } from './teardown.js';
-import { VERSION } from './version.js';
-import { openServices, probeSandbox } from './services.js';
+import { checkBlobs, openServices, probeSandbox } from './services.js';
 import { LiveConfig } from '../config/live.js';
 import { readEnv } from './env.js';
 import { createLogger } from './log.js';
@@ -26,6 +25,7 @@ export interface ServeOptions {
   host: string;
   port: number;
   role: 'all' | 'api' | 'worker';
+  pool?: string[];
   drain: number;
   temporalUi?: number;
 }
@@ -65,6 +65,11 @@ async function start(
   const { role, host } = options;
   const hasWorker = role !== 'api';
   if (role !== 'all') requireSharedServices(role, env);
+  if (options.pool && !(hasWorker && env.TEMPORAL_ADDRESS))
+    throw new Error(
+      '--pool is for a worker on an outside Temporal server. With the embedded one, this process runs every agent.',
+    );
+  const pools = hasWorker ? [...new Set(options.pool ?? [DEFAULT_POOL])] : [];
   const load = async () => {
     const config = await loadConfig({
       path: options.config,
@@ -72,6 +77,7 @@ async function start(
       dataDir: resolve(options.data),
       env: readEnv(),
       needsCredentials: hasWorker,
+      pools: env.TEMPORAL_ADDRESS ? pools : undefined,
     });
     warnOfUnpricedCaps(config, log);
     return config;
@@ -85,17 +91,21 @@ async function start(
   const key = await adminKeyOf(dir, env);
   const services = await openServices(live, { dataDir: dir, env, log }, teardown);
   redaction.redact = (text) => live.current.secrets.redact(services.vault.redactOpened(text));
+  await checkBlobs(services, role !== 'all' && !env.PERDURE_BLOB_URL && !env.PERDURE_BLOB_DIR);
   const sandbox = { backend: live.current.file.sandbox.backend, problem: null as string | null };
   const engine = new Engine(services, {
     dataDir: dir,
     env,
-    hasWorker,
+    pools,
     drainMs: options.drain * 1000,
     uiPort: options.temporalUi,
   });
   // The API is first up and last down: it needs only the store, and a run that it accepts is not lost.
   const api = await startApi(
-    { ...backendOf(services, engine, stop.signal), status: () => ({ sandbox, config: live.status }) },
+    {
+      ...backendOf(services, engine, { role, stopping: stop.signal }),
+      status: () => ({ sandbox, config: live.status }),
+    },
     {
       host,
       port: options.port,
@@ -117,30 +127,6 @@ async function start(
   await engine.start(teardown, stop);
   log.info({ temporal: engine.target?.connection.address }, 'ready');
   if (role !== 'worker') console.log(banner({ host, port: api.port, config: live.current, key }));
-}
-
-function backendOf(services: Services, engine: Engine, stopping: AbortSignal): Omit<Backend, 'status'> {
-  const nameIfDown = (name: string, ping: Promise<void> | undefined) =>
-    ping?.then(
-      () => [],
-      () => [name],
-    ) ?? [name];
-  return {
-    services,
-    version: VERSION,
-    temporal: () => ({
-      address: engine.target?.connection.address ?? null,
-      namespace: engine.target?.namespace ?? 'default',
-      task_queue: engine.link?.taskQueue ?? null,
-    }),
-    async whatIsDown() {
-      if (stopping.aborted) return ['shutting down'];
-      const temporal = engine.isRunning ? engine.link?.ping() : undefined;
-      return (
-        await Promise.all([nameIfDown('database', services.store.ping()), nameIfDown('temporal', temporal)])
-      ).flat();
-    },
-  };
 }
 
 function warnOfUnpricedCaps(config: Config, log: Logger): void {

@@ -1,16 +1,21 @@
 import { join, resolve } from 'node:path';
 import type { Logger } from 'pino';
 import type { LiveConfig } from '../config/live.js';
+import { messageOf } from '../domain/text.js';
 import { Memory } from '../memory/memory.js';
 import { DeltaWriter } from '../runs/deltas.js';
 import type { Foundation, Services } from '../runs/services.js';
 import { Sandboxes } from '../sandbox/sandboxes.js';
 import { Skills } from '../skills/skills.js';
+import { databaseOf, objectsOf } from '../store/location.js';
 import { Store } from '../store/store.js';
+import { Telemetry } from '../telemetry/telemetry.js';
+import { openTracer } from '../telemetry/tracer.js';
 import { Workspaces } from '../workspace/workspaces.js';
 import type { Teardown } from './teardown.js';
 import { Keyring } from '../tenants/keyring.js';
 import { Vault } from '../tenants/vault.js';
+import { VERSION } from './version.js';
 
 export async function openServices(
   live: Pick<LiveConfig, 'current'>,
@@ -18,17 +23,18 @@ export async function openServices(
   teardown: Pick<Teardown, 'defer'>,
 ): Promise<Services> {
   const config = live.current;
-  const database = env.DATABASE_URL
-    ? { postgresUrl: env.DATABASE_URL }
-    : { sqliteFile: join(dataDir, 'perdure.db') };
-  const blobDir = resolve(env.PERDURE_BLOB_DIR || join(dataDir, 'blobs'));
-  const store = await Store.open({ ...database, blobDir }, log);
+  const tracer = await openTracer(env, VERSION);
+  teardown.defer(() => tracer?.close());
+  const telemetry = new Telemetry(tracer, live, env);
+  const blobs = await objectsOf(dataDir, env);
+  const store = await Store.open({ ...databaseOf(dataDir, env), blobs }, log);
+  store.onCommit((change) => telemetry.observe(change));
   teardown.defer(() => store.close());
 
   const secretFiles = [
     resolve('.env'),
     ...(config.path ? [config.path] : []),
-    ...(env.PERDURE_BLOB_DIR ? [blobDir] : []),
+    ...(env.PERDURE_BLOB_DIR ? [blobs.where] : []),
   ];
   const sandboxes = new Sandboxes(config.file.sandbox, { env, dataDir, secretFiles });
   const workspaces = new Workspaces({
@@ -46,6 +52,7 @@ export async function openServices(
     store,
     log,
     workspaces,
+    telemetry,
     // A generated key would be another in each process that shares the database.
     vault: new Vault(
       store,
@@ -68,4 +75,20 @@ export async function probeSandbox({ config, workspaces, log }: Services): Promi
   const problem = isNeeded ? await workspaces.probe() : undefined;
   if (problem) log.warn(`Tools that run code will be refused. ${problem}`);
   return problem;
+}
+
+/** Only warns: runs that have no files work without the blobs, and an outage of theirs will pass. */
+export async function checkBlobs({ store, log }: Services, isUnshared: boolean): Promise<void> {
+  if (isUnshared)
+    log.warn(
+      'Other processes cannot read this one’s files. Set PERDURE_BLOB_URL, or runs with files will fail.',
+    );
+  try {
+    if (!(await store.ownsBlobs()))
+      log.warn(
+        `${store.blobs.objects.where} belongs to another database, so unused blobs will not be collected.`,
+      );
+  } catch (error) {
+    log.warn(messageOf(error));
+  }
 }

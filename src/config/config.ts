@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { scriptedModel } from '../demo/scripted-model.js';
 import { type Budget, defaultBudget } from '../domain/budget.js';
+import { DEFAULT_POOL } from '../domain/control.js';
 import {
   type AgentDefinition,
   Effort,
@@ -123,6 +124,8 @@ export class Config {
         stuck_detection: agent.stuck_detection,
         status: agent.status,
         max_parallel_calls: agent.max_parallel_calls,
+        // With the embedded server there is only one worker, which must run everything.
+        pool: this.secrets.env.TEMPORAL_ADDRESS && agent.pool !== DEFAULT_POOL ? agent.pool : undefined,
         environment: z
           .object(Environment.shape)
           .parse({ ...agent, env: { ...identityVariables(this.file.git), ...agent.env } }),

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import type { FieldError } from '../domain/refusal.js';
-import type { ConfigFile } from './schema.js';
+import type { AgentSettings, ConfigFile } from './schema.js';
 
 /** Makes the paths of mounts, skills, documents and Python absolute. Relative ones start at the config file. */
 export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
@@ -29,8 +29,8 @@ export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
   };
 }
 
-export function mountFaults({ agents }: ConfigFile): FieldError[] {
-  return [...agents].flatMap(([name, { mounts }]) =>
+export function mountFaults(agents: [string, AgentSettings][]): FieldError[] {
+  return agents.flatMap(([name, { mounts }]) =>
     mounts.flatMap(({ host }, index) =>
       existsSync(host)
         ? []

@@ -10,7 +10,7 @@ import { ConfigError } from './config-error.js';
 import { Config } from './config.js';
 import { readConfigFile } from './read-file.js';
 import { registerTools } from './register-tools.js';
-import { ConfigFile } from './schema.js';
+import { type AgentSettings, ConfigFile } from './schema.js';
 import { Secrets, describeUnset } from './secrets.js';
 import { mountFaults, withHostPaths } from './host-paths.js';
 import { memoryFaults } from './memory-faults.js';
@@ -28,6 +28,8 @@ export interface ConfigOptions {
   env: NodeJS.ProcessEnv;
   /** False for a process that calls no model and no tool, and so holds no credentials. */
   needsCredentials: boolean;
+  /** Those that this worker serves, and so needs the credentials and mounts of. Default: all. */
+  pools?: string[];
 }
 
 export async function loadConfig(options: ConfigOptions): Promise<Config> {
@@ -70,7 +72,7 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
     ...modelFaults(file),
     ...secretFaults(file),
     ...memoryFaults(config, options.needsCredentials),
-    ...(options.needsCredentials ? mountFaults(file) : []),
+    ...mountFaults([...file.agents].filter(([, agent]) => serves(options, agent))),
   ];
   // Also when there is a real agent now: a demo run may still be waiting for its approval.
   for (const [name, tool] of Object.entries(demoTools(options.dataDir))) {
@@ -81,6 +83,10 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
     faults.push(...[...file.agents.keys()].flatMap((name) => agentFaults(config, name, options)));
   if (faults.length > 0) throw new ConfigError(path ?? 'The set-up', faults);
   return config;
+}
+
+function serves({ needsCredentials, pools }: ConfigOptions, { pool }: AgentSettings): boolean {
+  return needsCredentials && (pools?.includes(pool) ?? true);
 }
 
 function secretFaults({ git, web, secrets }: ConfigFile): FieldError[] {
@@ -109,13 +115,13 @@ function modelFaults({ models, providers }: ConfigFile): FieldError[] {
 function agentFaults(config: Config, name: string, options: ConfigOptions): FieldError[] {
   try {
     requireSoundDelegates(config.strategies, config.file.agents, name);
-    const { definition } = config.freeze(name, {});
+    const { definition, settings } = config.freeze(name, {});
     const { model, fallbacks, judge, tools } = definition;
     const policy = policyFaults(definition, config.tools).map(({ field, message }) => ({
       field: `agents.${name}.${field}`,
       message,
     }));
-    if (policy.length > 0 || !options.needsCredentials) return policy;
+    if (policy.length > 0 || !serves(options, settings)) return policy;
     const secrets = placeholdersIn(tools.map((tool) => tool.source)).flatMap((found) =>
       found.kind === 'secret' ? [found.name] : [],
     );

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { BudgetChange } from '../domain/budget.js';
+import { DEFAULT_POOL } from '../domain/control.js';
 import { JsonObject } from '../domain/json.js';
 import { AgentMemory, MemorySettings } from '../domain/memory.js';
 import { Price } from '../domain/money.js';
@@ -7,6 +8,7 @@ import { ApprovalSettings, ToolGraph } from '../domain/policy/settings.js';
 import { AgentSkills, SkillFolders } from '../domain/skills.js';
 import { Quotas } from '../domain/tenancy.js';
 import { Duration, EnvName, Name } from '../domain/scalars.js';
+import { HousekeepingSettings } from '../housekeeping/settings.js';
 import { ProviderSettings, StructuredOutput } from '../models/settings.js';
 import { NO_PARAMETERS } from '../tools/arguments.js';
 import { ToolTraits } from '../tools/load-module.js';
@@ -101,6 +103,7 @@ export const AgentSettings = z.strictObject({
   /** Default: every tenant. */
   tenants: z.array(Name).optional(),
   budget: BudgetChange.default({}),
+  pool: Name.default(DEFAULT_POOL),
   max_parallel_calls: z.int().min(1).max(100).default(8),
   ...Environment.shape,
 });
@@ -141,6 +144,7 @@ export const ConfigFile = z.strictObject({
   cache: section(Name, Duration),
   skills: SkillFolders,
   memory: settings(MemorySettings),
+  housekeeping: settings(HousekeepingSettings),
   sandbox: settings(SandboxSettings),
   git: settings(GitSettings),
   web: settings(WebSettings),

@@ -16,6 +16,17 @@ export interface RunInput {
   maxParallelCalls: number;
   /** The model step to start at. */
   step: number;
+  /** For Temporal's UI. */
+  agent?: string;
+  pool?: string;
+}
+
+export const DEFAULT_POOL = 'default';
+
+/** `queue` is any of this installation's. */
+export function taskQueueOf(queue: string, pool = DEFAULT_POOL): string {
+  const [base = queue] = queue.split('.');
+  return pool === DEFAULT_POOL ? base : `${base}.${pool}`;
 }
 
 export interface StepRef {
@@ -32,6 +43,8 @@ export interface Gate {
 export interface OpenCall {
   step: number;
   gate: Gate | null;
+  /** For Temporal's UI. Only ever the name of a tool that exists, and so no model's words. */
+  tool?: string;
   /** It uses the workspace, so it waits for every such call before it. */
   isOrdered?: boolean;
   /** It is a sub-agent, which works on a copy of the files. Only its merge keeps a place in that order. */

@@ -102,6 +102,8 @@ export interface AgentDefinition {
   skills?: FrozenSkills;
   memory?: FrozenMemory;
   max_parallel_calls: number;
+  /** The workers that run it. */
+  pool?: string;
   /** Its `mode` is the loosest that a run may have. */
   environment: Environment;
 }

@@ -39,6 +39,7 @@ export interface EventData {
   'budget.changed': { budget: Budget };
 }
 export type EventType = keyof EventData;
+export type Emitted = { [Type in EventType]: { type: Type; data: EventData[Type] } }[EventType];
 
 export const RunEvent = z.object({ id: z.int(), type: z.string(), at: Timestamp, data: JsonObject });
 export type RunEvent = z.infer<typeof RunEvent>;

@@ -11,6 +11,9 @@ const STATUS_BY_CODE = {
   run_ended: 409,
   run_live: 409,
   run_not_started: 409,
+  run_continued: 409,
+  already_replayed: 409,
+  busy: 409,
   sub_agent: 409,
   agent_exists: 409,
   thread_busy: 409,
@@ -22,6 +25,8 @@ const STATUS_BY_CODE = {
   model_unpriced: 422,
   quota_exceeded: 429,
   not_ready: 503,
+  storage_unavailable: 503,
+  disk_full: 507,
 } as const;
 
 export type RefusalCode = keyof typeof STATUS_BY_CODE;

@@ -72,7 +72,9 @@ export const Run = z.object({
     .unknown()
     .describe('Text, or the value that `output_schema` describes; null until the run has completed'),
   error: Failure.nullable(),
-  retrying: Failure.nullable().describe('The model’s latest failure, while the run is riding it out'),
+  retrying: Failure.nullable().describe(
+    'The latest failure of the model or of storage, while the run is riding it out',
+  ),
   usage: z.object({
     input_tokens: z.int(),
     output_tokens: z.int(),
@@ -117,3 +119,29 @@ export const RunQuery = z.strictObject({
   cursor: idOf('run').optional(),
 });
 export type RunQuery = z.infer<typeof RunQuery>;
+
+export const BulkReplay = z.strictObject({
+  failed_after: Instant.optional(),
+  failed_before: Instant.optional(),
+  error_code: z.union([Name, z.array(Name).min(1).max(50)]).optional(),
+  agent: Name.optional(),
+  metadata: RunQuery.shape.metadata,
+  model: ReplayRequest.shape.model,
+  budget: ReplayRequest.shape.budget,
+  dry_run: z.boolean().default(false),
+  per_minute: z.number().min(1).max(60_000).default(60).describe('How fast the replays start'),
+  limit: z.int().min(1).max(1000).default(100),
+  cursor: idOf('run').optional(),
+});
+export type BulkReplay = z.infer<typeof BulkReplay>;
+
+export const Replayed = z.object({
+  run_id: z.string(),
+  agent: z.string(),
+  error: Failure,
+  failed_at: Timestamp.nullable(),
+  replay_id: z.string().nullable().describe('Null in a dry run, and if it was refused'),
+  starts_at: Timestamp.nullable(),
+  refusal: Failure.nullable(),
+});
+export type Replayed = z.infer<typeof Replayed>;

@@ -81,6 +81,7 @@ export const AuditType = z.enum([
   'run.cancelled',
   'key.created',
   'key.revoked',
+  'run.deleted',
   'agent.saved',
   'agent.deleted',
   'secret.set',

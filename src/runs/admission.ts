@@ -20,6 +20,8 @@ export async function admit(change: RunChange, config: Config): Promise<Stopped 
   const stopped = reasonToStop(change.run);
   if (stopped) return stopped;
   if (change.run.in_line) return { kind: 'in_line' };
+  const earlyMs = (change.run.not_before ?? 0) - change.now;
+  if (earlyMs > 0) return hold(change, { ms: earlyMs });
   const queued = await waitToStart(change, config.quotasOf(change.run.tenant));
   if (queued) return hold(change, queued);
   markStarted(change);

@@ -1,5 +1,6 @@
 import type { Stopped } from '../domain/control.js';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { storageFaultOf } from '../store/faults.js';
 import type { RunChange } from '../store/run-change.js';
 import { haltOf } from '../store/wakeups.js';
 import { reasonToStop } from './progress.js';
@@ -82,7 +83,7 @@ export async function commitPatiently<T>(
     try {
       return await store.changeRun(runId, commit);
     } catch (error) {
-      if (tries === MAX_COMMIT_TRIES || signal.aborted) throw error;
+      if ((tries >= MAX_COMMIT_TRIES && !storageFaultOf(error)) || signal.aborted) throw error;
       log.warn({ err: error, run_id: runId }, 'could not record a step; will try again');
       await sleep(backoffMs(tries), undefined, { signal }).catch(() => undefined);
     }

@@ -8,7 +8,8 @@ import { newId } from '../domain/scalars.js';
 import { EMPTY_WORKSPACE } from '../domain/workspace.js';
 import type { RunChange } from '../store/run-change.js';
 import type { Transaction } from '../store/store.js';
-import { pack } from '../store/stored.js';
+import { pack, unpack } from '../store/stored.js';
+import { scope, traceUnder } from '../telemetry/scope.js';
 import { admitSubmission } from '../tenants/quotas.js';
 import type { ThreadHead } from '../threads/find.js';
 import { modeWithin } from '../threads/line.js';
@@ -83,6 +84,7 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
       root_run_id: parent?.root.run.id,
       lineage: pack(parent?.chain.map(({ run }) => run.id).reverse() ?? []),
       temporal_id: parent?.run.temporal_id,
+      trace: pack(traceUnder(parent ? unpack(parent.run.trace) : scope.getStore()?.trace)),
       replay_of: request.replayOf,
       mode: modeWithin(request.mode ?? thread.mode, definition.environment.mode),
       base_workspace: pack(EMPTY_WORKSPACE),

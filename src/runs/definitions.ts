@@ -5,6 +5,9 @@ import { type AgentDefinition, loopOf } from '../domain/definition.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
 
+/** How far `used_at` may lag. */
+export const DEFINITION_TOUCH_MS = 3_600_000;
+
 // By the hash of their content, so an entry is never stale.
 const cache = new LRUCache<string, AgentDefinition>({ maxSize: 32_000_000 });
 
@@ -12,10 +15,18 @@ const cache = new LRUCache<string, AgentDefinition>({ maxSize: 32_000_000 });
 export async function saveDefinition(db: Db, tenant: string, agent: AgentDefinition): Promise<string> {
   const definition = pack(agent);
   const hash = createHash('sha256').update(definition).digest('hex');
+  const now = Date.now();
+  // Looked at first, so that submissions of one agent do not queue for its row.
+  const found = await db
+    .selectFrom('definitions')
+    .select('used_at')
+    .where((eb) => eb.and({ tenant, hash }))
+    .executeTakeFirst();
+  if (found && found.used_at > now - DEFINITION_TOUCH_MS) return hash;
   await db
     .insertInto('definitions')
-    .values({ tenant, hash, definition })
-    .onConflict((conflict) => conflict.doNothing())
+    .values({ tenant, hash, definition, used_at: now })
+    .onConflict((conflict) => conflict.columns(['tenant', 'hash']).doUpdateSet({ used_at: now }))
     .execute();
   return hash;
 }
@@ -47,5 +58,7 @@ export async function workflowInputOf(
     strategy: loopOf(definition),
     maxParallelCalls: definition.max_parallel_calls,
     step: run.first_step,
+    agent: definition.name,
+    pool: definition.pool,
   };
 }

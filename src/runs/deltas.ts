@@ -54,7 +54,7 @@ export class DeltaWriter {
   async #flush(): Promise<void> {
     const batch = [];
     for (const [claim, { onFenced }] of [...this.#pending]) {
-      const [root = claim.runId] = await this.store.lineageOf(claim.runId);
+      const [root = claim.runId] = (await this.store.identityOf(claim.runId)).lineage;
       batch.push({ claim, onFenced, root });
     }
     if (batch.length === 0) return;

@@ -3,6 +3,8 @@ import type { ModelVerdict, StepRef } from '../domain/control.js';
 import { nameInConfig } from '../domain/definition.js';
 import { Denied } from '../middleware/hooks.js';
 import type { ModelResult, Provider } from '../models/provider.js';
+import { BlobMissing } from '../store/blobs.js';
+import { StorageFault } from '../store/faults.js';
 import { takeTurn } from '../threads/line.js';
 import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
 import { brief } from './briefing.js';
@@ -30,7 +32,9 @@ export function runModelStep(
     );
     try {
       const provider = config.provider(claimed.model.provider);
-      const result = await callModel(services, provider, claimed, controller);
+      const result = await services.telemetry.modelCall(claimed, () =>
+        callModel(services, provider, claimed, controller),
+      );
       const ended = {
         ...claimed,
         result,
@@ -108,6 +112,23 @@ async function callModel(
       ? { ...result, partial: { ...result.partial, ...withheld } }
       : result;
   } catch (error) {
+    // The images could not be read, so nothing was sent and nothing is owed.
+    if (error instanceof StorageFault)
+      return {
+        ok: false,
+        failure: { code: error.code, message: error.publicMessage, isTransient: true },
+        partial: null,
+      };
+    if (error instanceof BlobMissing)
+      return {
+        ok: false,
+        failure: {
+          code: 'blob_missing',
+          message: 'An image of this thread is no longer stored.',
+          isTransient: false,
+        },
+        partial: null,
+      };
     if (!(error instanceof Denied)) throw error;
     const failure = { code: 'denied_by_middleware', message: error.message, isTransient: false };
     return { ok: false, failure, partial: result?.ok ? { ...result.reply, ...withheld } : null };

@@ -21,11 +21,11 @@ import { audit } from '../tenants/audit.js';
 export async function replayRun(
   services: Services,
   caller: Caller,
-  request: ReplayRequest & { runId: string; idempotencyKey?: string },
+  request: ReplayRequest & { runId: string; idempotencyKey?: string; inBulk?: { notBefore: number } },
 ): Promise<string> {
   const { store, config } = services;
   const { tenant, keyId } = caller;
-  const { runId, idempotencyKey, ...body } = request;
+  const { runId, idempotencyKey, inBulk, ...body } = request;
   const { thread_id: threadId, agent, root_run_id: root } = await findRun(store.db, tenant, runId);
   if (root !== null)
     throw new Refusal(
@@ -52,7 +52,10 @@ export async function replayRun(
     const twin = await findEarlierRun(tx, tenant, idempotency);
     if (twin) return twin;
     const { thread: home } = await lockThread(tx, tenant, threadId);
-    const { run: original } = await tx.lockRun(runId);
+    const replayed = await tx.lockRun(runId);
+    const original = replayed.run;
+    if (inBulk && original.was_replayed) throw new Refusal('already_replayed', `${runId} has been replayed.`);
+    replayed.update({ was_replayed: 1 });
     if (original.in_line)
       throw new Refusal(
         'run_not_started',
@@ -80,6 +83,7 @@ export async function replayRun(
     });
     change.update({
       in_line: 0,
+      not_before: inBulk?.notBefore ?? null,
       previous_run_id: thread === home ? original.previous_run_id : thread.hasInherited ? thread.id : null,
     });
     await tx.db

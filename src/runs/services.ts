@@ -3,6 +3,7 @@ import type { Config } from '../config/config.js';
 import type { Memory } from '../memory/memory.js';
 import type { Skills } from '../skills/skills.js';
 import type { Store } from '../store/store.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
 import type { DeltaWriter } from './deltas.js';
 import type { Workspaces } from '../workspace/workspaces.js';
 import type { Vault } from '../tenants/vault.js';
@@ -15,6 +16,7 @@ export interface Foundation {
   deltas: DeltaWriter;
   workspaces: Workspaces;
   vault: Vault;
+  telemetry: Telemetry;
   log: Logger;
 }
 

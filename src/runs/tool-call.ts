@@ -7,6 +7,7 @@ import { Refusal } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
 import { Denied } from '../middleware/hooks.js';
 import { SandboxLost } from '../sandbox/sandbox.js';
+import { StorageFault, storageFaultOf } from '../store/faults.js';
 import { WorkspaceError } from '../workspace/paths.js';
 import type { Lease } from '../workspace/workspaces.js';
 import { workspaceAt } from './read/files.js';
@@ -163,7 +164,14 @@ async function callTool(
       origin: claimed,
       answerScript: answerScript(services, claimed),
     })
-    .then((text) => ({ kind: 'returned' as const, text }), endingOfError);
+    .then(
+      (text) => ({ kind: 'returned' as const, text }),
+      (error: unknown) => {
+        // A user's tool that finds some disk full has simply failed.
+        if (tool.workspace ? storageFaultOf(error) : error instanceof StorageFault) throw error;
+        return endingOfError(error);
+      },
+    );
   onOutput('', true);
   return {
     kind,

@@ -4,7 +4,9 @@ import type { ToolVerdict } from '../domain/control.js';
 import { hasEnded } from '../domain/run.js';
 import { isFinished } from '../domain/step.js';
 import { cutMiddle } from '../domain/text.js';
+import type { StorageFault } from '../store/faults.js';
 import type { RunChange } from '../store/run-change.js';
+import { pack } from '../store/stored.js';
 import { approvalOf, closeApproval } from './approvals.js';
 import { type Retry, backoffMs, retryNow } from './attempt.js';
 import { getStep, holdsClaim, recordResult, releaseStep } from './journal.js';
@@ -39,10 +41,12 @@ export type CallEnding =
   | Pause
   /** By a cancel or a shutdown. */
   | { kind: 'interrupted' }
-  | { kind: 'not_started' };
+  | { kind: 'not_started' }
+  /** There is nowhere to keep its files. It is tried for as long as that lasts. */
+  | { kind: 'stalled'; fault: StorageFault; hasStarted: boolean };
 
 export async function commitToolStep(
-  { deltas, config }: Services,
+  { deltas, config, log }: Services,
   change: RunChange,
   claimed: ClaimedToolStep,
   ending: CallEnding,
@@ -60,6 +64,16 @@ export async function commitToolStep(
   }
   deltas.emitPending(change, claim);
 
+  if (ending.kind === 'stalled') {
+    const in_doubt = ending.hasStarted ? effect : claimed.earlierDoubt;
+    await releaseStep(change, row, { status: 'pending', pauses: row.pauses + 1, in_doubt });
+    const { code, publicMessage: message } = ending.fault;
+    log.warn({ run_id: row.run_id, step: row.step }, `${ending.fault.message} The step waits.`);
+    change.update({ retrying: pack({ code, message }) });
+    change.emit('tool.retrying', { step: row.step, tool: tool.name, detail: message });
+    return { kind: 'retry', afterMs: backoffMs(row.pauses + 1), cause: code };
+  }
+  if (change.run.retrying !== null) change.update({ retrying: null });
   if (ending.kind === 'delegated') {
     const stopped = reasonToStop(change.run);
     const child = stopped ? undefined : await startChild(change, config, row, ending.assignment);

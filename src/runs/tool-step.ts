@@ -1,5 +1,6 @@
 import type { CallRef, ToolVerdict } from '../domain/control.js';
 import type { WorkspaceState } from '../domain/workspace.js';
+import { diskFull, storageFaultOf } from '../store/faults.js';
 import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
 import type { Services } from './services.js';
 import { makeCall } from './tool-call.js';
@@ -23,6 +24,8 @@ export function runToolStep(
       commitPatiently(services, runId, signal, (change) => commitToolStep(services, change, claimed, ending));
 
     const { threadId, workspace: state, environment, tool } = claimed;
+    if (tool.workspace === 'runs_code' && !(await workspaces.hasRoom()))
+      return commit({ kind: 'stalled', fault: diskFull(), hasStarted: false });
     const secrets = config.secrets.with(await services.vault.open(claimed.tenant));
     const lease = claimed.usesWorkspace
       ? await workspaces.lease(threadId, { state, environment, signal: controller.signal })
@@ -31,7 +34,9 @@ export function runToolStep(
     try {
       if (controller.signal.aborted) return await commit({ kind: 'not_started' });
       const cutShort = endingOnAbort(controller, tool.timeout_ms);
-      const calling = makeCall(services, claimed, { controller, lease, secrets });
+      const calling = services.telemetry.toolCall(claimed, () =>
+        makeCall(services, claimed, { controller, lease, secrets }).catch(stalledBy),
+      );
       const ending = await Promise.race([cutShort.ending, calling]).finally(cutShort.cancel);
       const verdict = await commit(ending);
       if (verdict.kind === 'done' && 'workspace' in ending) recorded = ending.workspace;
@@ -50,6 +55,12 @@ export function runToolStep(
       deltas.discard(claimed.claim);
     }
   });
+}
+
+function stalledBy(error: unknown): CallEnding {
+  const fault = storageFaultOf(error);
+  if (!fault) throw error;
+  return { kind: 'stalled', fault, hasStarted: true };
 }
 
 function endingOnAbort(

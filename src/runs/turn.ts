@@ -177,8 +177,9 @@ export async function verdictOfTurn(
 export function orderOf(
   { tools, tool_graph }: Pick<AgentDefinition, 'tools' | 'tool_graph'>,
   name: string | undefined,
-): Pick<OpenCall, 'isOrdered' | 'isFork'> {
+): Pick<OpenCall, 'tool' | 'isOrdered' | 'isFork'> {
   const tool = tools.find((each) => each.name === name);
-  if (tool_graph || tool?.workspace || tool?.effect === 'workspace') return { isOrdered: true };
-  return tool?.source.type === 'agent' ? { isFork: true } : {};
+  if (tool_graph || tool?.workspace || tool?.effect === 'workspace')
+    return { tool: tool?.name, isOrdered: true };
+  return { tool: tool?.name, ...(tool?.source.type === 'agent' && { isFork: true }) };
 }

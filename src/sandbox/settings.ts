@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { Duration } from '../domain/scalars.js';
+import { Duration, durationMs } from '../domain/scalars.js';
 
 /** How this machine isolates code. What an agent's code may touch is in its `Environment`. */
 export const SandboxSettings = z.strictObject({
@@ -10,5 +10,8 @@ export const SandboxSettings = z.strictObject({
   /** Default: `DOCKER_HOST`, then the engine's usual socket. */
   docker_host: z.string().min(1).optional(),
   idle_timeout: Duration.default('15m'),
+  /** Of the folders of threads that are at rest: how many a worker keeps, and for how long. */
+  cached_workspaces: z.int().min(0).default(64),
+  keep_cached: Duration.refine((time) => durationMs(time) <= 20 * 86_400_000, 'at most 20d').default('24h'),
 });
 export type SandboxSettings = z.infer<typeof SandboxSettings>;

@@ -30,7 +30,7 @@ export class BuiltInSkills {
     private readonly folders: SkillFolders,
   ) {}
 
-  /** Read once, like the code that they describe. */
+  /** Not for each run: they change only with the code. */
   read(): Promise<Found[]> {
     return (this.#found ??= this.#read().catch((error: unknown) => {
       this.#found = undefined;

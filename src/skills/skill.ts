@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import type { Blobs } from '../store/blobs.js';
+import { WorkspaceError } from '../workspace/paths.js';
 import { type Placed, Snapshot } from '../workspace/snapshot.js';
 import { DEFAULT_DIR_MODE, type DirEntry, readListing, totalsOf, writeListing } from '../workspace/tree.js';
 import { SkillError } from './frontmatter.js';
@@ -29,6 +30,7 @@ export async function readSkill(blobs: Blobs, hash: string, folder: string | und
   const name = manifestAmong([...listing.keys()]);
   if (!name) throw new SkillError('the folder has no SKILL.md');
   const file = await new Snapshot(blobs, hash).file(name).catch((cause: unknown) => {
+    if (!(cause instanceof WorkspaceError)) throw cause;
     throw new SkillError(`${name} must be a file, or a link to one within its own folder`, { cause });
   });
   requireManifestSize(file.entry.size);

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import type { AgentDefinition } from '../domain/definition.js';
 import { Refusal } from '../domain/refusal.js';
-import { timestamp } from '../domain/scalars.js';
+import { durationMs, timestamp } from '../domain/scalars.js';
 import type { SkillInfo } from '../domain/skills.js';
 import { matchesPattern } from '../domain/text.js';
 import type { BriefingRequest } from '../runs/briefing.js';
@@ -26,21 +26,28 @@ export interface Listed {
 type Candidate = Pick<SkillInfo, 'source' | 'location' | 'installed'> & { skill?: Skill; reason?: string };
 
 export class Skills {
-  readonly #folders: SkillFolders;
-  readonly #builtIn: BuiltInSkills;
+  #readers: { folders: SkillFolders; builtIn: BuiltInSkills; since: number } | undefined;
   #reported = new Set<string>();
 
-  constructor(private readonly services: Foundation) {
-    this.#folders = new SkillFolders(services.store.blobs);
-    this.#builtIn = new BuiltInSkills(services.store.blobs, this.#folders);
+  constructor(private readonly services: Foundation) {}
+
+  /** What they remember may be in no run, and so be collected. Reading it anew stores it anew. */
+  #freshReaders() {
+    const { store, config } = this.services;
+    if (!this.#readers || Date.now() - this.#readers.since > durationMs(config.file.housekeeping.grace) / 2) {
+      const folders = new SkillFolders(store.blobs);
+      this.#readers = { folders, builtIn: new BuiltInSkills(store.blobs, folders), since: Date.now() };
+    }
+    return this.#readers;
   }
 
   /** Today's skills. Of those with one name the first wins, so no agent can replace one of the operator's. */
   async catalogue(tenant: string): Promise<Listed[]> {
     const { store, config } = this.services;
+    const readers = this.#freshReaders();
     const [configured, builtIn, rows] = await Promise.all([
-      Promise.all(config.file.skills.map((folder) => this.#folders.read(folder))),
-      this.#builtIn.read(),
+      Promise.all(config.file.skills.map((folder) => readers.folders.read(folder))),
+      readers.builtIn.read(),
       listInstalled(store.db, tenant),
     ]);
     this.#reportSkipped([...configured.flat(), ...builtIn]);

@@ -1,117 +1,118 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { createReadStream, createWriteStream, existsSync } from 'node:fs';
-import { mkdir, open, readFile, rename, rm, writeFile } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
-import type { Readable } from 'node:stream';
+import { createWriteStream } from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import { FolderObjects, ensureDir } from './objects/folder.js';
+import type { Objects } from './objects/objects.js';
 
 /** Enough for the file system to flush several with one write of its journal. */
 const WRITES_AT_ONCE = 16;
+
+/** Where a blob waits between being found unused and being deleted. It can still be read there. */
+export const TRASH = 'trash/';
+
+export const keyOf = (hash: string) => `${hash.slice(0, 2)}/${hash.slice(2)}`;
 
 export interface Blob {
   hash: string;
   size: number;
 }
 
-/** Bytes by their SHA-256, in a folder. */
+export class BlobMissing extends Error {}
+
+/** Bytes by their SHA-256. */
 export class Blobs {
-  constructor(private readonly dir: string) {}
+  readonly objects: Objects;
+
+  /** Text is the path of a folder. */
+  constructor(objects: Objects | string) {
+    this.objects = typeof objects === 'string' ? new FolderObjects(objects) : objects;
+  }
 
   read(hash: string): Promise<Buffer> {
-    return readFile(pathOf(this.dir, hash));
+    return this.#find(hash, (key) => this.objects.read(key));
   }
 
+  /** Nothing is fetched until it is read. */
   stream(hash: string): Readable {
-    return createReadStream(pathOf(this.dir, hash));
+    const open = () => this.#find(hash, (key) => this.objects.open(key));
+    async function* chunks() {
+      yield* await open();
+    }
+    return Readable.from(chunks(), { objectMode: false });
   }
 
-  /** Returns once all that `work` has added is safely on disk, so that a row may then refer to it. */
+  /** Returns once all that `work` has added is safely stored, so that a row may then refer to it. */
   async write<T>(work: (batch: BlobBatch) => Promise<T>): Promise<T> {
-    const batch = new BlobBatch(this.dir);
+    const batch = new BlobBatch(this.objects);
     const result = await work(batch);
     await batch.flush();
     return result;
+  }
+
+  async #find<T>(hash: string, get: (key: string) => Promise<T | undefined>): Promise<T> {
+    const key = keyOf(hash);
+    // The last is for one that was moved back between the first two.
+    const found = (await get(key)) ?? (await get(TRASH + key)) ?? (await get(key));
+    if (found === undefined) throw new BlobMissing(`The blob ${hash} is missing from ${this.objects.where}.`);
+    return found;
   }
 }
 
 export class BlobBatch {
   readonly #writing = new Map<string, Promise<void>>();
-  readonly #changedDirs = new Set<string>();
+  readonly #written: string[] = [];
   #failure: Error | undefined;
 
-  constructor(private readonly dir: string) {}
+  constructor(private readonly objects: Objects) {}
 
   /** The blob cannot be read until the batch has ended. */
   async add(bytes: Buffer): Promise<Blob> {
     const hash = createHash('sha256').update(bytes).digest('hex');
     while (this.#writing.size >= WRITES_AT_ONCE) await Promise.race(this.#writing.values());
     if (this.#failure) throw this.#failure;
-    if (!this.#writing.has(hash) && !existsSync(pathOf(this.dir, hash))) {
-      const writing = this.#store(async (temporary) => {
-        await writeFile(temporary, bytes, { flush: true });
-        return hash;
-      });
-      this.#writing.set(
-        hash,
-        writing
-          .catch((error: Error) => void (this.#failure = error))
-          .finally(() => this.#writing.delete(hash)),
-      );
+    if (!this.#writing.has(hash)) {
+      const writing = this.#store(hash, (key) => this.objects.put(key, bytes))
+        .catch((error: Error) => void (this.#failure = error))
+        .finally(() => this.#writing.delete(hash));
+      this.#writing.set(hash, writing);
     }
     return { hash, size: bytes.length };
   }
 
   async addStream(source: AsyncIterable<Buffer>): Promise<Blob> {
-    const blob = { hash: '', size: 0 };
-    await this.#store(async (temporary) => {
-      const digest = createHash('sha256');
-      async function* measured() {
-        for await (const chunk of source) {
-          digest.update(chunk);
-          blob.size += chunk.length;
-          yield chunk;
-        }
+    const temporary = join(await ensureDir(this.objects.spoolDir), randomUUID());
+    const digest = createHash('sha256');
+    let size = 0;
+    async function* measured() {
+      for await (const chunk of source) {
+        digest.update(chunk);
+        size += chunk.length;
+        yield chunk;
       }
+    }
+    try {
       await pipeline(measured, createWriteStream(temporary, { flush: true }));
-      return (blob.hash = digest.digest('hex'));
-    });
-    return blob;
+      const hash = digest.digest('hex');
+      await this.#store(hash, (key) => this.objects.putFile(key, temporary, size));
+      return { hash, size };
+    } finally {
+      await rm(temporary, { force: true });
+    }
   }
 
   async flush(): Promise<void> {
     await Promise.all(this.#writing.values());
     if (this.#failure) throw this.#failure;
-    // A rename lasts only once its folder is flushed. Windows cannot open a folder, and needs no such step.
-    if (process.platform === 'win32') return;
-    const flushing = [...this.#changedDirs].map(async (dir) => {
-      const handle = await open(dir);
-      await handle.sync().finally(() => handle.close());
-    });
-    await Promise.all(flushing);
+    await this.objects.flush(this.#written);
   }
 
-  /** A blob appears under its name whole or not at all. `write` returns the hash of what it wrote. */
-  async #store(write: (temporary: string) => Promise<string>): Promise<void> {
-    const temporary = join(this.dir, 'incoming', randomUUID());
-    await this.#ensureDir(dirname(temporary));
-    try {
-      const path = pathOf(this.dir, await write(temporary));
-      await this.#ensureDir(dirname(path));
-      await rename(temporary, path);
-      this.#changedDirs.add(dirname(path));
-    } catch (error) {
-      await rm(temporary, { force: true });
-      throw error;
-    }
+  async #store(hash: string, put: (key: string) => Promise<void>): Promise<void> {
+    const key = keyOf(hash);
+    if (await this.objects.has(key)) return;
+    await put(key);
+    this.#written.push(key);
   }
-
-  async #ensureDir(dir: string): Promise<void> {
-    if (existsSync(dir)) return;
-    await mkdir(dir, { recursive: true, mode: 0o700 });
-    this.#changedDirs.add(this.dir);
-  }
-}
-
-function pathOf(dir: string, hash: string): string {
-  return join(dir, hash.slice(0, 2), hash.slice(2));
 }

@@ -1,18 +1,42 @@
-import { type Kysely, Migrator } from 'kysely';
+import { DEFAULT_MIGRATION_TABLE, type Kysely, Migrator, sql } from 'kysely';
 import { messageOf } from '../domain/text.js';
 import type { Engine } from './engine.js';
 import { initial } from './migrations/0001-initial.js';
 import { skills } from './migrations/0002-skills.js';
 import { memory } from './migrations/0003-memory.js';
+import type { Db } from './tables.js';
 
 /** Append only: a database that has run one never runs it again. */
 const MIGRATIONS = { '0001-initial': initial, '0002-skills': skills, '0003-memory': memory };
 
-export async function migrate(engine: Engine): Promise<void> {
+export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';
+
+export function requireKnownMigration(name: string, what: string): void {
+  if (!Object.hasOwn(MIGRATIONS, name))
+    throw new Error(
+      `${what} is from a newer version of Perdure (it has the migration "${name}"), and has been left as it is. Use that version, or a later one.`,
+    );
+}
+
+/** The names of those that a database has had, in order. */
+export async function migrationsOf(db: Db): Promise<string[]> {
+  const tables = await db.introspection.getTables({ withInternalKyselyTables: true });
+  if (!tables.some(({ name }) => name === DEFAULT_MIGRATION_TABLE)) return [];
+  const { rows } = await sql<{
+    name: string;
+  }>`select name from ${sql.table(DEFAULT_MIGRATION_TABLE)} order by name`.execute(db);
+  return rows.map(({ name }) => name);
+}
+
+/** Of processes that start together one migrates, in one transaction, and the others wait for it. */
+export async function migrate(engine: Engine, upTo = LATEST_MIGRATION): Promise<void> {
+  const applied = await migrationsOf(engine.db);
+  for (const name of applied) requireKnownMigration(name, 'The database');
+  if (applied.includes(upTo)) return;
   const migrations = Object.entries(MIGRATIONS).map(
     ([name, apply]) => [name, { up: (db: Kysely<unknown>) => apply(db, engine.name) }] as const,
   );
   const provider = { getMigrations: () => Promise.resolve(Object.fromEntries(migrations)) };
-  const { error } = await new Migrator({ db: engine.db, provider }).migrateToLatest();
+  const { error } = await new Migrator({ db: engine.db, provider }).migrateTo(upTo);
   if (error) throw new Error(`The database could not be migrated: ${messageOf(error)}`, { cause: error });
 }

@@ -1,4 +1,4 @@
-import type { EventData, EventType } from '../domain/event.js';
+import type { Emitted, EventData, EventType } from '../domain/event.js';
 import { pack } from './stored.js';
 import type { Db, OutboxMessage, RunRow } from './tables.js';
 import { changesOf, haltOf } from './wakeups.js';
@@ -25,7 +25,8 @@ export class RunChange {
   hasMail = false;
   readonly #run: RunRow;
   #patch: Partial<RunRow> = {};
-  readonly #events: { id: number; type: EventType; data: object }[] = [];
+  readonly events: (Emitted & { id: number })[] = [];
+  #flushedEvents = 0;
 
   readonly db: Db;
 
@@ -72,7 +73,7 @@ export class RunChange {
   emit<Type extends EventType>(type: Type, data: EventData[Type]): void {
     const id = this.#run.last_event_id + 1;
     this.update({ last_event_id: id });
-    this.#events.push({ id, type, data });
+    this.events.push({ id, type, data } as Emitted & { id: number });
   }
 
   /** For what whoever watches the root must see, such as an approval. */
@@ -94,12 +95,13 @@ export class RunChange {
 
   /** Also call it before a query that must see this run's row as it now is. */
   async flush(): Promise<void> {
-    const rows = this.#events.splice(0).map((event) => ({
+    const rows = this.events.slice(this.#flushedEvents).map((event) => ({
       ...this.owner,
       ...event,
       at: this.now,
-      data: pack(event.data),
+      data: pack<object>(event.data),
     }));
+    this.#flushedEvents = this.events.length;
     for (let from = 0; from < rows.length; from += EVENTS_PER_INSERT) {
       await this.db
         .insertInto('events')

@@ -15,6 +15,18 @@ import { sqliteSearch } from './sqlite-search.js';
 import type { Tables } from './tables.js';
 
 class WriteFirstDriver extends SqliteDriver {
+  constructor(
+    database: SqliteDatabase,
+    private readonly sqlite: Sqlite.Database,
+  ) {
+    super({ database });
+  }
+
+  // On a full disk SQLite has rolled back by itself, and the error of a second try would hide the cause.
+  override async rollbackTransaction(connection: DatabaseConnection): Promise<void> {
+    if (this.sqlite.inTransaction) await super.rollbackTransaction(connection);
+  }
+
   // A plain BEGIN starts as a reader, and fails instead of waiting if it must then become a writer.
   override async beginTransaction(connection: DatabaseConnection): Promise<void> {
     await connection.executeQuery(CompiledQuery.raw('begin immediate'));
@@ -41,7 +53,7 @@ export function openSqlite(file: string): Engine {
   const database: SqliteDatabase = { prepare: (text) => statements.memo(text), close: () => sqlite.close() };
   const db = new Kysely<Tables>({
     dialect: {
-      createDriver: () => new WriteFirstDriver({ database }),
+      createDriver: () => new WriteFirstDriver(database, sqlite),
       createAdapter: () => new AtomicMigrationAdapter(),
       createQueryCompiler: () => new SqliteQueryCompiler(),
       createIntrospector: (of) => new SqliteIntrospector(of),

@@ -2,8 +2,11 @@ import { sql } from 'kysely';
 import { LRUCache } from 'lru-cache';
 import type { Logger } from 'pino';
 import { Refusal } from '../domain/refusal.js';
+import type { Trace } from '../domain/trace.js';
 import type { Engine, SearchEngine } from './engine.js';
+import type { DatabaseLocation } from './location.js';
 import { migrate } from './migrate.js';
+import type { Objects } from './objects/objects.js';
 import { openPostgres } from './postgres.js';
 import { RunChange, type Transaction } from './run-change.js';
 import { openSqlite } from './sqlite.js';
@@ -12,7 +15,23 @@ import type { Db } from './tables.js';
 import { Wakeups } from './wakeups.js';
 import { Blobs } from './blobs.js';
 
-export type StoreLocation = ({ postgresUrl: string } | { sqliteFile: string }) & { blobDir: string };
+export type StoreLocation = DatabaseLocation & { blobs: Objects | string };
+
+/** What never changes about a run. */
+export interface Identity {
+  /** The runs above it, from the root down. */
+  lineage: string[];
+  trace: Trace | undefined;
+}
+
+/** In the blob store: the id of the database that it belongs to. */
+export const OWNER_KEY = 'owner';
+
+export function openEngine(location: DatabaseLocation, wakeups: Wakeups, log: Logger): Promise<Engine> {
+  return 'postgresUrl' in location
+    ? openPostgres(location.postgresUrl, wakeups, log)
+    : Promise.resolve(openSqlite(location.sqliteFile));
+}
 
 export type { Transaction };
 
@@ -21,7 +40,8 @@ export class Store {
   readonly db: Db;
   readonly search: SearchEngine;
   readonly #engine: Engine;
-  readonly #lineages = new LRUCache<string, string[]>({ max: 50_000 });
+  readonly #identities = new LRUCache<string, Identity>({ max: 10_000 });
+  #onCommit: ((change: RunChange) => void) | undefined;
   #onMail: ((runId: string) => void) | undefined;
 
   private constructor(
@@ -38,14 +58,11 @@ export class Store {
 
   static async open(location: StoreLocation, log: Logger): Promise<Store> {
     const wakeups = new Wakeups();
-    const engine =
-      'postgresUrl' in location
-        ? await openPostgres(location.postgresUrl, wakeups, log)
-        : openSqlite(location.sqliteFile);
+    const engine = await openEngine(location, wakeups, log);
     try {
       await migrate(engine);
       const { id } = await engine.db.selectFrom('installation').select('id').executeTakeFirstOrThrow();
-      return new Store(engine, wakeups, new Blobs(location.blobDir), id);
+      return new Store(engine, wakeups, new Blobs(location.blobs), id);
     } catch (error) {
       await engine.close();
       throw error;
@@ -55,6 +72,11 @@ export class Store {
   /** Called after each commit of this process that wrote to a run's outbox. */
   onMail(listener: ((runId: string) => void) | undefined): void {
     this.#onMail = listener;
+  }
+
+  /** Called with each run that a transaction of this process has locked, once that has committed. */
+  onCommit(listener: (change: RunChange) => void): void {
+    this.#onCommit = listener;
   }
 
   async transact<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
@@ -67,7 +89,7 @@ export class Store {
       const tx: Transaction = {
         db,
         lockRun: async (runId) => {
-          const ids = changes.has(runId) ? [] : [...(await this.lineageOf(runId, db)), runId];
+          const ids = changes.has(runId) ? [] : [...(await this.identityOf(runId, db)).lineage, runId];
           let parent: RunChange | undefined;
           // The root first, so that no two transactions on one tree can deadlock.
           for (const id of ids) {
@@ -94,6 +116,7 @@ export class Store {
 
     for (const topic of topics()) this.wakeups.wake(topic);
     for (const [runId, change] of changes) if (change.hasMail) this.#onMail?.(runId);
+    for (const change of changes.values()) this.#onCommit?.(change);
     return result;
   }
 
@@ -101,13 +124,23 @@ export class Store {
     return this.transact(async (tx) => work(await tx.lockRun(runId)));
   }
 
-  /** The runs above one, from the root down. They never change. */
-  async lineageOf(runId: string, db = this.db): Promise<string[]> {
-    const known = this.#lineages.get(runId);
+  async identityOf(runId: string, db = this.db): Promise<Identity> {
+    const known = this.#identities.get(runId);
     if (known) return known;
-    const run = await db.selectFrom('runs').select('lineage').where('id', '=', runId).executeTakeFirst();
-    if (run) this.#lineages.set(runId, unpack(run.lineage));
-    return this.#lineages.get(runId) ?? [];
+    const run = await db
+      .selectFrom('runs')
+      .select(['lineage', 'trace'])
+      .where('id', '=', runId)
+      .executeTakeFirst();
+    if (run) this.#identities.set(runId, { lineage: unpack(run.lineage), trace: unpack(run.trace) });
+    return this.#identities.get(runId) ?? { lineage: [], trace: undefined };
+  }
+
+  /** Marks the blob store as this database's, if it is nobody's yet. Returns whether it is this database's. */
+  async ownsBlobs(): Promise<boolean> {
+    const owner = await this.blobs.objects.read(OWNER_KEY);
+    if (!owner) await this.blobs.objects.put(OWNER_KEY, Buffer.from(this.id));
+    return !owner || owner.toString() === this.id;
   }
 
   async ping(): Promise<void> {

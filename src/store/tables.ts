@@ -9,6 +9,7 @@ import type { JsonObject } from '../domain/json.js';
 import type { Labels, RunStatus, WaitReason } from '../domain/run.js';
 import type { Purpose, StepStatus } from '../domain/step.js';
 import type { Entry } from '../domain/thread.js';
+import type { Trace } from '../domain/trace.js';
 import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
 import type { MemoryTables } from './memory-tables.js';
 import type { SkillTables } from './skill-tables.js';
@@ -27,6 +28,8 @@ interface Installation {
 interface Definitions {
   tenant: string;
   hash: string;
+  /** Within an hour of when a run last took it. */
+  used_at: number;
   definition: Stored<AgentDefinition>;
 }
 
@@ -75,6 +78,11 @@ interface Runs {
   root_run_id: string | null;
   /** The runs above it, from the root down. */
   lineage: Stored<string[]>;
+  trace: Stored<Trace>;
+  /** It stays queued until then. */
+  not_before: number | null;
+  /** Stays set if the replay is deleted. */
+  was_replayed: Generated<Flag>;
   /** It has yet to have its turn in the thread, and has no transcript or files until then. */
   in_line: Generated<Flag>;
   /** The run whose transcript this one continues, or the thread's own id for what that inherited. */
@@ -282,6 +290,8 @@ interface Outbox {
 
 export interface Tables extends TenantTables, SkillTables, MemoryTables {
   installation: Installation;
+  /** Work that one process at a time does for all. */
+  leases: { name: string; holder: string; until: number; done_at: number };
   definitions: Definitions;
   agents: Agents;
   threads: Threads;

@@ -1,5 +1,11 @@
 import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
-import { BUDGET_SIGNAL, DECIDE_SIGNAL, INNER_CALLS_SIGNAL, WORKFLOW_TYPE } from '../domain/control.js';
+import {
+  BUDGET_SIGNAL,
+  DECIDE_SIGNAL,
+  INNER_CALLS_SIGNAL,
+  taskQueueOf,
+  WORKFLOW_TYPE,
+} from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
 import { describeNetworkError } from '../net/dispatcher.js';
 import { workflowInputOf } from '../runs/definitions.js';
@@ -121,12 +127,14 @@ export class Outbox {
       .select(['id', 'tenant', 'definition_hash', 'first_step'])
       .where('id', '=', runId)
       .executeTakeFirstOrThrow();
+    const input = await workflowInputOf(db, run);
     await client.workflow.start(WORKFLOW_TYPE, {
       workflowId: runId,
       workflowIdReusePolicy: 'REJECT_DUPLICATE',
-      taskQueue: this.link.taskQueue,
+      taskQueue: taskQueueOf(this.link.taskQueue, input.pool),
+      staticSummary: input.agent,
       requestEagerStart: true,
-      args: [await workflowInputOf(db, run)],
+      args: [input],
     });
   }
 }

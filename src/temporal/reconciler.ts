@@ -1,4 +1,5 @@
 import { WorkflowNotFoundError } from '@temporalio/client';
+import { RESTORED } from '../backup/restore.js';
 import type { Outcome } from '../domain/control.js';
 import { finalize } from '../runs/finalize.js';
 import type { Services } from '../runs/services.js';
@@ -39,6 +40,20 @@ export class Reconciler {
       const outcome = await this.#endingOf(id);
       if (outcome) await finalize(this.services, id, outcome);
     }
+  }
+
+  /** A backup holds no workflows, and the runs that were live in it may have gone further since. */
+  async endRestoredRuns(): Promise<void> {
+    const { db } = this.services.store;
+    const runs = db
+      .selectFrom('runs')
+      .select('id')
+      .where('ended_at', 'is', null)
+      .where('parent_run_id', 'is', null);
+    const message =
+      'The run was live in the backup that has been restored. Replay it to go on from its last step there.';
+    for (const { id } of await runs.where('temporal_id', '=', RESTORED).orderBy('id', 'desc').execute())
+      await finalize(this.services, id, { status: 'failed', error: { code: 'restored', message } });
   }
 
   async warnOfForeignRuns(): Promise<void> {

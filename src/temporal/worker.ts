@@ -1,13 +1,17 @@
 import { Worker } from '@temporalio/worker';
-import type { Activities } from '../domain/control.js';
+import { type Activities, taskQueueOf } from '../domain/control.js';
 import { WORKFLOW_BUNDLE_PATH } from './bundle.js';
 import type { TemporalLink } from './link.js';
 
-export function createWorker(link: TemporalLink, activities: Activities, drainMs: number): Promise<Worker> {
+export function createWorker(
+  link: TemporalLink,
+  activities: Activities,
+  { pool, drainMs }: { pool: string; drainMs: number },
+): Promise<Worker> {
   return Worker.create({
     connection: link.connection,
     namespace: link.namespace,
-    taskQueue: link.taskQueue,
+    taskQueue: taskQueueOf(link.taskQueue, pool),
     workflowBundle: { codePath: WORKFLOW_BUNDLE_PATH },
     activities,
     // A step spends nearly all of its time waiting on a socket.

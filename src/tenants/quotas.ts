@@ -1,11 +1,11 @@
-import { sql } from 'kysely';
+import { type ExpressionBuilder, sql } from 'kysely';
 import type { Allowance, Shortfall } from '../domain/budget.js';
 import { nanosToUsd, usdToNanos } from '../domain/money.js';
 import { Refusal } from '../domain/refusal.js';
 import { type Quotas, capsDollars } from '../domain/tenancy.js';
 import type { RunChange } from '../store/run-change.js';
 import type { Store, Transaction } from '../store/store.js';
-import type { Db } from '../store/tables.js';
+import type { Db, Tables } from '../store/tables.js';
 import { type Account, dayOf } from './usage.js';
 
 const MINUTE_MS = 60_000;
@@ -26,6 +26,11 @@ const sumOf = (column: string) => sql<number | null>`cast(sum(${sql.raw(column)}
 /** Sub-agents are part of their root, and count toward no quota on runs. */
 function submittedRuns(db: Db, tenant: string) {
   return db.selectFrom('runs').where('tenant', '=', tenant).where('parent_run_id', 'is', null);
+}
+
+/** Of a queued run: nothing but a quota keeps it from starting. */
+function isDue(eb: ExpressionBuilder<Tables, 'runs'>) {
+  return eb.and([eb('in_line', '=', 0), eb(eb.fn.coalesce('not_before', eb.lit(0)), '<=', Date.now())]);
 }
 
 function queuedRuns(db: Db, tenant: string) {
@@ -74,7 +79,7 @@ export async function waitToStart(
     .where((eb) =>
       eb.or([
         eb('status', 'in', ['running', 'waiting']),
-        eb.and([eb('status', '=', 'queued'), eb('in_line', '=', 0), eb('id', '<', id)]),
+        eb.and([eb('status', '=', 'queued'), isDue(eb), eb('id', '<', id)]),
       ]),
     )
     .limit(places)
@@ -90,7 +95,7 @@ export async function wakeQueued(
 ): Promise<void> {
   if (!places) return;
   for (const { id } of await queuedRuns(store.db, tenant)
-    .where('in_line', '=', 0)
+    .where(isDue)
     .limit(Math.min(places, MAX_WOKEN))
     .execute()) {
     await store.changeRun(id, (change) => change.tellWorkflow({ kind: 'budget' }));

@@ -9,9 +9,8 @@ import type { Services } from '../runs/services.js';
 import { transcriptAfter } from '../runs/transcript.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
-import { audit } from '../tenants/audit.js';
 import type { Caller } from '../tenants/caller.js';
-import { type ThreadHead, lockThread, requireIdle, workspaceOfThread } from './find.js';
+import { type ThreadHead, lockThread, workspaceOfThread } from './find.js';
 import { packState, stateAt } from './state.js';
 
 interface Beginning {
@@ -86,19 +85,4 @@ export async function findRunOf(db: Db, thread: ThreadHead, runId: string): Prom
   if (run.thread_id !== thread.id) throw Refusal.ofField('run_id', `${run.id} is of another thread`);
   if (run.in_line) throw Refusal.ofField('run_id', `${run.id} has not had a turn in the thread`);
   return run;
-}
-
-/** With its runs and all that they recorded. Usage and the audit trail stay. */
-export async function deleteThread(
-  { store, workspaces }: Services,
-  by: Caller,
-  threadId: string,
-): Promise<void> {
-  const { tenant } = by;
-  await store.transact(async (tx) => {
-    requireIdle(await lockThread(tx, tenant, threadId));
-    await tx.db.deleteFrom('threads').where('id', '=', threadId).execute();
-    await audit(tx.db, { tenant, type: 'thread.deleted', by, data: { thread_id: threadId } });
-  });
-  workspaces.forget(threadId);
 }

@@ -21,11 +21,13 @@ import {
   type Entry,
   type FileEntry,
   isSameEntry,
+  type Listing,
   readListing,
   totalsOf,
 } from './tree.js';
 
 const SMALL_FILE_BYTES = 256 * 1024;
+const READS_AHEAD = 16;
 
 export interface RestoreOptions {
   /** What the last scan or restore of this folder returned. Only what differs from that is written. */
@@ -71,6 +73,7 @@ class Restore {
       for (const name of known?.children?.keys() ?? []) if (!listing.has(name)) this.#remove(dir, name);
 
       const children = new Map<string, Known>();
+      const ahead = this.#readAhead(listing, known);
       for (const [name, wanted] of listing) {
         if (this.#slices.isDue) await this.#slices.pause();
         const was = known?.children?.get(name);
@@ -80,7 +83,7 @@ class Restore {
           children.set(name, await this.folder(dir.child(name), wanted, was));
         } else {
           if (known) this.#remove(dir, name);
-          children.set(name, await this.#create(dir, name, wanted));
+          children.set(name, await this.#create(dir, name, wanted, ahead));
         }
       }
       fchmodSync(dir.fd, entry.mode);
@@ -91,8 +94,35 @@ class Restore {
     }
   }
 
-  async #create(dir: PinnedDir, name: string, entry: Entry): Promise<Known> {
-    if (entry.kind === 'file') return this.#file(openSync(dir.at(name), 'wx', 0o600), entry);
+  /** Gives the bytes of each small file that must be written, in order. From S3, one at a time would be slow. */
+  #readAhead(listing: Listing, known: Known | undefined): () => Promise<Buffer> {
+    const hashes = [...listing]
+      .flatMap(([name, entry]) =>
+        entry.kind === 'file' &&
+        entry.size <= SMALL_FILE_BYTES &&
+        !isSameEntry(known?.children?.get(name)?.entry, entry)
+          ? entry.hash
+          : [],
+      )
+      .reverse();
+    const reading: Promise<Buffer>[] = [];
+    return () => {
+      for (let hash; reading.length < READS_AHEAD && (hash = hashes.pop());) {
+        const bytes = this.blobs.read(hash);
+        bytes.catch(() => undefined);
+        reading.push(bytes);
+      }
+      return reading.shift() ?? Promise.reject(new Error('more files were written than listed'));
+    };
+  }
+
+  async #create(
+    dir: PinnedDir,
+    name: string,
+    entry: Entry,
+    nextSmallFile: () => Promise<Buffer>,
+  ): Promise<Known> {
+    if (entry.kind === 'file') return this.#file(openSync(dir.at(name), 'wx', 0o600), entry, nextSmallFile);
     if (entry.kind === 'link') {
       symlinkSync(toBytes(entry.target), dir.at(name));
       return { entry, stamp: undefined };
@@ -101,9 +131,9 @@ class Restore {
     return this.folder(dir.child(name), entry, undefined);
   }
 
-  async #file(fd: number, entry: FileEntry): Promise<Known> {
+  async #file(fd: number, entry: FileEntry, nextSmallFile: () => Promise<Buffer>): Promise<Known> {
     try {
-      if (entry.size <= SMALL_FILE_BYTES) writeFileSync(fd, await this.blobs.read(entry.hash));
+      if (entry.size <= SMALL_FILE_BYTES) writeFileSync(fd, await nextSmallFile());
       else for await (const chunk of this.blobs.stream(entry.hash)) writeFileSync(fd, chunk as Buffer);
       fchmodSync(fd, entry.mode);
       return { entry, stamp: stampOf(fstatSync(fd), this.look) };

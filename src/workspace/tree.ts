@@ -43,9 +43,24 @@ export async function readListing(blobs: Blobs, hash: string): Promise<Listing> 
   return listing;
 }
 
+async function nodeAt(blobs: Blobs, hash: string): Promise<Node> {
+  return hash === EMPTY_TREE ? { entries: [] } : (JSON.parse((await blobs.read(hash)).toString()) as Node);
+}
+
+/** The blobs that one blob of a tree refers to. */
+export async function referencesOf(
+  blobs: Blobs,
+  hash: string,
+): Promise<{ trees: string[]; files: string[] }> {
+  const node = await nodeAt(blobs, hash);
+  if ('shards' in node) return { trees: node.shards, files: [] };
+  const hashesOf = (kind: 'dir' | 'file') =>
+    node.entries.flatMap(([, entry]) => (entry.kind === kind ? entry.hash : []));
+  return { trees: hashesOf('dir'), files: hashesOf('file') };
+}
+
 async function readNode(blobs: Blobs, hash: string): Promise<[string, Entry][]> {
-  if (hash === EMPTY_TREE) return [];
-  const node = JSON.parse((await blobs.read(hash)).toString()) as Node;
+  const node = await nodeAt(blobs, hash);
   return 'entries' in node
     ? node.entries
     : (await Promise.all(node.shards.map((shard) => readNode(blobs, shard)))).flat();

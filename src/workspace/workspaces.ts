@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
+import { statfsSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { Environment } from '../domain/environment.js';
@@ -14,8 +15,8 @@ import { Checkout } from './checkout.js';
 import { removeTree } from './remove.js';
 import { type Opening, Workspace } from './workspace.js';
 
-/** Beyond this many, the folders that have rested longest are deleted. */
-const MAX_RESTING = 64;
+/** With less free than this, code would most likely fail for no fault of its own. */
+const MIN_FREE_BYTES = 32 * 1024 * 1024;
 
 interface Slot {
   checkout: Checkout;
@@ -49,7 +50,7 @@ export class Workspaces {
     await slot.checkout.conformTo(opening.environment);
     const present = new Set(slot.checkout.volatile.map(({ id }) => id));
     // At once: on a cancel, the code must stop before anything else has been tidied up.
-    const discard = () => this.#discard(threadId, slot);
+    const discard = () => void this.#discard(threadId, slot);
     opening.signal.addEventListener('abort', discard);
     return {
       workspace: new Workspace(this.options.blobs, slot.checkout, opening),
@@ -74,7 +75,19 @@ export class Workspaces {
 
   forget(threadId: string): void {
     const slot = this.#slots.get(threadId);
-    if (slot) this.#discard(threadId, slot);
+    if (slot) void this.#discard(threadId, slot);
+  }
+
+  /** Whether the cache's disk has room. If it has not, the folders that are at rest are deleted first. */
+  async hasRoom(): Promise<boolean> {
+    const isFull = () => {
+      const { bavail, bsize } = statfsSync(dirname(this.options.cacheDir));
+      return bavail * bsize < MIN_FREE_BYTES;
+    };
+    if (!isFull()) return true;
+    const resting = [...this.#slots].filter(([threadId]) => this.#resting.has(threadId));
+    await Promise.all(resting.map(([threadId, slot]) => this.#discard(threadId, slot)));
+    return !isFull();
   }
 
   /** Starts a sandbox with the real flags. Returns why that failed, if it did. */
@@ -111,7 +124,7 @@ export class Workspaces {
       found?.recorded &&
       (isDeepStrictEqual(found.recorded, { tree: state.addedTo ?? state.tree, volatile: state.volatile }) ||
         !(found.checkout.hasResidents || found.checkout.isRestless));
-    if (found && !isUsable) this.#discard(threadId, found);
+    if (found && !isUsable) void this.#discard(threadId, found);
     clearTimeout(found?.idle);
     this.#resting.delete(threadId);
     const slot = {
@@ -128,24 +141,29 @@ export class Workspaces {
   }
 
   #rest(threadId: string, slot: Slot): void {
+    const { cached_workspaces, keep_cached } = this.options.sandboxes.settings;
     clearTimeout(slot.idle);
+    slot.idle = setTimeout(() => void this.#discard(threadId, slot), durationMs(keep_cached)).unref();
     this.#inBackground(slot.checkout.rest());
     this.#resting.add(threadId);
     const [oldest = ''] = this.#resting;
-    const evicted = this.#resting.size > MAX_RESTING && this.#slots.get(oldest);
-    if (evicted) this.#discard(oldest, evicted);
+    const evicted = this.#resting.size > cached_workspaces && this.#slots.get(oldest);
+    if (evicted) void this.#discard(oldest, evicted);
   }
 
-  #discard(threadId: string, slot: Slot): void {
+  #discard(threadId: string, slot: Slot): Promise<void> {
     clearTimeout(slot.idle);
     if (this.#slots.get(threadId) === slot) {
       this.#slots.delete(threadId);
       this.#resting.delete(threadId);
     }
-    this.#inBackground(slot.checkout.close());
+    return slot.checkout.close().catch(this.#warn);
   }
 
   #inBackground(work: Promise<void>): void {
-    work.catch((error: unknown) => this.options.log.warn({ err: error }, 'could not clear up a workspace'));
+    work.catch(this.#warn);
   }
+
+  readonly #warn = (error: unknown) =>
+    this.options.log.warn({ err: error }, 'could not clear up a workspace');
 }

@@ -113,7 +113,9 @@ test('no route shows or changes another tenant’s things, and each needs its ro
       else expect(`${where} ${text}`).not.toMatch(new RegExp(`acme|private|${run.id}`));
       if (operation.parameters?.some(({ name }: any) => name === 'tenant') && method !== 'put')
         expect([where, (await send(stranger, '?tenant=acme')).status]).toEqual([where, 403]);
-      if (method === 'get') expect([where, (await send(owner)).status]).toEqual([where, 200]);
+      // Metrics are of every tenant.
+      if (method === 'get')
+        expect([where, (await send(owner)).status]).toEqual([where, path === '/metrics' ? 403 : 200]);
     }
   }
   expect(walked).toBeGreaterThan(30);

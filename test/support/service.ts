@@ -1,5 +1,5 @@
 // The built product as a real process, driven through its API.
-import { type ChildProcess, spawn } from 'node:child_process';
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
@@ -59,6 +59,15 @@ export class Service {
     this.process.stdout!.on('data', (data) => (this.stdout += data));
     this.process.stderr!.on('data', (data) => (this.stderr += data));
     this.exited = once(this.process, 'close').then(([code]) => code);
+  }
+
+  /** Runs another command to its end, in the service's folder and environment. */
+  command(...args: string[]): Promise<{ code: number; output: string }> {
+    return new Promise((resolve) =>
+      execFile(process.execPath, [BIN, ...args], { cwd: this.dir, env: this.env }, (error, stdout, stderr) =>
+        resolve({ code: Number(error?.code ?? 0), output: stdout + stderr }),
+      ),
+    );
   }
 
   /** Waits for a line of the log. */

@@ -316,8 +316,8 @@ describeWithPostgres('two processes on one PostgreSQL database', () => {
   test('migrate together, and wake each other, also after losing their connections', async () => {
     const postgresUrl = (await createDatabase('PostgreSQL', defer))!;
     const [writer, reader] = await Promise.all([
-      Store.open({ postgresUrl, blobDir: scratchDir(defer) }, silent),
-      Store.open({ postgresUrl, blobDir: scratchDir(defer) }, silent),
+      Store.open({ postgresUrl, blobs: scratchDir(defer) }, silent),
+      Store.open({ postgresUrl, blobs: scratchDir(defer) }, silent),
     ]);
     defer(() => Promise.all([writer.close(), reader.close()]));
     expect(writer.id).toBe(reader.id);

@@ -1,11 +1,18 @@
-import { Body, Controller, Get, HttpCode, Param, Post, Query, Res } from '@nestjs/common';
-import { ApiAcceptedResponse, ApiHeader, ApiOkResponse, ApiOperation } from '@nestjs/swagger';
+import { Body, Controller, Delete, Get, HttpCode, Param, Post, Query, Res } from '@nestjs/common';
+import {
+  ApiAcceptedResponse,
+  ApiHeader,
+  ApiNoContentResponse,
+  ApiOkResponse,
+  ApiOperation,
+} from '@nestjs/swagger';
 import type { FastifyReply } from 'fastify';
 import { getRun, listRuns } from '../../runs/read/runs.js';
 import { replayRun } from '../../runs/replay.js';
 import type { Caller } from '../../tenants/caller.js';
 import { cancelRun, changeBudget, sendMessage } from '../../runs/steer.js';
 import { submitRun } from '../../runs/submit.js';
+import { deleteRun } from '../../threads/delete.js';
 import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { HeldRequests } from '../held-requests.js';
@@ -83,6 +90,15 @@ export class RunsController {
       waitMs: wait * 1000,
       signal: this.held.signalFor(reply),
     });
+  }
+
+  @Delete(':id')
+  @Needs('submit')
+  @HttpCode(204)
+  @ApiOperation({ summary: 'Delete a run that has ended, with its sub-agents' })
+  @ApiNoContentResponse()
+  delete(@Who() caller: Caller, @Param('id') id: string) {
+    return deleteRun(this.backend.services, caller, id);
   }
 
   @Post(':id/messages')

@@ -1,10 +1,12 @@
-import { Controller, Get } from '@nestjs/common';
+import { Controller, Get, HttpCode, Post } from '@nestjs/common';
 import { ApiOkResponse, ApiOperation } from '@nestjs/swagger';
 import { z } from 'zod';
+import { Refusal } from '../../domain/refusal.js';
+import { keepHouse } from '../../housekeeping/housekeeping.js';
 import { Backend } from '../backend.js';
 import { dto } from '../dto.js';
 import { Who } from '../auth.js';
-import { type Caller, isOperator } from '../../tenants/caller.js';
+import { type Caller, isOperator, requireOperator } from '../../tenants/caller.js';
 
 class SystemDto extends dto(
   z.object({
@@ -16,6 +18,15 @@ class SystemDto extends dto(
       namespace: z.string(),
       task_queue: z.string().nullable(),
     }),
+  }),
+) {}
+
+class SweptDto extends dto(
+  z.object({
+    threads_deleted: z.int(),
+    blobs_trashed: z.int(),
+    blobs_deleted: z.int(),
+    bytes_deleted: z.int(),
   }),
 ) {}
 
@@ -36,5 +47,16 @@ export class SystemController {
       config: { ...config, error },
       temporal: this.backend.temporal(),
     };
+  }
+
+  @Post('system/housekeeping')
+  @HttpCode(200)
+  @ApiOperation({ summary: 'Apply retention and collect unused blobs now; for the operator' })
+  @ApiOkResponse({ type: SweptDto })
+  async housekeeping(@Who() caller: Caller): Promise<SweptDto> {
+    requireOperator(caller);
+    const swept = await keepHouse(this.backend.services, 0, this.backend.stopping);
+    if (!swept) throw new Refusal('busy', 'Housekeeping is already under way.');
+    return swept;
   }
 }

@@ -14,7 +14,8 @@ import {
 } from '../../domain/thread.js';
 import { UndoRequest } from '../../domain/workspace.js';
 import type { Caller } from '../../tenants/caller.js';
-import { createThread, deleteThread, forkThread } from '../../threads/lifecycle.js';
+import { deleteThread } from '../../threads/delete.js';
+import { createThread, forkThread } from '../../threads/lifecycle.js';
 import { getThread, listMessages, listThreads } from '../../threads/read.js';
 import { changeState } from '../../threads/state.js';
 import { changeMode, undoFiles } from '../../threads/steer.js';

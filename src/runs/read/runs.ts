@@ -1,4 +1,4 @@
-import { sql } from 'kysely';
+import { type SelectQueryBuilder, sql } from 'kysely';
 import { nanosToUsd } from '../../domain/money.js';
 import { type Page, pageOf } from '../../domain/page.js';
 import { Refusal } from '../../domain/refusal.js';
@@ -6,7 +6,7 @@ import type { Run, RunQuery } from '../../domain/run.js';
 import { idOf, timestamp } from '../../domain/scalars.js';
 import type { Store } from '../../store/store.js';
 import { pack, unpack } from '../../store/stored.js';
-import type { Db, RunRow } from '../../store/tables.js';
+import type { Db, RunRow, Tables } from '../../store/tables.js';
 import { waitOnRun } from './wait.js';
 import { outputOf } from '../journal.js';
 import type { JsonObject } from '../../domain/json.js';
@@ -59,15 +59,7 @@ export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promis
   if (filter.created_after) query = query.where('created_at', '>=', Date.parse(filter.created_after));
   if (filter.created_before) query = query.where('created_at', '<', Date.parse(filter.created_before));
   if (filter.cursor) query = query.where('id', '<', filter.cursor);
-  for (const [name, value] of Object.entries(filter.metadata ?? {})) {
-    const labelled = db
-      .selectFrom('run_labels')
-      .select('run_id')
-      .where('tenant', '=', tenant)
-      .where('name', '=', name)
-      .where('value', '=', pack(value));
-    query = query.where('id', 'in', labelled);
-  }
+  query = withLabels(db, query, tenant, filter.metadata);
 
   const page = pageOf(
     await query
@@ -80,6 +72,21 @@ export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promis
   if (page.data.length === 0) return { ...page, data: [] };
   const related = await relatedTo(db, tenant, page.data);
   return { ...page, data: page.data.map((row) => viewRun(row, related)) };
+}
+
+export function withLabels(
+  db: Db,
+  runs: SelectQueryBuilder<Tables, 'runs', RunRow>,
+  tenant: string,
+  labels: Record<string, string> = {},
+) {
+  return Object.entries(labels).reduce((query, [name, value]) => {
+    const labelled = db
+      .selectFrom('run_labels')
+      .select('run_id')
+      .where((eb) => eb.and({ tenant, name, value: pack(value) }));
+    return query.where('id', 'in', labelled);
+  }, runs);
 }
 
 async function relatedTo(db: Db, tenant: string, runs: RunRow[]) {

@@ -20,15 +20,16 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
   // Large columns come last: SQLite reads through a row's earlier columns to reach a later one.
   const statements = [
     'create table installation (id text primary key)',
+    'create table leases (name text primary key, holder text not null, until bigint not null, done_at bigint not null)',
 
     `create table definitions (
-      tenant text not null, hash text not null, definition text not null,
+      tenant text not null, hash text not null, used_at bigint not null, definition text not null,
       primary key (tenant, hash))`,
 
     `create table threads (
       id text primary key,
       tenant text not null,
-      parent_thread_id text references threads (id) on delete cascade,
+      parent_thread_id text references threads (id) on delete cascade deferrable initially deferred,
       latest_run_id text,
       forked_from text,
       mode text,
@@ -52,6 +53,9 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       parent_run_id text,
       root_run_id text,
       lineage text not null,
+      trace text not null,
+      not_before bigint,
+      was_replayed integer not null default 0,
       previous_run_id text,
       replay_of text,
       mode text not null,

@@ -1,0 +1,89 @@
+import { createWriteStream } from 'node:fs';
+import { mkdir, readdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { createGzip } from 'node:zlib';
+import { sql } from 'kysely';
+import type { JsonObject } from '../domain/json.js';
+import { Reachable } from '../housekeeping/reachable.js';
+import { Blobs } from '../store/blobs.js';
+import type { Engine } from '../store/engine.js';
+import { LATEST_MIGRATION, migrationsOf } from '../store/migrate.js';
+import type { Db } from '../store/tables.js';
+import { MANIFEST, type Manifest, TABLES, copyBlobs } from './format.js';
+
+/** The database as it is at one moment, and every blob that it then uses. It holds up no writer. */
+export async function writeBackup(
+  engine: Engine,
+  blobs: Blobs,
+  folder: string,
+  addMore: () => Promise<void>,
+) {
+  if ((await migrationsOf(engine.db)).at(-1) !== LATEST_MIGRATION)
+    throw new Error(
+      'The database is not of this version of Perdure. Make the backup with the version that serves it.',
+    );
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  if ((await readdir(folder)).length > 0) throw new Error(`${folder} is not empty.`);
+  await mkdir(join(folder, 'tables'));
+
+  const tables: Manifest['tables'] = [];
+  const created_at = new Date().toISOString();
+  const used = await atOneMoment(engine, async (db) => {
+    for (const name of Object.keys(TABLES))
+      tables.push({
+        name,
+        rows: await writeTable(rowsOf(engine, db, name), join(folder, 'tables', `${name}.jsonl.gz`)),
+      });
+    return Reachable.find(db, blobs);
+  });
+  const hashes = new Set([...used.nodes, ...used.files]);
+  const missing = await copyBlobs(blobs, new Blobs(join(folder, 'blobs')), hashes);
+  await addMore();
+  const manifest: Manifest = {
+    format: 1,
+    created_at,
+    migration: LATEST_MIGRATION,
+    tables,
+    blobs: hashes.size - missing.length,
+  };
+  await writeFile(join(folder, MANIFEST), JSON.stringify(manifest, null, 2), { flush: true });
+  return { rows: tables.reduce((sum, { rows }) => sum + rows, 0), blobs: manifest.blobs, missing };
+}
+
+function atOneMoment<T>(engine: Engine, work: (db: Db) => Promise<T>): Promise<T> {
+  const opening =
+    engine.name === 'sqlite'
+      ? ['begin']
+      : [
+          'begin isolation level repeatable read read only',
+          'set local idle_in_transaction_session_timeout = 0',
+        ];
+  return engine.db.connection().execute(async (db) => {
+    for (const statement of opening) await sql.raw(statement).execute(db);
+    return work(db).finally(() => sql`rollback`.execute(db));
+  });
+}
+
+async function* rowsOf(engine: Engine, db: Db, table: string): AsyncGenerator<JsonObject> {
+  if (engine.name === 'sqlite') return yield* db.selectFrom(sql.table(table).as('t')).selectAll().stream();
+  await sql`declare dump cursor for select * from ${sql.table(table)}`.execute(db);
+  for (let rows; (rows = (await sql<JsonObject>`fetch 100 from dump`.execute(db)).rows).length > 0;)
+    yield* rows;
+  await sql`close dump`.execute(db);
+}
+
+async function writeTable(rows: AsyncIterable<JsonObject>, file: string): Promise<number> {
+  let count = 0;
+  async function* lines() {
+    // The same lines come of either database: without PostgreSQL's own index, and with vectors as lists.
+    for await (const { lexemes: _derived, ...row } of rows) {
+      if (Buffer.isBuffer(row.embedding))
+        row.embedding = [...new Float32Array(new Uint8Array(row.embedding).buffer)];
+      count += 1;
+      yield `${JSON.stringify(row)}\n`;
+    }
+  }
+  await pipeline(lines, createGzip(), createWriteStream(file, { flush: true }));
+  return count;
+}

@@ -1,0 +1,49 @@
+import { z } from 'zod';
+import { Name } from '../domain/scalars.js';
+import { BlobMissing, type Blobs } from '../store/blobs.js';
+import type { Tables } from '../store/tables.js';
+
+// A backup is a folder: `tables/NAME.jsonl.gz` with a row on each line, `blobs/`, and last of all the manifest.
+
+export const MANIFEST = 'backup.json';
+
+export const Manifest = z.object({
+  format: z.literal(1),
+  created_at: z.string(),
+  /** The database's latest, which says what its tables look like. */
+  migration: z.string(),
+  /** Each after those that it refers to. */
+  tables: z.array(z.object({ name: Name, rows: z.int() })),
+  blobs: z.int(),
+});
+export type Manifest = z.infer<typeof Manifest>;
+
+/** In an order that they can be filled in, each with the column that counts up by itself, if it has one. */
+export const TABLES: Record<Exclude<keyof Tables, 'installation' | 'leases' | 'outbox'>, string | null> = {
+  ...{ definitions: null, agents: null, threads: null, runs: null, run_requests: null, run_labels: null },
+  ...{ messages: null, steps: null, events: null, approvals: null, ledger: null },
+  ...{ usage: null, api_keys: null, secrets: null, audit: 'id', installed_skills: null },
+  ...{ memory_documents: null, memory_backlog: null, memory_entries: 'seq', memory_vectors: null },
+};
+
+const COPIES_AT_ONCE = 16;
+
+/** Each is stored under the hash of what was read, which is checked. Returns those that `from` does not have. */
+export async function copyBlobs(from: Blobs, to: Blobs, hashes: Iterable<string>): Promise<string[]> {
+  const missing: string[] = [];
+  const queue = hashes[Symbol.iterator]();
+  await to.write((batch) => {
+    const work = async () => {
+      for (let next = queue.next(); !next.done; next = queue.next()) {
+        const copied = await batch.addStream(from.stream(next.value)).catch((error: unknown) => {
+          if (!(error instanceof BlobMissing)) throw error;
+        });
+        if (!copied) missing.push(next.value);
+        else if (copied.hash !== next.value)
+          throw new Error(`The blob ${next.value} in ${from.objects.where} is damaged.`);
+      }
+    };
+    return Promise.all(Array.from({ length: COPIES_AT_ONCE }, work));
+  });
+  return missing;
+}

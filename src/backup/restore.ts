@@ -1,0 +1,118 @@
+import { randomUUID } from 'node:crypto';
+import { createReadStream, existsSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { pipeline } from 'node:stream';
+import { createGunzip } from 'node:zlib';
+import { type Kysely, sql } from 'kysely';
+import type { JsonObject } from '../domain/json.js';
+import { check, describeFields } from '../domain/refusal.js';
+import { messageOf } from '../domain/text.js';
+import { Blobs } from '../store/blobs.js';
+import type { Engine } from '../store/engine.js';
+import { migrate, migrationsOf, requireKnownMigration } from '../store/migrate.js';
+import { OWNER_KEY } from '../store/store.js';
+import type { Db } from '../store/tables.js';
+import { MANIFEST, Manifest, TABLES, copyBlobs } from './format.js';
+
+/** In place of a run's Temporal, for a run whose workflow is not to be trusted. */
+export const RESTORED = 'restored';
+
+const [ROWS_PER_INSERT, CHARS_PER_INSERT] = [200, 4_000_000];
+
+/** Into the schema that the backup was made from, and in one transaction, so one that fails can be tried again. */
+export async function restoreBackup(engine: Engine, blobs: Blobs, folder: string): Promise<void> {
+  const manifest = await readManifest(folder);
+  requireKnownMigration(manifest.migration, 'The backup');
+  if (await blobs.objects.has(OWNER_KEY))
+    throw new Error(
+      `${blobs.objects.where} belongs to an installation. Restore into a new data folder, bucket or prefix.`,
+    );
+  const applied = await migrationsOf(engine.db);
+  if (applied.length > 0 && (applied.at(-1) !== manifest.migration || (await hasRows(engine.db, manifest))))
+    throw new Error('The database is not empty. Restore into a new one.');
+
+  const source = new Blobs(join(folder, 'blobs'));
+  const hashes = [];
+  for await (const { key } of source.objects.list())
+    if (/^[\da-f]{2}\/[\da-f]{62}$/.test(key)) hashes.push(key.replace('/', ''));
+  if (hashes.length < manifest.blobs)
+    throw new Error(`The backup should have ${manifest.blobs} blobs, and has ${hashes.length}.`);
+  await copyBlobs(source, blobs, hashes);
+
+  await migrate(engine, manifest.migration);
+  await engine.db.transaction().execute(async (db) => {
+    for (const { name, rows } of manifest.tables) {
+      const file = join(folder, 'tables', `${name}.jsonl.gz`);
+      const filled = await fillTable(engine, db, name, file).catch((cause: unknown) => {
+        throw new Error(`${file} could not be restored: ${messageOf(cause)}`, { cause });
+      });
+      if (filled !== rows) throw new Error(`${file} should have ${rows} rows, and has ${filled}.`);
+    }
+  });
+}
+
+async function readManifest(folder: string): Promise<Manifest> {
+  const file = join(folder, MANIFEST);
+  if (!existsSync(file))
+    throw new Error(`${folder} has no ${MANIFEST}, so it is no backup, or one that did not finish.`);
+  const checked = check(Manifest, JSON.parse(new TextDecoder().decode(await readFile(file))));
+  if (!checked.ok) throw new Error(`${file}: ${describeFields(checked.errors).join('; ')}`);
+  return checked.value;
+}
+
+async function hasRows(db: Db, { tables }: Manifest): Promise<boolean> {
+  for (const { name } of tables)
+    if ((await sql`select 1 from ${sql.table(name)} limit 1`.execute(db)).rows.length > 0) return true;
+  return false;
+}
+
+async function fillTable(engine: Engine, db: Db, table: string, file: string): Promise<number> {
+  let [rows, chars, count] = [[] as JsonObject[], 0, 0];
+  const flush = async () => {
+    if (rows.length > 0)
+      await (db as unknown as Kysely<Record<string, JsonObject>>).insertInto(table).values(rows).execute();
+    [count, rows, chars] = [count + rows.length, [], 0];
+  };
+  for await (const line of createInterface(
+    pipeline(createReadStream(file), createGunzip(), () => undefined),
+  )) {
+    const row = JSON.parse(line) as JsonObject;
+    if (Array.isArray(row.embedding)) row.embedding = engine.search.packVector(row.embedding as number[]);
+    chars += line.length;
+    if (rows.push(row) === ROWS_PER_INSERT || chars > CHARS_PER_INSERT) await flush();
+  }
+  await flush();
+  const serial = (TABLES as Record<string, string | null>)[table];
+  if (serial && engine.name === 'postgres')
+    await sql`select setval(pg_get_serial_sequence(${table}, ${serial}), max(${sql.ref(serial)})) from ${sql.table(table)}`.execute(
+      db,
+    );
+  return count;
+}
+
+/**
+ * The world has moved on since the backup. A new id gives a new task queue, so no old workflow can act on these
+ * rows, and each call that was open is marked as perhaps sent. Returns how many runs were live.
+ */
+export async function setApartFromPast(engine: Engine, blobs: Blobs): Promise<number> {
+  await migrate(engine);
+  const id = randomUUID();
+  const live = await engine.db.transaction().execute(async (db) => {
+    const runs = db.selectFrom('runs').select('id').where('ended_at', 'is', null);
+    await db.updateTable('installation').set({ id }).execute();
+    await db.deleteFrom('outbox').execute();
+    await db
+      .updateTable('steps')
+      .set({ in_doubt: 'idempotent' })
+      .where('run_id', 'in', runs)
+      .where((eb) => eb.and({ kind: 'tool', status: 'pending' }))
+      .where('in_doubt', 'is', null)
+      .execute();
+    await db.updateTable('runs').set({ temporal_id: RESTORED }).where('ended_at', 'is', null).execute();
+    return runs.where('parent_run_id', 'is', null).execute();
+  });
+  await blobs.objects.put(OWNER_KEY, Buffer.from(id));
+  return live.length;
+}

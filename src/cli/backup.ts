@@ -1,0 +1,67 @@
+import { existsSync } from 'node:fs';
+import { copyFile } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { writeBackup } from '../backup/backup.js';
+import { restoreBackup, setApartFromPast } from '../backup/restore.js';
+import { Blobs } from '../store/blobs.js';
+import type { Engine } from '../store/engine.js';
+import { databaseOf, objectsOf } from '../store/location.js';
+import { openEngine } from '../store/store.js';
+import { Wakeups } from '../store/wakeups.js';
+import { claimDataFolder } from './data-folder.js';
+import { createLogger } from './log.js';
+
+const KEY_FILES = ['api-key', 'vault-key'];
+
+export async function backupCommand(folder: string, dataDir: string, env: NodeJS.ProcessEnv): Promise<void> {
+  requireDatabase(dataDir, env);
+  const { rows, blobs, missing } = await withStore(dataDir, env, (engine, blobs) =>
+    writeBackup(engine, blobs, folder, () => copyKeys(dataDir, folder)),
+  );
+  console.log(`Backed up ${rows} rows and ${blobs} blobs to ${resolve(folder)}.`);
+  if (missing.length > 0)
+    throw new Error(
+      `The backup lacks ${missing.length} blobs that were already missing, such as ${missing[0]}.`,
+    );
+}
+
+export async function restoreCommand(
+  folder: string | undefined,
+  options: { data: string; inPlace?: boolean },
+  env: NodeJS.ProcessEnv,
+): Promise<void> {
+  if ((folder === undefined) !== Boolean(options.inPlace))
+    throw new Error('Give the folder of a backup, or --in-place.');
+  if (folder === undefined) requireDatabase(options.data, env);
+  const { dir, release } = await claimDataFolder(options.data);
+  const live = await withStore(dir, env, async (engine, blobs) => {
+    if (folder !== undefined) await restoreBackup(engine, blobs, folder).then(() => copyKeys(folder, dir));
+    return setApartFromPast(engine, blobs);
+  }).finally(release);
+  console.log('Restored.');
+  if (live > 0)
+    console.log(
+      `${live} runs were live. They fail with "restored" at the next start; POST /v1/replays {"error_code": "restored"} takes them up.`,
+    );
+}
+
+function requireDatabase(dataDir: string, env: NodeJS.ProcessEnv): void {
+  const database = databaseOf(dataDir, env);
+  if ('sqliteFile' in database && !existsSync(database.sqliteFile))
+    throw new Error(`--data: there is no database at ${resolve(database.sqliteFile)}`);
+}
+
+async function withStore<T>(
+  dataDir: string,
+  env: NodeJS.ProcessEnv,
+  work: (engine: Engine, blobs: Blobs) => Promise<T>,
+): Promise<T> {
+  const blobs = new Blobs(await objectsOf(dataDir, env));
+  const engine = await openEngine(databaseOf(dataDir, env), new Wakeups(), createLogger(env).log);
+  return work(engine, blobs).finally(() => engine.close());
+}
+
+async function copyKeys(from: string, to: string): Promise<void> {
+  for (const name of KEY_FILES)
+    if (existsSync(join(from, name))) await copyFile(join(from, name), join(to, name));
+}

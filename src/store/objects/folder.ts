@@ -1,0 +1,81 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, open, readFile, readdir, rename, rm, stat, utimes, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { Readable } from 'node:stream';
+import type { Listed, Objects } from './objects.js';
+
+export class FolderObjects implements Objects {
+  /** On the same file system, so that a file is put by renaming it. */
+  readonly spoolDir: string;
+
+  constructor(readonly where: string) {
+    this.spoolDir = join(where, 'incoming');
+  }
+
+  has(key: string): Promise<boolean> {
+    return Promise.resolve(existsSync(join(this.where, key)));
+  }
+
+  read(key: string): Promise<Buffer | undefined> {
+    return readFile(join(this.where, key)).catch(ifAbsent);
+  }
+
+  async open(key: string): Promise<Readable | undefined> {
+    return (await open(join(this.where, key)).catch(ifAbsent))?.createReadStream();
+  }
+
+  async put(key: string, bytes: Buffer): Promise<void> {
+    const temporary = join(await ensureDir(this.spoolDir), randomUUID());
+    try {
+      await writeFile(temporary, bytes, { flush: true });
+      await this.putFile(key, temporary);
+    } catch (error) {
+      await rm(temporary, { force: true });
+      throw error;
+    }
+  }
+
+  async putFile(key: string, path: string): Promise<void> {
+    await ensureDir(dirname(join(this.where, key)));
+    await rename(path, join(this.where, key));
+  }
+
+  /** A rename lasts only once its folder is flushed. Windows cannot open a folder, and needs no such step. */
+  async flush(keys: string[]): Promise<void> {
+    if (process.platform === 'win32' || keys.length === 0) return;
+    const dirs = new Set([this.where, ...keys.map((key) => dirname(join(this.where, key)))]);
+    await Promise.all(
+      [...dirs].map(async (dir) => {
+        const handle = await open(dir);
+        await handle.sync().finally(() => handle.close());
+      }),
+    );
+  }
+
+  async move(from: string, to: string): Promise<void> {
+    await utimes(join(this.where, from), new Date(), new Date());
+    await this.putFile(to, join(this.where, from));
+  }
+
+  remove(key: string): Promise<void> {
+    return rm(join(this.where, key), { force: true });
+  }
+
+  async *list(prefix = ''): AsyncGenerator<Listed> {
+    for (const name of (await readdir(join(this.where, prefix)).catch(ifAbsent)) ?? []) {
+      const stats = await stat(join(this.where, prefix, name)).catch(ifAbsent);
+      if (stats?.isDirectory()) yield* this.list(`${prefix}${name}/`);
+      else if (stats) yield { key: prefix + name, size: stats.size, modifiedAt: stats.mtimeMs };
+    }
+  }
+}
+
+export async function ensureDir(dir: string): Promise<string> {
+  if (!existsSync(dir)) await mkdir(dir, { recursive: true, mode: 0o700 });
+  return dir;
+}
+
+function ifAbsent(error: unknown): undefined {
+  if ((error as NodeJS.ErrnoException).code !== 'ENOENT') throw error;
+}

@@ -1,0 +1,75 @@
+import {
+  type Attributes,
+  ROOT_CONTEXT,
+  type Span,
+  type SpanKind,
+  SpanStatusCode,
+  trace,
+} from '@opentelemetry/api';
+import type { Trace } from '../domain/trace.js';
+
+export interface Opening {
+  kind: SpanKind;
+  parent: Omit<Trace, 'parentSpanId'> | undefined;
+  attributes: Attributes;
+  startTime?: number;
+  /** For a span whose children have been exported before it. */
+  ids?: Pick<Trace, 'traceId' | 'spanId'>;
+}
+
+export interface Tracer {
+  start(name: string, opening: Opening): Span;
+  close(): Promise<void>;
+}
+
+/** By OpenTelemetry's standard variables. With no endpoint there is none, and its SDK is not even loaded. */
+export async function openTracer(env: NodeJS.ProcessEnv, version: string): Promise<Tracer | undefined> {
+  const isOff = env.OTEL_SDK_DISABLED?.toLowerCase() === 'true' || env.OTEL_TRACES_EXPORTER === 'none';
+  if (isOff || !(env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT || env.OTEL_EXPORTER_OTLP_ENDPOINT)) return undefined;
+  const protocol =
+    env.OTEL_EXPORTER_OTLP_TRACES_PROTOCOL || env.OTEL_EXPORTER_OTLP_PROTOCOL || 'http/protobuf';
+  if (protocol !== 'http/protobuf' && protocol !== 'http/json')
+    throw new Error(
+      `OTEL_EXPORTER_OTLP_PROTOCOL: "${protocol}" is not supported; use http/protobuf, which a collector takes on port 4318`,
+    );
+
+  const [sdk, resources, { OTLPTraceExporter }] = await Promise.all([
+    import('@opentelemetry/sdk-trace-base'),
+    import('@opentelemetry/resources'),
+    protocol === 'http/json'
+      ? import('@opentelemetry/exporter-trace-otlp-http')
+      : import('@opentelemetry/exporter-trace-otlp-proto'),
+  ]);
+  const random = new sdk.RandomIdGenerator();
+  let given: Opening['ids'];
+  const provider = new sdk.BasicTracerProvider({
+    resource: resources
+      .defaultResource()
+      .merge(resources.resourceFromAttributes({ 'service.name': 'perdure', 'service.version': version }))
+      .merge(resources.detectResources({ detectors: [resources.envDetector] })),
+    spanProcessors: [new sdk.BatchSpanProcessor(new OTLPTraceExporter())],
+    idGenerator: {
+      generateTraceId: () => given?.traceId ?? random.generateTraceId(),
+      generateSpanId: () => given?.spanId ?? random.generateSpanId(),
+    },
+  });
+  const tracer = provider.getTracer('perdure', version);
+  return {
+    start(name, { parent, ids, ...options }) {
+      given = ids;
+      return tracer.startSpan(
+        name,
+        options,
+        parent ? trace.setSpanContext(ROOT_CONTEXT, { ...parent, isRemote: true }) : ROOT_CONTEXT,
+      );
+    },
+    close: () => provider.shutdown(),
+  };
+}
+
+/** With a code and no message, since a message may quote content. */
+export function endSpan(span: Span | undefined, attributes: Attributes, errorType?: string): void {
+  span?.setAttributes({ ...attributes, 'error.type': errorType });
+  if (errorType) span?.setStatus({ code: SpanStatusCode.ERROR });
+  span?.end();
+}
