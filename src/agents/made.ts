@@ -2,6 +2,7 @@ import { selectListed } from '../config/agent-tools.js';
 import type { Config } from '../config/config.js';
 import { AgentSettings } from '../config/schema.js';
 import type { AgentDraft } from '../domain/agent.js';
+import { type ToolSpec, isDirected } from '../domain/definition.js';
 import { isLooser } from '../domain/environment.js';
 import { Refusal } from '../domain/refusal.js';
 import { Name } from '../domain/scalars.js';
@@ -75,14 +76,21 @@ export function settingsOf(
   const base = baseOf(config, tenant, unpack(stored));
   if (replaced.mode && isLooser(replaced.mode, base.mode))
     throw Refusal.ofField('mode', `its base allows nothing looser than "${base.mode}"`);
-  const allowed = selectListed([...config.tools.specs.values()], base.tools);
+  // They may hold gates, and they are all that the tenant can have the base do with its tools.
+  if (isDirected(base) && (replaced.strategy ?? replaced.options))
+    throw Refusal.ofField(
+      replaced.strategy ? 'strategy' : 'options',
+      `its base has the strategy "${base.strategy}", which with its options cannot be replaced`,
+    );
+  const narrowed = narrowTools(config, base, tools);
   return {
     ...base,
     ...(replaced.strategy && { options: undefined }),
     ...replaced,
     made: { version, base: baseName },
     instructions: [base.instructions, instructions].filter(Boolean).join('\n\n'),
-    tools: (tools ? selectListed(allowed, tools) : allowed).map(({ name }) => name),
+    tools: narrowed.own,
+    skills: { ...base.skills, tools: narrowed.bringable },
     budget: { ...base.budget, ...budget },
     approval: {
       ...base.approval,
@@ -90,6 +98,17 @@ export function settingsOf(
       deny: [...base.approval.deny, ...(approval?.deny ?? [])],
     },
   };
+}
+
+/** The base's own tools, and those that its skills may bring. Under `single` it is offered none. */
+function narrowTools(config: Config, base: AgentSettings, patterns: string[] | undefined) {
+  const all = [...config.tools.specs.values()];
+  const allowed = (list: string[]) => (base.strategy === 'single' ? [] : selectListed(all, list));
+  const [own, bringable] = [allowed(base.tools), allowed(base.skills.tools)];
+  const kept = patterns && selectListed([...new Set([...own, ...bringable])], patterns);
+  const namesOf = (tools: ToolSpec[]) =>
+    (kept?.filter((tool) => tools.includes(tool)) ?? tools).map(({ name }) => name);
+  return { own: namesOf(own), bringable: namesOf(bringable) };
 }
 
 function baseOf(config: Config, tenant: string, { base, model }: AgentDraft): AgentSettings {

@@ -7,6 +7,11 @@ import { useService } from '../support/service.js';
 import { approveNext, fileOf, json, systemOf, toolsOf } from '../support/trees.js';
 import { never, until } from '../support/until.js';
 
+const onlyForDefault = (agents: Record<string, object>) =>
+  Object.fromEntries(
+    Object.entries(agents).map(([name, agent]) => [name, { model: 'small', tenants: ['default'], ...agent }]),
+  );
+
 const outside = useOutside();
 const service = useService(outside, (service) => {
   const tools = ['look', 'pay', 'shell', 'python', 'write_file', 'read_file'];
@@ -20,6 +25,23 @@ const service = useService(outside, (service) => {
     },
     critic: { model: 'small', description: 'Finds faults', instructions: 'CRITIC' },
     private: { model: 'small', tenants: ['default'], tools: ['pay'], mode: 'plan' },
+    ...onlyForDefault({
+      payer: { tools: ['look', 'pay'], approval: { policy: 'auto' } },
+      guarded: {
+        ...{ strategy: 'pipeline', tools: ['pay'], approval: { policy: 'auto' } },
+        options: {
+          steps: [
+            { id: 'gate', approve: 'Pay?' },
+            { id: 'pay', tool: 'pay' },
+          ],
+        },
+      },
+      mute: { strategy: 'single', tools: ['pay'] },
+      skilled: {
+        tools: ['look', 'load_skill', 'remember'],
+        skills: { preload: ['data-analysis'], tools: ['shell', 'read_file'] },
+      },
+    }),
   });
   service.config.strategies = { odd: './odd.js' };
   service.write(
@@ -474,6 +496,24 @@ describe('an agent made through the API', () => {
       'unknown_agent',
     );
     expect((await put({})).json.version).toBe(3);
+  });
+
+  test('cannot take the gates out of its base’s strategy, or have tools that its base is not offered', async () => {
+    const post = (body: object) => service.request('POST', '/v1/agents', { name: `made-${++made}`, ...body });
+    for (const change of [{ strategy: 'react' }, { options: { steps: [{ id: 'pay', tool: 'pay' }] } }])
+      expect((await post({ base: 'guarded', ...change })).json.detail).toMatch(/cannot be replaced/);
+    expect((await post({ base: 'guarded', instructions: 'Be brief' })).status).toBe(201);
+    expect((await post({ base: 'mute', strategy: 'react' })).json.tools).toEqual([]);
+  });
+
+  test('narrows the tools that skills bring too', async () => {
+    const toolsWith = async (tools: string[]) => {
+      const task = outside.task(answer('ok'));
+      const { name } = await service.post('/v1/agents', { name: `made-${++made}`, base: 'skilled', tools });
+      await service.complete(task, { agent: name });
+      return toolsOf(task.last);
+    };
+    expect([await toolsWith(['look']), await toolsWith(['read_file'])]).toEqual([['look'], ['read_file']]);
   });
 
   test('cannot reach past what its tenant may use', async () => {
