@@ -90,7 +90,12 @@ export async function openKeyed(change: RunChange, calls: KeyedCall[], caller?: 
 
 /** From the replayed run's unfinished call of the same key. */
 function takenOver(earlier: StepRow, call: KeyedCall) {
-  if (!isSameCall(earlier, call) && !mayHaveGoneOut(earlier)) return {};
+  if (!isSameCall(earlier, call) && !mayHaveGoneOut(earlier)) {
+    // More money is the cure for a slice that ran out, and must not have the sub-agent start over.
+    const butForMoney = { ...call.arguments, max_usd: unpack(earlier.asked)?.max_usd };
+    const isSameWork = isSameCall(earlier, { ...call, arguments: butForMoney });
+    return isSameWork ? { child_run_id: earlier.child_run_id } : {};
+  }
   const { name, asked, arguments: args, edited, in_doubt, child_run_id, idempotency_key } = earlier;
   const same = { name, asked, arguments: args, edited, in_doubt, child_run_id };
   return idempotency_key === null ? same : { ...same, idempotency_key, taken_over: 1 as const };

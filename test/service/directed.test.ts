@@ -211,6 +211,19 @@ describe('a pipeline', () => {
     ]);
   });
 
+  test('a sub-agent that ran out of its slice goes on under a larger one, and does not pay again', async () => {
+    const task = outside.task({ ...use('pay'), outputTokens: 1000 }, answer('paid'));
+    const draft = (max_usd: number) => ({
+      ...{ base: 'base', strategy: 'pipeline', delegates: ['payer'] },
+      options: { steps: [{ id: 'work', agent: 'payer', max_usd }] },
+    });
+    await service.request('PUT', '/v1/agents/sliced', draft(0.015));
+    const run = await service.reach(await start('sliced', task.input), 'failed');
+    await service.request('PUT', '/v1/agents/sliced', draft(1));
+    await service.reach(await service.replay(run), 'completed');
+    expect([outside.hits.length, task.requests.length]).toEqual([1, 2]);
+  });
+
   test('retries until its check passes, and stops when the same failure comes back', async () => {
     const [step] = parse(blocksIn('pipelines', 'yaml')[2]!);
     step.retry_until.arguments.command = 'cat n; echo " took $RANDOM ms"; test $(cat n) = 3';
