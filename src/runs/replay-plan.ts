@@ -44,13 +44,21 @@ export async function planReplay(
   const asked = requestedStep ?? last + 1;
   if (asked > last + 1) throw Refusal.ofField('from_step', `${original.id} has ${last} steps`);
 
+  const latestOf = latestSteps(steps);
+  const scriptOf = (row?: StepOutline) => latestOf.get(row?.caller_step ?? 0)?.step;
   // A script's calls are numbered after it, but happen within it. To start at one is to run the script again.
-  const script = steps.find(({ step }) => step === asked)?.caller_step;
+  const script = scriptOf(steps.find(({ step }) => step === asked));
   const fromStep = script ?? asked;
-  const isBefore = ({ step, caller_step: caller }: StepOutline) =>
-    (caller ?? step) < fromStep || (caller === script && caller !== null && step < asked);
+  const isBefore = (row: StepOutline) =>
+    (scriptOf(row) ?? row.step) < fromStep ||
+    (script !== undefined && scriptOf(row) === script && row.step < asked);
+  // Finished work that is done again is a new call, with nothing to take up from an older try at it.
+  const isOutdone = (row: StepOutline) => {
+    const latest = latestOf.get(row.step) ?? row;
+    return latest !== row && isFinished(latest) && !isBefore(latest);
+  };
 
-  const sorted = { steps, fromStep, isBefore };
+  const sorted = { steps: steps.filter((row) => !isOutdone(row)), fromStep, isBefore };
   const plan = isDirected(await definitionOf(db, original))
     ? planDirected(sorted, hasEnded(original))
     : planTurns(sorted);
@@ -63,6 +71,12 @@ export async function planReplay(
     throw new Refusal('run_live', `${original.id} is still ${original.status}. ${cure}`);
   }
   return { ...plan, lastReader: fromStep > last ? Infinity : plan.lastReader };
+}
+
+/** By step: the one that stands for it now. A call from code gets a new step in each replay that takes it up. */
+function latestSteps(steps: StepOutline[]): Map<number, StepOutline> {
+  const byKey = new Map(steps.map((row) => [row.call_key, row]));
+  return new Map(steps.map((row) => [row.step, (row.call_key !== null && byKey.get(row.call_key)) || row]));
 }
 
 function planTurns({ steps, fromStep, isBefore }: Sorted): ReplayPlan {

@@ -224,6 +224,29 @@ describe('a pipeline', () => {
     expect([outside.hits.length, task.requests.length]).toEqual([1, 2]);
   });
 
+  test.each([
+    ['a call', { tool: 'pay', arguments: { n: 2 } }, ['pay 2']],
+    [
+      'a script',
+      { tool: 'python', arguments: { code: 'from perdure import tools\ntools.look(n=1); tools.pay(n=2)' } },
+      ['look 1', 'pay 2'],
+    ],
+  ])('from_step at %s that a replay took up does it afresh, under a new key', async (_, step, calls) => {
+    const draft = { base: 'base', strategy: 'pipeline', approval: { ask: ['pay'] } };
+    const run = await start(await make('pipeline', { steps: [{ id: 'it', ...step }] }, draft));
+    await service.pending(run);
+    await service.reach(await service.post(`/v1/runs/${run.id}/cancel`), 'cancelled');
+    const finish = async (replay: any) => (
+      await approveNext(service, replay),
+      service.reach(replay, 'completed')
+    );
+    const replay = await finish(await service.replay(run));
+    const from_step = (await service.steps(replay)).findLast(({ key }) => key === 'it').step;
+    await finish(await service.replay(replay, { from_step }));
+    expect(sent()).toEqual([...calls, ...calls]);
+    expect(new Set(outside.hits.map(({ headers }) => headers['idempotency-key'])).size).toBe(sent().length);
+  });
+
   test('retries until its check passes, and stops when the same failure comes back', async () => {
     const [step] = parse(blocksIn('pipelines', 'yaml')[2]!);
     step.retry_until.arguments.command = 'cat n; echo " took $RANDOM ms"; test $(cat n) = 3';
