@@ -7,9 +7,10 @@ import { checkValue } from '../domain/json-schema.js';
 import { Refusal, describeFields } from '../domain/refusal.js';
 import { isFinished } from '../domain/step.js';
 import { cutMiddle } from '../domain/text.js';
-import { admit } from '../runs/admission.js';
+import { admit, fallShort } from '../runs/admission.js';
 import { readOutput } from '../runs/answer.js';
 import { definitionOf } from '../runs/definitions.js';
+import { fitInTree } from '../runs/funds.js';
 import { lastStepOf } from '../runs/journal.js';
 import { type KeyedCall, findKeyed, openKeyed, outcomeOf } from '../runs/keyed-calls.js';
 import { markMessagesRead } from '../runs/messages.js';
@@ -26,6 +27,7 @@ import { startProgram } from './start.js';
 import { withStrategyTools } from './tools.js';
 
 const MAX_ERROR_CHARS = 4000;
+const FREE_CALL = { price: null, inputTokens: 0, outputTokens: 0 };
 
 // Without these, each step of a long run would go through all the steps before it.
 const programs = new LRUCache<string, Program>({ max: 500, ttl: 10 * 60_000, ttlAutopurge: true });
@@ -47,7 +49,10 @@ export async function direct(services: Services, runId: string): Promise<Directi
       return row && isFinished(row);
     });
     if (answered.length > 0) continue;
-    const next = await store.changeRun(runId, (change) => record(services, change, program, calls));
+    const hasNewCall = calls.some(({ key }) => (steps.get(key)?.status ?? 'cancelled') === 'cancelled');
+    const next = await store.changeRun(runId, (change) =>
+      record(services, change, program, { calls, hasNewCall }),
+    );
     if (next?.kind === 'calls') programs.set(runId, program);
     if (next) return next;
   }
@@ -78,7 +83,7 @@ async function record(
   { config }: Services,
   change: RunChange,
   program: Program,
-  calls: KeyedCall[],
+  { calls, hasNewCall }: { calls: KeyedCall[]; hasNewCall: boolean },
 ): Promise<Direction | undefined> {
   const { db, run } = change;
   if (run.answer_step !== null) return { kind: 'answer', step: run.answer_step };
@@ -92,6 +97,11 @@ async function record(
   // A call that was made and never awaited still runs to its end.
   if (ending && calls.length === 0) return answer(change, definition, ending.output);
 
+  if (hasNewCall) {
+    // No model call need ever come to find that the working time is used.
+    const fit = fitInTree(change, FREE_CALL, { isTurn: false });
+    if ('of' in fit) return fallShort(change, fit);
+  }
   const rows = await openKeyed(change, calls);
   if (rows.some(isFinished)) return undefined;
   const agent = { ...definition, tools: withStrategyTools(definition.tools) };

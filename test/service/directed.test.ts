@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { parse } from 'yaml';
 import { blocksIn } from '../support/docs.js';
@@ -245,6 +246,18 @@ describe('a pipeline', () => {
     await finish(await service.replay(replay, { from_step }));
     expect(sent()).toEqual([...calls, ...calls]);
     expect(new Set(outside.hits.map(({ headers }) => headers['idempotency-key'])).size).toBe(sent().length);
+  });
+
+  test('with no model call, still stops at its working time', async () => {
+    outside.tools.look = () => sleep(20, 'ok');
+    const agent = await pipeline([1, 2].map((n) => ({ id: `s${n}`, tool: 'look', arguments: { n } })));
+    const run = await start(agent, 'go', { budget: { max_working_time: '10ms' } });
+    expect((await service.reach(run, 'waiting')).budget_shortfall.limit).toBe('max_working_time');
+    expect(sent()).toEqual(['look 1']);
+    await service.post(`/v1/runs/${run.id}/budget`, { max_working_time: null });
+    await service.reach(run, 'completed');
+    const failing = await start(agent, 'go', { budget: { max_working_time: '10ms', on_exceeded: 'fail' } });
+    expect((await service.reach(failing, 'failed')).error.code).toBe('budget_exceeded');
   });
 
   test('retries until its check passes, and stops when the same failure comes back', async () => {
