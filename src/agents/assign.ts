@@ -120,8 +120,8 @@ function ownDefinition(
       .filter(Boolean)
       .join('\n\n'),
   };
-  const aside = { ...own, tool_graph: undefined, skills: undefined, memory: undefined };
-  if (role === 'think') return { ...aside, strategy: 'single', tools: [] };
+  if (role === 'think')
+    return { ...own, strategy: 'single', tools: [], tool_graph: undefined, skills: undefined };
   if (!read_only) return own;
   const environment = { ...agent.environment, mode: 'plan' as const };
   // The status of plan mode asks for a plan.

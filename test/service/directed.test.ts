@@ -345,6 +345,19 @@ describe('the planner', () => {
     ]);
   });
 
+  test('plans with its notes and skills, and its judge gets no notes', async () => {
+    const agent = await make('planner', {}, { base: 'skilled' });
+    await service.post('/v1/memory/notes', {
+      scope: `agent:${agent}`,
+      text: 'Each task is billed in euros.',
+    });
+    const task = playing({ plan: () => json(leaf('all')) });
+    await service.complete(task, { agent });
+    const hasNote = (role: string) => task.as(role)[0]!.statuses.join().includes('euros');
+    expect(['plan', 'act', 'summary', 'judge'].map(hasNote)).toEqual([true, true, true, false]);
+    expect(toolsOf(task.as('act')[0]!)).toEqual(expect.arrayContaining(['load_skill', 'shell', 'remember']));
+  });
+
   test('does not take an actor’s word, and tries another way from the branch’s own files', async () => {
     const task = playing({
       plan: () =>
