@@ -102,8 +102,8 @@ async function settleRow(change: RunChange, held: LedgerRow, charge: Charge): Pr
   }
 }
 
-/** Charges in full what this run's dead attempts left reserved. Call it only when the run has no live one. */
-export async function chargeCutOffCalls(change: RunChange): Promise<void> {
+/** Charges in full what dead attempts left reserved. Call it only when the run, or else `step`, has no live one. */
+export async function chargeCutOffCalls(change: RunChange, step?: number): Promise<void> {
   if (change.run.held_tokens === 0 && change.run.held_nanos === 0) return;
   const rows = await change.db
     .selectFrom('ledger')
@@ -111,7 +111,7 @@ export async function chargeCutOffCalls(change: RunChange): Promise<void> {
     .where('run_id', '=', change.run.id)
     .where('state', '=', sql.lit('held'))
     .execute();
-  for (const held of rows) {
+  for (const held of rows.filter((row) => step === undefined || row.step === step)) {
     const { input_tokens, output_tokens, nanos } = held;
     await settleRow(change, held, { state: 'estimated', input_tokens, output_tokens, nanos });
   }

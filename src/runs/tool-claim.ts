@@ -16,6 +16,7 @@ import { askApproval, askOutcome } from './ask.js';
 import { type RunAuthority, auditVerdict, authorityOf } from './authority.js';
 import { workflowInputOf } from './definitions.js';
 import { type Claim, claimStep, dropCutOffAttempt, findStep, getStep, type ToolResult } from './journal.js';
+import { chargeCutOffCalls } from './ledger.js';
 import { markStarted, reasonToStop } from './progress.js';
 import { contextOf } from './read/runs.js';
 import { denied, refuseCall, type Refused, vetArguments, vetCall } from './turn.js';
@@ -63,6 +64,8 @@ export async function claimToolStep(
   const row = await findStep(db, run.id, step);
   // A signal can name any step.
   if (row?.kind !== 'tool' || row.ended_at !== null) return { kind: 'done' };
+  // Now, and not at the run's next turn: that may be waiting for a sub-agent which waits for this money.
+  if (row.status === 'running') await chargeCutOffCalls(change, step);
   await dropCutOffAttempt(change, row);
 
   const authority = await authorityOf(change, config, step);

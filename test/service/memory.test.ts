@@ -7,7 +7,7 @@ import { USD_A_TEXT, startEmbeddings } from '../support/embeddings.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { type Task, answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
-import { until } from '../support/until.js';
+import { never, until } from '../support/until.js';
 
 const outside = useOutside();
 const TOOLS = ['remember', 'recall', 'forget'];
@@ -25,6 +25,7 @@ describeEachDatabase((database) => {
     config.agents = {
       clerk: { model: 'small', tools: TOOLS },
       payer: { model: 'small', tools: TOOLS },
+      boss: { model: 'small', tools: [...TOOLS, 'look'], delegates: ['boss'], memory: { auto_recall: 0 } },
       helper: { model: 'small', tools: TOOLS, memory: { scope: '${context.user_id}', threads: true } },
     };
   });
@@ -116,6 +117,35 @@ describeEachDatabase((database) => {
   // The meter is the same on either database, and this one always has vectors.
   if (database === 'SQLite')
     describe('with an embedding model', () => {
+      test('an embedding that a crash cut off is charged, and keeps no sub-agent waiting for its money', async () => {
+        const helper = outside.task(use('look'), answer('ok'));
+        const parent = outside.task(
+          {
+            calls: [
+              ['recall', { query: 'red '.repeat(100) }],
+              ['delegate', { task: helper.input }],
+            ],
+          },
+          answer('ok'),
+        );
+        await service.post('/v1/memory/notes', { scope: 'agent:boss', text: 'Bo drives a car' });
+        [embeddings.stalls, outside.tools.look] = [true, never];
+        const run = await service.submit(parent, { agent: 'boss' });
+        await until(
+          'both calls',
+          () => outside.hits.length > 0 && embeddings.texts.at(-1)?.startsWith('red'),
+        );
+        // The query's worst case, and too little beside it for the sub-agent's next call.
+        const max_usd = parent.billedUsd + helper.billedUsd + 0.0408 + 0.001;
+        await service.post(`/v1/runs/${run.id}/budget`, { max_usd });
+        await service.kill();
+        [embeddings.stalls, outside.tools] = [false, {}];
+        await service.start();
+        expect((await service.reach(run, 'waiting')).usage.estimated).toBe(true);
+        await service.post(`/v1/runs/${run.id}/budget`, { max_usd: 1 });
+        await service.reach(run, 'completed');
+      });
+
       test('a run pays for its embeddings, never past its cap, and outlives their failure', async () => {
         const learn = outside.task(use('remember', { text: 'Ann drives a red car' }), answer('Noted.'));
         const learned = await service.complete(learn, { agent: 'payer' });

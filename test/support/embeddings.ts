@@ -10,7 +10,7 @@ export const TOKENS_A_TEXT = 10;
 export const USD_A_TEXT = 0.001;
 
 export async function startEmbeddings(defer: (cleanup: () => unknown) => void) {
-  const fake = { texts: [] as string[], refuses: undefined as RegExp | undefined };
+  const fake = { texts: [] as string[], refuses: undefined as RegExp | undefined, stalls: false };
   const server = createServer((request, response) => {
     void json(request).then((body) => {
       const { model, input } = body as { model: string; input: string[] };
@@ -18,6 +18,7 @@ export async function startEmbeddings(defer: (cleanup: () => unknown) => void) {
       response.writeHead(isRefused ? 400 : 200, { 'content-type': 'application/json' });
       if (isRefused) return response.end('{"error":{"message":"refused by the test"}}');
       fake.texts.push(...input);
+      if (fake.stalls) return;
       const data = input.map((text, index) => {
         const topics = TOPICS.map((topic) => Number(topic.test(text)));
         // The second model has the same size, and puts a car where the first puts an invoice.
