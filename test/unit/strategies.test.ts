@@ -1,4 +1,5 @@
 import { expect, test } from '@jest/globals';
+import { firstScope, valueAt } from '../../src/strategies/pipeline/values.js';
 import { Plan } from '../../src/strategies/planner/tree.js';
 import { useCleanup } from '../support/hooks.js';
 import { load } from '../support/in-process.js';
@@ -116,4 +117,11 @@ test('a plan’s depth is held on every edit, and edits that fail together chang
   expect(plan.root).toEqual(before);
   plan.apply([{ op: 'add', id: 't1', subtasks: [leaf()], before: 't2' }]);
   expect(plan.root.subtasks[0]!.subtasks.map(({ id }) => id)).toEqual(['t3', 't2']);
+});
+
+test('text that many items refer into is parsed once', () => {
+  const scope = firstScope({ input: '{"terms": {"days": 30}}', earlier: '', context: {} });
+  const [first, second] = [0, 1].map((item) => valueAt({ ...scope, item }, 'input.terms'));
+  expect(first).toEqual({ days: 30 });
+  expect(second).toBe(first);
 });

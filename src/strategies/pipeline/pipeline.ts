@@ -7,7 +7,7 @@ import { toJsonSchema } from '../../tools/arguments.js';
 import { type CallOutcome, type Director, asText, defineStrategy } from '../strategy.js';
 import { Survey } from './references.js';
 import { type Call, type Check, type MapStep, PipelineShape, type RetryStep, type Step } from './schema.js';
-import { type Scope, faultOf, fill, fillArguments, fillIn } from './values.js';
+import { type Scope, faultOf, fill, fillArguments, fillIn, firstScope } from './values.js';
 
 const MAX_ITEMS = 10_000;
 const MAX_FAILURE_CHARS = 16_000;
@@ -27,7 +27,7 @@ export const pipeline = defineStrategy({
   },
   async run(director) {
     const { input, earlier, context, options } = director;
-    const scope = { input, earlier, context, steps: {}, errors: {} };
+    const scope = firstScope({ input, earlier, context });
     const end = await new Walk(director).sequence(options.steps, { scope, key: '', path: '' });
     return options.output === undefined ? end.output : fill(options.output, end.scope);
   },

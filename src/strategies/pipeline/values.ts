@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { quote } from 'shell-quote';
 import { checkValue } from '../../domain/json-schema.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
@@ -18,6 +19,18 @@ export interface Scope {
   index?: number;
   attempt?: number;
   failure?: string;
+  /** Each item of a map may refer into the same long text, which must not be parsed again for each. */
+  parse: (text: string) => unknown;
+}
+
+const MAX_PARSED_TEXTS = 256;
+
+export function firstScope(facts: Pick<Scope, 'input' | 'earlier' | 'context'>): Scope {
+  const parsed = new LRUCache<string, { data: unknown }>({
+    max: MAX_PARSED_TEXTS,
+    memoMethod: (text) => ({ data: dataIn(text) }),
+  });
+  return { ...facts, steps: {}, errors: {}, parse: (text) => parsed.memo(text).data };
 }
 
 export function referenceOf(placeholder: Placeholder): string {
@@ -28,7 +41,7 @@ export function referenceOf(placeholder: Placeholder): string {
 /** A path goes on into text that is JSON. Whatever a skipped step would have held is null. */
 export function valueAt(scope: Scope, reference: string): unknown {
   return reference.split('.').reduce<unknown>((at, key) => {
-    const holder = typeof at === 'string' ? dataIn(at) : at;
+    const holder = typeof at === 'string' ? scope.parse(at) : at;
     if (holder === null) return null;
     return (isJsonObject(holder) || Array.isArray(holder)) && Object.hasOwn(holder, key)
       ? (holder as JsonObject)[key]
