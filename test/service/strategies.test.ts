@@ -60,9 +60,9 @@ function trial({ agent, output, hasTools }: (typeof STRATEGIES)[number]) {
     n,
     /** Until this is lifted, the call to look up hangs; or with no tools, the model. */
     isStalled: false,
-    task: outside.task((request) =>
+    task: outside.task((request): Reply | Promise<Reply> =>
       self.isStalled && !hasTools ? never() : { ...reply(request, self.task, n), outputTokens: 100 },
-    ) as Task,
+    ),
     hits: () => outside.hits.filter(({ args }) => args.n === n).map(({ tool }) => tool),
     submit: (fields = {}): Promise<any> => service.submit(self.task, { agent, ...fields }),
     midway: (): Promise<unknown> =>
