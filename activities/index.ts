@@ -5,8 +5,10 @@ import { finalize } from '../src/runs/finalize.js';
 import { runModelStep } from '../src/runs/model-step.js';
 import type { Services } from '../src/runs/services.js';
 import { runToolStep } from '../src/runs/tool-step.js';
+import { cancelScheduledRun, startScheduledRun } from '../src/schedules/fire.js';
 import { direct } from '../src/strategies/direct.js';
 import { scope } from '../src/telemetry/scope.js';
+import { attemptDelivery } from '../src/webhooks/deliver.js';
 import { asAttempt, withErrorsKeptOut } from './attempt.js';
 
 export function createActivities(services: Services, pool: string): Activities {
@@ -24,6 +26,9 @@ export function createActivities(services: Services, pool: string): Activities {
     callTool: ofRun((step) => asAttempt(log, (signal) => runToolStep(services, step, signal))),
     direct: ofRun(({ runId }) => asAttempt(log, () => direct(services, runId))),
     settleApproval: ofRun((settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement))),
+    attemptDelivery: (delivery) => withErrorsKeptOut(log, () => attemptDelivery(services, delivery)),
+    startScheduledRun: (fire) => withErrorsKeptOut(log, () => startScheduledRun(services, fire)),
+    cancelScheduledRun: (fire) => withErrorsKeptOut(log, () => cancelScheduledRun(services, fire)),
     finalize: ofRun(({ runId, outcome }) => withErrorsKeptOut(log, () => finalize(services, runId, outcome))),
   };
 }

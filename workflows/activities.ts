@@ -15,6 +15,11 @@ export const { callModel, callTool, direct } = proxyActivities<Activities>({
   retry,
 });
 
+export const { attemptDelivery, startScheduledRun, cancelScheduledRun } = proxyActivities<Activities>({
+  startToCloseTimeout: '1m',
+  retry,
+});
+
 export const { settleApproval, finalize } = proxyActivities<Activities>({
   startToCloseTimeout: '15s',
   retry,

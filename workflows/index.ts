@@ -13,6 +13,9 @@ import { directed } from './strategies/directed.js';
 import { react } from './strategies/react.js';
 import { single } from './strategies/single.js';
 
+export { deliverWebhook } from './deliver-webhook.js';
+export { scheduledRun } from './scheduled-run.js';
+
 const STRATEGIES: Record<Loop, (run: Run) => Promise<Outcome>> = { react, single, directed };
 
 /** The workflow of one run. A change to the commands that it issues must go through `patched()`. */

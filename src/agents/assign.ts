@@ -63,7 +63,11 @@ export async function assign(
 
   const { definition } = frozen;
   const isCappedAbove = above.some((run) => unpack(run.budget).max_usd !== null);
-  if (work.max_usd !== undefined || (isCappedAbove && !source.role)) requirePrice(definition.model);
+  // Or a sub-agent's own model could waive what its parent's judge would ask about.
+  const judge =
+    parent.approval.policy === 'smart' ? (parent.judge ?? parent.model) : (parent.judge ?? definition.judge);
+  if (work.max_usd !== undefined || (isCappedAbove && !source.role))
+    [definition.model, judge ?? definition.model].forEach(requirePrice);
   const evidence = work.evidence_of ? await evidenceOf(db, call.run.id, work.evidence_of) : '';
   return {
     ...frozen,
@@ -71,11 +75,7 @@ export async function assign(
     definition: {
       ...definition,
       tools: definition.tools.filter((tool) => depth < MAX_DEPTH || tool.source.type !== 'agent'),
-      // Or a sub-agent's own model could waive what its parent's judge would ask about.
-      judge:
-        parent.approval.policy === 'smart'
-          ? (parent.judge ?? parent.model)
-          : (parent.judge ?? definition.judge),
+      judge,
     },
     task: [work.task, evidence].filter(Boolean).join('\n\n'),
     replays: call.child?.run,

@@ -2,7 +2,7 @@ import { selectListed } from '../config/agent-tools.js';
 import type { Config } from '../config/config.js';
 import { AgentSettings } from '../config/schema.js';
 import type { AgentDraft } from '../domain/agent.js';
-import { type ToolSpec, isDirected } from '../domain/definition.js';
+import { isDirected, mayOffer, type ToolSpec } from '../domain/definition.js';
 import { isLooser } from '../domain/environment.js';
 import { Refusal } from '../domain/refusal.js';
 import { Name } from '../domain/scalars.js';
@@ -107,7 +107,7 @@ function narrowTools(config: Config, base: AgentSettings, patterns: string[] | u
   const [own, bringable] = [allowed(base.tools), allowed(base.skills.tools)];
   const kept = patterns && selectListed([...new Set([...own, ...bringable])], patterns);
   const namesOf = (tools: ToolSpec[]) =>
-    (kept?.filter((tool) => tools.includes(tool)) ?? tools).map(({ name }) => name);
+    (kept?.filter(({ name }) => mayOffer(tools, name)) ?? tools).map(({ name }) => name);
   return { own: namesOf(own), bringable: namesOf(bringable) };
 }
 

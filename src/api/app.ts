@@ -8,6 +8,7 @@ import { ApprovalsModule } from './approvals/approvals.module.js';
 import { requireKey } from './auth.js';
 import { Backend } from './backend.js';
 import { HeldRequests } from './held-requests.js';
+import { IntegrationsModule } from './integrations/integrations.module.js';
 import { MAX_BODY_BYTES, readBodiesAsJson } from './json-body.js';
 import { MemoryModule } from './memory/memory.module.js';
 import { observeRequests } from './observe.js';
@@ -56,6 +57,7 @@ export async function startApi(
           ProvidersModule,
           SkillsModule,
           MemoryModule,
+          IntegrationsModule,
           AdminModule,
           SystemModule,
         ],

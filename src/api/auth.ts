@@ -11,6 +11,8 @@ import { authenticate } from '../tenants/keys.js';
 declare module 'fastify' {
   interface FastifyContextConfig {
     isPublic?: boolean;
+    /** Its body is left as the bytes that were signed. */
+    isSigned?: boolean;
     role?: Role;
   }
   interface FastifyRequest {
@@ -18,8 +20,9 @@ declare module 'fastify' {
   }
 }
 
-// A route with neither of these marks is for admins alone.
+// A route with none of these marks is for admins alone.
 export const Public = () => applyDecorators(RouteConfig({ isPublic: true }), ApiSecurity({}));
+export const Signed = () => applyDecorators(RouteConfig({ isPublic: true, isSigned: true }), ApiSecurity({}));
 export const Needs = (role: Role) => applyDecorators(RouteConfig({ role }), ApiExtension('x-role', role));
 
 export const Who = createParamDecorator(

@@ -8,7 +8,8 @@ export const MAX_BODY_BYTES = 8 * 1024 * 1024;
 /** Whatever its Content-Type says, since `curl -d` calls JSON a form. An empty body is `{}`. */
 export function readBodiesAsJson(fastify: FastifyInstance): void {
   fastify.removeAllContentTypeParsers();
-  fastify.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body: Buffer, done) => {
+  fastify.addContentTypeParser('*', { parseAs: 'buffer' }, (request, body: Buffer, done) => {
+    if (request.routeOptions.config.isSigned) return done(null, body);
     let value: unknown;
     try {
       value = parseJson(new TextDecoder('utf-8', { fatal: true }).decode(body) || '{}');

@@ -23,6 +23,7 @@ export const TABLES: Record<Exclude<keyof Tables, 'installation' | 'leases' | 'o
   ...{ definitions: null, agents: null, threads: null, runs: null, run_requests: null, run_labels: null },
   ...{ messages: null, steps: null, events: null, approvals: null, ledger: null },
   ...{ usage: null, api_keys: null, secrets: null, audit: 'id', installed_skills: null },
+  ...{ webhooks: null, deliveries: null, schedules: null, schedule_fires: null },
   ...{ memory_documents: null, memory_backlog: null, memory_entries: 'seq', memory_vectors: null },
 };
 

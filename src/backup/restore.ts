@@ -103,6 +103,7 @@ export async function setApartFromPast(engine: Engine, blobs: Blobs): Promise<nu
     const runs = db.selectFrom('runs').select('id').where('ended_at', 'is', null);
     await db.updateTable('installation').set({ id }).execute();
     await db.deleteFrom('outbox').execute();
+    await db.updateTable('deliveries').set({ status: 'failed' }).where('status', '=', 'pending').execute();
     await db
       .updateTable('steps')
       .set({ in_doubt: 'idempotent' })

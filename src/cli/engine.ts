@@ -12,11 +12,13 @@ import { TemporalLink, type TemporalTarget, installRuntime, targetFromEnv } from
 import { Outbox } from '../temporal/outbox.js';
 import { Reconciler } from '../temporal/reconciler.js';
 import { failDeadAttempts } from '../temporal/recovery.js';
+import { syncSchedules } from '../temporal/schedules.js';
 import { createWorker } from '../temporal/worker.js';
 import type { Teardown } from './teardown.js';
 
 const OUTBOX_SWEEP_MS = 500;
 const RECONCILE_SWEEP_MS = 3000;
+const SCHEDULE_SWEEP_MS = 1000;
 /** How often a worker looks whether a pass is due. */
 const HOUSEKEEPING_LOOK_MS = 60_000;
 
@@ -77,6 +79,8 @@ export class Engine {
       void this.#repeat('housekeeping', HOUSEKEEPING_LOOK_MS, stop.signal, () =>
         this.#keepHouse(stop.signal),
       );
+    if (hasWorker)
+      void this.#repeat('schedules', SCHEDULE_SWEEP_MS, stop.signal, () => syncSchedules(store.db, link));
     this.isRunning = true;
   }
 

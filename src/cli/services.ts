@@ -3,14 +3,17 @@ import type { Logger } from 'pino';
 import type { LiveConfig } from '../config/live.js';
 import { messageOf } from '../domain/text.js';
 import { Memory } from '../memory/memory.js';
+import { Remote } from '../remote/remote.js';
 import { DeltaWriter } from '../runs/deltas.js';
 import type { Foundation, Services } from '../runs/services.js';
 import { Sandboxes } from '../sandbox/sandboxes.js';
+import { settleFire } from '../schedules/fire.js';
 import { Skills } from '../skills/skills.js';
 import { databaseOf, objectsOf } from '../store/location.js';
 import { Store } from '../store/store.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { openTracer } from '../telemetry/tracer.js';
+import { queueDeliveries } from '../webhooks/queue.js';
 import { Workspaces } from '../workspace/workspaces.js';
 import type { Teardown } from './teardown.js';
 import { Keyring } from '../tenants/keyring.js';
@@ -53,6 +56,7 @@ export async function openServices(
     log,
     workspaces,
     telemetry,
+    remote: new Remote(live, log),
     // A generated key would be another in each process that shares the database.
     vault: new Vault(
       store,
@@ -60,6 +64,11 @@ export async function openServices(
     ),
     deltas: new DeltaWriter(store, log),
   };
+  teardown.defer(() => foundation.remote.close());
+  store.beforeCommit(async (change) => {
+    await queueDeliveries(change, live.current);
+    await settleFire(change);
+  });
   const memory = new Memory(foundation);
   teardown.defer(() => memory.close());
   return Object.assign(foundation, { skills: new Skills(foundation), memory });

@@ -36,10 +36,8 @@ export function toolsOf(
   const nameable = [
     ...new Set([...own, ...(own.some(({ source }) => source.type === 'agent') ? all : bringable)]),
   ];
-  const patterns = narrowing?.filter(
-    (pattern) => !isSubAgent || own.some(({ name }) => matchesPattern(pattern, name)),
-  );
-  const tools = patterns ? selectTools(nameable, patterns).filter((tool) => own.includes(tool)) : own;
+  if (narrowing && !isSubAgent) selectTools(nameable, narrowing);
+  const tools = narrowing ? distinct(narrowing.flatMap((pattern) => matching(own, pattern))) : own;
   return { tools, delegates: tools.some(({ name }) => name === DELEGATE) ? delegates : [] };
 }
 
@@ -53,12 +51,26 @@ export function selectListed(available: ToolSpec[], patterns: string[]): ToolSpe
 
 function selectTools(available: ToolSpec[], patterns: string[], field = 'tools'): ToolSpec[] {
   const selected = patterns.flatMap((pattern) => {
-    const found = available.filter(({ name }) => matchesPattern(pattern, name));
+    const found = matching(available, pattern);
     if (found.length > 0) return found;
     throw Refusal.ofField(
       field,
       `no tool named "${pattern}" ${knownNames(available.map(({ name }) => name))}`,
     );
   });
-  return [...new Set(selected)];
+  return distinct(selected);
+}
+
+/** Of a server's tools, which are themselves only a pattern as yet, the narrower pattern stays. */
+function matching(tools: ToolSpec[], pattern: string): ToolSpec[] {
+  return tools.flatMap((tool) => {
+    if (matchesPattern(pattern, tool.name)) return [tool];
+    return tool.source.type === 'pending' && matchesPattern(tool.name, pattern)
+      ? [{ ...tool, name: pattern }]
+      : [];
+  });
+}
+
+function distinct(tools: ToolSpec[]): ToolSpec[] {
+  return [...new Map(tools.map((tool) => [tool.name, tool])).values()];
 }

@@ -41,7 +41,8 @@ export function withBuiltIns(
   const byKey = Object.entries(DEFAULT_MODELS).find(([variable]) => env[variable])?.[1];
   const model = modelFlag ?? (agents.size === 0 ? byKey : undefined);
   if (model) {
-    const tools = usableBuiltIns({ ...file, env });
+    const servers = [...file.mcp_servers.keys(), ...file.apis.keys()];
+    const tools = [...usableBuiltIns({ ...file, env }), ...servers.map((name) => `${name}__*`)];
     const agent =
       agents.get('default') ?? AgentSettings.parse({ model, instructions: DEFAULT_INSTRUCTIONS, tools });
     agents.set('default', { ...agent, model });

@@ -1,7 +1,9 @@
 import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
+import { serverOfDocuments } from '../domain/memory.js';
 import type { FieldError } from '../domain/refusal.js';
+import { isUrl } from '../remote/settings.js';
 import type { AgentSettings, ConfigFile } from './schema.js';
 
 /** Makes the paths of mounts, skills, documents and Python absolute. Relative ones start at the config file. */
@@ -19,10 +21,22 @@ export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
     ...file,
     agents: new Map(agents),
     skills: file.skills.map(absolute),
+    mcp_servers: new Map(
+      [...file.mcp_servers].map(([name, server]) => [name, { ...server, cwd: absolute(server.cwd) }]),
+    ),
+    apis: new Map(
+      [...file.apis].map(([name, api]) => [
+        name,
+        { ...api, spec: isUrl(api.spec) ? api.spec : absolute(api.spec), include: api.include.map(absolute) },
+      ]),
+    ),
     memory: {
       ...file.memory,
       documents: Object.fromEntries(
-        Object.entries(file.memory.documents).map(([name, path]) => [name, absolute(path)]),
+        Object.entries(file.memory.documents).map(([name, path]) => [
+          name,
+          serverOfDocuments(path) ? path : absolute(path),
+        ]),
       ),
     },
     sandbox: { ...file.sandbox, python: isHostPath ? absolute(python) : python },

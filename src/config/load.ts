@@ -10,6 +10,7 @@ import { ConfigError } from './config-error.js';
 import { Config } from './config.js';
 import { readConfigFile } from './read-file.js';
 import { registerTools } from './register-tools.js';
+import { registerServers, webhookFaults } from './remote-faults.js';
 import { type AgentSettings, ConfigFile } from './schema.js';
 import { Secrets, describeUnset } from './secrets.js';
 import { mountFaults, withHostPaths } from './host-paths.js';
@@ -67,6 +68,8 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
   );
   const faults = [
     ...toolFaults,
+    ...registerServers(toolbox, file, options.needsCredentials),
+    ...webhookFaults(file),
     ...hookFaults,
     ...strategyFaults,
     ...modelFaults(file),

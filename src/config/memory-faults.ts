@@ -1,4 +1,5 @@
 import { statSync } from 'node:fs';
+import { serverOfDocuments } from '../domain/memory.js';
 import { type FieldError, Refusal } from '../domain/refusal.js';
 import { knownNames } from '../domain/text.js';
 import type { Config } from './config.js';
@@ -15,9 +16,17 @@ export function memoryFaults(config: Config, isWorker: boolean): FieldError[] {
         message: `no folder named "${name}" under memory.documents ${knownNames(folders.keys())}`,
       })),
   );
-  const missing = [...folders]
-    .filter(([, path]) => isWorker && !statSync(path, { throwIfNoEntry: false })?.isDirectory())
-    .map(([name, path]) => ({ field: `memory.documents.${name}`, message: `there is no folder ${path}` }));
+  const missing = [...folders].flatMap(([name, path]) => {
+    const [server, field] = [serverOfDocuments(path), `memory.documents.${name}`];
+    const { mcp_servers: servers } = config.file;
+    if (server)
+      return servers.has(server)
+        ? []
+        : [{ field, message: `no MCP server named "${server}" ${knownNames(servers.keys())}` }];
+    return isWorker && !statSync(path, { throwIfNoEntry: false })?.isDirectory()
+      ? [{ field, message: `there is no folder ${path}` }]
+      : [];
+  });
   return [...unknown, ...missing, ...embeddingFaults(config, isWorker)];
 }
 

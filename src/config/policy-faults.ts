@@ -1,7 +1,7 @@
 import { delegateTool } from '../agents/tools.js';
-import type { AgentDefinition, ToolSpec } from '../domain/definition.js';
+import { type AgentDefinition, mayOffer, type ToolSpec } from '../domain/definition.js';
 import { isJsonObject } from '../domain/json.js';
-import { faultOfGraph } from '../domain/policy/graph.js';
+import { faultOfGraph, toolsOfGraph } from '../domain/policy/graph.js';
 import type { Rule } from '../domain/policy/settings.js';
 import type { FieldError } from '../domain/refusal.js';
 import { knownNames, matchesPattern } from '../domain/text.js';
@@ -26,13 +26,21 @@ export function policyFaults(
       graph &&
       faultOfGraph(
         graph,
-        tools.map(({ name }) => name),
+        toolsOfGraph(graph).filter((name) => mayOffer(tools, name)),
       ),
   });
   return faults.flatMap(({ field, message }) => (message ? [{ field, message }] : []));
 }
 
 function faultOfRule({ tool, when = {} }: Rule, allTools: ToolSpec[]): string | undefined {
+  // A server's tools are not known until a worker asks it.
+  if (
+    mayOffer(
+      allTools.filter(({ source }) => source.type === 'pending'),
+      tool,
+    )
+  )
+    return undefined;
   const targets = allTools.filter(({ name }) => matchesPattern(tool.replace(/:.*/s, ''), name));
   if (targets.length === 0) return `no tool named "${tool}" ${knownNames(allTools.map(({ name }) => name))}`;
   const known = targets.flatMap(({ parameters: { properties } }) =>

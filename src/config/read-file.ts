@@ -1,14 +1,22 @@
 import { readFile } from 'node:fs/promises';
 import { parseDocument } from 'yaml';
+import { isJsonObject } from '../domain/json.js';
 import { check } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
 import { ConfigError } from './config-error.js';
 import { ConfigFile } from './schema.js';
 
 export async function readConfigFile(path: string): Promise<ConfigFile> {
-  const checked = check(ConfigFile, (await readYaml(path)) ?? {});
+  const checked = check(ConfigFile, withPastedServers((await readYaml(path)) ?? {}));
   if (!checked.ok) throw new ConfigError(path, checked.errors);
   return checked.value;
+}
+
+/** Other clients call the section `mcpServers`. */
+function withPastedServers(file: unknown): unknown {
+  if (!isJsonObject(file) || !isJsonObject(file.mcpServers)) return file;
+  const { mcpServers, ...rest } = file;
+  return { ...rest, mcp_servers: { ...mcpServers, ...(rest.mcp_servers as object | undefined) } };
 }
 
 async function readYaml(path: string): Promise<unknown> {

@@ -10,13 +10,15 @@ import { Quotas } from '../domain/tenancy.js';
 import { Duration, EnvName, Name } from '../domain/scalars.js';
 import { HousekeepingSettings } from '../housekeeping/settings.js';
 import { ProviderSettings, StructuredOutput } from '../models/settings.js';
+import { ApiSettings, Headers, McpServerSettings, serverName } from '../remote/settings.js';
 import { NO_PARAMETERS } from '../tools/arguments.js';
 import { ToolTraits } from '../tools/load-module.js';
-import { Environment } from '../domain/environment.js';
+import { Environment, Network } from '../domain/environment.js';
 import { GitSettings } from '../git/settings.js';
 import { SandboxSettings } from '../sandbox/settings.js';
 import { WebSettings } from '../web/settings.js';
 import { type AgentDefinition, Effort, StatusRate } from '../domain/definition.js';
+import { TriggerSettings, WebhookSettings } from '../webhooks/settings.js';
 
 /** Set by Perdure. Another value would break the transcript, or the bound on a call's cost. */
 const RESERVED_PARAMS = [
@@ -51,15 +53,13 @@ export const ModelSettings = z.strictObject({
 });
 export type ModelSettings = z.infer<typeof ModelSettings>;
 
-const HeaderName = z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'not a valid header name');
-
 const HttpToolSettings = ToolTraits.extend({
   type: z.literal('http'),
   url: z
     .string()
     .regex(/^https?:\/\/\S+$/i, 'expected an http or https URL')
     .refine((url) => !url.includes('{{'), 'write a placeholder as ${context.KEY}'),
-  headers: z.record(HeaderName, z.string().regex(/^[ -~]*$/, 'use printable ASCII on one line')).default({}),
+  headers: Headers,
   parameters: JsonObject.default(NO_PARAMETERS),
   bind: JsonObject.default({}),
 });
@@ -117,6 +117,14 @@ function section<Entry extends z.ZodType>(key: z.ZodString, entry: Entry) {
     .transform((entries) => new Map(Object.entries(entries ?? {})));
 }
 
+function servers<Entry extends z.ZodType>(entry: Entry) {
+  return section(z.string().min(1), entry).transform((given, context) => {
+    const named = new Map([...given].map(([name, settings]) => [serverName(name), settings]));
+    if (named.size < given.size) context.addIssue('two of these names differ only in punctuation');
+    return named;
+  });
+}
+
 function settings<Settings extends z.ZodType>(schema: Settings) {
   return z.preprocess((value) => value ?? {}, schema);
 }
@@ -134,6 +142,14 @@ export const ConfigFile = z.strictObject({
     Name,
     z.discriminatedUnion('type', [HttpToolSettings, ModuleToolSettings, AgentToolSettings]),
   ),
+  mcp_servers: servers(McpServerSettings),
+  apis: servers(ApiSettings),
+  webhooks: section(Name, WebhookSettings),
+  triggers: section(Name, TriggerSettings),
+  /** Where people reach the service, for links. */
+  public_url: z.url({ protocol: /^https?$/ }).optional(),
+  /** The private addresses that URLs from callers may lead to. */
+  outbound: settings(Network.pick({ allow: true, private: true })),
   strategies: section(Name, z.string().min(1)),
   agents: section(Name, AgentSettings),
   quotas: section(z.string().regex(/^([\w-]{1,64}|\*)$/, 'expected a tenant, or "*"'), Quotas),

@@ -1,8 +1,16 @@
 import { type Redact, redactor } from '../domain/redaction.js';
+import { placeholdersIn } from '../domain/template.js';
 import { knownNames } from '../domain/text.js';
+import { variableOf } from '../remote/server.js';
 import type { ConfigFile } from './schema.js';
 
-const OWN_VARIABLES = ['PERDURE_API_KEY', 'TEMPORAL_API_KEY', 'AWS_SECRET_ACCESS_KEY', 'AWS_SESSION_TOKEN'];
+const OWN_VARIABLES = [
+  'PERDURE_API_KEY',
+  'TEMPORAL_API_KEY',
+  'AWS_SECRET_ACCESS_KEY',
+  'AWS_SESSION_TOKEN',
+  'PERDURE_S3_SECRET_ACCESS_KEY',
+];
 
 export function describeUnset(variable: string): string {
   return `${variable} is not set; set it in the environment or in .env`;
@@ -14,7 +22,8 @@ export class Secrets {
   readonly #values: string[];
 
   constructor(
-    private readonly file: Pick<ConfigFile, 'secrets' | 'providers'>,
+    private readonly file: Pick<ConfigFile, 'secrets' | 'providers'> &
+      Partial<Pick<ConfigFile, 'mcp_servers' | 'apis'>>,
     readonly env: NodeJS.ProcessEnv,
   ) {
     const variables = [
@@ -23,8 +32,28 @@ export class Secrets {
       ...OWN_VARIABLES,
     ];
     const vaultKeys = env.PERDURE_VAULT_KEY?.split(/[\s,]+/) ?? [];
-    this.#values = [...variables.map((name) => this.variable(name) ?? ''), ...vaultKeys];
+    this.#values = [
+      ...variables.map((name) => this.variable(name) ?? ''),
+      ...vaultKeys,
+      ...this.#pastedSecrets(),
+    ];
     this.redact = redactor(this.#values);
+  }
+
+  /** A server's settings may hold a credential outright, or name its variable, with no entry under `secrets`. */
+  #pastedSecrets(): string[] {
+    const servers = [...(this.file.mcp_servers?.values() ?? []), ...(this.file.apis?.values() ?? [])];
+    return servers
+      .flatMap((server) =>
+        Object.entries({ ...server.headers, ...('env' in server ? server.env : server.query) }),
+      )
+      .filter(([name]) => /key|token|secret|password|auth/i.test(name))
+      .flatMap(([, text]) => {
+        const named = placeholdersIn(text);
+        return named.length > 0
+          ? named.map((found) => this.variable(variableOf(found)?.name) ?? '')
+          : [text.replace(/^(Bearer|Basic) /, '')];
+      });
   }
 
   /** A value pasted with a stray line end would otherwise be refused as a header. */

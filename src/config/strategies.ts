@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { z } from 'zod';
-import { type AgentDefinition, isDirected } from '../domain/definition.js';
+import { type AgentDefinition, isDirected, mayOffer } from '../domain/definition.js';
 import { type FieldError, Refusal, check, describeFields } from '../domain/refusal.js';
 import { knownNames, messageOf } from '../domain/text.js';
 import { BUILT_IN_STRATEGIES } from '../strategies/index.js';
@@ -67,7 +67,7 @@ export function requireWorkable(
   const faults = usesOf(strategies, agent).flatMap(({ kind, name, field }) => {
     const list = kind === 'tool' ? 'tools' : 'delegates';
     const names = has[list].map((each) => each.name);
-    return names.includes(name)
+    return (kind === 'tool' ? mayOffer(has.tools, name) : names.includes(name))
       ? []
       : [{ field, message: `"${name}" is not among the agent's ${list} ${knownNames(names)}` }];
   });

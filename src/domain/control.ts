@@ -96,6 +96,26 @@ export type Outcome =
 
 export type Settlement = { runId: string; approvalId: string } & ({ signal: unknown } | { expired: true });
 
+export const DELIVERY_WORKFLOW = 'deliverWebhook';
+export const SCHEDULE_WORKFLOW = 'scheduledRun';
+export const RUN_ENDED_SIGNAL = 'runEnded';
+
+export interface DeliveryRef {
+  id: string;
+  round: number;
+}
+
+export interface ScheduleRef {
+  tenant: string;
+  name: string;
+}
+
+/** One time that a schedule came due. */
+export interface Fire extends ScheduleRef {
+  id: string;
+  workflowId: string;
+}
+
 export interface Activities {
   callModel(step: StepRef): Promise<ModelVerdict>;
   callTool(call: CallRef): Promise<ToolVerdict>;
@@ -103,4 +123,9 @@ export interface Activities {
   /** Whether the approval has left `pending`. */
   settleApproval(settlement: Settlement): Promise<boolean>;
   finalize(ending: { runId: string; outcome: Outcome }): Promise<void>;
+  /** Returns the wait before the next attempt, if there is to be one. */
+  attemptDelivery(delivery: DeliveryRef & { attempt: number }): Promise<number | null>;
+  /** Whether there is now a live run, whose end will be signalled. */
+  startScheduledRun(fire: Fire): Promise<boolean>;
+  cancelScheduledRun(fire: Fire): Promise<boolean>;
 }

@@ -7,6 +7,7 @@ import type { FrozenMemory } from './memory.js';
 import type { Price } from './money.js';
 import type { ApprovalSettings, ToolGraph } from './policy/settings.js';
 import type { FrozenSkills } from './skills.js';
+import { matchesPattern } from './text.js';
 
 export const Effect = z.enum(['read', 'workspace', 'idempotent', 'external']);
 export type Effect = z.infer<typeof Effect>;
@@ -50,6 +51,24 @@ export interface AgentSource {
   role?: 'act' | 'think';
 }
 
+/** A tool of an MCP server or of a described API. The server's address and credentials are looked up at each call. */
+export interface RemoteSource {
+  type: 'remote';
+  server: string;
+  /** What the server calls it. */
+  tool: string;
+  /** Whatever else its kind of server needs to make the call. */
+  recipe?: unknown;
+}
+
+/** Stands for the tools of a server that match the spec's name, until a worker has asked the server for them. */
+export interface PendingSource {
+  type: 'pending';
+  server: string;
+  /** The keys of the run's context that the server's settings use. */
+  context: string[];
+}
+
 export interface ToolSpec {
   name: string;
   description: string;
@@ -60,6 +79,10 @@ export interface ToolSpec {
   effect_by_action?: Record<string, Effect>;
   /** Calls that use the workspace run one at a time, in call order. */
   workspace?: 'reads' | 'writes' | 'runs_code';
+  /** What rules know it by, if `name` had to be made fit for a provider. */
+  real_name?: string;
+  /** The model is not shown it, and reaches it through `search_tools` and `call_endpoint`. */
+  isUnlisted?: boolean;
   /** Only the program of a directed strategy can call it. */
   isForStrategies?: boolean;
   requires_approval: boolean;
@@ -70,7 +93,12 @@ export interface ToolSpec {
    * Code cannot be frozen, so a `code` tool is found by its name at each call. A person answers a `human`
    * one, and approves or edits the value of a `confirm` one.
    */
-  source: HttpSource | AgentSource | { type: 'code' | 'human' | 'confirm' | 'restore' };
+  source:
+    | HttpSource
+    | AgentSource
+    | RemoteSource
+    | PendingSource
+    | { type: 'code' | 'human' | 'confirm' | 'restore' | 'catalogue' };
 }
 
 export interface Delegate {
@@ -111,6 +139,13 @@ export interface AgentDefinition {
 /** What the operator's rules and hooks know it by. A new name must not be a way round them. */
 export function nameInConfig({ name, made }: AgentDefinition): string {
   return made?.base ?? name;
+}
+
+/** Whether a run with these tools has, or may turn out to have, one of this name. */
+export function mayOffer(tools: ToolSpec[], name: string): boolean {
+  return tools.some((tool) =>
+    tool.source.type === 'pending' ? matchesPattern(tool.name, name) : tool.name === name,
+  );
 }
 
 export function loopOf({ strategy }: { strategy: string }): Loop {

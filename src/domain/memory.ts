@@ -103,3 +103,8 @@ export const Recalled = z.object({
   updated_at: Timestamp,
 });
 export type Recalled = z.infer<typeof Recalled>;
+
+/** Of an entry under `memory.documents` that is `mcp:SERVER`, and not a folder. */
+export function serverOfDocuments(entry: string): string | undefined {
+  return /^mcp:(.+)$/.exec(entry)?.[1];
+}

@@ -9,6 +9,8 @@ export interface Recovery {
   overflowedAt?: Record<string, number>;
   /** Models that have refused the output schema in their protocol's own form. */
   refusedSchema?: string[];
+  /** The tools whose schemas each model's provider has refused. */
+  refusedTools?: Record<string, string[]>;
   /** The model's own faults, which it is told of and may make only so often in a row. */
   slips?: { kind: 'truncated' | 'invalid_output' | 'paused' | 'bad_tool_call'; count: number };
   /** The rut that the model was last warned of, and after how many turns. */

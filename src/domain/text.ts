@@ -16,9 +16,13 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+const MAX_KNOWN_NAMES = 100;
+
 /** The tail of an error about a name that does not exist. */
 export function knownNames(names: Iterable<string>): string {
-  return `(known: ${[...names].sort().join(', ') || 'none'})`;
+  const sorted = [...names].sort();
+  const more = sorted.length > MAX_KNOWN_NAMES ? `, and ${sorted.length - MAX_KNOWN_NAMES} more` : '';
+  return `(known: ${sorted.slice(0, MAX_KNOWN_NAMES).join(', ') || 'none'}${more})`;
 }
 
 /** A pattern is a name, or the start of one followed by `*`. */

@@ -49,7 +49,12 @@ export async function freezeRun(
 /** Better now than hours later, when the model first calls the tool. */
 function requireContext({ tools }: AgentDefinition, context: JsonObject): void {
   const missing = tools.flatMap(({ name, source }) =>
-    (source.type === 'http' ? [...new Set(contextPathsOf(source))] : [])
+    (source.type === 'http'
+      ? [...new Set(contextPathsOf(source))]
+      : source.type === 'pending'
+        ? source.context
+        : []
+    )
       .filter((path) => (contextValue(context, path) ?? null) === null)
       .map((path) => ({ field: `context.${path}`, message: `required by the tool "${name}"` })),
   );

@@ -9,7 +9,7 @@ import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
 import { noteState, stateOf } from '../threads/state.js';
-import { type InLine, admit, fallShort, hold, showShortfall } from './admission.js';
+import { type Unready, admit, fallShort, hold, showShortfall } from './admission.js';
 import { modeOf } from './authority.js';
 import { type Unbriefed, findUnbriefed } from './briefing.js';
 import { definitionOf } from './definitions.js';
@@ -45,7 +45,7 @@ export async function claimModelStep(
   change: RunChange,
   config: Config,
   step: number,
-): Promise<ClaimedModelStep | ModelVerdict | Unbriefed | InLine> {
+): Promise<ClaimedModelStep | ModelVerdict | Unbriefed | Unready> {
   const { db, run } = change;
   const unadmitted = await admit(change, config);
   if (unadmitted) return unadmitted;

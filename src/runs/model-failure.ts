@@ -90,10 +90,11 @@ function retryOfAside(change: RunChange, { failure }: FailedAttempt): number | u
 /** For faults of the request, which a different request can get past. */
 async function mend(
   change: RunChange,
-  { failure, call, model }: FailedAttempt,
+  { failure, call, model, claim }: FailedAttempt,
   message: string,
 ): Promise<number | undefined> {
-  const { overflowedAt, refusedSchema = [] } = recoveryOf(change);
+  const { overflowedAt, refusedSchema = [], refusedTools } = recoveryOf(change);
+  const refused = failure.code === 'provider_rejected' ? toolBlamedIn(message, call.prompt.tools) : undefined;
   const weight = weightOf(call.size);
   if (
     failure.code === 'context_overflow' &&
@@ -107,6 +108,15 @@ async function mend(
       'notice',
       `[Perdure] Your last tool call was malformed, and was not run: ${message}\nMake it again, in the right form.`,
     );
+  } else if (refused) {
+    remember(change, {
+      refusedTools: { ...refusedTools, [model.name]: [...(refusedTools?.[model.name] ?? []), refused] },
+    });
+    change.emit('warning', {
+      step: claim.step,
+      code: 'tool_dropped',
+      message: `"${model.name}" is not offered ${refused}, as its provider refuses the schema: ${message}`,
+    });
   } else if (failure.code === 'provider_rejected' && call.prompt.outputSchema) {
     // Providers take only parts of JSON Schema. The instructions and our own check still apply.
     remember(change, { refusedSchema: [...refusedSchema, model.name] });
@@ -115,6 +125,15 @@ async function mend(
   }
   remember(change, { failures: undefined });
   return AT_ONCE_MS;
+}
+
+/** Providers point at the tool by its name or by its place in the list. */
+function toolBlamedIn(message: string, tools: { name: string }[]): string | undefined {
+  if (!/schema|parameters/i.test(message) || /response_format|output_config|text\.format/.test(message))
+    return undefined;
+  const quoted = [...message.matchAll(/(?:function|tool)\W+([\w-]+)/gi)].map(([, name]) => name);
+  const index = /function_?declarations\[(\d+)/i.exec(message) ?? /\btools[.[](\d+)/.exec(message);
+  return (tools.find(({ name }) => quoted.includes(name)) ?? tools[Number(index?.[1])])?.name;
 }
 
 /** For an outage or a spent quota: wait, or move on to the next model, until every one is given up on. */

@@ -5,7 +5,7 @@ import { Denied } from '../middleware/hooks.js';
 import type { ModelResult, Provider } from '../models/provider.js';
 import { BlobMissing } from '../store/blobs.js';
 import { StorageFault } from '../store/faults.js';
-import { takeTurn } from '../threads/line.js';
+import { makeReady } from './admission.js';
 import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
 import { brief } from './briefing.js';
 import { type ClaimedModelStep, claimModelStep } from './model-claim.js';
@@ -61,9 +61,12 @@ async function claimWhenReady(
     const claimed = await claimUnlessAborted(services, ref.runId, signal, (change) =>
       claimModelStep(change, services.config, ref.step),
     );
-    if (claimed.kind === 'unbriefed') await brief(services, claimed, ref, signal);
-    else if (claimed.kind !== 'in_line') return claimed;
-    else if (!(await takeTurn(services.store, ref.runId))) return { kind: 'out_of_budget' };
+    if (!('run' in claimed)) return claimed;
+    const held =
+      claimed.kind === 'unbriefed'
+        ? await brief(services, claimed, ref, signal)
+        : await makeReady(services, claimed);
+    if (held) return held;
   }
 }
 

@@ -39,7 +39,10 @@ export function planCall(
   recovery: Recovery,
   status: TranscriptEntry[],
 ): NextCall {
-  const { instructions, tools, output_schema: schema } = definition;
+  const { instructions, output_schema: schema } = definition;
+  const tools = definition.tools.filter(
+    ({ name, isUnlisted }) => !isUnlisted && !recovery.refusedTools?.[model.name]?.includes(name),
+  );
   const isNative =
     model.structured_output === 'always' ||
     (model.structured_output === 'without_tools' && tools.length === 0);

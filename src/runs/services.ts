@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import type { Config } from '../config/config.js';
 import type { Memory } from '../memory/memory.js';
+import type { Remote } from '../remote/remote.js';
 import type { Skills } from '../skills/skills.js';
 import type { Store } from '../store/store.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
@@ -17,6 +18,7 @@ export interface Foundation {
   workspaces: Workspaces;
   vault: Vault;
   telemetry: Telemetry;
+  remote: Remote;
   log: Logger;
 }
 

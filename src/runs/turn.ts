@@ -4,6 +4,7 @@ import { type Verdict, judgeCall } from '../domain/policy/judge-call.js';
 import type { Call } from '../domain/policy/rules.js';
 import { describeFields } from '../domain/refusal.js';
 import { type ModelReply, type ToolCall, readArguments } from '../domain/transcript.js';
+import { unwrap } from '../remote/catalogue.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
@@ -42,7 +43,7 @@ export async function openCalls(
           step,
           turn_step: turnStep,
           kind: 'tool',
-          name: pack(call.name),
+          name: pack(unwrap(authority.tools, call).name),
           status: 'pending',
         },
         idempotency_key: idempotencyKeyOf(change.run.id, step),
@@ -85,15 +86,16 @@ export function vetCall(
   config: Services['config'],
   authority: RunAuthority,
   reply: ModelReply,
-  call: ToolCall,
+  made: ToolCall,
 ): Vetted {
-  if (reply.calls.indexOf(call) >= MAX_CALLS_A_TURN)
+  const call = unwrap(authority.tools, made);
+  if (reply.calls.indexOf(made) >= MAX_CALLS_A_TURN)
     return { status: 'failed', text: `Not run: a turn may make at most ${MAX_CALLS_A_TURN} calls.` };
   const tool = authority.tools.find(({ name }) => name === call.name);
   if (!tool) return denied(judgeCall(authority, { name: call.name, arguments: {} }));
 
   const read = readArguments(call);
-  if (reply.stop === 'length' && call === reply.calls.at(-1) && (!read.ok || call.arguments.trim() === '')) {
+  if (reply.stop === 'length' && made === reply.calls.at(-1) && (!read.ok || call.arguments.trim() === '')) {
     return {
       status: 'failed',
       text: 'Not run: the arguments were cut off at the output limit. Make a shorter call.',
@@ -148,6 +150,7 @@ export async function verdictOfTurn(
     )
     .select([
       'steps.step',
+      'steps.name',
       'steps.status',
       'steps.purpose',
       'approvals.id as approvalId',
@@ -165,10 +168,10 @@ export async function verdictOfTurn(
   const definition = await definitionOf(change.db, change.run);
   const calls = rows
     .filter(({ status }) => status === 'pending' || status === 'running')
-    .map(({ step: callStep, approvalId, expiresAt }) => ({
+    .map(({ step: callStep, name, approvalId, expiresAt }) => ({
       step: callStep,
       gate: approvalId === null ? null : { approvalId, expiresAt },
-      ...orderOf(definition, made[callStep - step - 1]?.name),
+      ...orderOf(definition, unpack(name)),
     }));
   return { kind: 'calls', calls, nextStep: afterCalls + (judge ? 1 : 0) };
 }

@@ -4,10 +4,16 @@ import type { Engine } from './engine.js';
 import { initial } from './migrations/0001-initial.js';
 import { skills } from './migrations/0002-skills.js';
 import { memory } from './migrations/0003-memory.js';
+import { integrations } from './migrations/0004-integrations.js';
 import type { Db } from './tables.js';
 
 /** Append only: a database that has run one never runs it again. */
-const MIGRATIONS = { '0001-initial': initial, '0002-skills': skills, '0003-memory': memory };
+const MIGRATIONS = {
+  '0001-initial': initial,
+  '0002-skills': skills,
+  '0003-memory': memory,
+  '0004-integrations': integrations,
+};
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';
 

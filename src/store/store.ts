@@ -41,6 +41,7 @@ export class Store {
   readonly search: SearchEngine;
   readonly #engine: Engine;
   readonly #identities = new LRUCache<string, Identity>({ max: 10_000 });
+  #beforeCommit: ((change: RunChange) => Promise<void>) | undefined;
   #onCommit: ((change: RunChange) => void) | undefined;
   #onMail: ((runId: string) => void) | undefined;
 
@@ -72,6 +73,11 @@ export class Store {
   /** Called after each commit of this process that wrote to a run's outbox. */
   onMail(listener: ((runId: string) => void) | undefined): void {
     this.#onMail = listener;
+  }
+
+  /** Called, within the transaction, with each run that has new events. */
+  beforeCommit(listener: (change: RunChange) => Promise<void>): void {
+    this.#beforeCommit = listener;
   }
 
   /** Called with each run that a transaction of this process has locked, once that has committed. */
@@ -109,6 +115,7 @@ export class Store {
         },
       };
       const value = await work(tx);
+      for (const change of changes.values()) if (change.events.length > 0) await this.#beforeCommit?.(change);
       for (const change of changes.values()) await change.flush();
       if (topics().length > 0) await this.#engine.broadcast(db, topics());
       return value;

@@ -2,7 +2,7 @@ import type { Generated, Kysely, Selectable } from 'kysely';
 import type { AgentDraft } from '../domain/agent.js';
 import type { ApprovalKind, ApprovalStatus, BatchedCall, RecordedDecision } from '../domain/approval.js';
 import type { Budget, Shortfall } from '../domain/budget.js';
-import type { RunError } from '../domain/control.js';
+import type { DeliveryRef, RunError } from '../domain/control.js';
 import type { AgentDefinition, Effect, Overrides } from '../domain/definition.js';
 import type { EventType } from '../domain/event.js';
 import type { JsonObject } from '../domain/json.js';
@@ -11,6 +11,7 @@ import type { Purpose, StepStatus } from '../domain/step.js';
 import type { Entry } from '../domain/thread.js';
 import type { Trace } from '../domain/trace.js';
 import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
+import type { IntegrationTables } from './integration-tables.js';
 import type { MemoryTables } from './memory-tables.js';
 import type { SkillTables } from './skill-tables.js';
 import type { Flag, Stored } from './stored.js';
@@ -276,6 +277,9 @@ export type OutboxMessage =
   | { kind: 'start' }
   | { kind: 'decision'; approvalId: string }
   | { kind: 'budget' }
+  | { kind: 'deliver'; delivery: DeliveryRef }
+  /** To the workflow of the schedule that started the run. */
+  | { kind: 'ended'; workflowId: string }
   | { kind: 'inner_calls'; steps: number[] }
   | { kind: 'cancel' };
 
@@ -288,7 +292,7 @@ interface Outbox {
   due_at: number;
 }
 
-export interface Tables extends TenantTables, SkillTables, MemoryTables {
+export interface Tables extends TenantTables, SkillTables, MemoryTables, IntegrationTables {
   installation: Installation;
   /** Work that one process at a time does for all. */
   leases: { name: string; holder: string; until: number; done_at: number };

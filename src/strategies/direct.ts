@@ -7,7 +7,7 @@ import { checkValue } from '../domain/json-schema.js';
 import { Refusal, describeFields } from '../domain/refusal.js';
 import { isFinished } from '../domain/step.js';
 import { cutMiddle } from '../domain/text.js';
-import { admit, fallShort } from '../runs/admission.js';
+import { admit, fallShort, makeReady } from '../runs/admission.js';
 import { readOutput } from '../runs/answer.js';
 import { definitionOf } from '../runs/definitions.js';
 import { fitInTree } from '../runs/funds.js';
@@ -21,7 +21,6 @@ import { stopRunsBelow } from '../runs/tree.js';
 import { orderOf } from '../runs/turn.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
-import { takeTurn } from '../threads/line.js';
 import type { Program } from './program.js';
 import { startProgram } from './start.js';
 import { withStrategyTools } from './tools.js';
@@ -73,8 +72,8 @@ async function begin(services: Services, runId: string): Promise<Program | Direc
         );
       });
     }
-    if (admitted.kind !== 'in_line') return admitted;
-    if (!(await takeTurn(store, runId))) return { kind: 'out_of_budget' };
+    const held = 'run' in admitted ? await makeReady(services, admitted) : admitted;
+    if (held) return held;
   }
 }
 

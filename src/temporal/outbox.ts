@@ -2,7 +2,10 @@ import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundErro
 import {
   BUDGET_SIGNAL,
   DECIDE_SIGNAL,
+  DELIVERY_WORKFLOW,
+  type DeliveryRef,
   INNER_CALLS_SIGNAL,
+  RUN_ENDED_SIGNAL,
   taskQueueOf,
   WORKFLOW_TYPE,
 } from '../domain/control.js';
@@ -112,12 +115,24 @@ export class Outbox {
         await workflow.signal(DECIDE_SIGNAL, { approval_id: message.approvalId });
       else if (message.kind === 'budget') await workflow.signal(BUDGET_SIGNAL);
       else if (message.kind === 'inner_calls') await workflow.signal(INNER_CALLS_SIGNAL, message.steps);
+      else if (message.kind === 'deliver') await this.#deliver(client, message.delivery);
+      else if (message.kind === 'ended')
+        await client.workflow.getHandle(message.workflowId).signal(RUN_ENDED_SIGNAL);
       else await workflow.cancel();
     } catch (error) {
       // Started before, or ended since: either way there is nobody left to tell.
       if (!(error instanceof WorkflowExecutionAlreadyStartedError || error instanceof WorkflowNotFoundError))
         throw error;
     }
+  }
+
+  async #deliver(client: Client, delivery: DeliveryRef): Promise<void> {
+    const options = {
+      workflowId: `${delivery.id}-${delivery.round}`,
+      taskQueue: this.link.taskQueue,
+      args: [delivery],
+    };
+    await client.workflow.start(DELIVERY_WORKFLOW, { ...options, workflowIdReusePolicy: 'REJECT_DUPLICATE' });
   }
 
   async #start(client: Client, runId: string): Promise<void> {

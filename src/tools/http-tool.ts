@@ -16,8 +16,22 @@ export class NotCarriedOut extends Error {
   override readonly name = 'NotCarriedOut';
 }
 
+export interface HttpRequest {
+  method: string;
+  url: URL;
+  headers: Record<string, string>;
+  body?: string | Buffer;
+}
+
 export async function callHttpTool(source: HttpSource, args: JsonObject, call: CallContext): Promise<string> {
-  const { url, headers, body } = buildRequest(source, args, call);
+  return sendRequest(buildRequest(source, args, call), call);
+}
+
+/** Throws what tells the step whether the call may have had its effect. */
+export async function sendRequest(
+  { method, url, headers, body }: HttpRequest,
+  call: CallContext,
+): Promise<string> {
   const cutOff = (error: unknown): never => {
     const cause = describeNetworkError(error);
     throw wasNeverSent(error)
@@ -25,8 +39,8 @@ export async function callHttpTool(source: HttpSource, args: JsonObject, call: C
       : new OutcomeUnknown(`The connection broke: ${cause}`);
   };
   const response = await request(url, {
-    method: 'POST',
-    headers,
+    method,
+    headers: { ...headers, 'idempotency-key': call.idempotencyKey },
     body,
     dispatcher,
     signal: call.signal,
@@ -55,28 +69,37 @@ function buildRequest(source: HttpSource, args: JsonObject, call: CallContext) {
     found.kind === 'secret'
       ? call.secret(found.name)
       : found.kind === 'context' && contextValue(call.context, found.path);
-  const ownHeaders = Object.entries(source.headers).map(
-    ([name, template]) => [name.toLowerCase(), fillText(template, lookup, escapeForHeader)] as const,
-  );
   return {
-    url: new URL(fillText(source.url, lookup, escapeForUrl)),
-    headers: {
-      'content-type': 'application/json',
-      ...Object.fromEntries(ownHeaders),
-      'idempotency-key': call.idempotencyKey,
-    },
+    method: 'POST',
+    url: fillUrl(source.url, lookup),
+    headers: { 'content-type': 'application/json', ...fillHeaders(source.headers, lookup) },
     body: JSON.stringify({ ...args, ...(fillValue(source.bind, lookup) as JsonObject) }),
   };
 }
 
-function escapeForUrl(text: string): string {
-  // No encoding of these survives URL parsing as a path segment.
-  if (text === '.' || text === '..') throw new Error('A value from the run’s context cannot stand in a URL.');
-  return encodeURIComponent(text);
+/** A secret or a variable at its very start stands for a whole address, and so is not escaped. */
+export function fillUrl(template: string, lookup: Lookup): URL {
+  const [, head = '', rest = ''] = /^(\$\{(?!context\.)[^}]*\})?(.*)$/s.exec(template) ?? [];
+  return new URL(fillText(head, lookup) + fillText(rest, lookup, escapeForUrl));
 }
 
-function escapeForHeader(text: string): string {
-  return text.replace(/[^ -~]/gu, encodeURIComponent);
+export function fillHeaders(templates: Record<string, string>, lookup: Lookup): Record<string, string> {
+  return Object.fromEntries(
+    Object.entries(templates).map(([name, template]) => [
+      name.toLowerCase(),
+      fillText(template, lookup, escapeForHeader),
+    ]),
+  );
+}
+
+export function escapeForUrl(text: string): string {
+  // No encoding of these survives URL parsing as a path segment.
+  if (text === '.' || text === '..') throw new Error(`"${text}" cannot stand in a URL.`);
+  return encodeURIComponent(text.toWellFormed());
+}
+
+export function escapeForHeader(text: string): string {
+  return text.toWellFormed().replace(/[^ -~]/gu, encodeURIComponent);
 }
 
 /** Stops reading once it is past the limit. */

@@ -4,6 +4,7 @@ import { type JsonObject, isJsonObject } from '../domain/json.js';
 import { type Checked, describeFields } from '../domain/refusal.js';
 import { durationMs } from '../domain/scalars.js';
 import { messageOf } from '../domain/text.js';
+import { callCatalogue } from '../remote/catalogue.js';
 import { NO_PARAMETERS, checkArguments, toJsonSchema } from './arguments.js';
 import type { BuiltIn, BuiltInCall, BuiltInSettings } from './built-in.js';
 import { askHuman } from './built-in/ask-human.js';
@@ -100,6 +101,15 @@ export class Toolbox {
 
   async run(spec: ToolSpec, args: JsonObject, call: CallContext, facilities: Facilities): Promise<string> {
     if (spec.source.type === 'http') return callHttpTool(spec.source, args, call);
+    const { source } = spec;
+    if (source.type === 'remote')
+      return (await facilities.services.remote.serverOf(source.server, call)).call(
+        { ...spec, source },
+        args,
+        call,
+      );
+    if (source.type === 'catalogue')
+      return callCatalogue(facilities.origin.definition.tools, spec.name, args);
     const tool = this.#code.get(spec.name);
     if (!tool) throw new Error(`The tool "${spec.name}" has been removed from this service.`);
     const checked = checkArguments(tool.parameters ?? NO_PARAMETERS, args);

@@ -15,6 +15,7 @@ const service = useService(outside, ({ config }) => {
   config.agents.author = { ...config.agents.clerk, tools: ['install_skill'] };
   config.secrets = { billing: { vault: true } };
   config.tools.look.headers = { 'x-token': '${secret:billing}' };
+  config.outbound = { allow: [new URL(outside.url).host] };
   config.quotas = {
     single: { concurrent_runs: 1, queued_runs: 2 },
     flood: { submissions_per_minute: 2 },
@@ -29,6 +30,11 @@ const as = ({ key }: { key: string }) => ({ authorization: `Bearer ${key}` });
 test('no route shows or changes another tenant’s things, and each needs its role', async () => {
   const [owner, stranger] = [await makeKey('acme'), await makeKey('other')];
   await service.request('PUT', '/v1/secrets/acme_only', { value: 'a-long-value' }, as(owner));
+  const webhook = await service.post(
+    '/v1/webhooks',
+    { url: `${outside.url}/tool/hook`, events: ['run.completed'], agents: ['author'] },
+    as(owner),
+  );
   const task = outside.task(use('save'), use('pay'), answer('ok'));
   const run = await service.post(
     '/v1/runs?wait=60',
@@ -58,6 +64,16 @@ test('no route shows or changes another tenant’s things, and each needs its ro
   const note = await service.post('/v1/memory/notes', { scope: 'agent:clerk', text: 'acme note' }, as(owner));
   const ids: Record<string, string> = {
     agents: (await service.post('/v1/agents', { name: 'acme-made', model: 'small' }, as(owner))).name,
+    schedules: (
+      await service.request(
+        'PUT',
+        '/v1/schedules/acme-daily',
+        { cron: '@yearly', run: { agent: 'clerk', input: 'x' } },
+        as(owner),
+      )
+    ).json.name,
+    webhooks: webhook.id,
+    deliveries: (await service.get('/v1/deliveries', as(owner))).data[0].id,
     skills: 'acme-way',
     runs: run.id,
     approvals: approval.id,
@@ -72,6 +88,7 @@ test('no route shows or changes another tenant’s things, and each needs its ro
     undo: { step: 0 },
     state: { state: {} },
     mode: { mode: 'plan' },
+    'acme-daily': { paused: true },
     [approval.id]: { decision: 'approve' },
     [note.id]: { text: 'x' },
     search: { agent: 'clerk', query: 'note' },

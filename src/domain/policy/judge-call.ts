@@ -4,7 +4,7 @@ import type { JsonObject } from '../json.js';
 import { knownNames } from '../text.js';
 import { successorsOf, toolsOfGraph } from './graph.js';
 import { type Call, commandOf, describeRule, leadingWordsOf, mayCover, surelyCovers } from './rules.js';
-import type { ApprovalSettings } from './settings.js';
+import type { ApprovalSettings, Rule } from './settings.js';
 import { namesItsProgram, wordsOf } from './shell.js';
 
 /** What a verdict rests on, for the audit trail and the approver. */
@@ -71,7 +71,7 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
   if (!tool)
     return deny(
       'policy',
-      `There is no tool named "${call.name}" ${knownNames(agent.tools.map(({ name }) => name))}.`,
+      `There is no tool named "${call.name}" ${knownNames(agent.tools.filter((each) => !each.isUnlisted).map(({ name }) => name))}.`,
     );
   const effect = effectOf(tool, call.arguments, agent.environment);
   const verdict = <Kind>(kind: Kind, source: Grounds['source'], reason: string) => ({
@@ -92,7 +92,7 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
   const denial = denialOf(agent, call, tool, effect);
   if (denial) return denial;
 
-  const askRules = approval.ask.filter((rule) => mayCover(rule, call));
+  const askRules = approval.ask.filter((rule) => mayCoverEither(rule, call, tool));
   const isOpaque = isOpaqueCommand(approval, call);
   if (askRules.length > 0 || isOpaque) {
     // A command that cannot be read may be any that a rule is about.
@@ -109,11 +109,17 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
   if (agent.granted.includes(tool.name) && !tool.always_asks)
     return verdict('allow' as const, 'rule', 'allowed for the rest of the run');
   if (tool.requires_approval) return verdict('ask' as const, 'policy', 'requires_approval');
-  const allowRule = approval.allow.find((rule) => surelyCovers(rule, call));
+  const allowRule = approval.allow.find((rule) =>
+    surelyCovers(rule, { ...call, name: tool.real_name ?? call.name }),
+  );
   if (allowRule) return verdict('allow' as const, 'rule', `allow: ${describeRule(allowRule)}`);
   const reason = `${approval.policy}: the effect is ${effect}`;
   if (!GATED_EFFECTS[approval.policy].includes(effect)) return verdict('allow' as const, 'policy', reason);
   return { ...verdict('ask' as const, 'policy', reason), isWaivable: approval.policy === 'smart' };
+}
+
+function mayCoverEither(rule: Rule, call: Call, { real_name: name }: ToolSpec): boolean {
+  return mayCover(rule, call) || (name !== undefined && mayCover(rule, { ...call, name }));
 }
 
 function deny(source: Grounds['source'], reason: string): Verdict {
@@ -126,7 +132,7 @@ function denialOf(
   tool: ToolSpec,
   effect: Effect,
 ): Verdict | undefined {
-  const rule = approval.deny.find((each) => mayCover(each, call));
+  const rule = approval.deny.find((each) => mayCoverEither(each, call, tool));
   if (rule) return deny('rule', `Not run: a rule denies it (${describeRule(rule)}).`);
   if (environment.mode === 'plan' && tool.workspace === 'writes') {
     return deny(

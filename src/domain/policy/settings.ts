@@ -10,7 +10,7 @@ const Target = z
   .string()
   .refine(
     (target) =>
-      /^[\w-]*\*$|^[\w-]+$/.test(target) ||
+      /^[\w-]*\*$|^[\w-]+$|^[\w-]+__[^*]+\*?$/.test(target) ||
       (target.startsWith('shell:') && wordsOf(target.slice('shell:'.length))?.length),
     'expected a tool’s name, or "shell:" and the leading words of a command',
   );

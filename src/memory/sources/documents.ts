@@ -1,10 +1,12 @@
+import { serverOfDocuments } from '../../domain/memory.js';
 import { DEFAULT_TENANT } from '../../domain/tenancy.js';
 import { messageOf } from '../../domain/text.js';
 import type { Foundation } from '../../runs/services.js';
 import { chunksOf } from '../chunks.js';
 import { type Space, addEntries, digestOf, redactorOf } from '../entries.js';
 import type { Owner } from '../scope.js';
-import { type FolderFile, listFolder, readDocument } from './folder.js';
+import { listFolder, readDocument } from './folder.js';
+import { type Document, listResources } from './resources.js';
 import type { Source } from './source.js';
 
 /** Folders are the operator's: each is indexed once, for every tenant of the agents that list it. */
@@ -27,7 +29,7 @@ export class Documents implements Source {
     const digests = new Map(rows.map(({ id, digest }) => [id, digest]));
     const gone = new Map(rows.map(({ id, folder }) => [id, folder]));
     for (const [folder, path] of folders) {
-      const files = await listFolder(path).catch((error: unknown) => {
+      const files = await this.#list(path).catch((error: unknown) => {
         log.warn(
           `memory.documents.${folder} cannot be read, so its index stays as it was: ${messageOf(error)}`,
         );
@@ -48,9 +50,15 @@ export class Documents implements Source {
     for (const id of gone.keys()) await this.#remove(id);
   }
 
-  async #index(folder: string, id: string, file: FolderFile): Promise<void> {
+  async #list(entry: string): Promise<Document[]> {
+    const server = serverOfDocuments(entry);
+    if (server) return listResources(this.services, server);
+    return (await listFolder(entry)).map((file) => ({ ...file, read: () => readDocument(file) }));
+  }
+
+  async #index(folder: string, id: string, file: Document): Promise<void> {
     const ref = `${folder}/${file.name}`;
-    const read = await readDocument(file);
+    const read = await file.read();
     if ('skipped' in read) {
       this.services.log.warn(`${ref} is not indexed: ${read.skipped}`);
       await this.#remove(id);

@@ -13,7 +13,7 @@ export function toWireTool({ name, description, parameters }: Prompt['tools'][nu
   description?: string;
   schema: JsonObject;
 } {
-  const { anyOf, oneOf, allOf, ...schema } = parameters;
+  const { anyOf, oneOf, allOf, $schema: _dialect, ...schema } = parameters;
   const rule =
     anyOf || oneOf || allOf ? `The arguments must also match ${JSON.stringify({ anyOf, oneOf, allOf })}` : '';
   return wellFormed({

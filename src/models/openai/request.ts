@@ -1,6 +1,7 @@
 import type OpenAI from 'openai';
 import type { ModelSpec } from '../../domain/definition.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
+import { toWireTool } from '../blocks/schemas.js';
 import type { ModelCall } from '../provider.js';
 import type { ProviderSettings } from '../settings.js';
 import { toMessages } from './messages.js';
@@ -11,9 +12,9 @@ export function buildRequest(
   call: ModelCall,
 ): OpenAI.ChatCompletionCreateParamsStreaming {
   const { model, prompt } = call;
-  const tools = prompt.tools.map(({ name, description, parameters }) => ({
+  const tools = prompt.tools.map(toWireTool).map(({ name, description, schema }) => ({
     type: 'function' as const,
-    function: { name, description, parameters },
+    function: { name, description, parameters: schema },
   }));
   const format = toOutputFormat(prompt.outputSchema);
   return {

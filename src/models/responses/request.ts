@@ -1,5 +1,6 @@
 import type OpenAI from 'openai';
 import { isJsonObject } from '../../domain/json.js';
+import { toWireTool } from '../blocks/schemas.js';
 import { toOutputFormat } from '../openai/output-format.js';
 import { effortFields } from '../openai/request.js';
 import type { ModelCall } from '../provider.js';
@@ -11,11 +12,11 @@ export function buildRequest(
   call: ModelCall,
 ): OpenAI.Responses.ResponseCreateParamsStreaming {
   const { model, prompt } = call;
-  const tools = prompt.tools.map(({ name, description, parameters }) => ({
+  const tools = prompt.tools.map(toWireTool).map(({ name, description, schema }) => ({
     type: 'function' as const,
     name,
     description,
-    parameters,
+    parameters: schema,
     // Unless told, this protocol makes every optional argument required.
     strict: false,
   }));

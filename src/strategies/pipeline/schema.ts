@@ -5,7 +5,7 @@ import { check } from '../../domain/refusal.js';
 import { Name } from '../../domain/scalars.js';
 
 /** References, each with a JSON Schema that its value must fit, or a plain value that it must equal. */
-const Condition = z
+export const Condition = z
   .record(
     z.string(),
     z.preprocess((value) => (isJsonObject(value) ? value : { const: value }), Schema),

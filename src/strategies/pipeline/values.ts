@@ -19,6 +19,8 @@ export interface Scope {
   index?: number;
   attempt?: number;
   failure?: string;
+  /** Of the request that set off a trigger. */
+  body?: string;
   /** Each item of a map may refer into the same long text, which must not be parsed again for each. */
   parse: (text: string) => unknown;
 }

@@ -2,8 +2,8 @@ import { z } from 'zod';
 import { Name } from '../../domain/scalars.js';
 
 export const PlannerOptions = z.strictObject({
-  /** With `false`, every task is planned. */
-  dispatch: z.boolean().default(true),
+  /** With `false`, every task is planned. That is the default if a person must approve the plan. */
+  dispatch: z.boolean().optional(),
   max_depth: z.int().min(1).max(5).default(3),
   max_width: z.int().min(1).max(20).default(5),
   /** For each task, after its first attempt. */

@@ -14,7 +14,7 @@ export const planner = defineStrategy({
   async run(director) {
     const { options, outputSchema } = director;
     const task = taskWithEarlier(director);
-    const actor = options.dispatch && (await dispatch(director));
+    const actor = (options.dispatch ?? options.approve === 'never') && (await dispatch(director));
     if (actor) {
       director.publish({ route: 'simple', agent: actor, tree: null });
       return (await startActor(director, 'act', actor, { task, outputSchema })).output;

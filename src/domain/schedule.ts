@@ -1,0 +1,98 @@
+import { Cron } from 'croner';
+import { z } from 'zod';
+import { PageLimit } from './page.js';
+import { Submission } from './run.js';
+import { Duration, Name, Timestamp, durationMs } from './scalars.js';
+import { messageOf } from './text.js';
+
+const NICKNAMES: Record<string, string> = {
+  '@hourly': '0 * * * *',
+  '@daily': '0 0 * * *',
+  '@weekly': '0 0 * * 0',
+  '@monthly': '0 0 1 * *',
+  '@yearly': '0 0 1 1 *',
+};
+/** What our check and Temporal read alike. */
+const PART = /^(\*(\/\d+)?|(\d+|[a-z]{3})(-(\d+|[a-z]{3})(\/\d+)?)?)$/i;
+
+/** Second, minute, hour, day of the month, month and day of the week. */
+export function cronFields(cron: string): string[] {
+  const fields = (NICKNAMES[cron.trim()] ?? cron).trim().split(/\s+/);
+  return fields.length === 5 ? ['0', ...fields] : fields;
+}
+
+export function nextTime({ cron, time_zone }: { cron: string; time_zone: string }): Date | null {
+  return new Cron(cronFields(cron).join(' '), { timezone: time_zone }).nextRun();
+}
+
+const CronText = z
+  .string()
+  .max(120)
+  .superRefine((cron, context) => {
+    try {
+      const fields = cronFields(cron);
+      const isPlain = (field: string) => field.split(',').every((part) => PART.test(part));
+      if (fields.length !== 6 || !fields.every(isPlain))
+        throw new Error(
+          'expected five fields of numbers, names, ranges and steps, such as "30 9 * * mon-fri"',
+        );
+      if (!nextTime({ cron, time_zone: 'UTC' })) throw new Error('it would never come due');
+    } catch (error) {
+      context.addIssue(messageOf(error));
+    }
+  });
+
+const TimeZone = z
+  .string()
+  .max(64)
+  .transform((zone, context) => {
+    try {
+      if (/^[+-]/.test(zone)) throw new RangeError();
+      const known = new Intl.DateTimeFormat('en', { timeZone: zone }).resolvedOptions().timeZone;
+      // In its own letter case, which Temporal minds, but not under an older name.
+      return known.toLowerCase() === zone.toLowerCase() || !/^[A-Z]/.test(zone) ? known : zone;
+    } catch {
+      context.addIssue('expected a time zone such as "Europe/Berlin"');
+      return z.NEVER;
+    }
+  });
+
+export const ScheduleSettings = z.strictObject({
+  cron: CronText,
+  time_zone: TimeZone.default('UTC'),
+  run: Submission.omit({ images: true, on_busy: true }).describe(
+    'What is submitted each time, with its budget',
+  ),
+  overlap: z
+    .enum(['skip', 'queue', 'replace', 'allow'])
+    .default('skip')
+    .describe('If the last run has not ended'),
+  max_total_usd: z.number().min(0).max(1_000_000).optional().describe('For all of its runs together'),
+  catch_up: Duration.refine((time) => durationMs(time) >= 10_000, 'at least 10s')
+    .default('1h')
+    .describe('How late a run may start after an outage'),
+  paused: z.boolean().default(false),
+});
+export type ScheduleSettings = z.infer<typeof ScheduleSettings>;
+
+export const Schedule = z.object({
+  name: z.string(),
+  ...ScheduleSettings.shape,
+  cron: z.string(),
+  time_zone: z.string(),
+  run: ScheduleSettings.shape.run.omit({ context: true }),
+  next_run_at: Timestamp.nullable(),
+  total_usd: z.number().describe('Spent by its runs, or allowed to those that are live'),
+  updated_at: Timestamp,
+});
+export type Schedule = z.infer<typeof Schedule>;
+
+export const ScheduleQuery = z.strictObject({ limit: PageLimit, cursor: Name.optional() });
+export type ScheduleQuery = z.infer<typeof ScheduleQuery>;
+
+export const ScheduleFire = z.object({
+  at: Timestamp,
+  run_id: z.string().nullable(),
+  skipped: z.string().nullable().describe('Why no run was submitted'),
+});
+export type ScheduleFire = z.infer<typeof ScheduleFire>;

@@ -1,0 +1,91 @@
+import MiniSearch from 'minisearch';
+import { stemmer } from 'stemmer';
+import { z } from 'zod';
+import type { ToolSpec } from '../domain/definition.js';
+import { JsonObject } from '../domain/json.js';
+import { type ToolCall, readArguments } from '../domain/transcript.js';
+import { toJsonSchema } from '../tools/arguments.js';
+import { Slices } from '../workspace/known.js';
+
+// For a run with more tools than a prompt should hold.
+
+export const [SEARCH_TOOLS, CALL_ENDPOINT] = ['search_tools', 'call_endpoint'] as const;
+
+const Search = z.object({
+  query: z.string().min(1).max(1000).describe('What you want to do, in a few words'),
+  limit: z.int().min(1).max(20).default(5),
+});
+const Endpoint = z.object({ name: z.string(), arguments: JsonObject.optional() });
+
+export function catalogueTools(unlisted: ToolSpec[]): ToolSpec[] {
+  const counts = new Map<string, number>();
+  for (const { source } of unlisted)
+    if (source.type === 'remote') counts.set(source.server, (counts.get(source.server) ?? 0) + 1);
+  const sizes = [...counts].map(([server, count]) => `${server} (${count})`).join(', ');
+  const traits = {
+    effect: 'read',
+    requires_approval: false,
+    timeout_ms: 60_000,
+    source: { type: 'catalogue' },
+  } as const;
+  return [
+    {
+      name: SEARCH_TOOLS,
+      description: `Find further tools, with their parameters, among those of: ${sizes}.`,
+      parameters: toJsonSchema(Search),
+      ...traits,
+    },
+    {
+      name: CALL_ENDPOINT,
+      description: `Call a tool that ${SEARCH_TOOLS} has found.`,
+      parameters: toJsonSchema(Endpoint),
+      ...traits,
+    },
+  ];
+}
+
+/** The call that a `call_endpoint` stands for, so that it is judged, approved and recorded as that. */
+export function unwrap(tools: ToolSpec[], call: ToolCall): ToolCall {
+  if (call.name !== CALL_ENDPOINT || !tools.some(({ source }) => source.type === 'catalogue')) return call;
+  const read = readArguments(call);
+  const inner = read.ok ? Endpoint.safeParse(read.value).data : undefined;
+  const tool =
+    inner &&
+    tools.find(({ name, real_name, isUnlisted }) => isUnlisted && [name, real_name].includes(inner.name));
+  return tool ? { ...call, name: tool.name, arguments: JSON.stringify(inner.arguments ?? {}) } : call;
+}
+
+/** By the first unlisted tool, which is the same object for as long as its definition is cached. */
+const indexes = new WeakMap<ToolSpec, Promise<MiniSearch>>();
+
+export async function callCatalogue(tools: ToolSpec[], name: string, args: JsonObject): Promise<string> {
+  const unlisted = tools.filter((tool) => tool.isUnlisted);
+  const [first] = unlisted;
+  // One that names such a tool has become a call of that tool.
+  if (name === CALL_ENDPOINT || !first)
+    throw new Error(`There is no such endpoint. Find its exact name with ${SEARCH_TOOLS}.`);
+  const { query, limit } = Search.parse(args);
+  if (!indexes.has(first)) indexes.set(first, indexOf(unlisted));
+  const found =
+    (await indexes.get(first))?.search(query, { boost: { name: 2 }, prefix: (term) => term.length > 3 }) ??
+    [];
+  const lines = found.slice(0, limit).map(({ id }) => {
+    const { name, description, parameters } = unlisted[Number(id)] ?? first;
+    return JSON.stringify({ name, description, parameters });
+  });
+  return lines.join('\n') || 'No tool matches. Other words might.';
+}
+
+async function indexOf(tools: ToolSpec[]): Promise<MiniSearch> {
+  const index = new MiniSearch({
+    fields: ['name', 'description'],
+    tokenize: (text) => text.replace(/(\p{Ll})(\p{Lu})/gu, '$1 $2').match(/\p{sc=Han}|[\p{L}\p{N}]+/gu) ?? [],
+    processTerm: (term) => stemmer(term.toLowerCase()),
+  });
+  const slices = new Slices(undefined);
+  for (const [id, { name, real_name, description }] of tools.entries()) {
+    if (slices.isDue) await slices.pause();
+    index.add({ id, name: real_name ?? name, description });
+  }
+  return index;
+}

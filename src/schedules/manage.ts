@@ -1,0 +1,203 @@
+import { sql } from 'kysely';
+import { requirePrice } from '../config/config.js';
+import type { ScheduleRef } from '../domain/control.js';
+import { nanosToUsd } from '../domain/money.js';
+import { type OrdinalPageQuery, type Page, pageOf } from '../domain/page.js';
+import { Refusal } from '../domain/refusal.js';
+import { Name, timestamp } from '../domain/scalars.js';
+import {
+  type Schedule,
+  type ScheduleFire,
+  type ScheduleQuery,
+  type ScheduleSettings,
+  nextTime,
+} from '../domain/schedule.js';
+import { freezeRun } from '../runs/freeze.js';
+import type { Services } from '../runs/services.js';
+import type { ScheduleRow } from '../store/integration-tables.js';
+import { pack, unpack } from '../store/stored.js';
+import type { Db } from '../store/tables.js';
+import { audit } from '../tenants/audit.js';
+import type { Caller } from '../tenants/caller.js';
+import { findThread } from '../threads/find.js';
+
+const MAX_SCHEDULES = 1000;
+
+const schedulesOf = (db: Db, tenant: string) =>
+  db
+    .selectFrom('schedules')
+    .selectAll()
+    .where((eb) => eb.and({ tenant, is_deleted: 0 }));
+
+export async function findSchedule(db: Db, { tenant, name }: ScheduleRef): Promise<ScheduleRow | undefined> {
+  return Name.safeParse(name).success
+    ? schedulesOf(db, tenant).where('name', '=', name).executeTakeFirst()
+    : undefined;
+}
+
+async function requireSchedule(db: Db, schedule: ScheduleRef): Promise<ScheduleRow> {
+  const row = await findSchedule(db, schedule);
+  if (!row) throw new Refusal('not_found', `There is no schedule "${schedule.name}".`);
+  return row;
+}
+
+/** It is only stored. A sweep tells Temporal, so this works while that is down. */
+export async function saveSchedule(
+  services: Services,
+  by: Caller,
+  name: string,
+  settings: ScheduleSettings,
+): Promise<Schedule> {
+  const { store } = services;
+  const { tenant, key, keyId: key_id } = by;
+  // What would be refused each night is refused now.
+  const { agent, context = {}, thread_id, model, instructions, tools, budget, output_schema } = settings.run;
+  const { definition } = await freezeRun(services, {
+    tenant,
+    agent,
+    context,
+    overrides: { model, instructions, tools, budget, output_schema },
+  });
+  if (settings.max_total_usd !== undefined) requirePrice(definition.model);
+  if (thread_id !== undefined) await findThread(store.db, tenant, thread_id);
+
+  return store.transact(async (tx) => {
+    const { db } = tx;
+    await tx.lockName(`schedules ${tenant}`);
+    const others = schedulesOf(db, tenant).where('name', '!=', name).clearSelect().select('name');
+    if (
+      await others
+        .limit(1)
+        .offset(MAX_SCHEDULES - 1)
+        .executeTakeFirst()
+    )
+      throw new Refusal('invalid_request', `A tenant may have ${MAX_SCHEDULES} schedules.`);
+    const fields = { key, key_id, is_deleted: 0 as const, updated_at: Date.now(), settings: pack(settings) };
+    const row = await db
+      .insertInto('schedules')
+      .values({ tenant, name, version: 1, ...fields })
+      .onConflict((conflict) =>
+        conflict
+          .columns(['tenant', 'name'])
+          .doUpdateSet((eb) => ({ ...fields, version: eb('schedules.version', '+', 1) })),
+      )
+      .returningAll()
+      .executeTakeFirstOrThrow();
+    await audit(db, {
+      tenant,
+      type: 'schedule.saved',
+      by,
+      data: { name, cron: settings.cron, agent, paused: settings.paused },
+    });
+    return viewSchedule(db, row);
+  });
+}
+
+/** For a caller that was never shown its `context`, and so cannot send it whole again. */
+export function pauseSchedule(
+  { store }: Services,
+  by: Caller,
+  name: string,
+  paused: boolean,
+): Promise<Schedule> {
+  const { tenant } = by;
+  return store.transact(async (tx) => {
+    await tx.lockName(`schedules ${tenant}`);
+    const row = await requireSchedule(tx.db, { tenant, name });
+    const changed = {
+      version: row.version + 1,
+      updated_at: Date.now(),
+      settings: pack({ ...unpack(row.settings), paused }),
+    };
+    await tx.db
+      .updateTable('schedules')
+      .set(changed)
+      .where((eb) => eb.and({ tenant, name }))
+      .execute();
+    await audit(tx.db, { tenant, type: 'schedule.saved', by, data: { name, paused } });
+    return viewSchedule(tx.db, { ...row, ...changed });
+  });
+}
+
+export function deleteSchedule({ store }: Services, by: Caller, name: string): Promise<void> {
+  const { tenant } = by;
+  return store.transact(async (tx) => {
+    await tx.lockName(`schedules ${tenant}`);
+    const { version } = await requireSchedule(tx.db, { tenant, name });
+    await tx.db
+      .updateTable('schedules')
+      .set({ is_deleted: 1, version: version + 1 })
+      .where((eb) => eb.and({ tenant, name }))
+      .execute();
+    await audit(tx.db, { tenant, type: 'schedule.deleted', by, data: { name } });
+  });
+}
+
+export async function getSchedule(db: Db, schedule: ScheduleRef): Promise<Schedule> {
+  return viewSchedule(db, await requireSchedule(db, schedule));
+}
+
+export async function listSchedules(
+  db: Db,
+  tenant: string,
+  { limit, cursor = '' }: ScheduleQuery,
+): Promise<Page<Schedule>> {
+  const page = pageOf(
+    await schedulesOf(db, tenant)
+      .where('name', '>', cursor)
+      .orderBy('name')
+      .limit(limit + 1)
+      .execute(),
+    limit,
+    ({ name }) => name,
+  );
+  const data = [];
+  for (const row of page.data) data.push(await viewSchedule(db, row));
+  return { ...page, data };
+}
+
+/** Newest first. */
+export async function listFires(
+  db: Db,
+  schedule: ScheduleRef,
+  { limit, cursor }: OrdinalPageQuery,
+): Promise<Page<ScheduleFire>> {
+  await requireSchedule(db, schedule);
+  const rows = await db
+    .selectFrom('schedule_fires')
+    .selectAll()
+    .where((eb) => eb.and(schedule))
+    .orderBy('at', 'desc')
+    .limit(limit + 1)
+    .offset(cursor)
+    .execute();
+  return pageOf(
+    rows.map(({ at, run_id, skipped }) => ({ at: timestamp(at), run_id, skipped: unpack(skipped) })),
+    limit,
+    () => cursor + limit,
+  );
+}
+
+export async function totalNanosOf(db: Db, { tenant, name }: ScheduleRef): Promise<number> {
+  const sum = sql<number | null>`cast(sum(nanos) as bigint)`.as('sum');
+  return (
+    (
+      await db
+        .selectFrom('schedule_fires')
+        .select(sum)
+        .where((eb) => eb.and({ tenant, name }))
+        .executeTakeFirstOrThrow()
+    ).sum ?? 0
+  );
+}
+
+async function viewSchedule(db: Db, row: ScheduleRow): Promise<Schedule> {
+  const settings = unpack(row.settings);
+  const { context: _context, ...run } = settings.run;
+  return {
+    ...{ name: row.name, ...settings, run },
+    next_run_at: settings.paused ? null : (nextTime(settings)?.toISOString() ?? null),
+    total_usd: nanosToUsd(await totalNanosOf(db, row)),
+    updated_at: timestamp(row.updated_at),
+  };
+}

@@ -1,0 +1,130 @@
+import { type Page, pageOf } from '../domain/page.js';
+import { Refusal } from '../domain/refusal.js';
+import { idOf, newId, timestamp } from '../domain/scalars.js';
+import type { Delivery, DeliveryQuery, NewWebhook, Webhook } from '../domain/webhook.js';
+import { EgressRefused } from '../net/egress.js';
+import type { Services } from '../runs/services.js';
+import type { DeliveryRow } from '../store/integration-tables.js';
+import { pack, unpack } from '../store/stored.js';
+import type { Db } from '../store/tables.js';
+import { audit } from '../tenants/audit.js';
+import { type Caller, isOperator } from '../tenants/caller.js';
+import { guardOf } from './deliver.js';
+import { newSigningSecret } from './signature.js';
+
+const MAX_WEBHOOKS = 20;
+
+export async function createWebhook(services: Services, by: Caller, settings: NewWebhook): Promise<Webhook> {
+  const { tenant } = by;
+  const url = new URL(settings.url);
+  // It is asked again at each delivery. A name that does not resolve now may later.
+  await guardOf(services)
+    .route(url)
+    .catch((error: unknown) => {
+      if (error instanceof EgressRefused)
+        throw Refusal.ofField(
+          'url',
+          `${url.host} is a loopback or private address that the config's "outbound" does not list`,
+        );
+    });
+  const row = {
+    id: newId('whk'),
+    tenant,
+    created_at: Date.now(),
+    secret: newSigningSecret(),
+    settings: pack(settings),
+  };
+  await services.store.transact(async (tx) => {
+    await tx.lockName(`webhooks ${tenant}`);
+    if ((await listWebhooks(tx.db, tenant)).data.length >= MAX_WEBHOOKS)
+      throw new Refusal('invalid_request', `A tenant may have ${MAX_WEBHOOKS} webhooks.`);
+    await tx.db.insertInto('webhooks').values(row).execute();
+    await audit(tx.db, { tenant, type: 'webhook.created', by, data: { id: row.id, origin: url.origin } });
+  });
+  return { ...viewWebhook(row.id, row.created_at, settings), secret: row.secret };
+}
+
+export async function listWebhooks(db: Db, tenant: string): Promise<Page<Webhook>> {
+  const rows = await db
+    .selectFrom('webhooks')
+    .selectAll()
+    .where('tenant', '=', tenant)
+    .orderBy('id')
+    .execute();
+  return {
+    data: rows.map(({ id, created_at, settings }) => viewWebhook(id, created_at, unpack(settings))),
+    next_cursor: null,
+  };
+}
+
+function viewWebhook(id: string, createdAt: number, { url, ...subscription }: NewWebhook): Webhook {
+  return { id, origin: new URL(url).origin, ...subscription, created_at: timestamp(createdAt) };
+}
+
+export function deleteWebhook({ store }: Services, by: Caller, id: string): Promise<void> {
+  const { tenant } = by;
+  return store.transact(async ({ db }) => {
+    const deleted =
+      idOf('whk').safeParse(id).success &&
+      (await db
+        .deleteFrom('webhooks')
+        .where((eb) => eb.and({ id, tenant }))
+        .returning('id')
+        .executeTakeFirst());
+    if (!deleted) throw new Refusal('not_found', `There is no webhook "${id}".`);
+    await audit(db, { tenant, type: 'webhook.deleted', by, data: { id } });
+  });
+}
+
+/** A tenant sees those of its own webhooks. The operator sees them all, the config's too. */
+function deliveriesFor(db: Db, caller: Caller) {
+  const all = db
+    .selectFrom('deliveries')
+    .select(['id', 'webhook', 'run_id', 'type', 'status', 'round', 'attempts', 'created_at']);
+  return isOperator(caller) ? all : all.where('tenant', '=', caller.tenant).where('webhook', 'like', 'whk%');
+}
+
+/** Newest first. */
+export async function listDeliveries(db: Db, caller: Caller, filter: DeliveryQuery): Promise<Page<Delivery>> {
+  let query = deliveriesFor(db, caller);
+  for (const column of ['webhook', 'run_id', 'status'] as const) {
+    const wanted = filter[column];
+    if (wanted !== undefined) query = query.where(column, '=', wanted);
+  }
+  if (filter.cursor) query = query.where('id', '<', filter.cursor);
+  const rows = await query
+    .orderBy('id', 'desc')
+    .limit(filter.limit + 1)
+    .execute();
+  return pageOf(rows.map(viewDelivery), filter.limit, ({ id }) => id);
+}
+
+/** At once, and with all of its retries before it. */
+export async function redeliver({ store }: Services, caller: Caller, id: string): Promise<Delivery> {
+  const row =
+    idOf('msg').safeParse(id).success &&
+    (await deliveriesFor(store.db, caller).where('id', '=', id).executeTakeFirst());
+  if (!row) throw new Refusal('not_found', `There is no delivery "${id}".`);
+  return store.changeRun(row.run_id, async (change) => {
+    const again = await change.db
+      .updateTable('deliveries')
+      .set((eb) => ({ status: 'pending', round: eb('round', '+', 1) }))
+      .where('id', '=', id)
+      .returningAll()
+      .executeTakeFirstOrThrow();
+    await change.tellWorkflow({ kind: 'deliver', delivery: { id, round: again.round } });
+    return viewDelivery(again);
+  });
+}
+
+function viewDelivery({
+  id,
+  webhook,
+  run_id,
+  type,
+  status,
+  attempts,
+  created_at,
+}: Omit<DeliveryRow, 'tenant' | 'body'>): Delivery {
+  return { id, webhook, run_id, type, status, attempts: unpack(attempts), created_at: timestamp(created_at) };
+}
