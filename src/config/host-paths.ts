@@ -21,6 +21,9 @@ export function withHostPaths(file: ConfigFile, baseDir: string): ConfigFile {
     ...file,
     agents: new Map(agents),
     skills: file.skills.map(absolute),
+    coding_clis: Object.fromEntries(
+      Object.entries(file.coding_clis).map(([name, path]) => [name, absolute(path)]),
+    ),
     mcp_servers: new Map(
       [...file.mcp_servers].map(([name, server]) => [name, { ...server, cwd: absolute(server.cwd) }]),
     ),

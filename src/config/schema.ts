@@ -11,6 +11,7 @@ import { Duration, EnvName, Name } from '../domain/scalars.js';
 import { HousekeepingSettings } from '../housekeeping/settings.js';
 import { ProviderSettings, StructuredOutput } from '../models/settings.js';
 import { ApiSettings, Headers, McpServerSettings, serverName } from '../remote/settings.js';
+import { CliPrograms } from '../strategies/cli/settings.js';
 import { NO_PARAMETERS } from '../tools/arguments.js';
 import { ToolTraits } from '../tools/load-module.js';
 import { Environment, Network } from '../domain/environment.js';
@@ -162,6 +163,7 @@ export const ConfigFile = z.strictObject({
   memory: settings(MemorySettings),
   housekeeping: settings(HousekeepingSettings),
   sandbox: settings(SandboxSettings),
+  coding_clis: settings(CliPrograms),
   git: settings(GitSettings),
   web: settings(WebSettings),
 });

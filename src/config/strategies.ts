@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { type AgentDefinition, isDirected, mayOffer } from '../domain/definition.js';
 import { type FieldError, Refusal, check, describeFields } from '../domain/refusal.js';
 import { knownNames, messageOf } from '../domain/text.js';
+import { CLI_STRATEGY, faultsOfCliEnvironment } from '../strategies/cli/strategy.js';
 import { BUILT_IN_STRATEGIES } from '../strategies/index.js';
 import { type Strategy, type Use, readOptions } from '../strategies/strategy.js';
 import { importExport } from '../tools/load-module.js';
@@ -71,6 +72,7 @@ export function requireWorkable(
       ? []
       : [{ field, message: `"${name}" is not among the agent's ${list} ${knownNames(names)}` }];
   });
+  if (agent.strategy === CLI_STRATEGY) faults.push(...faultsOfCliEnvironment(agent));
   if (faults.length > 0) throw Refusal.ofFields(faults);
 }
 

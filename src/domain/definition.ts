@@ -98,7 +98,7 @@ export interface ToolSpec {
     | AgentSource
     | RemoteSource
     | PendingSource
-    | { type: 'code' | 'human' | 'confirm' | 'restore' | 'catalogue' };
+    | { type: 'code' | 'human' | 'confirm' | 'restore' | 'catalogue' | 'cli' };
 }
 
 export interface Delegate {

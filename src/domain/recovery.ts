@@ -22,4 +22,6 @@ export interface Recovery {
   stateVersion?: number;
   /** Of what a directed strategy last published. */
   planHash?: string;
+  /** A coding CLI was stopped for lack of money: until a quota has room, or with null until a top-up. */
+  pause?: { until: number | null };
 }

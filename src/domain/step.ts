@@ -7,7 +7,7 @@ export const StepStatus = z.enum(['pending', 'running', 'completed', 'failed', '
 export type StepStatus = z.infer<typeof StepStatus>;
 
 /** Of a model step. */
-export const Purpose = z.enum(['turn', 'summary', 'judge']);
+export const Purpose = z.enum(['turn', 'summary', 'judge', 'cli']);
 export type Purpose = z.infer<typeof Purpose>;
 
 /** Whether the step has a result of its own. An error is one for a tool, since the model has read it. */

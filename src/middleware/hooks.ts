@@ -31,7 +31,7 @@ async function ask<Args extends unknown[]>(
   }
 }
 
-interface Passage {
+export interface Passage {
   answer?: string;
   after: (response: ToolResponse) => Promise<string>;
 }

@@ -24,7 +24,7 @@ export interface ToolResponse {
 
 export interface ModelRequest extends Origin {
   model: string;
-  purpose: 'turn' | 'summary' | 'judge';
+  purpose: 'turn' | 'summary' | 'judge' | 'cli';
   instructions: string;
   transcript: TranscriptEntry[];
 }

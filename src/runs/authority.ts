@@ -27,7 +27,7 @@ export async function authorityOf(change: RunChange, config: Config, step?: numb
     .sort((a, b) => durationMs(a) - durationMs(b));
   const authority: RunAuthority = {
     ...definition,
-    tools: isDirected(definition) ? withStrategyTools(definition.tools) : definition.tools,
+    tools: isDirected(definition) ? withStrategyTools(definition) : definition.tools,
     approval: {
       ...own,
       timeout,

@@ -165,7 +165,11 @@ async function claimJudging(
   return claimCall(change, row, { definition, model, call, allowance, purpose: 'judge' });
 }
 
-async function claimCall(change: RunChange, row: StepRow, planned: Planned): Promise<ClaimedModelStep> {
+export async function claimCall(
+  change: RunChange,
+  row: StepRow,
+  planned: Planned,
+): Promise<ClaimedModelStep> {
   const { model, purpose, call, allowance } = planned;
   const claim = await claimStep(change, row, {
     name: pack(model.name),
@@ -177,10 +181,23 @@ async function claimCall(change: RunChange, row: StepRow, planned: Planned): Pro
   return { kind: 'claimed', claim, claimedAt: change.now, tenant: change.run.tenant, ...planned };
 }
 
-function insertStep(change: RunChange, step: number, model: string): Promise<StepRow> {
+export function insertStep(
+  change: RunChange,
+  step: number,
+  model: string,
+  more: Partial<Pick<StepRow, 'caller_step' | 'workspace'>> = {},
+): Promise<StepRow> {
   return change.db
     .insertInto('steps')
-    .values({ ...change.owner, step, turn_step: step, kind: 'model', name: pack(model), status: 'pending' })
+    .values({
+      ...change.owner,
+      step,
+      turn_step: step,
+      kind: 'model',
+      name: pack(model),
+      status: 'pending',
+      ...more,
+    })
     .returningAll()
     .executeTakeFirstOrThrow();
 }

@@ -81,14 +81,16 @@ async function commitReply(
     calls: reply.calls.length,
     cost_usd: nanosToUsd(charge.nanos),
   };
-  if (ended.purpose !== 'turn') {
+  if (ended.purpose === 'summary' || ended.purpose === 'judge') {
     change.emit('model.completed', completed);
     return call.compaction
       ? recordCompaction(change, row, call.compaction, { reply })
       : recordRatings(change, services.config, row, { reply });
   }
 
-  const { error, notice, output } = judgeReply(change, ended);
+  // What a reply to a coding CLI leads to is for the CLI to say.
+  const isOurs = ended.purpose === 'turn';
+  const { error, notice, output } = isOurs ? judgeReply(change, ended) : {};
   if (error) {
     await releaseStep(change, row, { status: 'failed', reply: pack(reply), error: pack(error) });
     change.emit('model.failed', { step: row.step, error, retry_in_ms: null });
@@ -103,6 +105,7 @@ async function commitReply(
   remember(change, { failures: undefined, spent: undefined });
   change.update({ turns: change.run.turns + 1, retrying: null });
   change.emit('model.completed', completed);
+  if (!isOurs) return { kind: 'unfinished', nextStep: row.step + 1 };
   if (notice) await addMessage(change, 'notice', notice);
   await openCalls(services, change, row.step, reply);
   return verdictOfTurn(change, row.step, reply);

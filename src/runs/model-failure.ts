@@ -43,6 +43,12 @@ export async function commitFailure(
     code: failure.code,
     message: cutMiddle(config.secrets.redact(failure.message), MAX_ERROR_CHARS),
   };
+  // It is the CLI that can make its conversation shorter.
+  if (failed.purpose === 'cli' && failure.code === 'context_overflow') {
+    await releaseStep(change, row, { status: 'failed', error: pack(error) });
+    change.emit('model.failed', { step: row.step, error, retry_in_ms: null });
+    return { kind: 'unfinished', nextStep: row.step + 1 };
+  }
   // Counted here and not by a Temporal timeout, which would run on while the service itself is down.
   // It starts at the first failure, however long the model had worked before that.
   const outageMs = row.outage_ms === 0 ? 0 : row.outage_ms + Math.max(0, change.now - failed.claimedAt);

@@ -21,34 +21,44 @@ export function runModelStep(
   { runId, step }: StepRef,
   signal: AbortSignal,
 ): Promise<ModelVerdict | Retry> {
-  const { config, deltas } = services;
   return untilHalted(services, runId, signal, async (controller) => {
     const claimed = await claimWhenReady(services, { runId, step }, controller.signal);
     if (claimed.kind !== 'claimed') return claimed;
 
-    const timeLimit = setTimeout(
-      () => controller.abort(),
-      Math.min(claimed.allowance.timeLeftMs ?? Infinity, MAX_TIMER_MS),
-    );
-    try {
-      const provider = config.provider(claimed.model.provider);
-      const result = await services.telemetry.modelCall(claimed, () =>
-        callModel(services, provider, claimed, controller),
-      );
-      const ended = {
-        ...claimed,
-        result,
-        wasAborted: controller.signal.aborted,
-        retryForMs: provider.retryForMs,
-      };
-      return await commitPatiently(services, runId, signal, (change) =>
-        commitModelStep(services, change, ended),
-      );
-    } finally {
-      clearTimeout(timeLimit);
-      deltas.discard(claimed.claim);
-    }
+    return (await attemptModelCall(services, claimed, controller, signal)).verdict;
   });
+}
+
+/** Makes a claimed call and records what came of it. `signal` ends the wait for a store that is down. */
+export async function attemptModelCall(
+  services: Services,
+  claimed: ClaimedModelStep,
+  controller: AbortController,
+  signal: AbortSignal,
+): Promise<{ result: ModelResult; verdict: ModelVerdict | Retry }> {
+  const timeLimit = setTimeout(
+    () => controller.abort(),
+    Math.min(claimed.allowance.timeLeftMs ?? Infinity, MAX_TIMER_MS),
+  );
+  try {
+    const provider = services.config.provider(claimed.model.provider);
+    const result = await services.telemetry.modelCall(claimed, () =>
+      callModel(services, provider, claimed, controller),
+    );
+    const ended = {
+      ...claimed,
+      result,
+      wasAborted: controller.signal.aborted,
+      retryForMs: provider.retryForMs,
+    };
+    const verdict = await commitPatiently(services, claimed.claim.runId, signal, (change) =>
+      commitModelStep(services, change, ended),
+    );
+    return { result, verdict };
+  } finally {
+    clearTimeout(timeLimit);
+    services.deltas.discard(claimed.claim);
+  }
 }
 
 /** What a step needs first is done between tries at its claim, since it cannot be done in a transaction. */
@@ -98,7 +108,7 @@ async function callModel(
     transcript: prompt.transcript,
   };
   // Only a turn is the agent speaking, and text that a hook may yet refuse must not be seen first.
-  const isStreamed = purpose === 'turn' && !hooks.vetsReplies;
+  const isStreamed = (purpose === 'turn' || purpose === 'cli') && !hooks.vetsReplies;
   const withheld = { text: '', calls: [], extra: undefined };
 
   let result: ModelResult | undefined;

@@ -85,7 +85,12 @@ function capacityOf(
   return Math.min(likelyWeight(tokens, measured), overflowedAt * SHARE_OF_AN_OVERFLOW);
 }
 
-function callOf(model: ModelSpec, prompt: Prompt, size: Size, measured: Measured | undefined): NextCall {
+export function callOf(
+  model: ModelSpec,
+  prompt: Prompt,
+  size: Size,
+  measured: Measured | undefined,
+): NextCall {
   // Some servers refuse a request whose prompt and output cap together pass the window.
   const roomLeft = (model.context_window ?? Infinity) - likelyTokens(size, measured) / SAFE_SHARE;
   const outputTokens = Math.min(model.max_output_tokens, Math.max(MIN_OUTPUT_TOKENS, Math.floor(roomLeft)));

@@ -1,19 +1,19 @@
 import { assign } from '../agents/assign.js';
 import { collect } from '../agents/collect.js';
 import { MAX_IMAGES, faultOfImage, storeImages } from '../context/images.js';
-import { nameInConfig } from '../domain/definition.js';
 import { lineByLine } from '../domain/redaction.js';
 import { Refusal } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
 import { Denied } from '../middleware/hooks.js';
 import { SandboxLost } from '../sandbox/sandbox.js';
+import { SandboxUnavailable } from '../sandbox/sandboxes.js';
 import { StorageFault, storageFaultOf } from '../store/faults.js';
 import { WorkspaceError } from '../workspace/paths.js';
 import type { Lease } from '../workspace/workspaces.js';
 import { workspaceAt } from './read/files.js';
 import { Suspended, answerScript } from './script-calls.js';
 import type { Services } from './services.js';
-import type { ClaimedToolStep } from './tool-claim.js';
+import { type ClaimedToolStep, hookRequestOf } from './tool-claim.js';
 import type { CallEnding, Pause } from './tool-commit.js';
 
 /** Events are for watching. The result has the rest. */
@@ -43,18 +43,8 @@ async function throughHooks(
   claimed: ClaimedToolStep,
   around: Surroundings,
 ): Promise<Ended | Pause> {
-  const { claim, tool, effect, tenant, context } = claimed;
   const { redact } = around.secrets;
-  const request = {
-    tenant,
-    agent: nameInConfig(claimed.definition),
-    runId: claim.runId,
-    step: claim.step,
-    context,
-    tool: tool.name,
-    effect,
-    arguments: claimed.arguments,
-  };
+  const request = hookRequestOf(claimed);
   let ending: Ended | undefined;
   try {
     const { hooks } = services.config;
@@ -104,6 +94,17 @@ async function callBySource(
         text: 'Approved.',
         report: { output: args.value ?? null, changed: [], conflicts: [] },
       };
+    if (tool.source.type === 'cli' && workspace) {
+      const { Session, runSession } = await import('../strategies/cli/run-session.js');
+      const session = new Session(
+        services,
+        claimed,
+        workspace,
+        around.secrets.redact,
+        around.controller.signal,
+      );
+      return await runSession(session, (call) => makeCall(services, call, around));
+    }
     if (tool.source.type === 'restore' && workspace) {
       const { tree } = await workspaceAt(services.store.db, claimed.run, Number(args.after_step));
       await workspace.replace(() => Promise.resolve(tree));
@@ -112,7 +113,8 @@ async function callBySource(
     return await callTool(services, claimed, around);
   } catch (error) {
     if (error instanceof Suspended) return { kind: 'suspended' };
-    if (error instanceof Refusal || error instanceof WorkspaceError)
+    if (error instanceof SandboxLost) return endingOfError(error);
+    if (error instanceof Refusal || error instanceof WorkspaceError || error instanceof SandboxUnavailable)
       return { kind: 'failed', text: error.message };
     throw error;
   }

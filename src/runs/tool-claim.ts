@@ -2,12 +2,13 @@ import { isDeepStrictEqual } from 'node:util';
 import { hasFilesToMerge } from '../agents/collect.js';
 import type { Config } from '../config/config.js';
 import type { CallRef, ToolVerdict } from '../domain/control.js';
-import type { Effect, ToolSpec } from '../domain/definition.js';
+import { type Effect, type ToolSpec, nameInConfig } from '../domain/definition.js';
 import type { Environment } from '../domain/environment.js';
 import type { JsonObject } from '../domain/json.js';
 import { judgeCall } from '../domain/policy/judge-call.js';
 import { hasEnded } from '../domain/run.js';
 import type { WorkspaceState } from '../domain/workspace.js';
+import type { ToolRequest } from '../middleware/middleware.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { ApprovalRow, RunRow, StepRow } from '../store/tables.js';
@@ -55,7 +56,7 @@ export interface ClaimedToolStep {
 export async function claimToolStep(
   change: RunChange,
   config: Config,
-  { step, isBehind }: Omit<CallRef, 'runId'>,
+  { step, isBehind, isByCli }: Omit<CallRef, 'runId'> & { isByCli?: boolean },
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const { db, run } = change;
   const stopped = reasonToStop(run);
@@ -64,11 +65,20 @@ export async function claimToolStep(
   const row = await findStep(db, run.id, step);
   // A signal can name any step.
   if (row?.kind !== 'tool' || row.ended_at !== null) return { kind: 'done' };
+  const authority = await authorityOf(change, config, step);
+  // A coding CLI makes its own calls. The workflow only sees to their approvals.
+  if (
+    !isByCli &&
+    row.caller_step !== null &&
+    authority.tools.some((tool) => tool.workspace && tool.name === unpack(row.name))
+  ) {
+    const approval = await approvalOf(change, row);
+    return approval?.status === 'pending' ? { kind: 'wait', gate: gateOf(approval) } : { kind: 'done' };
+  }
   // Now, and not at the run's next turn: that may be waiting for a sub-agent which waits for this money.
   if (row.status === 'running') await chargeCutOffCalls(change, step);
   await dropCutOffAttempt(change, row);
 
-  const authority = await authorityOf(change, config, step);
   const child = await childOf(change, row);
   if (child && !child.isDone && child.run.parent_run_id === run.id)
     return { kind: 'delegated', child: await workflowInputOf(db, child.run) };
@@ -155,6 +165,21 @@ async function claimCall(
     idempotencyKey: row.idempotency_key ?? '',
     context: await contextOf(db, run.id),
     earlierDoubt: row.in_doubt,
+  };
+}
+
+export function hookRequestOf(claimed: ClaimedToolStep): ToolRequest {
+  const { claim, tool, effect, tenant, context } = claimed;
+  const agent = nameInConfig(claimed.definition);
+  return {
+    tenant,
+    agent,
+    runId: claim.runId,
+    step: claim.step,
+    context,
+    tool: tool.name,
+    effect,
+    arguments: claimed.arguments,
   };
 }
 

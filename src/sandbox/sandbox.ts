@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { createInterface } from 'node:readline';
+import type { Duplex } from 'node:stream';
 import { z } from 'zod';
 import { type Environment, sizeBytes } from '../domain/environment.js';
 import { Egress } from '../net/egress.js';
@@ -16,7 +17,9 @@ const MAX_REFUSALS = 5;
 const Message = z.discriminatedUnion('op', [
   z.object({ op: z.literal('ready'), proxy_port: z.int().nullable() }),
   z.object({ op: z.literal('pong') }),
-  z.object({ op: z.enum(['connect', 'ack', 'end']), id: z.string() }),
+  z.object({ op: z.literal('listening'), id: z.string(), port: z.int() }),
+  z.object({ op: z.literal('connect'), id: z.string(), listener: z.string() }),
+  z.object({ op: z.enum(['ack', 'end']), id: z.string() }),
   z.object({ op: z.literal('data'), id: z.string(), data: z.string() }),
   z.object({
     op: z.literal('exit'),
@@ -32,6 +35,8 @@ export interface Command {
   argv: string[];
   /** Within the workspace. */
   cwd?: string;
+  /** Over the sandbox's own. */
+  env?: Record<string, string>;
   /** Without it, the input is empty. */
   hasInput?: boolean;
   /** It gets a private socket to us as its descriptor 3. */
@@ -55,6 +60,10 @@ export class Sandbox {
   isAlive = true;
   readonly #channels = new Map<string, Channel>();
   readonly #exits = new Map<string, { resolve: (exit: Exit) => void; reject: (error: Error) => void }>();
+  readonly #listeners = new Map<
+    string,
+    { accept: (connection: Duplex) => void; onPort?: (port: number) => void }
+  >();
   readonly #refusals = new Set<string>();
   readonly #proxy: EgressProxy;
   #proxyPort: number | null = null;
@@ -69,13 +78,14 @@ export class Sandbox {
     this.#proxy = new EgressProxy(new Egress(environment.network), (reason) => {
       if (this.#refusals.size < MAX_REFUSALS) this.#refusals.add(reason);
     });
+    this.#listeners.set('proxy', { accept: (connection) => this.#proxy.accept(connection) });
   }
 
   /** Nothing runs until the supervisor has answered, and from then on it ends when we do. */
   static open(enclosure: Enclosure, environment: Environment): Promise<Sandbox> {
     const sandbox = new Sandbox(enclosure, environment);
     return new Promise((resolve, reject) => {
-      sandbox.#listen(() => resolve(sandbox));
+      sandbox.#watch(() => resolve(sandbox));
       void enclosure.ended.then((errors) => reject(new Error(errors.trim() || 'it ended without a word')));
       sandbox.#configure();
     });
@@ -85,7 +95,7 @@ export class Sandbox {
     return this.#exits.size > 0;
   }
 
-  spawn({ argv, cwd = '.', hasInput = false, hasRequests = false }: Command): Process {
+  spawn({ argv, cwd = '.', env, hasInput = false, hasRequests = false }: Command): Process {
     if (!this.isAlive) throw new SandboxLost('The sandbox has ended.');
     const id = `command-${++this.#spawned}`;
     const exited = new Promise<Exit>((resolve, reject) => this.#exits.set(id, { resolve, reject }));
@@ -98,11 +108,25 @@ export class Sandbox {
       id,
       argv: argv.map((arg) => arg.toWellFormed()),
       cwd: where,
-      env: this.#variables(),
+      env: { ...this.#variables(), ...env },
       stdin: hasInput,
       requests: hasRequests,
     });
     return { stream, requests, exited, kill: () => this.#send({ op: 'kill', id }) };
+  }
+
+  /** Opens a port on the sandbox's own loopback, whose connections come to `accept`. */
+  async listen(accept: (connection: Duplex) => void): Promise<{ port: number; close(): void }> {
+    const id = `listener-${++this.#spawned}`;
+    const opened = new Promise<number>((onPort) => this.#listeners.set(id, { accept, onPort }));
+    this.#send({ op: 'listen', id });
+    const port = await Promise.race([opened, this.enclosure.ended]);
+    if (typeof port !== 'number') throw new SandboxLost('The sandbox has ended.');
+    const close = () => {
+      this.#listeners.delete(id);
+      this.#send({ op: 'unlisten', id });
+    };
+    return { port, close };
   }
 
   /** Why the proxy has refused connections since the last call. */
@@ -147,7 +171,7 @@ export class Sandbox {
     });
   }
 
-  #listen(onReady: () => void): void {
+  #watch(onReady: () => void): void {
     const { input, output, ended } = this.enclosure;
     input.on('error', () => void this.close());
     createInterface(output).on('line', (line) => {
@@ -181,8 +205,12 @@ export class Sandbox {
         return onReady();
       case 'pong':
         return;
-      case 'connect':
-        return this.#proxy.accept(this.#openChannel(message.id));
+      case 'listening':
+        return this.#listeners.get(message.id)?.onPort?.(message.port);
+      case 'connect': {
+        const [listener, channel] = [this.#listeners.get(message.listener), this.#openChannel(message.id)];
+        return listener ? listener.accept(channel) : void channel.destroy();
+      }
       case 'data':
         return this.#channels.get(message.id)?.receive(Buffer.from(message.data, 'base64'));
       case 'ack':

@@ -97,13 +97,19 @@ async function record(
   if (ending && calls.length === 0) return answer(change, definition, ending.output);
 
   if (hasNewCall) {
+    const { pause } = recoveryOf(change);
+    if (pause && run.shortfall !== null && (pause.until ?? Infinity) > change.now)
+      return {
+        kind: 'out_of_budget',
+        ...(pause.until !== null && { retryAfterMs: pause.until - change.now }),
+      };
     // No model call need ever come to find that the working time is used.
     const fit = fitInTree(change, FREE_CALL, { isTurn: false });
     if ('of' in fit) return fallShort(change, fit);
   }
   const rows = await openKeyed(change, calls);
   if (rows.some(isFinished)) return undefined;
-  const agent = { ...definition, tools: withStrategyTools(definition.tools) };
+  const agent = { ...definition, tools: withStrategyTools(definition) };
   const open = rows.map(({ step, name }) => ({ step, gate: null, ...orderOf(agent, unpack(name)) }));
   return { kind: 'calls', calls: open.sort((a, b) => a.step - b.step) };
 }

@@ -7,7 +7,7 @@ import { contextOf } from '../runs/read/runs.js';
 import type { Services } from '../runs/services.js';
 import { transcriptAfter } from '../runs/transcript.js';
 import { unpack } from '../store/stored.js';
-import type { RunRow } from '../store/tables.js';
+import type { Db, RunRow } from '../store/tables.js';
 import { Program } from './program.js';
 import { readOptions } from './strategy.js';
 
@@ -31,15 +31,20 @@ export async function startProgram({ store: { db }, config }: Services, run: Run
       `The strategy "${strategyName}" is no longer in the config. Put it back, and replay.`,
     );
   const [input] = await messagesOf(db, run.id);
-  const transcript = run.previous_run_id === null ? [] : await transcriptAfter(db, run.previous_run_id);
   return new Program(strategy, {
     input: unpack(input?.text ?? null) ?? '',
-    earlier: cutMiddle(transcript.flatMap(lineOf).join('\n\n'), MAX_EARLIER_CHARS),
+    earlier: await earlierInThread(db, run),
     options: readOptions(strategy, structuredClone(options)),
     context: await contextOf(db, run.id),
     ...structuredClone({ outputSchema: output_schema, self: { name, description }, delegates }),
     tools: tools.map((tool) => tool.name),
   });
+}
+
+/** What was asked and answered before the run, as text. */
+export async function earlierInThread(db: Db, run: RunRow): Promise<string> {
+  const transcript = run.previous_run_id === null ? [] : await transcriptAfter(db, run.previous_run_id);
+  return cutMiddle(transcript.flatMap(lineOf).join('\n\n'), MAX_EARLIER_CHARS);
 }
 
 function lineOf(entry: TranscriptEntry): string[] {

@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import { OwnWork, agentTool } from '../agents/tools.js';
-import type { ToolSpec } from '../domain/definition.js';
+import type { AgentDefinition, ToolSpec } from '../domain/definition.js';
 import { Name } from '../domain/scalars.js';
 import { toJsonSchema } from '../tools/arguments.js';
 import { askHuman } from '../tools/built-in/ask-human.js';
+import { CLI_STRATEGY, SESSION_TOOL } from './cli/strategy.js';
 
 // No other tool can have a dot in its name.
 export const [ACT, THINK, CONFIRM, RESTORE] = [
@@ -41,7 +42,11 @@ const STRATEGY_TOOLS: ToolSpec[] = [
   askHuman,
 ];
 
-export function withStrategyTools(tools: ToolSpec[]): ToolSpec[] {
-  const added = STRATEGY_TOOLS.filter(({ name }) => !tools.some((tool) => tool.name === name));
+export function withStrategyTools({
+  tools,
+  strategy,
+}: Pick<AgentDefinition, 'tools' | 'strategy'>): ToolSpec[] {
+  const offered = strategy === CLI_STRATEGY ? [SESSION_TOOL] : STRATEGY_TOOLS;
+  const added = offered.filter(({ name }) => !tools.some((tool) => tool.name === name));
   return [...tools, ...added.map((tool) => ({ ...tool, isForStrategies: true }))];
 }

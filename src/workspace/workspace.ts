@@ -1,4 +1,4 @@
-import type { Environment } from '../domain/environment.js';
+import type { Environment, Mount } from '../domain/environment.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import type { Sandbox } from '../sandbox/sandbox.js';
 import type { BlobBatch, Blobs } from '../store/blobs.js';
@@ -77,11 +77,13 @@ export class Workspace {
     this.#snapshot = changed;
   }
 
-  /** The sandbox, with the current files in it. Throws `SandboxUnavailable`. */
-  async sandbox(): Promise<Sandbox> {
+  /** The sandbox, with the current files in it, and `mounts` beside the agent's. Throws `SandboxUnavailable`. */
+  async sandbox(mounts: Mount[] = []): Promise<Sandbox> {
+    const environment = { ...this.environment, mounts: [...this.environment.mounts, ...mounts] };
+    await this.checkout.conformTo(environment);
     await this.checkout.restore(this.#snapshot.tree, this.opening.signal);
-    await this.checkout.restoreSkills(this.environment, this.opening.signal);
-    return this.checkout.sandbox(this.environment);
+    await this.checkout.restoreSkills(environment, this.opening.signal);
+    return this.checkout.sandbox(environment);
   }
 
   makeHostDir(): Promise<string> {

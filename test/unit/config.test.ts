@@ -14,6 +14,21 @@ test.each<[string, (config: any) => unknown, RegExp]>([
     /agents\.clerk\.model: no model named "smal" \(known: small\)/,
   ],
   [
+    'a coding CLI whose commands could reach outside',
+    (c) =>
+      Object.assign(c.agents.clerk, {
+        strategy: 'cli',
+        options: { cli: 'claude' },
+        network: { allow: ['example.com'] },
+      }),
+    /agents\.clerk\.network\.allow: a coding CLI is restarted after a crash/,
+  ],
+  [
+    'Codex with no shell',
+    (c) => Object.assign(c.agents.clerk, { strategy: 'cli', options: { cli: 'codex' } }),
+    /agents\.clerk\.tools: "shell" is not among the agent's tools/,
+  ],
+  [
     'an unknown tool',
     (c) => (c.agents.clerk.tools = ['lok']),
     /agents\.clerk\.tools: no tool named "lok" \(known: .*look/,

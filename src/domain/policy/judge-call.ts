@@ -82,8 +82,8 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
     reason,
   });
 
-  // These two are steps of a strategy, which rules on an agent's tools are not about.
-  if (tool.source.type === 'agent' && tool.source.role)
+  // These are steps of a strategy, which rules on an agent's tools are not about.
+  if (tool.source.type === 'cli' || (tool.source.type === 'agent' && tool.source.role))
     return verdict('allow' as const, 'policy', 'the agent’s own work');
   if (tool.source.type === 'confirm') {
     const approvers = call.arguments.approvers as string[] | undefined;

@@ -1,7 +1,7 @@
 """The first process of a sandbox. It starts commands for the host and carries their streams.
 
-It speaks one JSON object a line on its standard streams. A command, or a connection to the egress
-proxy, is a channel. Each side sends one chunk of a channel and then waits for its "ack", so a slow
+It speaks one JSON object a line on its standard streams. A command, or a connection to a port that
+the host serves, is a channel. Each side sends one chunk of a channel and then waits for its "ack", so a slow
 reader holds up no other channel and nothing is buffered without bound.
 """
 
@@ -90,7 +90,8 @@ class Supervisor:
         self.channels = {}
         self.commands = {}  # the channel's id, by pid
         self.stopped_for = {}  # the limit that was passed, by pid
-        self.limits = self.disk = self.listener = None
+        self.listeners = {}  # the socket, by the host's id for it
+        self.limits = self.disk = None
         self.connections = 0
         self.checked_at = 0.0
 
@@ -105,15 +106,16 @@ class Supervisor:
         while True:
             sources = {c.source: c for c in self.channels.values() if c.source is not None and not c.awaits_ack}
             sinks = {c.sink: c for c in self.channels.values() if c.unwritten and c.sink is not None}
-            accepting = [self.listener] if self.listener and len(self.channels) < MAX_CONNECTIONS else []
+            accepting = self.listeners.values() if len(self.channels) < MAX_CONNECTIONS else []
             timeout = CHECK_EVERY_S if self.commands else None
             readable, writable, _ = select.select([0, woken, *accepting, *sources], list(sinks), [], timeout)
             for fd in writable:
                 sinks[fd].write()
             for fd in sources.keys() & readable:
                 sources[fd].read()
-            if self.listener in readable:
-                self.accept()
+            for id, listener in self.listeners.items():
+                if listener in readable:
+                    self.accept(id)
             if woken in readable:
                 os.read(woken, 4096)
                 self.reap()
@@ -135,6 +137,10 @@ class Supervisor:
             send("pong")
         elif op == "spawn":
             self.spawn(message)
+        elif op == "listen":
+            send("listening", id=message["id"], port=self.listen(message["id"]))
+        elif op == "unlisten":
+            self.listeners.pop(message["id"]).close()
         elif op == "kill":
             for pid in [pid for pid, id in self.commands.items() if id == message["id"]]:
                 kill_group(pid)
@@ -153,16 +159,18 @@ class Supervisor:
     def configure(self, message):
         self.limits = message["limits"]
         self.disk = usage.Disk(message["folders"], self.limits["disk"])
-        if message["proxy"]:
-            self.listener = socket.create_server(("127.0.0.1", 0), backlog=MAX_CONNECTIONS)
-        send("ready", proxy_port=self.listener and self.listener.getsockname()[1])
+        send("ready", proxy_port=self.listen("proxy") if message["proxy"] else None)
 
-    def accept(self):
-        connection, _ = self.listener.accept()
+    def listen(self, id):
+        self.listeners[id] = socket.create_server(("127.0.0.1", 0), backlog=MAX_CONNECTIONS)
+        return self.listeners[id].getsockname()[1]
+
+    def accept(self, listener):
+        connection, _ = self.listeners[listener].accept()
         self.connections += 1
         id, fd = f"connection-{self.connections}", connection.fileno()
         self.channels[id] = Channel(id, fd, fd, connection)
-        send("connect", id=id)
+        send("connect", id=id, listener=listener)
 
     def spawn(self, message):
         output, their_output = os.pipe()

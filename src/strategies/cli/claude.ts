@@ -1,0 +1,83 @@
+import { z } from 'zod';
+import { JsonObject } from '../../domain/json.js';
+import { type Dialect, PATIENCE_MS, PERMIT_TOOL, type Permit, SERVER } from './dialect.js';
+import { messagesWire } from './messages-wire.js';
+import { renamed } from './own-tools.js';
+
+export const HOOK_PATH = '/pre-tool-use';
+
+export const claude: Dialect = {
+  title: 'Claude Code',
+  npmPackage: '@anthropic-ai/claude-code',
+  wire: messagesWire,
+  own: {
+    Bash: renamed('shell', { command: 'command' }),
+    Read: renamed('read_file', { path: 'file_path' }),
+    Write: renamed('write_file', { path: 'file_path', content: 'content' }),
+    Edit: renamed('edit_file', {
+      path: 'file_path',
+      old_text: 'old_string',
+      new_text: 'new_string',
+      replace_all: 'replace_all',
+    }),
+    Grep: renamed('search_files', { pattern: 'pattern', path: 'path', glob: 'glob', ignore_case: '-i' }),
+    Glob: renamed('list_files', { path: 'path' }),
+  },
+  launch: ({ url, home, model, ownTools, commandTimeoutMs }) => ({
+    args: [
+      ...['--print', '--no-session-persistence', '--model', model.id, '--tools', ownTools.join()],
+      // The workspace could otherwise bring hooks, servers and permissions of its own.
+      ...['--setting-sources', '', '--strict-mcp-config', '--disable-slash-commands'],
+      ...['--settings', `${home}/policy.json`, '--mcp-config', `${home}/servers.json`],
+      // A hook that fails decides nothing, so the prompt that follows must lead to the same place.
+      ...['--permission-mode', 'default', '--permission-prompt-tool', `mcp__${SERVER}__${PERMIT_TOOL}`],
+    ],
+    files: {
+      'policy.json': JSON.stringify({
+        hooks: {
+          PreToolUse: [{ hooks: [{ type: 'http', url: url + HOOK_PATH, timeout: PATIENCE_MS / 1000 }] }],
+        },
+      }),
+      'servers.json': JSON.stringify({ mcpServers: { [SERVER]: { type: 'http', url: `${url}/mcp` } } }),
+    },
+    env: {
+      CLAUDE_CONFIG_DIR: home,
+      ANTHROPIC_BASE_URL: url,
+      ANTHROPIC_API_KEY: 'none',
+      API_TIMEOUT_MS: String(PATIENCE_MS),
+      MCP_TOOL_TIMEOUT: String(PATIENCE_MS),
+      BASH_MAX_TIMEOUT_MS: String(commandTimeoutMs),
+      // So that a command means what its approver took it to.
+      CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR: '1',
+      CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: '1',
+      CLAUDE_CODE_DISABLE_BACKGROUND_TASKS: '1',
+      CLAUDE_CODE_DISABLE_AUTO_MEMORY: '1',
+      ENABLE_TOOL_SEARCH: 'false',
+      ...(model.context_window !== null && { CLAUDE_CODE_MAX_CONTEXT_TOKENS: String(model.context_window) }),
+    },
+  }),
+  caveats: '',
+};
+
+const Asking = z.object({ tool_name: z.string(), tool_use_id: z.string() });
+
+type Ask = (call: { id: string; name: string; input: JsonObject }) => Promise<Permit>;
+
+/** Throws a `ZodError`. */
+export async function answerHook(body: unknown, ask: Ask): Promise<object> {
+  const asked = Asking.extend({ tool_input: JsonObject }).parse(body);
+  const permit = await ask({ id: asked.tool_use_id, name: asked.tool_name, input: asked.tool_input });
+  const decision = permit.isAllowed
+    ? { permissionDecision: 'allow', updatedInput: permit.input }
+    : { permissionDecision: 'deny', permissionDecisionReason: permit.reason };
+  return { hookSpecificOutput: { hookEventName: 'PreToolUse', ...decision } };
+}
+
+/** Throws a `ZodError`. */
+export async function answerPrompt(args: unknown, ask: Ask): Promise<object> {
+  const asked = Asking.extend({ input: JsonObject }).parse(args);
+  const permit = await ask({ id: asked.tool_use_id, name: asked.tool_name, input: asked.input });
+  return permit.isAllowed
+    ? { behavior: 'allow', updatedInput: permit.input }
+    : { behavior: 'deny', message: permit.reason };
+}
