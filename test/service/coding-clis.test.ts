@@ -190,7 +190,6 @@ describeUnless(lack, 'coding CLIs', () => {
   });
 
   test('an outage is ridden out unseen, a message reaches the model, and a cancel closes its connection', async () => {
-    let run: any;
     const task = outside.task(
       async ({ attempt }) => {
         if (attempt === 1) return { error: { status: 503 } };
@@ -200,7 +199,7 @@ describeUnless(lack, 'coding CLIs', () => {
       use('look'),
       { text: 'thinking', after: 'hang' },
     );
-    run = await service.submit(task, { agent: 'codex' });
+    const run: any = await service.submit(task, { agent: 'codex' });
     await until('the third turn', () => task.last?.turn === 2);
     expect(task.last.userTexts.filter((text) => text.includes('Use euros.'))).toHaveLength(1);
     await service.post(`/v1/runs/${run.id}/cancel`);

@@ -3,6 +3,7 @@ import { describe, expect, test } from '@jest/globals';
 import { parse } from 'yaml';
 import { blocksIn } from '../support/docs.js';
 import { useOutside } from '../support/hooks.js';
+import { testWithSandbox } from '../support/needs.js';
 import { type ModelRequest, type Reply, answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
 import { approveNext, fileOf, json, systemOf, toolsOf } from '../support/trees.js';
@@ -110,7 +111,7 @@ describe('a pipeline', () => {
     );
   });
 
-  test('keeps a value text in a command and in code', async () => {
+  testWithSandbox('keeps a value text in a command and in code', async () => {
     const nasty = `a b'; touch x; '"$(touch x)\`touch x\` \\ \n\${input} é😀`;
     const agent = await pipeline([
       { id: 'sh', tool: 'shell', arguments: { command: 'printf %s ${input} > sh.txt' } },
@@ -225,7 +226,7 @@ describe('a pipeline', () => {
     expect([outside.hits.length, task.requests.length]).toEqual([1, 2]);
   });
 
-  test.each([
+  testWithSandbox.each([
     ['a call', { tool: 'pay', arguments: { n: 2 } }, ['pay 2']],
     [
       'a script',
@@ -358,45 +359,51 @@ describe('the planner', () => {
     expect(toolsOf(task.as('act')[0]!)).toEqual(expect.arrayContaining(['load_skill', 'shell', 'remember']));
   });
 
-  test('does not take an actor’s word, and tries another way from the branch’s own files', async () => {
-    const task = playing({
-      plan: () =>
-        json(
-          leaf('all', {
-            subtasks: [leaf('first', { check: 'test -f first' }), leaf('second', { check: 'test -f right' })],
-          }),
-        ),
-      act(request) {
-        const path =
-          goalOf(request) === 'first'
-            ? 'first'
-            : request.userTexts[0]!.includes('The approach now')
-              ? 'right'
-              : 'wrong';
-        return request.turn === 0 ? write(path, '') : done;
-      },
-      alternative: () => json({ approach: 'name it right' }),
-    });
-    const run = await service.complete(task, { agent: await make('planner', {}) });
-    expect([run.output, run.artifacts.map(({ path }: any) => path)]).toEqual([
-      'the summary',
-      ['first', 'right'],
-    ]);
-    const { tree } = await planOf(run);
-    expect(tree).toMatchObject({
-      verified_by: 'judge',
-      subtasks: [
-        { verified_by: 'command' },
-        { id: 't2', status: 'done', abandoned: [{ failure: expect.stringMatching(/check failed/) }] },
-      ],
-    });
-    const [judge] = task.as('judge');
-    expect(toolsOf(judge!).sort()).toEqual(['look', 'python', 'read_file', 'shell']);
-    expect(judge!.userTexts[0]).toMatch(/recorded.*write_file.*first.*write_file.*right/s);
-    expect(
-      (await service.events(run)).findLast(({ type }) => type === 'plan.updated').data.plan.tree,
-    ).toEqual(tree);
-  });
+  testWithSandbox(
+    'does not take an actor’s word, and tries another way from the branch’s own files',
+    async () => {
+      const task = playing({
+        plan: () =>
+          json(
+            leaf('all', {
+              subtasks: [
+                leaf('first', { check: 'test -f first' }),
+                leaf('second', { check: 'test -f right' }),
+              ],
+            }),
+          ),
+        act(request) {
+          const path =
+            goalOf(request) === 'first'
+              ? 'first'
+              : request.userTexts[0]!.includes('The approach now')
+                ? 'right'
+                : 'wrong';
+          return request.turn === 0 ? write(path, '') : done;
+        },
+        alternative: () => json({ approach: 'name it right' }),
+      });
+      const run = await service.complete(task, { agent: await make('planner', {}) });
+      expect([run.output, run.artifacts.map(({ path }: any) => path)]).toEqual([
+        'the summary',
+        ['first', 'right'],
+      ]);
+      const { tree } = await planOf(run);
+      expect(tree).toMatchObject({
+        verified_by: 'judge',
+        subtasks: [
+          { verified_by: 'command' },
+          { id: 't2', status: 'done', abandoned: [{ failure: expect.stringMatching(/check failed/) }] },
+        ],
+      });
+      const [judge] = task.as('judge');
+      expect(toolsOf(judge!).sort()).toEqual(['look', 'python', 'read_file', 'shell']);
+      expect(judge!.userTexts[0]).toMatch(/recorded.*write_file.*first.*write_file.*right/s);
+      expect(
+        (await service.events(run)).findLast(({ type }) => type === 'plan.updated').data.plan.tree,
+      ).toEqual(tree);
+    },
+  );
 
   test('splits, adds and drops what has not run, within its bounds, and picks an agent for each leaf', async () => {
     const edits = [

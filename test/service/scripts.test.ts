@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { expect, test } from '@jest/globals';
+import { expect } from '@jest/globals';
 import { blocksIn } from '../support/docs.js';
 import { useOutside } from '../support/hooks.js';
+import { testWithSandbox as test } from '../support/needs.js';
 import { answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
 import { approveNext, fileOf, json } from '../support/trees.js';

@@ -29,7 +29,9 @@ const STRATEGIES = [
   { strategy: 'coordinator', agent: 'desk', output: 'APPROVED' },
   { strategy: 'pipeline', agent: 'outreach', output: { sent: ['sent'] } },
   { strategy: 'a user’s own', agent: 'poet', output: 'sent' },
-].map((each) => ({ hasTools: true, ...each }));
+]
+  .filter(({ agent }) => agent !== 'scripted' || !process.env.PERDURE_TEST_NO_SANDBOX)
+  .map((each) => ({ hasTools: true, ...each }));
 
 /** Whatever the strategy, someone looks up, then sends, which is gated. */
 function reply(request: ModelRequest, task: Task, n: number): Reply {

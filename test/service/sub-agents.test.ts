@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, expect, test } from '@jest/globals';
 import { createDatabase, describeEachDatabase } from '../support/databases.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
+import { testWithSandbox } from '../support/needs.js';
 import { type Reply, type Task, answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
 import { approveNext, childrenOf, descendantsOf, fileOf, json, toolsOf } from '../support/trees.js';
@@ -84,36 +85,39 @@ describeEachDatabase((database) => {
     expect((await service.events(run)).filter(({ type }) => /waiting|exhausted/.test(type))).toEqual([]);
   });
 
-  test('two sub-agents edit different files at once and one is killed: both edits arrive', async () => {
-    const quick = outside.task(write('a.txt', 'from a'), answer('a done'));
-    const slow = outside.task(
-      use('shell', { command: 'echo from b >> dir/b.txt; rm old.txt' }),
-      ({ attempt }) => (attempt === 1 ? never() : answer('b done')),
-    );
-    const parent = boss([slow, quick]);
-    const run = await service.submit(parent, { files: { 'old.txt': 'x', 'dir/kept.txt': 'kept' } });
-    await until(
-      'both to have edited',
-      async () =>
-        slow.requests.length === 2 &&
-        (await childrenOf(service, run)).some(({ status }) => status === 'completed'),
-    );
-    await service.crash();
-    await service.reach(run, 'completed');
-    const paths = ['a.txt', 'dir/b.txt', 'dir/kept.txt', 'old.txt'];
-    expect(await Promise.all(paths.map((path) => fileOf(service, run, path)))).toEqual([
-      'from a',
-      'from b\n',
-      'kept',
-      undefined,
-    ]);
-    expect(parent.last.results).toEqual([
-      'b done\n\n[Files that it changed: dir/b.txt, old.txt]',
-      'a done\n\n[Files that it changed: a.txt]',
-    ]);
-    // In call order, although the second finished first.
-    expect(await fileOf(service, run, 'a.txt?step=2')).toBeUndefined();
-  });
+  testWithSandbox(
+    'two sub-agents edit different files at once and one is killed: both edits arrive',
+    async () => {
+      const quick = outside.task(write('a.txt', 'from a'), answer('a done'));
+      const slow = outside.task(
+        use('shell', { command: 'echo from b >> dir/b.txt; rm old.txt' }),
+        ({ attempt }) => (attempt === 1 ? never() : answer('b done')),
+      );
+      const parent = boss([slow, quick]);
+      const run = await service.submit(parent, { files: { 'old.txt': 'x', 'dir/kept.txt': 'kept' } });
+      await until(
+        'both to have edited',
+        async () =>
+          slow.requests.length === 2 &&
+          (await childrenOf(service, run)).some(({ status }) => status === 'completed'),
+      );
+      await service.crash();
+      await service.reach(run, 'completed');
+      const paths = ['a.txt', 'dir/b.txt', 'dir/kept.txt', 'old.txt'];
+      expect(await Promise.all(paths.map((path) => fileOf(service, run, path)))).toEqual([
+        'from a',
+        'from b\n',
+        'kept',
+        undefined,
+      ]);
+      expect(parent.last.results).toEqual([
+        'b done\n\n[Files that it changed: dir/b.txt, old.txt]',
+        'a done\n\n[Files that it changed: a.txt]',
+      ]);
+      // In call order, although the second finished first.
+      expect(await fileOf(service, run, 'a.txt?step=2')).toBeUndefined();
+    },
+  );
 
   test('a cancel reaches grandchildren, a replay reuses the child that finished, and deleting the thread takes them all', async () => {
     const done = outside.task(write('done.txt', 'yes'), answer('first'));

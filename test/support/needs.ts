@@ -12,3 +12,8 @@ export function describeUnless(lack: string | undefined, name: string, body: () 
 export function describeWithSandbox(name: string, body: () => void): void {
   describeUnless(process.env.PERDURE_TEST_NO_SANDBOX, name, body);
 }
+
+const isSkipping = process.env.PERDURE_TEST_NO_SANDBOX && !process.env.PERDURE_TEST_REQUIRE_ALL;
+
+/** For a test among others that need none. The tests of the sandbox itself say why it is skipped. */
+export const testWithSandbox = isSkipping ? test.skip : test;

@@ -94,7 +94,7 @@ function worker(allow: string[], chromium = installed) {
           workspace,
           showImage: () => {},
           signal,
-        } as BuiltInCall;
+        } as unknown as BuiltInCall;
         return await browser.run(browser.parameters.parse(args), call);
       } finally {
         release((state = await workspace.save()));

@@ -53,7 +53,7 @@ export interface Recipe {
 export interface Surroundings {
   server: string | undefined;
   /** Whether the config sets this parameter, so that the model neither sees nor sets it. */
-  isBound(where: string, name: string): boolean;
+  isBound: (where: string, name: string) => boolean;
 }
 
 export async function operationsOf(document: JsonObject, around: Surroundings): Promise<Listing> {
