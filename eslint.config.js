@@ -4,7 +4,7 @@ import { importX } from 'eslint-plugin-import-x';
 import globals from 'globals';
 import ts from 'typescript-eslint';
 
-const EDGES = ['src/api', 'src/cli', 'activities'];
+const EDGES = ['src/api', 'src/protocols', 'src/cli', 'activities'];
 const SERVICES = [
   'agents',
   'backup',
@@ -39,7 +39,7 @@ const zones = [
   { target: 'src/domain', from: 'src', except: ['domain'] },
   { target: 'src/store', from: 'src', except: ['store', 'domain'] },
   { target: ['src/domain', 'src/store', ...SERVICES], from: [...EDGES, 'workflows'] },
-  { target: ['src/api', 'activities'], from: ['src/cli', 'workflows'] },
+  { target: ['src/api', 'src/protocols', 'activities'], from: ['src/cli', 'workflows'] },
   { target: 'workflows', from: 'src', except: ['domain'] },
   { target: 'workflows', from: 'activities' },
 ];

@@ -81,7 +81,7 @@ async function requireSound(db: Db, config: Config, row: AgentRow): Promise<void
     });
   // Those of its base that this tenant may not use are left out, as they are for the base itself.
   if (unpack(row.draft).delegates ?? unpack(row.draft).options)
-    requireSoundDelegates(config.strategies, agents, name);
+    requireSoundDelegates(config.strategies, agents, name, config.remotesOf(own, tenant));
   const { definition } = config.freeze(name, {}, tenant, { agents });
   const faults = policyFaults({ ...definition, tool_graph: undefined }, config.tools);
   if (faults.length > 0) throw Refusal.ofFields(faults);
@@ -172,13 +172,9 @@ export async function listVersions(
 
 const notFound = (name: string) => new Refusal('not_found', `There is no agent "${name}".`);
 
-function viewConfigured(
-  config: Config,
-  tenant: string,
-  name: string,
-  { description, model, strategy, tools, delegates }: AgentSettings,
-): AgentInfo {
-  const visible = config.agentsOf(tenant);
+function viewConfigured(config: Config, tenant: string, name: string, settings: AgentSettings): AgentInfo {
+  const { description, model, strategy, tools, delegates } = settings;
+  const visible = new Set([...config.agentsOf(tenant).keys(), ...config.remotesOf(settings, tenant).keys()]);
   return {
     ...{ name, source: 'config', version: null, description, model, strategy, tools },
     delegates: delegates.filter((each) => visible.has(each)),

@@ -17,6 +17,13 @@ export const Delegation = z.object({
   max_usd: z.number().positive().max(1_000_000).optional().describe('The most that it may spend'),
 });
 
+export const RemoteDelegation = Delegation.extend({
+  reply_to: z
+    .string()
+    .optional()
+    .describe('Only to answer a remote agent that asked for input: the id that it gave'),
+});
+
 /** What a strategy can add when it sets its own agent to work. */
 export const OwnWork = Delegation.omit({ agent: true }).extend({
   instructions: z.string().optional(),
@@ -38,12 +45,22 @@ export function agentTool(
   };
 }
 
+const REMOTE_NOTE = ' (remote: it gets no files, and takes no max_usd)';
+
 export function delegateTool(delegates: Delegate[]): ToolSpec {
   const agent = z.enum(delegates.map(({ name }) => name));
   const description = [
     'Give a task to another agent, and get its answer. It works on a copy of the workspace, and its changes are merged back. Several calls in one turn run side by side. The agents:',
-    ...delegates.map(({ name, description }) => `- ${name}${description && `: ${description}`}`),
+    ...delegates.map(
+      ({ name, description, isRemote }) =>
+        `- ${name}${isRemote ? REMOTE_NOTE : ''}${description && `: ${description}`}`,
+    ),
   ].join('\n');
-  const parameters = Delegation.extend({ agent: delegates.length === 1 ? agent.optional() : agent });
-  return agentTool({ name: DELEGATE, description, parameters: toJsonSchema(parameters) }, {});
+  const remotes = delegates.filter(({ isRemote }) => isRemote).map(({ name }) => name);
+  const isSole = delegates.length === 1;
+  const parameters = (remotes.length > 0 ? RemoteDelegation : Delegation).extend({
+    agent: isSole ? agent.optional() : agent,
+  });
+  const source = remotes.length > 0 ? { remotes, sole_remote: isSole ? remotes[0] : undefined } : {};
+  return agentTool({ name: DELEGATE, description, parameters: toJsonSchema(parameters) }, source);
 }

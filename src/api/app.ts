@@ -3,6 +3,7 @@ import { type DynamicModule, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter, type NestFastifyApplication } from '@nestjs/platform-fastify';
 import { type FastifyInstance, type FastifyReply, LogController } from 'fastify';
+import { ProtocolsModule } from '../protocols/protocols.module.js';
 import { AgentsModule } from './agents/agents.module.js';
 import { ApprovalsModule } from './approvals/approvals.module.js';
 import { requireKey } from './auth.js';
@@ -58,6 +59,7 @@ export async function startApi(
           SkillsModule,
           MemoryModule,
           IntegrationsModule,
+          ProtocolsModule,
           AdminModule,
           SystemModule,
         ],

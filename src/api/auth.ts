@@ -13,7 +13,8 @@ declare module 'fastify' {
     isPublic?: boolean;
     /** Its body is left as the bytes that were signed. */
     isSigned?: boolean;
-    role?: Role;
+    /** With `any`, the handler asks for a role, as that depends on the body. */
+    role?: Role | 'any';
   }
   interface FastifyRequest {
     caller?: Caller;
@@ -39,6 +40,6 @@ export function requireKey(fastify: FastifyInstance, db: Db, rootKey: string): v
       throw new Refusal('unauthorized', 'Send an API key as "Authorization: Bearer KEY".');
     request.caller = await authenticate(db, rootKey, key);
     if (!request.caller) throw new Refusal('unauthorized', 'The API key is not valid, or has been revoked.');
-    if (!request.is404) requireRole(request.caller, role);
+    if (!request.is404 && role !== 'any') requireRole(request.caller, role);
   });
 }

@@ -31,7 +31,7 @@ function describe(app: NestFastifyApplication, version: string): OpenAPIObject {
   };
   for (const { get, post, put, delete: remove } of Object.values(document.paths)) {
     for (const operation of [get, post, put, remove].filter((each) => each !== undefined)) {
-      operation.responses.default = problem;
+      operation.responses.default ??= problem;
       // Swagger leaves this keyword beside a parameter's schema, where it is not allowed.
       for (const parameter of operation.parameters ?? []) Reflect.deleteProperty(parameter, 'propertyNames');
     }

@@ -16,21 +16,33 @@ const Problem = z.object({
   errors: z.array(z.object({ field: z.string(), message: z.string() })).optional(),
 });
 
+export type Problem = z.infer<typeof Problem>;
+
+/** Puts a problem in another protocol's terms, if that has any for it. */
+export type Reword = (problem: Problem, reply: FastifyReply) => { status: number; body: object } | undefined;
+
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    reword?: Reword;
+  }
+}
+
 export class ProblemDto extends dto(Problem) {}
 
 @Catch()
 export class ProblemFilter implements ExceptionFilter {
   catch(error: unknown, host: ArgumentsHost): void {
-    sendProblem(error, host.switchToHttp().getResponse());
+    const reply = host.switchToHttp().getResponse<FastifyReply>();
+    sendProblem(error, reply, reply.request.routeOptions.config.reword);
   }
 }
 
-/** Every error leaves as an RFC 9457 document. */
-export function sendProblem(error: unknown, reply: FastifyReply): void {
+/** What a caller may be told of an error. One that is no fault of theirs is logged. */
+export function problemOf(error: unknown, reply: FastifyReply): Problem {
   const refusal = asRefusal(error);
   if (!refusal || storageFaultOf(error)) reply.log.error({ err: error }, 'a request failed');
   const status = refusal?.status ?? 500;
-  const problem: z.infer<typeof Problem> = {
+  return {
     type: 'about:blank',
     title: STATUS_CODES[status] ?? 'Error',
     status,
@@ -41,11 +53,19 @@ export function sendProblem(error: unknown, reply: FastifyReply): void {
     ),
     ...(refusal?.errors.length && { errors: refusal.errors }),
   };
+}
+
+/** Every error leaves as an RFC 9457 document, unless its route rewords it. */
+export function sendProblem(error: unknown, reply: FastifyReply, reword?: Reword): void {
+  const problem = problemOf(error, reply);
+  const { status } = problem;
   // Closing on a client that is still sending gives it a broken pipe in place of this answer.
   reply.removeHeader('connection');
-  if (refusal?.retryAfterS) reply.header('retry-after', refusal.retryAfterS);
+  if (error instanceof Refusal && error.retryAfterS) reply.header('retry-after', error.retryAfterS);
   if (status === 401) reply.header('www-authenticate', 'Bearer');
-  void reply.status(status).type('application/problem+json').send(JSON.stringify(problem));
+  const reworded = reword?.(problem, reply);
+  if (reworded) void reply.status(reworded.status).send(reworded.body);
+  else void reply.status(status).type('application/problem+json').send(JSON.stringify(problem));
 }
 
 /** Nest and Fastify refuse some requests before any code of ours sees them. */

@@ -25,6 +25,7 @@ export const TABLES: Record<Exclude<keyof Tables, 'installation' | 'leases' | 'o
   ...{ usage: null, api_keys: null, secrets: null, audit: 'id', installed_skills: null },
   ...{ webhooks: null, deliveries: null, schedules: null, schedule_fires: null },
   ...{ memory_documents: null, memory_backlog: null, memory_entries: 'seq', memory_vectors: null },
+  ...{ unanswered_chats: null, remote_tasks: null },
 };
 
 const COPIES_AT_ONCE = 16;

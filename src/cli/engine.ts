@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Worker } from '@temporalio/worker';
 import { createActivities } from '../../activities/index.js';
+import { cancelLeftTasks } from '../agents/remote/cancel.js';
 import { durationMs } from '../domain/scalars.js';
 import { messageOf } from '../domain/text.js';
 import { keepHouse } from '../housekeeping/housekeeping.js';
@@ -19,6 +20,7 @@ import type { Teardown } from './teardown.js';
 const OUTBOX_SWEEP_MS = 500;
 const RECONCILE_SWEEP_MS = 3000;
 const SCHEDULE_SWEEP_MS = 1000;
+const REMOTE_TASK_SWEEP_MS = 1000;
 /** How often a worker looks whether a pass is due. */
 const HOUSEKEEPING_LOOK_MS = 60_000;
 
@@ -81,6 +83,10 @@ export class Engine {
       );
     if (hasWorker)
       void this.#repeat('schedules', SCHEDULE_SWEEP_MS, stop.signal, () => syncSchedules(store.db, link));
+    if (hasWorker)
+      void this.#repeat('remote tasks', REMOTE_TASK_SWEEP_MS, stop.signal, () =>
+        cancelLeftTasks(this.services),
+      );
     this.isRunning = true;
   }
 

@@ -8,6 +8,7 @@ interface Offer {
   all: ToolSpec[];
   /** Those that the tenant may use. */
   agents: Map<string, AgentSettings>;
+  remotes: Map<string, { description: string }>;
   /** The submission's `tools`. */
   narrowing: string[] | undefined;
   isSubAgent: boolean;
@@ -16,13 +17,15 @@ interface Offer {
 /** The tools and delegates of one run of an agent. Throws a `Refusal`. */
 export function toolsOf(
   agent: AgentSettings,
-  { all, agents, narrowing, isSubAgent }: Offer,
+  { all, agents, remotes, narrowing, isSubAgent }: Offer,
 ): Pick<AgentDefinition, 'tools' | 'delegates'> {
   if (agent.tools.includes(DELEGATE) && agent.delegates.length === 0)
     throw Refusal.ofField('tools', '"delegate" needs `delegates`, a list of the agents that it may start');
   const delegates = [...new Set(agent.delegates)].flatMap((name) => {
-    const found = agents.get(name);
-    return found ? [{ name, description: found.description }] : [];
+    const found = remotes.get(name) ?? agents.get(name);
+    return found
+      ? [{ name, description: found.description, ...(remotes.has(name) && { isRemote: true }) }]
+      : [];
   });
   const own = [
     ...selectListed(all, agent.tools).filter(

@@ -18,7 +18,7 @@ import type { Strategy } from '../strategies/strategy.js';
 import type { Toolbox } from '../tools/toolbox.js';
 import { toolsOf } from './agent-tools.js';
 import { DEMO_PROVIDER, builtInPrice } from './built-ins.js';
-import type { AgentSettings, ConfigFile, ModelSettings } from './schema.js';
+import type { AgentSettings, ConfigFile, ModelSettings, RemoteAgentSettings } from './schema.js';
 import { type Secrets, describeUnset } from './secrets.js';
 import { Environment } from '../domain/environment.js';
 import type { JsonObject } from '../domain/json.js';
@@ -51,6 +51,20 @@ export class Config {
     return new Map(
       [...this.file.agents].filter(
         ([, { tenants }]) => tenant === undefined || !tenants || tenants.includes(tenant),
+      ),
+    );
+  }
+
+  /** A tenant's own agent has only those of its base, or it would be a way round the base's policy. */
+  remotesOf(
+    { delegates, made }: AgentSettings,
+    tenant: string | undefined,
+  ): Map<string, RemoteAgentSettings> {
+    const listed = made ? (this.file.agents.get(made.base ?? '')?.delegates ?? []) : delegates;
+    return new Map(
+      [...this.file.remote_agents].filter(
+        ([name, { tenants }]) =>
+          listed.includes(name) && (tenant === undefined || !tenants || tenants.includes(tenant)),
       ),
     );
   }
@@ -93,6 +107,7 @@ export class Config {
     const { tools, delegates } = toolsOf(agent, {
       all: [...this.tools.specs.values()],
       agents,
+      remotes: this.remotesOf(agent, tenant),
       narrowing: overrides.tools,
       isSubAgent,
     });

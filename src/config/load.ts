@@ -17,6 +17,7 @@ import { mountFaults, withHostPaths } from './host-paths.js';
 import { memoryFaults } from './memory-faults.js';
 import { loadHooks } from './middleware.js';
 import { policyFaults } from './policy-faults.js';
+import { protocolFaults, remoteAgentFaults } from './protocol-faults.js';
 import { loadStrategies, requireSoundDelegates } from './strategies.js';
 
 const DEFAULT_PATHS = ['perdure.yaml', 'perdure.yml'];
@@ -74,6 +75,7 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
     ...strategyFaults,
     ...modelFaults(file),
     ...secretFaults(file),
+    ...remoteAgentFaults(file),
     ...memoryFaults(config, options.needsCredentials),
     ...mountFaults([...file.agents].filter(([, agent]) => serves(options, agent))),
   ];
@@ -84,6 +86,7 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
   // An agent's faults would only repeat those of the tools and models that it names.
   if (faults.length === 0)
     faults.push(...[...file.agents.keys()].flatMap((name) => agentFaults(config, name, options)));
+  if (faults.length === 0) faults.push(...protocolFaults(config));
   if (faults.length > 0) throw new ConfigError(path ?? 'The set-up', faults);
   return config;
 }
@@ -117,7 +120,7 @@ function modelFaults({ models, providers }: ConfigFile): FieldError[] {
 
 function agentFaults(config: Config, name: string, options: ConfigOptions): FieldError[] {
   try {
-    requireSoundDelegates(config.strategies, config.file.agents, name);
+    requireSoundDelegates(config.strategies, config.file.agents, name, config.file.remote_agents);
     const { definition, settings } = config.freeze(name, {});
     const { model, fallbacks, judge, tools } = definition;
     const policy = policyFaults(definition, config.tools).map(({ field, message }) => ({
@@ -125,7 +128,8 @@ function agentFaults(config: Config, name: string, options: ConfigOptions): Fiel
       message,
     }));
     if (policy.length > 0 || !serves(options, settings)) return policy;
-    const secrets = placeholdersIn(tools.map((tool) => tool.source)).flatMap((found) =>
+    const remotes = [...config.remotesOf(settings, undefined).values()].map(({ headers }) => headers);
+    const secrets = placeholdersIn([tools.map((tool) => tool.source), remotes]).flatMap((found) =>
       found.kind === 'secret' ? [found.name] : [],
     );
     const variables = [

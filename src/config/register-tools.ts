@@ -67,7 +67,11 @@ function withoutProperties(schema: JsonObject, names: string[]): JsonObject {
   };
 }
 
-function placeholderFaults(key: string, settings: HttpToolSettings, file: ConfigFile): FieldError[] {
+export function placeholderFaults(
+  key: string,
+  settings: Partial<HttpToolSettings>,
+  file: ConfigFile,
+): FieldError[] {
   return (['url', 'headers', 'bind'] as const).flatMap((part) =>
     placeholdersIn(settings[part]).flatMap((found) => {
       const field = `${key}.${part}`;

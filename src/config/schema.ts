@@ -15,6 +15,7 @@ import { CliPrograms } from '../strategies/cli/settings.js';
 import { NO_PARAMETERS } from '../tools/arguments.js';
 import { ToolTraits } from '../tools/load-module.js';
 import { Environment, Network } from '../domain/environment.js';
+import { ProtocolSettings, WebAddress } from '../domain/protocols.js';
 import { GitSettings } from '../git/settings.js';
 import { SandboxSettings } from '../sandbox/settings.js';
 import { WebSettings } from '../web/settings.js';
@@ -81,6 +82,21 @@ const AgentToolSettings = z.strictObject({
   parameters: JsonObject.optional(),
   requires_approval: z.boolean().optional(),
 });
+
+const RemoteAgentSettings = z.strictObject({
+  url: WebAddress,
+  description: z.string().default(''),
+  headers: HttpToolSettings.shape.headers,
+  /** Where else than at `url` its card may send us, and with us the headers. */
+  origins: z.array(WebAddress).default([]),
+  timeout: Duration.default('24h'),
+  /** For how long it may give no usable answer about a task that it has taken. */
+  max_outage: Duration.default('10m'),
+  on_input_required: z.enum(['tell_model', 'wait']).default('tell_model'),
+  /** Default: every tenant. */
+  tenants: z.array(Name).optional(),
+});
+export type RemoteAgentSettings = z.infer<typeof RemoteAgentSettings>;
 
 export const AgentSettings = z.strictObject({
   model: z.string(),
@@ -153,6 +169,8 @@ export const ConfigFile = z.strictObject({
   outbound: settings(Network.pick({ allow: true, private: true })),
   strategies: section(Name, z.string().min(1)),
   agents: section(Name, AgentSettings),
+  remote_agents: section(Name, RemoteAgentSettings),
+  protocols: settings(ProtocolSettings),
   quotas: section(z.string().regex(/^([\w-]{1,64}|\*)$/, 'expected a tenant, or "*"'), Quotas),
   middleware: z.preprocess(
     (value) => (typeof value === 'string' ? [value] : (value ?? [])),

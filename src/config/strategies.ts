@@ -81,9 +81,16 @@ export function requireSoundDelegates(
   strategies: Strategies,
   agents: Map<string, AgentSettings>,
   name: string,
+  remotes: Map<string, unknown>,
 ): void {
-  const missing = agents.get(name)?.delegates.find((delegate) => !agents.has(delegate));
-  if (missing) throw Refusal.ofField('delegates', `no agent named "${missing}" ${knownNames(agents.keys())}`);
+  const missing = agents
+    .get(name)
+    ?.delegates.find((delegate) => !agents.has(delegate) && !remotes.has(delegate));
+  if (missing)
+    throw Refusal.ofField(
+      'delegates',
+      `no agent named "${missing}" ${knownNames([...agents.keys(), ...remotes.keys()])}`,
+    );
 
   const paths = new Map([[name, [name]]]);
   for (const [at, path] of paths) {

@@ -49,6 +49,10 @@ export interface AgentSource {
   agent?: string;
   /** It starts the calling agent itself: with its tools to `act`, or with none to `think`. */
   role?: 'act' | 'think';
+  /** Those of its agents that run elsewhere. */
+  remotes?: string[];
+  /** The remote agent that is meant if the arguments name none. */
+  sole_remote?: string;
 }
 
 /** A tool of an MCP server or of a described API. The server's address and credentials are looked up at each call. */
@@ -104,6 +108,13 @@ export interface ToolSpec {
 export interface Delegate {
   name: string;
   description: string;
+  isRemote?: boolean;
+}
+
+/** The remote agent that this call gives its task to, if it does. */
+export function remoteOf({ source }: ToolSpec, args: JsonObject): string | undefined {
+  if (source.type !== 'agent') return undefined;
+  return source.remotes?.find((name) => name === (args.agent ?? source.sole_remote));
 }
 
 /** An agent as it was when a run was submitted. */
@@ -169,4 +180,7 @@ export const Overrides = z.strictObject({
   budget: BudgetChange.optional(),
   output_schema: JsonObject.optional().describe('A JSON Schema that the output must fit'),
 });
-export type Overrides = z.infer<typeof Overrides>;
+export type Overrides = z.infer<typeof Overrides> & {
+  /** The run is one call of this tool, with its input as the arguments. Only the MCP server sets it. */
+  call?: string;
+};

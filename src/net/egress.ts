@@ -26,6 +26,11 @@ export class Egress {
     return new Egress({ ...network, allow: [...network.allow, '*'] }, resolve);
   }
 
+  /** For a URL that a caller of the API supplies. */
+  static forCallers(outbound: Omit<Network, 'fetch_only'>): Egress {
+    return Egress.toTheWeb({ ...outbound, fetch_only: [] });
+  }
+
   /** Throws `EgressRefused`, or the error of a failed lookup. */
   async route(url: URL): Promise<Route> {
     const host = url.hostname.replace(/\.$/, '');

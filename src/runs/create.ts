@@ -23,9 +23,11 @@ export interface Idempotency {
 }
 
 export function idempotencyOf(key: string | undefined, request: object): Idempotency | undefined {
-  return key === undefined
-    ? undefined
-    : { key, requestHash: createHash('sha256').update(stringify(request)).digest('hex') };
+  return key === undefined ? undefined : { key, requestHash: hashOf(request) };
+}
+
+export function hashOf(request: object): string {
+  return createHash('sha256').update(stringify(request)).digest('hex');
 }
 
 /** The id of the run that this key made before. In a transaction, no twin gets past here until that ends. */

@@ -1,4 +1,5 @@
 import { agentsFor } from '../agents/made.js';
+import type { Config } from '../config/config.js';
 import type { AgentSettings } from '../config/schema.js';
 import type { Budget, BudgetChange } from '../domain/budget.js';
 import type { AgentDefinition, Overrides } from '../domain/definition.js';
@@ -36,14 +37,23 @@ export async function freezeRun(
   const { name, agents } = await agentsFor(store.db, config, asked.tenant, asked.agent);
   const terms = { ...asked, agent: name };
   const {
-    definition: bare,
+    definition: own,
     budget,
     settings,
   } = config.freeze(name, terms.overrides, terms.tenant, { agents, isSubAgent: terms.isSubAgent });
+  const { call } = terms.overrides;
+  const bare = call === undefined ? own : asOneCall(config, own, call);
   const skilled = await skills.freeze({ ...terms, settings, definition: bare });
   const definition = memory.freeze({ ...terms, settings, definition: skilled });
   requireContext(definition, terms.context);
   return { ...terms, definition, budget, statedBudget: settings.budget };
+}
+
+/** Checked here, so that a replay cannot call a tool that is no longer listed. */
+function asOneCall({ file }: Config, agent: AgentDefinition, tool: string): AgentDefinition {
+  if (file.protocols.mcp.tools[tool] !== agent.name)
+    throw new Refusal('forbidden', `"${tool}" is not listed for "${agent.name}" under protocols.mcp.tools.`);
+  return { ...agent, strategy: 'call', options: { tool }, output_schema: undefined };
 }
 
 /** Better now than hours later, when the model first calls the tool. */

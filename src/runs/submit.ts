@@ -1,6 +1,8 @@
+import type { Overrides } from '../domain/definition.js';
 import { Refusal } from '../domain/refusal.js';
 import type { Submission } from '../domain/run.js';
 import type { OnBusy } from '../domain/thread.js';
+import type { TranscriptEntry } from '../domain/transcript.js';
 import type { Upload } from '../domain/workspace.js';
 import type { Transaction } from '../store/store.js';
 import { pack } from '../store/stored.js';
@@ -9,7 +11,7 @@ import { type LockedThread, liveRunsOf, lockThread, requireIdle } from '../threa
 import { createThread } from '../threads/lifecycle.js';
 import { enterThread } from '../threads/line.js';
 import { prepareAttachments } from './attachments.js';
-import { createRun, findEarlierRun, idempotencyOf } from './create.js';
+import { type Idempotency, createRun, findEarlierRun, idempotencyOf } from './create.js';
 import { freezeRun } from './freeze.js';
 import { addMessage } from './messages.js';
 import type { Services } from './services.js';
@@ -17,12 +19,15 @@ import { requestCancel } from './steer.js';
 
 const MAX_IN_LINE = 100;
 
+/** With what only the service's own routes can add. `earlier` is the transcript that a new thread starts with. */
+export type Submitted = Submission & Overrides & { uploads?: Upload[]; earlier?: TranscriptEntry[] };
+
 /** Returns the run's id once the run is stored, whether or not Temporal can be reached. */
 export async function submitRun(
   services: Services,
   caller: Caller,
-  submission: Submission & { uploads?: Upload[] },
-  idempotencyKey?: string,
+  submission: Submitted,
+  idempotencyKey?: string | Idempotency,
 ): Promise<string> {
   const { store, config } = services;
   const { tenant } = caller;
@@ -36,8 +41,9 @@ export async function submitRun(
     mode,
     ...rest
   } = submission;
-  const { files = {}, uploads = [], images = [], ...overrides } = rest;
-  const idempotency = idempotencyOf(idempotencyKey, submission);
+  const { files = {}, uploads = [], images = [], earlier, ...overrides } = rest;
+  const idempotency =
+    typeof idempotencyKey === 'object' ? idempotencyKey : idempotencyOf(idempotencyKey, submission);
   const repeated = await findEarlierRun({ db: store.db }, tenant, idempotency);
   if (repeated) return repeated;
 
@@ -53,7 +59,7 @@ export async function submitRun(
     if (twin) return twin;
     const locked =
       threadId === undefined
-        ? { thread: await createThread(tx.db, tenant, {}), latest: undefined, line: [] }
+        ? { thread: await createThread(tx.db, tenant, { earlier }), latest: undefined, line: [] }
         : await lockThread(tx, tenant, threadId);
     await makeWay(tx, locked, onBusy, caller);
     const change = await createRun(tx, config, {

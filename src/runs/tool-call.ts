@@ -1,6 +1,8 @@
 import { assign } from '../agents/assign.js';
 import { collect } from '../agents/collect.js';
+import { callRemoteAgent } from '../agents/remote/call.js';
 import { MAX_IMAGES, faultOfImage, storeImages } from '../context/images.js';
+import { remoteOf } from '../domain/definition.js';
 import { lineByLine } from '../domain/redaction.js';
 import { Refusal } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
@@ -48,9 +50,10 @@ async function throughHooks(
   let ending: Ended | undefined;
   try {
     const { hooks } = services.config;
-    const { answer, after } = claimed.child?.isDone
-      ? hooks.resumeTool(request)
-      : await hooks.beforeTool(request);
+    const { answer, after } =
+      claimed.child?.isDone || claimed.remoteTask
+        ? hooks.resumeTool(request)
+        : await hooks.beforeTool(request);
     // A hook may have taken long enough for the attempt to be given up.
     around.controller.signal.throwIfAborted();
     const made =
@@ -86,6 +89,12 @@ async function callBySource(
   try {
     if (child?.isDone)
       return await collect(services.store, child.run, { workspace, redact: around.secrets.redact });
+    const remote = claimed.remoteTask?.agent ?? remoteOf(tool, args);
+    if (remote)
+      return await callRemoteAgent(services, claimed, remote, {
+        secrets: around.secrets,
+        signal: around.controller.signal,
+      });
     if (tool.source.type === 'agent')
       return { kind: 'delegated', assignment: await assign(services, claimed, tool.source) };
     if (tool.source.type === 'confirm')

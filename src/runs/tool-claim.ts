@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { hasFilesToMerge } from '../agents/collect.js';
+import { findRemoteTask } from '../agents/remote/tasks.js';
 import type { Config } from '../config/config.js';
 import type { CallRef, ToolVerdict } from '../domain/control.js';
 import { type Effect, type ToolSpec, nameInConfig } from '../domain/definition.js';
@@ -11,6 +12,7 @@ import type { WorkspaceState } from '../domain/workspace.js';
 import type { ToolRequest } from '../middleware/middleware.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
+import type { RemoteTaskRow } from '../store/protocol-tables.js';
 import type { ApprovalRow, RunRow, StepRow } from '../store/tables.js';
 import { approvalOf, gateOf } from './approvals.js';
 import { askApproval, askOutcome } from './ask.js';
@@ -50,6 +52,8 @@ export interface ClaimedToolStep {
   run: RunRow;
   /** The sub-agent whose result this claim collects, or else the one of the replayed run that it takes up. */
   child?: { run: RunRow; isDone: boolean };
+  /** What an earlier claim sent to a remote agent. This one only asks after it. */
+  remoteTask?: RemoteTaskRow;
 }
 
 /** Returns a claim only if the call may be sent now, on exactly the arguments in the claim. */
@@ -104,6 +108,16 @@ export async function claimToolStep(
   const settled = approval && resultOfApproval(approval, authority);
   if (settled) return finish(settled);
 
+  const sender = authority.tools.find(
+    ({ name, source }) => source.type === 'agent' && name === unpack(row.name),
+  );
+  const remoteTask = sender && (await findRemoteTask(db, run.tenant, row.idempotency_key));
+  // It is known to have arrived, so it is neither in doubt nor to be allowed again.
+  if (remoteTask) {
+    const call = { tool: sender, args: unpack(row.arguments) ?? {}, remoteTask, usesWorkspace: false };
+    return claimCall(change, row, { ...call, authority, effect: 'read' });
+  }
+
   const vetted = await argumentsOf(change, config, row, authority);
   if ('status' in vetted) return finish(vetted);
   const args = approval ? approvedArguments(approval, step) : vetted.arguments;
@@ -143,7 +157,7 @@ async function claimCall(
     authority,
     args,
     ...call
-  }: Pick<ClaimedToolStep, 'tool' | 'effect' | 'child' | 'usesWorkspace'> & {
+  }: Pick<ClaimedToolStep, 'tool' | 'effect' | 'child' | 'remoteTask' | 'usesWorkspace'> & {
     authority: RunAuthority;
     args: JsonObject;
   },
@@ -155,7 +169,8 @@ async function claimCall(
     edited: row.edited,
   });
   const attempt = claim.epoch - row.pauses;
-  if (!call.child?.isDone) change.emit('tool.started', { step: row.step, attempt, tool: call.tool.name });
+  if (!call.child?.isDone && !call.remoteTask)
+    change.emit('tool.started', { step: row.step, attempt, tool: call.tool.name });
   return {
     ...{ kind: 'claimed', ...call, claim, attempt, run, tenant: run.tenant, threadId: run.thread_id },
     ...{ definition: authority, environment: authority.environment, arguments: args },

@@ -26,8 +26,9 @@ import { auditVerdict } from './authority.js';
 const MAX_SAFE_ATTEMPTS = 3;
 const MAX_DETAIL_CHARS = 2000;
 
-/** The call goes on in a later claim: after its sub-agent, or after the calls that its script waits for. */
-export type Pause = { kind: 'delegated'; assignment: Assignment } | { kind: 'suspended' };
+/** The call goes on in a later claim: after its sub-agent, after the calls that its script waits for, or after a while. */
+export type Pause =
+  { kind: 'delegated'; assignment: Assignment } | { kind: 'suspended' } | { kind: 'remote'; afterMs: number };
 
 export type CallEnding =
   | {
@@ -36,6 +37,8 @@ export type CallEnding =
       workspace?: WorkspaceState;
       images?: Image[];
       isWithheld?: boolean;
+      /** It failed here, and may yet be going on elsewhere. */
+      isInDoubt?: boolean;
       report?: SubAgentReport;
     }
   | Pause
@@ -79,6 +82,13 @@ export async function commitToolStep(
     const child = stopped ? undefined : await startChild(change, config, row, ending.assignment);
     await releaseStep(change, row, { status: 'pending', pauses: row.pauses + 1, child_run_id: child?.runId });
     return child ? { kind: 'delegated', child } : (stopped ?? retryNow('interrupted'));
+  }
+  // As a retry, since that holds no worker and adds nothing to Temporal's history.
+  if (ending.kind === 'remote') {
+    await releaseStep(change, row, { status: 'pending', pauses: row.pauses + 1, in_doubt: 'read' });
+    return (
+      reasonToStop(change.run) ?? { kind: 'retry', afterMs: ending.afterMs, cause: 'remote_agent_working' }
+    );
   }
   // A script that died while it waited has left calls open too.
   const open =
@@ -133,7 +143,7 @@ export async function commitToolStep(
   await recordResult(change, row, {
     status: ending.kind === 'returned' ? 'completed' : ending.kind === 'denied' ? 'denied' : 'failed',
     text: ending.text,
-    doubt,
+    doubt: ending.isInDoubt ? 'external' : doubt,
     workspace: ending.workspace,
     images: ending.images,
     output: ending.report && { value: ending.report },

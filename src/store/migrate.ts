@@ -5,6 +5,7 @@ import { initial } from './migrations/0001-initial.js';
 import { skills } from './migrations/0002-skills.js';
 import { memory } from './migrations/0003-memory.js';
 import { integrations } from './migrations/0004-integrations.js';
+import { protocols } from './migrations/0005-protocols.js';
 import type { Db } from './tables.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -13,6 +14,7 @@ const MIGRATIONS = {
   '0002-skills': skills,
   '0003-memory': memory,
   '0004-integrations': integrations,
+  '0005-protocols': protocols,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

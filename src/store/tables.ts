@@ -13,6 +13,7 @@ import type { Trace } from '../domain/trace.js';
 import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
 import type { IntegrationTables } from './integration-tables.js';
 import type { MemoryTables } from './memory-tables.js';
+import type { ProtocolTables } from './protocol-tables.js';
 import type { SkillTables } from './skill-tables.js';
 import type { Flag, Stored } from './stored.js';
 import type { Mode } from '../domain/environment.js';
@@ -292,7 +293,7 @@ interface Outbox {
   due_at: number;
 }
 
-export interface Tables extends TenantTables, SkillTables, MemoryTables, IntegrationTables {
+export interface Tables extends TenantTables, SkillTables, MemoryTables, IntegrationTables, ProtocolTables {
   installation: Installation;
   /** Work that one process at a time does for all. */
   leases: { name: string; holder: string; until: number; done_at: number };

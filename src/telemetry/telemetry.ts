@@ -15,7 +15,7 @@ import { Metrics } from './metrics.js';
 import { scope } from './scope.js';
 import { type Tracer, endSpan } from './tracer.js';
 
-const GOOD_ENDINGS: CallEnding['kind'][] = ['returned', 'delegated', 'suspended'];
+const GOOD_ENDINGS: CallEnding['kind'][] = ['returned', 'delegated', 'suspended', 'remote'];
 
 /** Spans and metrics of runs and their steps. */
 export class Telemetry {

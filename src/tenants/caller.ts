@@ -14,9 +14,12 @@ export function isOperator({ tenant, roles }: Caller): boolean {
   return tenant === DEFAULT_TENANT && roles.includes('admin');
 }
 
-export function requireRole({ roles }: Caller, role: Role): void {
-  if (!roles.includes(role) && !roles.includes('admin'))
-    throw new Refusal('forbidden', `This needs a key with the role "${role}".`);
+export function hasRole({ roles }: Caller, role: Role): boolean {
+  return roles.includes(role) || roles.includes('admin');
+}
+
+export function requireRole(caller: Caller, role: Role): void {
+  if (!hasRole(caller, role)) throw new Refusal('forbidden', `This needs a key with the role "${role}".`);
 }
 
 export function requireOperator(caller: Caller): void {

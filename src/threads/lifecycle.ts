@@ -3,6 +3,7 @@ import type { JsonObject } from '../domain/json.js';
 import { Refusal } from '../domain/refusal.js';
 import { hasEnded } from '../domain/run.js';
 import { newId } from '../domain/scalars.js';
+import type { TranscriptEntry } from '../domain/transcript.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import { findRun } from '../runs/read/runs.js';
 import type { Services } from '../runs/services.js';
@@ -18,6 +19,8 @@ interface Beginning {
   mode?: Mode | null;
   /** As a run's `previous_run_id`: what its transcript goes on from. */
   after?: string | null;
+  /** A conversation that was had elsewhere. */
+  earlier?: TranscriptEntry[];
   workspace?: WorkspaceState;
   forkedFrom?: string | null;
   /** For a sub-agent. */
@@ -27,7 +30,7 @@ interface Beginning {
 export async function createThread(
   db: Db,
   tenant: string,
-  { state = {}, mode = null, after, workspace, forkedFrom = null, parentThreadId }: Beginning,
+  { state = {}, mode = null, after, earlier = [], workspace, forkedFrom = null, parentThreadId }: Beginning,
 ): Promise<ThreadHead> {
   const packed = packState(state);
   const thread = {
@@ -43,7 +46,11 @@ export async function createThread(
     state: packed,
     state_version: packed === '{}' ? 0 : 1,
   };
-  const inherited = after ? pack(await transcriptAfter(db, after)) : null;
+  const inherited = after
+    ? pack(await transcriptAfter(db, after))
+    : earlier.length > 0
+      ? pack(earlier)
+      : null;
   await db
     .insertInto('threads')
     .values({ ...thread, inherited, parent_thread_id: parentThreadId })

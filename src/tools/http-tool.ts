@@ -6,7 +6,7 @@ import { createDispatcher, describeNetworkError, wasNeverSent } from '../net/dis
 import { type CallContext, OutcomeUnknown } from './tool.js';
 import { imageTypeOf } from '../context/images.js';
 
-const MAX_BODY_BYTES = 16 * 1024 * 1024;
+export const MAX_BODY_BYTES = 16 * 1024 * 1024;
 
 // A kept connection that the server closes just as it is reused looks like a call that was cut off.
 const dispatcher = createDispatcher({ keepAlive: false });
@@ -103,7 +103,7 @@ export function escapeForHeader(text: string): string {
 }
 
 /** Stops reading once it is past the limit. */
-async function readBody(body: AsyncIterable<Buffer>): Promise<Buffer> {
+export async function readBody(body: AsyncIterable<Buffer>): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of body) {

@@ -19,10 +19,6 @@ const MAX_RETRY_AFTER_MS = 24 * 3_600_000;
 const MAX_LOGGED_ATTEMPTS = 50;
 const GONE = 410;
 
-export function guardOf({ config }: Pick<Services, 'config'>): Egress {
-  return Egress.toTheWeb({ ...config.file.outbound, fetch_only: [] });
-}
-
 /** A crash may make it send twice, under the same `webhook-id`. Returns the wait before the next attempt, if any. */
 export async function attemptDelivery(
   services: Services,
@@ -69,7 +65,8 @@ async function send(services: Services, { id, tenant, webhook, body }: DeliveryR
     ...{ 'webhook-id': id, 'webhook-timestamp': String(Math.floor(now.getTime() / 1000)) },
     ...(signature && { 'webhook-signature': signature }),
   };
-  const route = target.isGuarded && (await guardOf(services).route(target.url));
+  const route =
+    target.isGuarded && (await Egress.forCallers(services.config.file.outbound).route(target.url));
   const dispatcher = new Agent(route ? { connect: { lookup: pinnedLookup(route.addresses) } } : {});
   try {
     // Its body is not read, and no redirect is followed.

@@ -2,14 +2,13 @@ import { type Page, pageOf } from '../domain/page.js';
 import { Refusal } from '../domain/refusal.js';
 import { idOf, newId, timestamp } from '../domain/scalars.js';
 import type { Delivery, DeliveryQuery, NewWebhook, Webhook } from '../domain/webhook.js';
-import { EgressRefused } from '../net/egress.js';
+import { Egress, EgressRefused } from '../net/egress.js';
 import type { Services } from '../runs/services.js';
 import type { DeliveryRow } from '../store/integration-tables.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db } from '../store/tables.js';
 import { audit } from '../tenants/audit.js';
 import { type Caller, isOperator } from '../tenants/caller.js';
-import { guardOf } from './deliver.js';
 import { newSigningSecret } from './signature.js';
 
 const MAX_WEBHOOKS = 20;
@@ -18,7 +17,7 @@ export async function createWebhook(services: Services, by: Caller, settings: Ne
   const { tenant } = by;
   const url = new URL(settings.url);
   // It is asked again at each delivery. A name that does not resolve now may later.
-  await guardOf(services)
+  await Egress.forCallers(services.config.file.outbound)
     .route(url)
     .catch((error: unknown) => {
       if (error instanceof EgressRefused)

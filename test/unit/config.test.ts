@@ -48,6 +48,21 @@ test.each<[string, (config: any) => unknown, RegExp]>([
     (c) => (c.agents.clerk.instruction = ''),
     /agents\.clerk: unknown key "instruction" \(did you mean "instructions"/,
   ],
+  [
+    'a tool for MCP that its agent lacks',
+    (c) => (c.protocols = { mcp: { tools: { shell: 'clerk' } } }),
+    /protocols\.mcp\.tools\.shell: "clerk" has no tool named "shell"/,
+  ],
+  [
+    'an unknown agent for A2A',
+    (c) => (c.protocols = { a2a: { agent: 'clark' } }),
+    /protocols\.a2a\.agent: no agent named "clark"/,
+  ],
+  [
+    'a remote agent with the name of a local one',
+    (c) => (c.remote_agents = { clerk: { url: 'https://example.com' } }),
+    /remote_agents\.clerk: an agent has this name/,
+  ],
   ['a misspelt section', (c) => (c.Agents = {}), /unknown key "Agents" \(did you mean "agents"/],
   ['a missing key', (c) => delete c.tools.pay.url, /tools\.pay\.url: required/],
   ['a bad effect', (c) => (c.tools.pay.effect = 'write'), /tools\.pay\.effect: .*"read"/],

@@ -5,10 +5,24 @@ import type { RunEvent } from '../../domain/event.js';
 /** Proxies drop a connection that is silent for long, and an approval can take days. */
 const KEEP_ALIVE_MS = 15_000;
 
-/** A slow client slows only its own reading of the store: nothing is buffered for it. */
-export async function streamEvents(
+export function streamEvents(
   reply: FastifyReply,
   batches: AsyncIterable<RunEvent[]>,
+  signal: AbortSignal,
+): Promise<void> {
+  async function* frames() {
+    for await (const events of batches)
+      yield events
+        .map((event) => `id: ${event.id}\nevent: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`)
+        .join('');
+  }
+  return streamFrames(reply, frames(), signal);
+}
+
+/** A slow client slows only its own reading of the store: nothing is buffered for it. */
+export async function streamFrames(
+  reply: FastifyReply,
+  frames: AsyncIterable<string>,
   signal: AbortSignal,
 ): Promise<void> {
   const response = reply.hijack().raw;
@@ -20,12 +34,7 @@ export async function streamEvents(
   response.flushHeaders();
   const keepAlive = setInterval(() => response.write(': waiting\n\n'), KEEP_ALIVE_MS);
   try {
-    for await (const events of batches) {
-      const frames = events.map(
-        (event) => `id: ${event.id}\nevent: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`,
-      );
-      if (!response.write(frames.join(''))) await once(response, 'drain', { signal });
-    }
+    for await (const frame of frames) if (!response.write(frame)) await once(response, 'drain', { signal });
     response.end();
   } catch (error) {
     if (!signal.aborted) reply.log.error({ err: error }, 'an event stream failed');

@@ -1,4 +1,4 @@
-import type { AgentDefinition, Effect, ToolSpec } from '../definition.js';
+import { type AgentDefinition, type Effect, type ToolSpec, remoteOf } from '../definition.js';
 import type { Environment } from '../environment.js';
 import type { JsonObject } from '../json.js';
 import { knownNames } from '../text.js';
@@ -161,6 +161,8 @@ function isOpaqueCommand({ allow, ask, deny: denyRules }: ApprovalSettings, call
 }
 
 function effectOf(tool: ToolSpec, args: JsonObject, { mode, mounts, network }: Environment): Effect {
+  // Unlike a sub-agent's, a remote agent's own calls never come before us.
+  if (remoteOf(tool, args)) return 'external';
   const reachesOut =
     mode === 'build-unsafe' ||
     network.allow.length > 0 ||

@@ -17,15 +17,22 @@ export interface Download {
   url: URL;
   status: number;
   type: MediaType;
-  /** Empty if the type is one that cannot be read. */
+  /** Empty if the type is not wanted, which by default is one that cannot be read. */
   body: Buffer;
 }
 
+type Wanted = (type: MediaType) => unknown;
+
 /** GETs `start`, asking `egress` anew at each redirect. */
-export async function download(start: URL, egress: Egress, signal: AbortSignal): Promise<Download> {
+export async function download(
+  start: URL,
+  egress: Egress,
+  signal: AbortSignal,
+  isWanted: Wanted = formatOf,
+): Promise<Download> {
   let url = start;
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const answer = await get(url, egress, signal).catch((error: unknown) => {
+    const answer = await get(url, egress, signal, isWanted).catch((error: unknown) => {
       signal.throwIfAborted();
       throw explain(error, url, start);
     });
@@ -36,7 +43,12 @@ export async function download(start: URL, egress: Egress, signal: AbortSignal):
 }
 
 /** A string is where the server redirects to. */
-async function get(url: URL, egress: Egress, signal: AbortSignal): Promise<Download | string> {
+async function get(
+  url: URL,
+  egress: Egress,
+  signal: AbortSignal,
+  isWanted: Wanted,
+): Promise<Download | string> {
   const { addresses } = await egress.route(url);
   const dispatcher = new Agent({
     connect: { lookup: pinnedLookup(addresses) },
@@ -49,7 +61,7 @@ async function get(url: URL, egress: Egress, signal: AbortSignal): Promise<Downl
     // Headers are read as Latin-1, but servers write addresses in UTF-8.
     if (location && REDIRECTS.includes(status)) return Buffer.from(location, 'latin1').toString();
     const type = parseMediaType(headers.get('content-type'));
-    return { url, status, type, body: formatOf(type) ? await readBody(response) : Buffer.alloc(0) };
+    return { url, status, type, body: isWanted(type) ? await readBody(response) : Buffer.alloc(0) };
   } finally {
     await dispatcher.destroy();
   }
