@@ -1,5 +1,5 @@
 import { defineSignal, setHandler } from '@temporalio/workflow';
-import { INNER_CALLS_SIGNAL, type OpenCall, type RunInput } from '../src/domain/control.js';
+import { INNER_CALLS_SIGNAL, type InnerCalls, type OpenCall, type RunInput } from '../src/domain/control.js';
 import { callTool } from './activities.js';
 import { Children } from './children.js';
 import { Gates } from './gates.js';
@@ -27,8 +27,9 @@ export class Calls {
     this.#gates = new Gates(runId, (signal) => this.#children.passOn(signal));
     this.#slots = new Slots(maxParallelCalls);
     this.#innerSlots = new Slots(maxParallelCalls);
-    setHandler(defineSignal<[unknown]>(INNER_CALLS_SIGNAL), (steps) => {
-      if (Array.isArray(steps) && steps.every(isStep)) void this.#startInner(steps);
+    setHandler(defineSignal<[unknown, unknown]>(INNER_CALLS_SIGNAL), (steps, tools) => {
+      if (Array.isArray(steps) && steps.every(isStep))
+        void this.#startInner({ steps, tools: Array.isArray(tools) && tools.every(isName) ? tools : [] });
     });
   }
 
@@ -68,11 +69,12 @@ export class Calls {
     while (!this.isIdle) await Promise.all(this.#open.values());
   }
 
-  #startInner(steps: number[]): Promise<unknown> {
+  #startInner({ steps, tools }: InnerCalls): Promise<unknown> {
     return Promise.all(
       steps.map(
-        (step) =>
-          this.#open.get(step) ?? this.#track(step, this.#make({ step, gate: null }, this.#innerSlots), 0),
+        (step, index) =>
+          this.#open.get(step) ??
+          this.#track(step, this.#make({ step, gate: null, tool: tools?.[index] }, this.#innerSlots), 0),
       ),
     );
   }
@@ -90,7 +92,7 @@ export class Calls {
 
   /** `earlier` is for a fork, whose changes to the files must not land before those. */
   async #make(
-    { step, gate, tool = 'a script’s call' }: OpenCall,
+    { step, gate, tool = 'a call' }: OpenCall,
     slots: Slots,
     earlier?: Promise<unknown>,
   ): Promise<void> {
@@ -118,10 +120,15 @@ export class Calls {
           await caughtUp;
           break;
         case 'suspended':
-          await this.#startInner(verdict.steps);
+          await this.#startInner(verdict);
       }
     }
   }
+}
+
+/** Anyone can signal, and Temporal limits the size of a summary. */
+function isName(value: unknown): value is string {
+  return typeof value === 'string' && /^[\x20-\x7e]{1,128}$/.test(value);
 }
 
 function isStep(value: unknown): value is number {

@@ -4,7 +4,7 @@
 export const WORKFLOW_TYPE = 'agentRun';
 export const DECIDE_SIGNAL = 'decide';
 export const BUDGET_SIGNAL = 'budgetChanged';
-/** A script has made calls of its own. Its argument is their steps. */
+/** A script has made calls of its own. Its arguments are the two lists of `InnerCalls`. */
 export const INNER_CALLS_SIGNAL = 'innerCalls';
 
 /** Under `directed`, a program chooses the steps in place of a model: a planner, a pipeline, a user's own. */
@@ -51,6 +51,13 @@ export interface OpenCall {
   isFork?: boolean;
 }
 
+/** A script's calls. */
+export interface InnerCalls {
+  steps: number[];
+  /** For Temporal's UI: the tool of each. */
+  tools?: string[];
+}
+
 export interface CallRef extends StepRef {
   /** An earlier call that may change the files is still open. */
   isBehind?: boolean;
@@ -78,7 +85,7 @@ export type ToolVerdict =
   // After each of these, the call is made again: once the child has ended, once the earlier calls have, or once these steps have.
   | { kind: 'delegated'; child: RunInput }
   | { kind: 'behind' }
-  | { kind: 'suspended'; steps: number[] }
+  | ({ kind: 'suspended' } & InnerCalls)
   | Stopped;
 
 /** What a directed run does next. `calls` is all that its program waits for. */

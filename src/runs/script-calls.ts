@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { InnerCalls } from '../domain/control.js';
 import { JsonObject, parseJson } from '../domain/json.js';
 import { isFinished } from '../domain/step.js';
 import { knownNames } from '../domain/text.js';
@@ -119,7 +120,7 @@ function handToWorkflow({ store }: Services, { claim }: ClaimedToolStep, calls: 
     if (last === undefined) return;
     if (unpack(row.call_key) === null && last - row.turn_step > MAX_CALLS + 1)
       throw new Refused(`A turn may make at most ${MAX_CALLS} calls, with those of its scripts.`);
-    await change.tellWorkflow({ kind: 'inner_calls', steps: opened.map(({ step }) => step) });
+    await change.tellWorkflow({ kind: 'inner_calls', ...forWorkflow(opened) });
   });
 }
 
@@ -131,21 +132,26 @@ async function waitForResults(
   const { db } = store;
   const read = () => openCallsOf(db, claim);
   const run = db.selectFrom('runs').select('status').where('id', '=', claim.runId);
-  const until = (open: number[]) => open.length === 0;
+  const until = ({ steps }: InnerCalls) => steps.length === 0;
   for (let waitedMs = 0; waitedMs < MAX_WAIT_MS && !signal.aborted; waitedMs += PARKED_MS) {
     if (until(await waitOnRun(store, claim.runId, { read, until, timeoutMs: PARKED_MS, signal }))) return;
     if ((await run.executeTakeFirstOrThrow()).status === 'waiting') return;
   }
 }
 
-/** The steps of a script's calls that have no result yet. */
-export async function openCallsOf(db: Db, script: { runId: string; step: number }): Promise<number[]> {
+/** A script's calls that have no result yet. */
+export async function openCallsOf(db: Db, script: { runId: string; step: number }): Promise<InnerCalls> {
   const rows = await db
     .selectFrom('steps')
-    .select('step')
+    .select(['step', 'name'])
     .where('run_id', '=', script.runId)
     .where('caller_step', '=', script.step)
     .where('ended_at', 'is', null)
     .execute();
-  return rows.map(({ step }) => step).sort((a, b) => a - b);
+  return forWorkflow(rows.sort((a, b) => a.step - b.step));
+}
+
+/** The names have passed `requireCallable`, so they are no script's own words. */
+function forWorkflow(rows: Pick<StepRow, 'step' | 'name'>[]): InnerCalls {
+  return { steps: rows.map(({ step }) => step), tools: rows.map(({ name }) => unpack(name)) };
 }

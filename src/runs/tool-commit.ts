@@ -94,14 +94,14 @@ export async function commitToolStep(
   const open =
     tool.workspace === 'runs_code' && ending.kind !== 'interrupted'
       ? await openCallsOf(change.db, claim)
-      : [];
-  if (ending.kind === 'suspended' || open.length > 0) {
+      : { steps: [] };
+  if (ending.kind === 'suspended' || open.steps.length > 0) {
     await releaseStep(change, row, {
       status: 'pending',
       pauses: row.pauses + 1,
       in_doubt: claimed.earlierDoubt,
     });
-    return { kind: 'suspended', steps: open };
+    return { kind: 'suspended', ...open };
   }
 
   const doubt = ending.kind === 'unknown' || ending.kind === 'interrupted' ? effect : claimed.earlierDoubt;

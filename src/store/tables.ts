@@ -2,7 +2,7 @@ import type { Generated, Kysely, Selectable } from 'kysely';
 import type { AgentDraft } from '../domain/agent.js';
 import type { ApprovalKind, ApprovalStatus, BatchedCall, RecordedDecision } from '../domain/approval.js';
 import type { Budget, Shortfall } from '../domain/budget.js';
-import type { DeliveryRef, RunError } from '../domain/control.js';
+import type { DeliveryRef, InnerCalls, RunError } from '../domain/control.js';
 import type { AgentDefinition, Effect, Overrides } from '../domain/definition.js';
 import type { EventType } from '../domain/event.js';
 import type { JsonObject } from '../domain/json.js';
@@ -281,7 +281,7 @@ export type OutboxMessage =
   | { kind: 'deliver'; delivery: DeliveryRef }
   /** To the workflow of the schedule that started the run. */
   | { kind: 'ended'; workflowId: string }
-  | { kind: 'inner_calls'; steps: number[] }
+  | ({ kind: 'inner_calls' } & InnerCalls)
   | { kind: 'cancel' };
 
 /** What Temporal has yet to be told. */

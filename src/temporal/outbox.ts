@@ -114,7 +114,8 @@ export class Outbox {
       else if (message.kind === 'decision')
         await workflow.signal(DECIDE_SIGNAL, { approval_id: message.approvalId });
       else if (message.kind === 'budget') await workflow.signal(BUDGET_SIGNAL);
-      else if (message.kind === 'inner_calls') await workflow.signal(INNER_CALLS_SIGNAL, message.steps);
+      else if (message.kind === 'inner_calls')
+        await workflow.signal(INNER_CALLS_SIGNAL, message.steps, message.tools);
       else if (message.kind === 'deliver') await this.#deliver(client, message.delivery);
       else if (message.kind === 'ended')
         await client.workflow.getHandle(message.workflowId).signal(RUN_ENDED_SIGNAL);

@@ -5,6 +5,7 @@ import { useOutside } from '../support/hooks.js';
 import { testWithSandbox as test } from '../support/needs.js';
 import { answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
+import { summariesOf } from '../support/summaries.js';
 import { approveNext, fileOf, json } from '../support/trees.js';
 import { never, until } from '../support/until.js';
 
@@ -55,6 +56,7 @@ test('200 calls take one run of the script and one turn, and each is a step', as
   expect(
     (await service.events(run)).filter(({ type, data }) => type === 'tool.started' && data.step === 2),
   ).toHaveLength(1);
+  expect((await summariesOf(service, run)).slice(2, 5)).toEqual(['2: python', '3: look', '4: look']);
 });
 
 test('the example of the docs runs', async () => {

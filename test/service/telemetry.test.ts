@@ -1,19 +1,25 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import { json } from 'node:stream/consumers';
+import { buffer, json } from 'node:stream/consumers';
 import { afterAll, expect, test } from '@jest/globals';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
+import { summariesOf } from '../support/summaries.js';
 import { approveNext } from '../support/trees.js';
 import { until } from '../support/until.js';
 
 const outside = useOutside();
 const defer = useCleanup(afterAll);
 const spans: any[] = [];
+const protobufs: Buffer[] = [];
 const service = useService(outside, async ({ config, env }) => {
   config.agents.clerk.delegates = ['free'];
   const collector = createServer(async (request, response) => {
+    if (request.url === '/v1/traces' && request.headers['content-type'] === 'application/x-protobuf') {
+      protobufs.push(await buffer(request));
+      return void response.end();
+    }
     const { resourceSpans }: any = await json(request);
     spans.push(
       ...resourceSpans.flatMap(({ scopeSpans }: any) => scopeSpans.flatMap((each: any) => each.spans)),
@@ -124,11 +130,7 @@ test('one trace runs from the callerâ€™s span through a restart to a sub-agentâ€
     service.stderr.split('\n').find((line) => line.includes('run ended') && line.includes(run.id)),
   ).toContain(`"trace_id":"${traceId}"`);
 
-  const { events } = await (await service.temporal()).workflow.getHandle(run.id).fetchHistory();
-  const summaries = events!.flatMap(({ userMetadata }) =>
-    userMetadata?.summary?.data ? JSON.parse(Buffer.from(userMetadata.summary.data).toString()) : [],
-  );
-  expect(summaries).toEqual([
+  expect(await summariesOf(service, run)).toEqual([
     'clerk',
     '1: model',
     '2: pay',
@@ -154,4 +156,26 @@ test('content is in the spans once it is asked for', async () => {
   expect(JSON.parse(own()[2]!['gen_ai.output.messages'])).toEqual([
     { role: 'assistant', parts: [{ type: 'text', content: 'giraffe' }], finish_reason: 'stop' },
   ]);
+});
+
+test('spans go as protobuf by default, and a stop sends those that are waiting', async () => {
+  await service.kill('SIGTERM');
+  Object.assign(service.env, { OTEL_EXPORTER_OTLP_PROTOCOL: undefined, OTEL_BSP_SCHEDULE_DELAY: '600000' });
+  await service.start();
+  const traceId = 'ef'.repeat(16);
+  const run = await service.post(
+    '/v1/runs',
+    { agent: 'clerk', input: outside.task(answer('ok')).input },
+    { traceparent: `00-${traceId}-${'cd'.repeat(8)}-01` },
+  );
+  await service.reach(run, 'completed');
+  await service.kill('SIGTERM');
+
+  const field = (number: number, bytes: Buffer) => Buffer.from([number * 8 + 2, bytes.length, ...bytes]);
+  // In OTLP's `Span`, the trace id is field 1 and the name is field 5.
+  const fields = [
+    field(1, Buffer.from(traceId, 'hex')),
+    ...['POST /v1/runs', 'invoke_agent clerk', 'chat small-1'].map((name) => field(5, Buffer.from(name))),
+  ];
+  expect(fields.filter((bytes) => !Buffer.concat(protobufs).includes(bytes))).toEqual([]);
 });
