@@ -46,7 +46,7 @@ export async function collectBlobs(store: Store, graceMs: number, signal: AbortS
     const ageMs = startedAt - modifiedAt;
     if (isUsed && isTrashed) {
       await objects.move(key, key.slice(TRASH.length));
-    } else if (!isUsed && (isTrashed || key.startsWith('incoming/')) && ageMs >= graceMs) {
+    } else if (!isUsed && (isTrashed || object.isSpooled) && ageMs >= graceMs) {
       await objects.remove(key);
       collected.blobs_deleted += 1;
       collected.bytes_deleted += size;

@@ -18,7 +18,15 @@ import { approvalOf, gateOf } from './approvals.js';
 import { askApproval, askOutcome } from './ask.js';
 import { type RunAuthority, auditVerdict, authorityOf } from './authority.js';
 import { workflowInputOf } from './definitions.js';
-import { type Claim, claimStep, dropCutOffAttempt, findStep, getStep, type ToolResult } from './journal.js';
+import {
+  type Claim,
+  claimStep,
+  dropCutOffAttempt,
+  findStep,
+  getStep,
+  type ToolResult,
+  releaseStep,
+} from './journal.js';
 import { chargeCutOffCalls } from './ledger.js';
 import { markStarted, reasonToStop } from './progress.js';
 import { contextOf } from './read/runs.js';
@@ -107,6 +115,8 @@ export async function claimToolStep(
   if (approval?.status === 'pending') return { kind: 'wait', gate: gateOf(approval) };
   const settled = approval && resultOfApproval(approval, authority);
   if (settled) return finish(settled);
+  const hasLostChild = row.child_run_id !== null && !child;
+  if (hasLostChild) await doubtLostChild(change, row);
 
   const sender = authority.tools.find(
     ({ name, source }) => source.type === 'agent' && name === unpack(row.name),
@@ -128,7 +138,9 @@ export async function claimToolStep(
     (row.in_doubt !== null && verdict.kind !== 'deny' && verdict.effect === 'external');
   const mayResend = approval?.kind === 'unknown_outcome' && approval.epoch === row.epoch;
   if (mayHaveActed && !mayResend) {
-    const detail = 'The call may have been sent before, and it has no recorded result.';
+    const detail = hasLostChild
+      ? 'The sub-agent that this call goes on from has been deleted. A retry starts it afresh, so it may repeat what it did.'
+      : 'The call may have been sent before, and it has no recorded result.';
     return {
       kind: 'wait',
       gate: await askOutcome(change, authority, { row, arguments: args, verdict, detail }),
@@ -210,6 +222,18 @@ async function childOf(
     run: child,
     isDone: child.parent_run_id === run.id ? hasEnded(child) : child.status === 'completed',
   };
+}
+
+/** Nothing is left to say what it did. The epoch moves on, as the call may already have had its approval. */
+async function doubtLostChild(change: RunChange, row: StepRow): Promise<void> {
+  const doubt = {
+    child_run_id: null,
+    in_doubt: 'external' as const,
+    epoch: row.epoch + 1,
+    pauses: row.pauses + 1,
+  };
+  await releaseStep(change, row, { ...doubt, status: 'pending' });
+  Object.assign(row, doubt);
 }
 
 /** Calls from code come unvetted, and so do those that a replay takes up, as today's tools may differ. */

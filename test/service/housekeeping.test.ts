@@ -21,6 +21,7 @@ const service = useService(outside, (service) => {
     tools: ['look', 'pay', 'write_file', 'read_file'],
     delegates: ['clerk'],
   });
+  config.agents.wary = { ...config.agents.clerk, approval: { ask: ['delegate'] } };
   config.agents.skilled = { model: 'small', tools: ['load_skill', 'pay'], skills: { offer: 'ours' } };
   service.write('skills/ours/SKILL.md', '---\nname: ours\ndescription: Ours\n---\nFirst version');
 });
@@ -146,6 +147,29 @@ test('deleting a replay does not let a second one send again the call that it to
   await approveNext(service, replay);
   await remove(`/v1/runs/${(await service.reach(replay, 'completed')).id}`);
   expect((await service.pending(await service.replay(run)))[0].kind).toBe('unknown_outcome');
+});
+
+test('a replay does not start afresh, unasked, a sub-agent that was deleted with the replayed run', async () => {
+  const helper = outside.task(use('pay'), use('pay'), answer('ok'));
+  const task = outside.task(use('delegate', { task: helper.input }), answer('ok'));
+  const run = await service.submit(task, { agent: 'wary' });
+  await approveNext(service, run);
+  await approveNext(service, run);
+  await until('the second payment to be asked for', async () => (await service.approvals(run)).length === 3);
+  await service.reach(await service.post(`/v1/runs/${run.id}/cancel`), 'cancelled');
+  // No longer its thread's latest, the run is replayed in a new one.
+  await service.complete(outside.task(answer('ok')), { thread_id: run.thread_id });
+  const replay = await service.replay(run);
+  await service.pending(replay);
+  expect((await remove(`/v1/threads/${run.thread_id}`)).status).toBe(204);
+  await approveNext(service, replay);
+
+  const [asked] = await service.pending(replay);
+  expect([asked.kind, asked.tool]).toEqual(['unknown_outcome', 'delegate']);
+  helper.lines = [answer('afresh')];
+  await service.decide(asked, { decision: 'retry' });
+  await service.reach(replay, 'completed');
+  expect([task.last.results[0], outside.hits.length]).toEqual([expect.stringContaining('afresh'), 1]);
 });
 
 test('bulk replay: a dry run changes nothing, replays start at their pace, and asking twice at once replays each once', async () => {

@@ -3,6 +3,7 @@ import { readdirSync } from 'node:fs';
 import { type Socket, connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { objectsOf } from '../../src/store/location.js';
 import { createDatabase, describeWithPostgres } from '../support/databases.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { answer, configFor, use } from '../support/outside.js';
@@ -93,12 +94,15 @@ describeWithPostgres('with PostgreSQL', () =>
       ).toEqual([false, true]);
       expect(readdirSync(join(api.dir, '.perdure'))).not.toContain('blobs');
 
+      const bucket = await objectsOf(api.dir, api.env);
+      await bucket.put('incoming/theirs.csv', Buffer.from('of another program'));
       await api.request('DELETE', `/v1/runs/${run.id}`);
       let deleted = 0;
       await until(
         'its blobs to go',
         async () => (deleted += (await api.post('/v1/system/housekeeping')).bytes_deleted) > 3_000_000,
       );
+      expect(await bucket.has('incoming/theirs.csv')).toBe(true);
     });
 
     test('wait out an outage of S3, and say what is down', async () => {

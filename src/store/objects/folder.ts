@@ -5,12 +5,14 @@ import { dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
 import type { Listed, Objects } from './objects.js';
 
+const SPOOL = 'incoming';
+
 export class FolderObjects implements Objects {
   /** On the same file system, so that a file is put by renaming it. */
   readonly spoolDir: string;
 
   constructor(readonly where: string) {
-    this.spoolDir = join(where, 'incoming');
+    this.spoolDir = join(where, SPOOL);
   }
 
   has(key: string): Promise<boolean> {
@@ -66,7 +68,13 @@ export class FolderObjects implements Objects {
     for (const name of (await readdir(join(this.where, prefix)).catch(ifAbsent)) ?? []) {
       const stats = await stat(join(this.where, prefix, name)).catch(ifAbsent);
       if (stats?.isDirectory()) yield* this.list(`${prefix}${name}/`);
-      else if (stats) yield { key: prefix + name, size: stats.size, modifiedAt: stats.mtimeMs };
+      else if (stats)
+        yield {
+          key: prefix + name,
+          size: stats.size,
+          modifiedAt: stats.mtimeMs,
+          isSpooled: prefix === `${SPOOL}/`,
+        };
     }
   }
 }

@@ -4,6 +4,8 @@ export interface Listed {
   key: string;
   size: number;
   modifiedAt: number;
+  /** It is in `spoolDir`: being written, or left by a crash. */
+  isSpooled?: boolean;
 }
 
 /** Bytes by key. An object appears whole or not at all. Reading one that is not there gives `undefined`. */
