@@ -94,11 +94,19 @@ async function fillTable(engine: Engine, db: Db, table: string, file: string): P
 
 /**
  * The world has moved on since the backup. A new id gives a new task queue, so no old workflow can act on these
- * rows, and each call that was open is marked as perhaps sent. Returns how many runs were live.
+ * rows, and each call that was open is marked as perhaps sent.
  */
-export async function setApartFromPast(engine: Engine, blobs: Blobs): Promise<number> {
+export async function setApartFromPast(
+  engine: Engine,
+  blobs: Blobs,
+): Promise<{ liveRuns: number; ownsBlobs: boolean }> {
+  if ((await migrationsOf(engine.db)).length === 0)
+    throw new Error('The database has nothing of Perdure’s in it. Restore it first, by its own tools.');
   await migrate(engine);
   const id = randomUUID();
+  const before = await engine.db.selectFrom('installation').select('id').executeTakeFirstOrThrow();
+  // Taking over another database's blobs would have all of them collected.
+  const ownsBlobs = [undefined, before.id].includes((await blobs.objects.read(OWNER_KEY))?.toString());
   const live = await engine.db.transaction().execute(async (db) => {
     const runs = db.selectFrom('runs').select('id').where('ended_at', 'is', null);
     await db.updateTable('installation').set({ id }).execute();
@@ -114,6 +122,6 @@ export async function setApartFromPast(engine: Engine, blobs: Blobs): Promise<nu
     await db.updateTable('runs').set({ temporal_id: RESTORED }).where('ended_at', 'is', null).execute();
     return runs.where('parent_run_id', 'is', null).execute();
   });
-  await blobs.objects.put(OWNER_KEY, Buffer.from(id));
-  return live.length;
+  if (ownsBlobs) await blobs.objects.put(OWNER_KEY, Buffer.from(id));
+  return { liveRuns: live.length, ownsBlobs };
 }

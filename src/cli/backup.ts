@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { copyFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { writeBackup } from '../backup/backup.js';
@@ -6,7 +6,7 @@ import { restoreBackup, setApartFromPast } from '../backup/restore.js';
 import { Blobs } from '../store/blobs.js';
 import type { Engine } from '../store/engine.js';
 import { databaseOf, objectsOf } from '../store/location.js';
-import { openEngine } from '../store/store.js';
+import { OWNER_KEY, openEngine } from '../store/store.js';
 import { Wakeups } from '../store/wakeups.js';
 import { claimDataFolder } from './data-folder.js';
 import { createLogger } from './log.js';
@@ -34,14 +34,22 @@ export async function restoreCommand(
     throw new Error('Give the folder of a backup, or --in-place.');
   if (folder === undefined) requireDatabase(options.data, env);
   const { dir, release } = await claimDataFolder(options.data);
-  const live = await withStore(dir, env, async (engine, blobs) => {
-    if (folder !== undefined) await restoreBackup(engine, blobs, folder).then(() => copyKeys(folder, dir));
+  const { liveRuns, ownsBlobs } = await withStore(dir, env, async (engine, blobs) => {
+    if (folder !== undefined) {
+      requireNoOtherKeys(folder, dir);
+      await restoreBackup(engine, blobs, folder);
+      await copyKeys(folder, dir);
+    }
     return setApartFromPast(engine, blobs);
   }).finally(release);
   console.log('Restored.');
-  if (live > 0)
+  if (!ownsBlobs)
     console.log(
-      `${live} runs were live. They fail with "restored" at the next start; POST /v1/replays {"error_code": "restored"} takes them up.`,
+      `The blob store belongs to another database, so nothing in it will be collected. If no other uses it now, delete "${OWNER_KEY}" from it.`,
+    );
+  if (liveRuns > 0)
+    console.log(
+      `${liveRuns} runs were live. They fail with "restored" at the next start; POST /v1/replays {"error_code": "restored"} takes them up.`,
     );
 }
 
@@ -59,6 +67,15 @@ async function withStore<T>(
   const blobs = new Blobs(await objectsOf(dataDir, env));
   const engine = await openEngine(databaseOf(dataDir, env), new Wakeups(), createLogger(env).log);
   return work(engine, blobs).finally(() => engine.close());
+}
+
+/** Secrets that were sealed with a key are lost with it. */
+function requireNoOtherKeys(backup: string, dataDir: string): void {
+  for (const name of KEY_FILES) {
+    const [theirs, ours] = [join(backup, name), join(dataDir, name)];
+    if (existsSync(theirs) && existsSync(ours) && !readFileSync(theirs).equals(readFileSync(ours)))
+      throw new Error(`${ours} is not the backup’s, and would be replaced. Restore into a new data folder.`);
+  }
 }
 
 async function copyKeys(from: string, to: string): Promise<void> {

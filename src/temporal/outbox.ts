@@ -1,4 +1,5 @@
 import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
+import { RESTORED } from '../backup/restore.js';
 import {
   BUDGET_SIGNAL,
   DECIDE_SIGNAL,
@@ -78,15 +79,21 @@ export class Outbox {
       .where('run_id', '=', runId)
       .orderBy('id')
       .execute();
-    if (rows.length === 0 || !(await this.#isOurs(runId))) return;
-    for (const { id, message } of rows) {
-      await this.link.call((client) => this.#send(client, runId, unpack(message)));
+    if (rows.length === 0) return;
+    const home = await this.#homeOf(runId);
+    for (const { id, message: stored } of rows) {
+      const message = unpack(stored);
+      // A delivery is a workflow of its own, which any Temporal can run.
+      if (home === this.link.id || message.kind === 'deliver')
+        await this.link.call((client) => this.#send(client, runId, message));
+      // The rest waits for a service on the run's own Temporal, and a restored run has none.
+      else if (home !== RESTORED) continue;
       await db.deleteFrom('outbox').where('id', '=', id).execute();
     }
   }
 
   /** A run belongs to the first Temporal that is asked to start it, even if services on another share its database. */
-  async #isOurs(runId: string): Promise<boolean> {
+  async #homeOf(runId: string): Promise<string | null> {
     const { store } = this.services;
     const found = await store.db
       .selectFrom('runs')
@@ -104,7 +111,7 @@ export class Outbox {
     if (home !== this.link.id && cancel_requested_at !== null) {
       await finalize(this.services, runId, { status: 'cancelled' });
     }
-    return home === this.link.id;
+    return home;
   }
 
   async #send(client: Client, runId: string, message: OutboxMessage): Promise<void> {

@@ -7,11 +7,13 @@ import { useCleanup, useOutside } from '../support/hooks.js';
 import { answer, configFor, use } from '../support/outside.js';
 import { Service, useService } from '../support/service.js';
 import { approveNext, fileOf } from '../support/trees.js';
+import { until } from '../support/until.js';
 
 const outside = useOutside();
 const defer = useCleanup(afterAll);
 const configure = (config: any) => {
   config.secrets = { token: { vault: true } };
+  config.outbound = { allow: [new URL(outside.url).host] };
   config.tools.look.headers = { authorization: 'Bearer ${secret:token}' };
   Object.assign(config.agents.clerk, {
     tools: ['look', 'pay', 'write_file', 'recall'],
@@ -26,12 +28,34 @@ const backup = () => join(original.dir, 'backup');
 let finished: any;
 let parked: any;
 let key: string;
+let delivery: any;
 const viewOf = async (service: Service) => [
   await service.get(`/v1/runs/${finished.id}`),
   await service.steps(finished),
   await service.events(finished),
   await fileOf(service, finished, 'made.txt'),
+  await service.get('/v1/webhooks'),
+  (await service.get('/v1/schedules/often')).run,
 ];
+const firesOf = async (service: Service): Promise<any[]> =>
+  (await service.get('/v1/schedules/often/fires')).data;
+
+/** By a schedule, which is then paused, and with a delivery of its approval that waits to be tried again. */
+async function parkRun(): Promise<void> {
+  outside.tools.hook = () => ({ status: 500, headers: { 'retry-after': '3600' } });
+  await original.post('/v1/webhooks', {
+    url: `${outside.url}/tool/hook`,
+    events: ['approval.requested', 'run.failed'],
+  });
+  const run = { agent: 'clerk', input: outside.task(use('pay'), use('look'), answer('ok')).input };
+  await original.request('PUT', '/v1/schedules/often', { cron: '* * * * * *', run });
+  delivery = await until('an attempt to deliver', async () =>
+    (await original.get('/v1/deliveries')).data.find(({ attempts }: any) => attempts.length > 0),
+  );
+  parked = { id: delivery.run_id };
+  await original.request('PATCH', '/v1/schedules/often', { paused: true });
+  delete outside.tools.hook;
+}
 
 beforeAll(async () => {
   await original.request('PUT', '/v1/secrets/token', { value: 'a-vault-value' });
@@ -39,8 +63,7 @@ beforeAll(async () => {
   await original.post('/v1/memory/notes', { scope: 'agent:clerk', text: 'The safe is behind the painting' });
   const helper = outside.task(use('write_file', { path: 'made.txt', content: 'nul \0 é' }), answer('ok'));
   finished = await original.complete(outside.task(use('delegate', { task: helper.input }), answer('ok')));
-  parked = await original.submit(outside.task(use('pay'), use('look'), answer('ok')));
-  await original.pending(parked);
+  await parkRun();
   expect(await original.command('backup', backup())).toMatchObject({ code: 0 });
   // The world moves on after the backup.
   await approveNext(original, parked);
@@ -62,9 +85,29 @@ async function expectWhole(restored: Service) {
   const [{ replay_id: id }] = (await restored.post('/v1/replays', { error_code: 'restored' })).data;
   expect((await approveNext(restored, { id }, { decision: 'done' })).kind).toBe('unknown_outcome');
   await restored.reach({ id }, 'completed');
-  expect(outside.hits.map(({ tool, headers }) => [tool, headers.authorization])).toEqual([
+  const calls = outside.hits.filter(({ tool }) => tool !== 'hook');
+  expect(calls.map(({ tool, headers }) => [tool, headers.authorization])).toEqual([
     ['look', 'Bearer a-vault-value'],
   ]);
+
+  // It may have been delivered since, so it is sent only when asked for.
+  const ofItsRun = async (): Promise<any[]> =>
+    (await restored.get(`/v1/deliveries?run_id=${parked.id}`)).data;
+  expect(await ofItsRun()).toEqual([
+    expect.objectContaining({ type: 'run.failed' }),
+    { ...delivery, status: 'failed' },
+  ]);
+  await restored.post(`/v1/deliveries/${delivery.id}/retry`);
+  await until('both deliveries', async () =>
+    (await ofItsRun()).every(({ status }) => status === 'delivered'),
+  );
+  await until('an empty outbox', async () =>
+    /^perdure_outbox_messages 0$/m.test(await restored.get('/metrics')),
+  );
+
+  expect(await firesOf(restored)).toMatchObject([{ run_id: parked.id }]);
+  await restored.request('PATCH', '/v1/schedules/often', { paused: false });
+  await until('the schedule to fire again', async () => (await firesOf(restored)).length > 1);
 }
 
 test('a backup of a running service comes back whole, and what was done since is not done again unasked', async () => {
@@ -94,6 +137,54 @@ describeWithPostgres('through PostgreSQL', () => {
     await expectWhole(await there.start());
     await there.kill();
   });
+});
+
+test('a database that was put back by other means is made safe, and no old workflow acts on it', async () => {
+  outside.reset();
+  const service = await fresh().start();
+  const data = (name: string) => join(service.dir, '.perdure', name);
+  await service.request('PUT', '/v1/secrets/token', { value: 'a-vault-value' });
+  const run = await service.submit(outside.task(use('pay'), use('pay'), answer('ok')));
+  await service.pending(run);
+  const database = new Sqlite(data('perdure.db'));
+  await database.backup(data('dump.db')).finally(() => database.close());
+  await approveNext(service, run);
+  await until('the second approval', async () => (await service.approvals(run)).length === 2);
+  await service.kill('SIGTERM');
+  const putBack = () => {
+    for (const suffix of ['-wal', '-shm']) rmSync(data(`perdure.db${suffix}`), { force: true });
+    cpSync(data('dump.db'), data('perdure.db'));
+    return service.command('restore', '--in-place');
+  };
+
+  expect(await putBack()).toEqual({
+    code: 0,
+    output: expect.stringMatching(/^Restored.\n1 runs were live[^\n]*\n$/),
+  });
+  await service.start();
+  expect((await service.reach(run, 'failed')).error.code).toBe('restored');
+  expect((await service.pending(await service.replay(run)))[0].kind).toBe('unknown_outcome');
+  expect([outside.hits.length, (await service.request('POST', '/v1/system/housekeeping')).status]).toEqual([
+    1, 200,
+  ]);
+  await service.kill('SIGTERM');
+
+  // The blobs are now a later database's, as they would be if this were a copy beside the one in use.
+  const owner = readFileSync(data('blobs/owner'), 'utf8');
+  expect((await putBack()).output).toMatch(/belongs to another database/);
+  expect(readFileSync(data('blobs/owner'), 'utf8')).toBe(owner);
+});
+
+test('a restore takes over no blobs for a database with nothing in it, and replaces no key', async () => {
+  const service = fresh();
+  service.write('.perdure/perdure.db', '');
+  expect(await service.command('restore', '--in-place')).toEqual({
+    code: 1,
+    output: expect.stringMatching(/nothing of Perdure’s/),
+  });
+  const vaultKey = service.write('.perdure/vault-key', 'of another installation');
+  expect((await service.command('restore', backup())).output).toMatch(/vault-key is not the backup’s/);
+  expect(readFileSync(vaultKey, 'utf8')).toBe('of another installation');
 });
 
 test('a backup that is cut short or damaged is refused, and the restore can then be tried again', async () => {
