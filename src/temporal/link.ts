@@ -4,6 +4,7 @@ import { loadClientConnectConfig } from '@temporalio/envconfig';
 import { DefaultLogger, NativeConnection, type NativeConnectionOptions, Runtime } from '@temporalio/worker';
 import type { Logger } from 'pino';
 import { messageOf } from '../domain/text.js';
+import { cureFor } from './cure.js';
 
 const CALL_TIMEOUT_MS = 5000;
 
@@ -61,7 +62,12 @@ export class TemporalLink {
         const cause = messageOf(error);
         if (attempt % 20 === 5)
           log.warn(
-            { address: target.connection.address, namespace: target.namespace, cause },
+            {
+              address: target.connection.address,
+              namespace: target.namespace,
+              cause,
+              cure: cureFor(cause, Boolean(target.connection.tls)),
+            },
             'cannot reach Temporal; new runs wait until it is back',
           );
         await sleep(Math.min(attempt * 100, 1000), undefined, { signal });
