@@ -2,7 +2,7 @@
 FROM node:22.22.0-bookworm-slim AS base
 # Temporal's SDK reads the system's root certificates, not Node's.
 RUN apt-get update \
-  && apt-get install --yes --no-install-recommends ca-certificates bubblewrap git python3 \
+  && apt-get install --yes --no-install-recommends ca-certificates bubblewrap git python3 tini \
   && rm -rf /var/lib/apt/lists/*
 WORKDIR /app
 
@@ -31,9 +31,12 @@ COPY workflows workflows
 COPY activities activities
 COPY src src
 RUN install -d -o node -g node /data
-USER node
+# By number, which Kubernetes needs to see that it is not root.
+USER 1000:1000
 VOLUME /data
 EXPOSE 7860
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
   CMD ["node", "-e", "fetch('http://127.0.0.1:7860/readyz').then((reply) => process.exit(reply.ok ? 0 : 1))"]
-CMD ["node", "dist/src/cli/main.js", "serve", "--host", "0.0.0.0", "--data", "/data"]
+# As process 1, Node would not reap what a command leaves behind.
+ENTRYPOINT ["tini", "--", "node", "/app/dist/src/cli/main.js"]
+CMD ["serve", "--host", "0.0.0.0", "--data", "/data"]

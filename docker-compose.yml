@@ -1,33 +1,94 @@
 name: perdure
 
+# The processes share no disk: each container's /data is its own, and only a cache.
+x-perdure: &perdure
+  build: .
+  restart: unless-stopped
+  # Longer than --drain.
+  stop_grace_period: 40s
+  deploy: { replicas: 2 }
+  cap_drop: [ALL]
+  environment:
+    DATABASE_URL: postgres://perdure:${POSTGRES_PASSWORD:-perdure}@postgres:5432/perdure
+    TEMPORAL_ADDRESS: temporal:7233
+    PERDURE_BLOB_URL: s3://perdure
+    PERDURE_S3_ENDPOINT: http://blobs:8333
+    PERDURE_S3_ACCESS_KEY_ID: perdure
+    PERDURE_S3_SECRET_ACCESS_KEY: ${S3_PASSWORD:-perdure}
+    PERDURE_API_KEY: ${PERDURE_API_KEY:?set it in .env to a long random string (openssl rand -hex 32)}
+    # No value: passed on only when it is set.
+    PERDURE_VAULT_KEY:
+    OTEL_EXPORTER_OTLP_ENDPOINT:
+    # An API calls no model, but with no config file these choose the agent "default".
+    OPENAI_API_KEY:
+    ANTHROPIC_API_KEY:
+  depends_on:
+    postgres: { condition: service_healthy }
+    blobs-bucket: { condition: service_completed_successfully }
+    temporal-namespace: { condition: service_completed_successfully }
+
 # Ports are published on loopback only: whoever reaches Temporal or its UI can send approval signals.
 services:
-  perdure:
-    build: .
-    init: true
+  api:
+    <<: *perdure
+    command: [serve, --role=api, --host=0.0.0.0, --data=/data]
+    security_opt: [no-new-privileges]
+
+  worker:
+    <<: *perdure
+    command: [serve, --role=worker, --host=0.0.0.0, --data=/data, --drain=25]
+    # bubblewrap makes namespaces and mounts a /proc of its own, which a container's defaults forbid.
+    security_opt: [no-new-privileges, seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
+
+  # One address for however many APIs there are.
+  gateway:
+    image: caddy:2.11.2-alpine
     restart: unless-stopped
-    # The service drains for up to 25 s.
-    stop_grace_period: 40s
-    environment:
-      DATABASE_URL: postgres://perdure:${POSTGRES_PASSWORD:-perdure}@postgres:5432/perdure
-      TEMPORAL_ADDRESS: temporal:7233
-      PERDURE_API_KEY: ${PERDURE_API_KEY:?set it in .env to a long random string (openssl rand -hex 32)}
-      # No value: passed on only when it is set.
-      OPENAI_API_KEY:
-      ANTHROPIC_API_KEY:
-      PERDURE_VAULT_KEY:
+    configs:
+      - { source: gateway, target: /etc/caddy/Caddyfile }
     ports:
       - 127.0.0.1:7860:7860
+    depends_on: [api]
+
+  blobs:
+    image: chrislusf/seaweedfs:4.18
+    restart: unless-stopped
+    # The master, the filer and the volumes ask for no key, so they stay on the container's loopback.
+    command:
+      - server
+      - -ip=127.0.0.1
+      - -s3
+      - -s3.ip.bind=0.0.0.0
+      - -s3.port.iceberg=0
+      - -master.volumePreallocate=false
+      - -master.telemetry=false
+    environment:
+      AWS_ACCESS_KEY_ID: perdure
+      AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:-perdure}
     volumes:
-      - perdure-data:/data
+      - blobs-data:/data
+    healthcheck:
+      test: [CMD, nc, -z, 127.0.0.1, '8333']
+      interval: 5s
+      start_period: 60s
+
+  blobs-bucket:
+    image: chrislusf/seaweedfs:4.18
+    network_mode: service:blobs
+    entrypoint:
+      - sh
+      - -c
+      - |
+        ask() { echo "$$1" | weed shell -master=127.0.0.1:9333; }
+        has_bucket() { ask s3.bucket.list | grep -qw perdure; }
+        has_bucket || { ask 's3.bucket.create -name perdure'; has_bucket; }
     depends_on:
-      postgres: { condition: service_healthy }
-      temporal-namespace: { condition: service_completed_successfully }
+      blobs: { condition: service_healthy }
 
   postgres:
     image: pgvector/pgvector:0.8.1-pg16-bookworm
     restart: unless-stopped
-    # Each of Temporal's four services keeps its own pools, which together can pass the default of 100.
+    # Each of Temporal's four services keeps its own pools, and each Perdure process opens up to 17.
     command: [postgres, -c, max_connections=300]
     environment:
       POSTGRES_USER: perdure
@@ -118,6 +179,20 @@ services:
       temporal: { condition: service_healthy }
 
 configs:
+  gateway:
+    content: |
+      {
+        admin off
+      }
+      :7860 {
+        reverse_proxy {
+          dynamic a api 7860 {
+            refresh 5s
+            versions ipv4
+          }
+          lb_try_duration 10s
+        }
+      }
   # Temporal's defaults add about 150 ms to every turn of an agent.
   temporal-tuning:
     content: |
@@ -126,5 +201,5 @@ configs:
       system.enableEagerWorkflowStart: [{ value: true }]
 
 volumes:
-  perdure-data:
+  blobs-data:
   postgres-data:
