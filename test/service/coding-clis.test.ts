@@ -1,22 +1,16 @@
-import { existsSync } from 'node:fs';
-import { resolve } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
+import { CLIS_BIN, whyNoClis } from '../support/clis.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { describeUnless } from '../support/needs.js';
 import { type Task, answer, use } from '../support/outside.js';
 import { MODEL_KEY, Service, useService } from '../support/service.js';
 import { never, until } from '../support/until.js';
 
-const BIN = resolve(process.env.PERDURE_TEST_CLIS ?? 'test/clis', 'node_modules/.bin');
-const lack = existsSync(`${BIN}/claude`)
-  ? process.env.PERDURE_TEST_NO_SANDBOX
-  : 'run "npm install --prefix test/clis"';
-
-describeUnless(lack, 'coding CLIs', () => {
+describeUnless(whyNoClis, 'coding CLIs', () => {
   const outside = useOutside();
   const defer = useCleanup();
   const service = useService(outside, ({ config }) => {
-    config.coding_clis = { claude: `${BIN}/claude`, codex: `${BIN}/codex` };
+    config.coding_clis = { claude: `${CLIS_BIN}/claude`, codex: `${CLIS_BIN}/codex` };
     for (const cli of ['claude', 'codex']) {
       config.agents[cli] = {
         model: 'small',

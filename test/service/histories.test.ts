@@ -5,6 +5,9 @@ import { join, resolve } from 'node:path';
 import { afterAll, expect, test } from '@jest/globals';
 import { historyToJSON } from '@temporalio/common/proto-utils';
 import { DefaultLogger, Runtime, Worker, bundleWorkflowCode } from '@temporalio/worker';
+import { BUILT_IN_STRATEGIES } from '../../src/strategies/index.js';
+import * as workflows from '../../workflows/index.js';
+import { CLIS_BIN, whyNoClis } from '../support/clis.js';
 import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
 import { answer, configFor, use } from '../support/outside.js';
 import { Service } from '../support/service.js';
@@ -76,15 +79,31 @@ test('every path through the workflow is deterministic', async () => {
   });
   config.quotas = { poor: { usd_per_day: 0 } };
   config.agents.clerk.max_parallel_calls = 2;
-  const service = await new Service(defer, config).start();
+  config.strategies = { own: './own.js' };
+  config.agents.own = { model: 'small', strategy: 'own' };
+  config.coding_clis = { codex: `${CLIS_BIN}/codex` };
+  config.agents.coder = { model: 'small', strategy: 'cli', options: { cli: 'codex' }, tools: ['look'] };
+  config.agents.watched = config.agents.oneshot;
+  const hook = { url: `${outside.url}/tool/hook`, format: 'slack', retry_after: ['100ms', '1h'] };
+  config.webhooks = { chat: { ...hook, agents: ['watched'] } };
+  const service = new Service(defer, config);
+  service.write(
+    'own.js',
+    "export default { run: async ({ input, think }) => (await think('only', { task: input })).output };",
+  );
+  await service.start();
   const client = await service.temporal();
   const decideNext = async (run: any, decision: string) =>
     service.decide((await service.pending(run))[0], { decision });
+  const firstWorkflow = (query: string) =>
+    until(query, async () => {
+      for await (const { workflowId } of client.workflow.list({ query })) return { id: workflowId };
+      return undefined;
+    });
 
   const paths: Record<string, () => Promise<any>> = {
     single: () => service.complete(outside.task(answer('ok')), { agent: 'oneshot' }),
-    'parallel-calls': () =>
-      service.complete(outside.task({ calls: [['look'], ['look'], ['look']] }, answer('ok'))),
+    react: () => service.complete(outside.task({ calls: [['look'], ['look'], ['look']] }, answer('ok'))),
     expired: () => service.complete(outside.task(use('pay'), answer('ok')), { agent: 'hasty' }),
     failed: async () =>
       service.reach(await service.submit(outside.task({ error: { status: 400 } })), 'failed'),
@@ -150,6 +169,30 @@ test('every path through the workflow is deterministic', async () => {
       ),
     coordinator: () => service.complete(outside.task(answer('ok')), { agent: 'coordinated' }),
     pipeline: () => service.complete(outside.task(answer('ok')), { agent: 'piped' }),
+    ...(!whyNoClis && {
+      cli: () => service.complete(outside.task(use('look'), answer('ok')), { agent: 'coder' }),
+    }),
+    'own-strategy': () => service.complete(outside.task(answer('ok')), { agent: 'own' }),
+    async 'webhook-waiting-to-retry'() {
+      outside.tools.hook = () => ({ status: 500 });
+      const run = await service.complete(outside.task(answer('ok')), { agent: 'watched' });
+      await until(
+        'two attempts',
+        async () => (await service.get(`/v1/deliveries?run_id=${run.id}`)).data[0]?.attempts.length === 2,
+      );
+      return firstWorkflow('WorkflowType = "deliverWebhook"');
+    },
+    async 'schedule-replaced'() {
+      const run = { agent: 'clerk', input: outside.task(use('pay')).input };
+      await service.request('PUT', '/v1/schedules/often', { cron: '* * * * * *', overlap: 'replace', run });
+      await until(
+        'a second run',
+        async () => (await service.get('/v1/schedules/often/fires')).data.length > 1,
+      );
+      await service.request('DELETE', '/v1/schedules/often');
+      return firstWorkflow('WorkflowType = "scheduledRun" and ExecutionStatus = "Completed"');
+    },
+    'schedule-waiting': () => firstWorkflow('WorkflowType = "scheduledRun" and ExecutionStatus = "Running"'),
     async cancelled() {
       outside.tools.look = never;
       const run = await service.submit(outside.task({ calls: [['look'], ['pay']] }));
@@ -170,6 +213,16 @@ test('every path through the workflow is deterministic', async () => {
     const label = process.env.PERDURE_SAVE_HISTORIES;
     if (label) writeFileSync(join(FOLDER, `${label}-${name}.json`), withoutMachine(historyToJSON(history)));
   }
+});
+
+test('every workflow and every built-in strategy has a saved history', () => {
+  const files = readdirSync(FOLDER);
+  const types = files.map(
+    (file) => saved(file).events[0].workflowExecutionStartedEventAttributes.workflowType.name,
+  );
+  expect(new Set(types)).toEqual(new Set(Object.keys(workflows)));
+  const strategies = ['react', 'single', ...Object.keys(BUILT_IN_STRATEGIES)];
+  expect(strategies.filter((name) => !files.some((file) => file.endsWith(`-${name}.json`)))).toEqual([]);
 });
 
 /** A history names its worker's host, and its stack traces name local paths. */
