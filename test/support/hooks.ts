@@ -1,8 +1,7 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect } from '@jest/globals';
 import { Outside } from './outside.js';
+
+export { scratchDir } from './scratch.js';
 
 type Cleanup = () => unknown;
 
@@ -13,12 +12,6 @@ export function useCleanup(hook: typeof afterEach = afterEach): (cleanup: Cleanu
     while (cleanups.length > 0) await cleanups.pop()!();
   });
   return (cleanup) => void cleanups.push(cleanup);
-}
-
-export function scratchDir(defer: (cleanup: Cleanup) => void): string {
-  const dir = mkdtempSync(join(tmpdir(), 'perdure-test-'));
-  defer(() => rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
-  return dir;
 }
 
 export function useOutside(): Outside {

@@ -17,3 +17,11 @@ const isSkipping = process.env.PERDURE_TEST_NO_SANDBOX && !process.env.PERDURE_T
 
 /** For a test among others that need none. The tests of the sandbox itself say why it is skipped. */
 export const testWithSandbox = isSkipping ? test.skip : test;
+
+export function describeWithS3(name: string, body: () => void): void {
+  describeUnless(
+    process.env.PERDURE_TEST_WEED ? undefined : 'set PERDURE_TEST_WEED to SeaweedFS’s `weed` program',
+    name,
+    body,
+  );
+}

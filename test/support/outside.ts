@@ -153,11 +153,8 @@ export class Outside {
       return void response.end(JSON.stringify({ error: { code, message } }));
     }
 
-    const usage = {
-      prompt_tokens: Math.ceil(Buffer.byteLength(JSON.stringify([body.messages, body.tools])) / 3),
-      completion_tokens: Math.min(reply.outputTokens ?? 5, body.max_tokens),
-    };
-    task.billedUsd += (usage.prompt_tokens * PRICE.input + usage.completion_tokens * PRICE.output) / 1e6;
+    const { usage, usd } = billFor(body, reply);
+    task.billedUsd += usd;
     const frames = (chunks: object[]) => chunks.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join('');
     response.writeHead(200, { 'content-type': 'text/event-stream' });
     await new Promise((resolve) =>
@@ -174,9 +171,18 @@ export class Outside {
   }
 }
 
+/** What the provider reports and charges for a reply, also for one that it does not finish. */
+export function billFor(body: any, reply: Reply) {
+  const usage = {
+    prompt_tokens: Math.ceil(Buffer.byteLength(JSON.stringify([body.messages, body.tools])) / 3),
+    completion_tokens: Math.min(reply.outputTokens ?? 5, body.max_tokens),
+  };
+  return { usage, usd: (usage.prompt_tokens * PRICE.input + usage.completion_tokens * PRICE.output) / 1e6 };
+}
+
 const isStatus = (text: string) => text.startsWith('[Perdure] Status\n');
 
-function textOf({ content }: any): string {
+export function textOf({ content }: any): string {
   return Array.isArray(content) ? content.map((part) => part.text ?? '').join('') : (content ?? '');
 }
 

@@ -4,19 +4,13 @@ import { join } from 'node:path';
 import { S3 } from '@aws-sdk/client-s3';
 import { freePort } from '../../src/net/ports.js';
 import { spawnTied } from '../../src/programs/tied.js';
-import { scratchDir } from './hooks.js';
-import { describeUnless } from './needs.js';
+import { type Defer, scratchDir } from './scratch.js';
 import { until } from './until.js';
 
-const WEED = process.env.PERDURE_TEST_WEED;
 const credentials = { accessKeyId: 'test-access-key', secretAccessKey: 'test-secret-key-666777' };
 
-export function describeWithS3(name: string, body: () => void): void {
-  describeUnless(WEED ? undefined : 'set PERDURE_TEST_WEED to SeaweedFS’s `weed` program', name, body);
-}
-
 /** A real S3 server on loopback, with one bucket. */
-export async function startS3(defer: (cleanup: () => unknown) => void) {
+export async function startS3(defer: Defer, weed = process.env.PERDURE_TEST_WEED!) {
   const dir = scratchDir(defer);
   const identity = {
     name: 'test',
@@ -46,7 +40,7 @@ export async function startS3(defer: (cleanup: () => unknown) => void) {
     },
   };
   const child = spawnTied(
-    WEED!,
+    weed,
     ['server', ...Object.entries(flags).map(([name, value]) => `-${name}=${value}`)],
     { env: { HOME: dir }, cwd: dir },
   );

@@ -1,7 +1,7 @@
 import { pino } from 'pino';
 import { findTemporal } from '../../src/temporal/binary.js';
 import { DevServer, type DevServerOptions } from '../../src/temporal/dev-server.js';
-import { scratchDir } from './hooks.js';
+import { scratchDir } from './scratch.js';
 
 /** A real server that the service does not own, for `TEMPORAL_ADDRESS`. */
 export async function startTemporal(
