@@ -10,22 +10,40 @@ import { messageOf } from './text.js';
 const AJV_OPTIONS: Options = { strict: false, allErrors: true, logger: false, addUsedSchema: false };
 
 const TIME_LIMIT_MS = 1000;
+const STARVED_TIME_LIMIT_MS = 8000;
 const timed = { script: new Script('work()'), context: createContext({ work: undefined as unknown }) };
 
-/** A schema may come from a caller, and a pattern or a few references can take for ever. */
+/**
+ * A schema may come from a caller, and a pattern or a few references can take for ever.
+ * The limit is on the clock, which also runs while this process is frozen or starved. That says
+ * nothing of the schema, so work that got little of the processor is tried again with more time.
+ */
 function withinTime<T>(work: () => T): T {
   timed.context.work = work;
-  return timed.script.runInContext(timed.context, { timeout: TIME_LIMIT_MS }) as T;
+  for (let timeout = TIME_LIMIT_MS; ; timeout *= 2) {
+    const before = process.cpuUsage();
+    try {
+      return timed.script.runInContext(timed.context, { timeout }) as T;
+    } catch (error) {
+      const { user, system } = process.cpuUsage(before);
+      const wasStarved =
+        (error as NodeJS.ErrnoException).code === 'ERR_SCRIPT_EXECUTION_TIMEOUT' &&
+        (user + system) / 1000 < TIME_LIMIT_MS / 2;
+      if (!wasStarved || timeout >= STARVED_TIME_LIMIT_MS) throw error;
+    }
+  }
 }
 
 const validators = new LRUCache<string, ValidateFunction>({
   max: 1000,
   memoMethod(text) {
     const { $schema: dialect, ...schema } = JSON.parse(text) as JsonObject;
-    // An instance keeps all that it has compiled, so each schema gets its own and takes it along.
-    const ajv = /draft-0\d/.test(String(dialect)) ? new Ajv(AJV_OPTIONS) : new Ajv2020(AJV_OPTIONS);
     if (schema.$async) throw new Error('$async is not JSON Schema');
-    return withinTime(() => addFormats.default(ajv).compile(schema));
+    return withinTime(() => {
+      // An instance keeps all that it has compiled, so each schema gets its own and takes it along.
+      const ajv = /draft-0\d/.test(String(dialect)) ? new Ajv(AJV_OPTIONS) : new Ajv2020(AJV_OPTIONS);
+      return addFormats.default(ajv).compile(schema);
+    });
   },
 });
 
