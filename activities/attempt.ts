@@ -1,20 +1,32 @@
 import { ApplicationFailure, Context } from '@temporalio/activity';
+import { ActivityNotFoundError } from '@temporalio/client';
 import { ApplicationFailureCategory } from '@temporalio/common';
 import type { Logger } from 'pino';
 import type { Retry } from '../src/runs/attempt.js';
 
 const HEARTBEAT_EVERY_MS = 5000;
+const ASK_TIMEOUT_MS = 2000;
 
-/** Runs a step under a heartbeat from entry to exit, and turns its wish for a retry into Temporal's. */
+/**
+ * Runs a step under a heartbeat from entry to exit, and turns its wish for a retry into Temporal's.
+ * `lapsed` aborts when a freeze has made Temporal give up on this attempt, sooner than `signal` can.
+ */
 export async function asAttempt<Verdict extends { kind: string }>(
   log: Logger,
-  step: (signal: AbortSignal) => Promise<Verdict | Retry>,
+  step: (signal: AbortSignal, lapsed: AbortSignal) => Promise<Verdict | Retry>,
 ): Promise<Verdict> {
   const context = Context.current();
-  const heart = setInterval(() => context.heartbeat(), HEARTBEAT_EVERY_MS);
-  const verdict = await withErrorsKeptOut(log, () => step(context.cancellationSignal)).finally(() =>
-    clearInterval(heart),
-  );
+  const lapse = new AbortController();
+  let beatAt = performance.now();
+  const heart = setInterval(() => {
+    if (performance.now() - beatAt > (context.info.heartbeatTimeoutMs ?? Infinity)) lapse.abort();
+    beatAt = performance.now();
+    context.heartbeat();
+  }, HEARTBEAT_EVERY_MS);
+  const verdict = await withErrorsKeptOut(log, async () => {
+    if (await lapsedOnItsWay(context)) lapse.abort();
+    return step(context.cancellationSignal, lapse.signal);
+  }).finally(() => clearInterval(heart));
   if (!isRetry(verdict)) return verdict;
   throw ApplicationFailure.create({
     message: `The step will be tried again (${verdict.cause})`,
@@ -22,6 +34,17 @@ export async function asAttempt<Verdict extends { kind: string }>(
     nextRetryDelay: verdict.afterMs,
     category: ApplicationFailureCategory.BENIGN,
   });
+}
+
+/** A frozen worker's open polls still take tasks. An old task may also just have queued, so Temporal is asked. */
+async function lapsedOnItsWay({ info, client }: Context): Promise<boolean> {
+  if (Date.now() - info.currentAttemptScheduledTimestampMs < HEARTBEAT_EVERY_MS) return false;
+  return client
+    .withDeadline(Date.now() + ASK_TIMEOUT_MS, () => client.activity.heartbeat(info.taskToken))
+    .then(
+      () => false,
+      (error: unknown) => error instanceof ActivityNotFoundError,
+    );
 }
 
 function isRetry(verdict: { kind: string }): verdict is Retry {

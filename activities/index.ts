@@ -22,8 +22,8 @@ export function createActivities(services: Services, pool: string): Activities {
       return scope.run({ runId: input.runId, trace }, () => work(input));
     };
   return {
-    callModel: ofRun((step) => asAttempt(log, (signal) => runModelStep(services, step, signal))),
-    callTool: ofRun((step) => asAttempt(log, (signal) => runToolStep(services, step, signal))),
+    callModel: ofRun((step) => asAttempt(log, (...signals) => runModelStep(services, step, ...signals))),
+    callTool: ofRun((step) => asAttempt(log, (...signals) => runToolStep(services, step, ...signals))),
     direct: ofRun(({ runId }) => asAttempt(log, () => direct(services, runId))),
     settleApproval: ofRun((settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement))),
     attemptDelivery: (delivery) => withErrorsKeptOut(log, () => attemptDelivery(services, delivery)),

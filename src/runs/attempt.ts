@@ -60,15 +60,17 @@ export async function untilHalted<T>(
 
 const MAX_COMMIT_TRIES = 10;
 
-/** Claims a step, unless the attempt was given up while it waited for the run's lock. */
+/** Claims a step, unless the attempt has been given up: it would take the step from its own replacement. */
 export function claimUnlessAborted<T>(
   { store }: Services,
   runId: string,
-  signal: AbortSignal,
+  signals: (AbortSignal | undefined)[],
   claim: (change: RunChange) => Promise<T>,
 ) {
   return store.changeRun<T | Stopped | Retry>(runId, async (change) =>
-    signal.aborted ? (reasonToStop(change.run) ?? retryNow('interrupted')) : claim(change),
+    signals.some((signal) => signal?.aborted)
+      ? (reasonToStop(change.run) ?? retryNow('interrupted'))
+      : claim(change),
   );
 }
 

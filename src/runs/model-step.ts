@@ -20,9 +20,10 @@ export function runModelStep(
   services: Services,
   { runId, step }: StepRef,
   signal: AbortSignal,
+  lapsed?: AbortSignal,
 ): Promise<ModelVerdict | Retry> {
   return untilHalted(services, runId, signal, async (controller) => {
-    const claimed = await claimWhenReady(services, { runId, step }, controller.signal);
+    const claimed = await claimWhenReady(services, { runId, step }, controller.signal, lapsed);
     if (claimed.kind !== 'claimed') return claimed;
 
     return (await attemptModelCall(services, claimed, controller, signal)).verdict;
@@ -66,9 +67,10 @@ async function claimWhenReady(
   services: Services,
   ref: StepRef,
   signal: AbortSignal,
+  lapsed: AbortSignal | undefined,
 ): Promise<ClaimedModelStep | ModelVerdict | Retry> {
   for (;;) {
-    const claimed = await claimUnlessAborted(services, ref.runId, signal, (change) =>
+    const claimed = await claimUnlessAborted(services, ref.runId, [signal, lapsed], (change) =>
       claimModelStep(change, services.config, ref.step),
     );
     if (!('run' in claimed)) return claimed;

@@ -12,11 +12,12 @@ export function runToolStep(
   services: Services,
   ref: CallRef,
   signal: AbortSignal,
+  lapsed?: AbortSignal,
 ): Promise<ToolVerdict | Retry> {
   const { config, log, deltas, workspaces } = services;
   const { runId, step } = ref;
   return untilHalted(services, runId, signal, async (controller) => {
-    const claimed = await claimUnlessAborted(services, runId, controller.signal, (change) =>
+    const claimed = await claimUnlessAborted(services, runId, [controller.signal, lapsed], (change) =>
       claimToolStep(change, config, ref),
     );
     if (claimed.kind !== 'claimed') return claimed;
