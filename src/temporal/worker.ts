@@ -3,6 +3,13 @@ import { type Activities, taskQueueOf } from '../domain/control.js';
 import { WORKFLOW_BUNDLE_PATH } from './bundle.js';
 import type { TemporalLink } from './link.js';
 
+/**
+ * The SDK cuts workflow code off after 5 s on the clock, to catch endless loops. A freeze looks the same,
+ * and Node aborts the whole process when it is cut off amid promises. No user's code runs in a workflow.
+ * The option is not in the SDK's types, so a test checks that it is still heeded.
+ */
+const NO_DEADLOCK_DETECTOR = { isolateExecutionTimeout: 2 ** 32 - 1 };
+
 export function createWorker(
   link: TemporalLink,
   activities: Activities,
@@ -22,5 +29,6 @@ export function createWorker(
     // How long a dead worker's runs wait before another takes them.
     stickyQueueScheduleToStartTimeout: '1s',
     shutdownGraceTime: Math.max(1, drainMs),
+    ...NO_DEADLOCK_DETECTOR,
   });
 }

@@ -25,6 +25,8 @@ export class Service {
     MODEL_KEY,
   };
   bin = resolve('dist/src/cli/main.js');
+  /** How long to wait for a line of the log, if not as long as for anything else. */
+  logLimitMs?: number;
   url = '';
   stdout = '';
   stderr = '';
@@ -72,15 +74,19 @@ export class Service {
 
   /** Waits for a line of the log. */
   logged(message: string | RegExp): Promise<any> {
-    return until(`the log to say ${message}`, () => {
-      const lines = this.stderr.split('\n').slice(0, -1);
-      const entry = lines
-        .filter((line) => line.startsWith('{'))
-        .map((line) => JSON.parse(line))
-        .find(({ msg }) => msg?.match(message));
-      if (!entry && this.process.exitCode !== null) throw new Error(`The service exited:\n${this.stderr}`);
-      return entry;
-    });
+    return until(
+      `the log to say ${message}`,
+      () => {
+        const lines = this.stderr.split('\n').slice(0, -1);
+        const entry = lines
+          .filter((line) => line.startsWith('{'))
+          .map((line) => JSON.parse(line))
+          .find(({ msg }) => msg?.match(message));
+        if (!entry && this.process.exitCode !== null) throw new Error(`The service exited:\n${this.stderr}`);
+        return entry;
+      },
+      this.logLimitMs,
+    );
   }
 
   async start(...args: string[]): Promise<this> {

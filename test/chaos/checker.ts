@@ -1,0 +1,305 @@
+// Holds the ledger against the five promises. It knows nothing of the product, or of the plan.
+import { isDeepStrictEqual } from 'node:util';
+import {
+  type Ask,
+  type Decision,
+  type Ledger,
+  type ModelCall,
+  type Order,
+  type Outage,
+  type ToolCall,
+  answerOf,
+  receiptOf,
+  replyIdsIn,
+} from './ledger.js';
+
+export interface Violation {
+  /** `finish` is for a run that did not complete or a process that failed, which no one promise covers. */
+  promise: 1 | 2 | 3 | 4 | 5 | 'finish';
+  run: string;
+  what: string;
+}
+
+/** Less than the product's unit, the nano-dollar. */
+const ROUNDING_USD = 1e-10;
+
+export function check(ledger: Ledger): Violation[] {
+  const books = new Books(ledger);
+  const strays = ledger.toolCalls.filter((call) => !books.ownerOf(call));
+  return [
+    ...ledger.orders.flatMap((order) => new RunCheck(books, order).violations()),
+    ...strays.map(({ ref }) => ({
+      promise: 2 as const,
+      run: '',
+      what: `${ref} was sent, and no run asked for it`,
+    })),
+    ...ledger.mishaps.map((what) => ({ promise: 'finish' as const, run: '', what })),
+  ];
+}
+
+const rootOf = (conversation: string) => conversation.split('/')[0]!;
+
+function groupBy<T>(items: T[], keyOf: (item: T) => string): T[][] {
+  const groups = new Map<string, T[]>();
+  for (const item of items) groups.set(keyOf(item), [...(groups.get(keyOf(item)) ?? []), item]);
+  return [...groups.values()];
+}
+
+/** The ledger, with what follows from it. */
+class Books {
+  /** The replies that were acted on: something later names them. */
+  readonly used: Set<string>;
+  readonly #replies: Map<string, ModelCall>;
+  readonly #owners = new Map<string, string | undefined>();
+
+  constructor(readonly ledger: Ledger) {
+    const { modelCalls, toolCalls, decisions, orders } = ledger;
+    const traces = [
+      ...modelCalls.flatMap(({ conversation, history, results }) => [conversation, ...history, ...results]),
+      ...[...toolCalls, ...decisions].map(({ ref }) => ref),
+      ...orders.map(({ end }) => end?.output ?? ''),
+    ];
+    this.used = new Set(traces.flatMap(replyIdsIn));
+    this.#replies = new Map(modelCalls.map((call) => [call.id, call]));
+    for (const { ref, key, at } of toolCalls) {
+      if (this.#owners.has(`${ref} ${key}`)) continue;
+      const asker = rootOf(this.reply(ref)?.conversation ?? ref.split('.')[0]!);
+      // A replay starts after its original has ended, and makes calls of the same `ref` under new keys.
+      const owner = orders.findLast(
+        (order) => order.at < at && [order.name, order.replay?.of].includes(asker),
+      );
+      this.#owners.set(`${ref} ${key}`, owner?.name);
+    }
+  }
+
+  /** By its id, or by any `ref` that it made. */
+  reply = (ref: string) => this.#replies.get(ref.split('.')[0]!);
+  ownerOf = ({ ref, key }: ToolCall) => this.#owners.get(`${ref} ${key}`);
+  lastCallOf = (conversation: string) =>
+    this.ledger.modelCalls.findLast((call) => call.conversation === conversation && this.used.has(call.id));
+
+  /** All that a conversation asked for, in the replies that led to its last. */
+  asksOf(conversation: string): Ask[] {
+    return this.lastCallOf(conversation)?.history.flatMap((id) => this.reply(id)?.asks ?? []) ?? [];
+  }
+
+  childOf = ({ ref }: Ask) => `${this.reply(ref)?.conversation ?? ref.split('.')[0]}/${ref}`;
+
+  /**
+   * Whether a fault can explain why `lost` came to nothing and `kept` was made as well.
+   * `since` is a time before which neither can have been claimed.
+   */
+  couldBeCutOff(lost: ModelCall | ToolCall, kept: { at: number }, since: number): boolean {
+    const struck = (of: string, kind: Outage['kind'], from: number) =>
+      this.ledger.outages.some(
+        (outage) =>
+          outage.of === of &&
+          outage.kind === kind &&
+          outage.from < Math.max(lost.at, kept.at) &&
+          outage.to > from,
+      );
+    // Only a worker that froze between its claim and its request can arrive after its own replacement.
+    if (lost.at > kept.at) return struck(lost.process, 'frozen', since);
+    return (
+      lost.isSpoiled ||
+      struck(lost.process, 'ended', since) ||
+      struck(lost.process, 'frozen', since) ||
+      // Without heartbeats Temporal gives up on a live attempt. The database is no excuse: a result waits for it.
+      struck('temporal', 'down', lost.at)
+    );
+  }
+}
+
+/** One root run with its sub-agents. */
+class RunCheck {
+  readonly #found: Violation[] = [];
+  readonly #modelCalls: ModelCall[];
+  readonly #toolCalls: ToolCall[];
+  readonly #decisions: Decision[];
+
+  constructor(
+    private readonly books: Books,
+    private readonly order: Order,
+  ) {
+    const { modelCalls, toolCalls, decisions } = books.ledger;
+    this.#modelCalls = modelCalls.filter(({ conversation }) => rootOf(conversation) === order.name);
+    this.#toolCalls = toolCalls.filter((call) => books.ownerOf(call) === order.name);
+    this.#decisions = decisions.filter(({ run }) => run === order.name);
+  }
+
+  violations(): Violation[] {
+    const { ids, end, replay } = this.order;
+    if (new Set(ids).size > 1) this.#report(1, `one idempotency key gave the runs ${ids.join(', ')}`);
+    this.#checkModelCalls();
+    for (const sends of groupBy(this.#toolCalls, ({ ref }) => ref)) this.#checkSends(sends);
+    this.#checkMoney();
+    this.#checkGates();
+    if (replay) this.#checkReplay(replay);
+    if (end?.status === 'completed') this.#checkOutcome(this.order.name, end.output);
+    else this.#report('finish', `${ids[0]} ${end ? `is ${end.status}: ${end.output}` : 'never ended'}`);
+    return this.#found;
+  }
+
+  #report(promise: Violation['promise'], what: string): void {
+    this.#found.push({ promise, run: this.order.name, what });
+  }
+
+  /** When the reply that a call follows from was asked for. */
+  #since(ref: string | undefined): number {
+    return Math.max(this.order.at, this.books.reply(ref ?? '')?.at ?? 0);
+  }
+
+  #checkModelCalls(): void {
+    const { books } = this;
+    for (const calls of groupBy(this.#modelCalls, (call) => `${call.conversation} ${call.history.length}`)) {
+      const { conversation, history } = calls[0]!;
+      const turn = `turn ${history.length} of ${conversation}`;
+      const used = calls.filter(({ id }) => books.used.has(id));
+      if (used.length > 1)
+        this.#report(1, `${used.map(({ id }) => id).join(' and ')} were each acted on as ${turn}`);
+      if (used.some(({ isSpoiled }) => isSpoiled)) this.#report(1, `a broken reply was acted on as ${turn}`);
+
+      const kept = used[0] ?? calls.at(-1)!;
+      const since = this.#since(history.at(-1) ?? conversation.split('/').at(-1));
+      for (const lost of calls.filter((call) => call !== kept && !used.includes(call))) {
+        if (!books.couldBeCutOff(lost, kept, since))
+          this.#report(
+            1,
+            `${turn} was paid for as ${lost.id} and as ${kept.id}, and no fault cut ${lost.id} off`,
+          );
+      }
+      const { results: final } = books.lastCallOf(conversation) ?? kept;
+      if (
+        calls.some(({ results }) => results.some((result, at) => at < final.length && result !== final[at]))
+      )
+        this.#report(1, `a result that ${turn} had read was later changed`);
+    }
+  }
+
+  /** Each send of one call. */
+  #checkSends(sends: ToolCall[]): void {
+    const { tool, ref } = sends[0]!;
+    if (new Set(sends.map(({ key }) => key)).size > 1)
+      this.#report(2, `${ref} was sent under several idempotency keys`);
+    if (tool === 'pay') {
+      const retries = this.#standing(ref, 'retry');
+      const allowedBy = (at: number) =>
+        1 + new Set(retries.filter((retry) => retry.at < at).map((retry) => retry.approvalId)).size;
+      if (sends.some(({ at }, earlier) => earlier >= allowedBy(at)))
+        this.#report(
+          2,
+          `${ref} was paid ${sends.length} times, and a person allowed ${allowedBy(sends.at(-1)!.at)}`,
+        );
+      return;
+    }
+    const read = [...this.#modelCalls.flatMap(({ results }) => results), this.order.end?.output].join('\n');
+    const kept = sends.find((send) => read.includes(receiptOf(send))) ?? sends.at(-1)!;
+    for (const lost of sends.filter((send) => send !== kept)) {
+      if (!this.books.couldBeCutOff(lost, kept, this.#since(ref)))
+        this.#report(1, `${ref} was sent as ${lost.id} and as ${kept.id}, and no fault cut ${lost.id} off`);
+    }
+  }
+
+  /** The decisions on a call that may have been recorded. One whose reply was lost counts, unless a rival won. */
+  #standing(ref: string, decision: Decision['decision']): Decision[] {
+    const onCall = this.#decisions.filter((each) => each.ref === ref);
+    const hasWinner = (id: string) =>
+      onCall.some(({ approvalId, reply }) => approvalId === id && reply === 'accepted');
+    return onCall.filter(
+      (each) =>
+        each.decision === decision && each.reply === (hasWinner(each.approvalId) ? 'accepted' : 'unknown'),
+    );
+  }
+
+  #checkMoney(): void {
+    const { caps, end } = this.order;
+    const capAt = (time: number) => Math.max(...caps.filter(({ at }) => at < time).map(({ usd }) => usd));
+    let billed = 0;
+    const overruns = this.#modelCalls.filter(
+      (call) => (billed += call.billedUsd) > capAt(call.at) + ROUNDING_USD,
+    );
+    if (overruns[0])
+      this.#report(3, `${overruns[0].id} took the bill past the cap of $${capAt(overruns[0].at)}`);
+    if (end && end.costUsd < billed - ROUNDING_USD)
+      this.#report(3, `the provider billed $${billed.toFixed(6)}, and the run counted only $${end.costUsd}`);
+  }
+
+  #checkGates(): void {
+    for (const { ref, amount, at } of this.#toolCalls.filter(({ tool }) => tool === 'pay')) {
+      if (!this.#standing(ref, 'approve').some((approval) => approval.amount === amount && approval.at < at))
+        this.#report(4, `${ref} paid ${amount}, which nobody had approved`);
+    }
+    const accepted = this.#decisions.filter(({ reply }) => reply === 'accepted');
+    for (const [first, second] of groupBy(accepted, ({ approvalId }) => approvalId))
+      if (second) this.#report(4, `${first!.approvalId} accepted two decisions`);
+  }
+
+  #checkReplay({ of, replies, results }: NonNullable<Order['replay']>): void {
+    const { books, order } = this;
+    const original = books.lastCallOf(of);
+    const before = (call?: ModelCall) => [call?.history.slice(0, replies), call?.results.slice(0, results)];
+    for (const call of this.#modelCalls.filter(({ conversation }) => conversation === order.name)) {
+      if (!isDeepStrictEqual(before(call), before(original)))
+        this.#report(5, `${call.id} did not start from the original's steps`);
+      if (call.history.slice(replies).some((id) => books.reply(id)?.conversation !== order.name))
+        this.#report(5, `${call.id} had a reply of the original's from after the step`);
+    }
+    const redone = books.asksOf(of).filter(({ position }) => position >= results);
+    for (const { ref } of this.#toolCalls) {
+      const isOwn = rootOf(books.reply(ref)?.conversation ?? '') === order.name;
+      if (!isOwn && !redone.some((ask) => ask.ref === ref))
+        this.#report(5, `${ref} lies before the step, and was sent again`);
+    }
+  }
+
+  /** Nothing is lost: the answer arrived, and each call's result is what the other side says that it was. */
+  #checkOutcome(conversation: string, delivered: string): void {
+    const { books, order } = this;
+    const isRoot = conversation === order.name;
+    if (isRoot && order.asks) return order.asks.forEach((ask) => this.#checkResult(ask, delivered));
+    const last = books.lastCallOf(conversation);
+    if (!last || last.asks.length > 0 || !delivered.includes(answerOf(last)))
+      return this.#report(1, `the answer of ${conversation} was lost: ${delivered}`);
+
+    const reused = isRoot ? (order.replay?.results ?? 0) : 0;
+    for (const ask of books.asksOf(conversation).filter(({ position }) => position >= reused)) {
+      const result = last.results[ask.position] ?? '';
+      if (ask.kind === 'audit') this.#checkFiles(conversation, result);
+      else this.#checkResult(ask, result);
+    }
+  }
+
+  #checkResult(ask: Ask, result: string): void {
+    // An append shows in the audit.
+    if (ask.kind === 'append') return;
+    if (ask.kind === 'delegate') return this.#checkOutcome(this.books.childOf(ask), result);
+    const sends = this.#toolCalls.filter(({ ref }) => ref === ask.ref);
+    if (sends.some((send) => send.tookEffect && result.includes(receiptOf(send)))) return;
+    const mayHaveFailed =
+      ask.kind === 'pay'
+        ? this.#standing(ask.ref, 'deny').length + this.#standing(ask.ref, 'abandon').length > 0
+        : sends.at(-1)?.isSpoiled;
+    if (!mayHaveFailed || result.includes(`did ${ask.ref} as`))
+      this.#report(1, `the result of ${ask.ref} is not what the tool answered: ${result}`);
+  }
+
+  /** The audit is a run's last call, and prints every line that it and its sub-agents have appended. */
+  #checkFiles(conversation: string, printed: string): void {
+    const { books } = this;
+    const appendsOf = (name: string): string[] =>
+      books
+        .asksOf(name)
+        .flatMap((ask) =>
+          ask.kind === 'append'
+            ? [`+${ask.ref}`]
+            : ask.kind === 'delegate'
+              ? appendsOf(books.childOf(ask))
+              : [],
+        );
+    const [wanted, found] = [appendsOf(conversation), printed.trim().split('\n')].map((lines) =>
+      lines.sort().join(' '),
+    );
+    if (found !== wanted)
+      this.#report(this.order.replay ? 5 : 2, `the files hold "${found}" in place of "${wanted}"`);
+  }
+}

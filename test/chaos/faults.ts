@@ -1,0 +1,122 @@
+// What each kind of fault does.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { latch, until } from '../support/until.js';
+import type { Cluster, Member, Target } from './cluster.js';
+import type { ModelCall, ToolCall } from './ledger.js';
+import type { Operator } from './operator.js';
+import type { Fault } from './plan.js';
+import type { ModelEffect, Provider } from './provider.js';
+import type { ToolEffect } from './tools.js';
+import type { Traps } from './traps.js';
+
+/** Two heartbeat timeouts: the frozen worker's open polls can swallow the first retry too. */
+const MAX_FREEZE_MS = 40_000;
+const MAX_BUSY_MS = 300_000;
+
+export interface Scene {
+  cluster: Cluster;
+  provider: Provider;
+  toolTraps: Traps<ToolCall, ToolEffect>;
+  operator: Operator;
+  /** Takes the rest of a fault, which goes on while later ones strike. */
+  meanwhile: (recovery: Promise<unknown>) => void;
+}
+
+const whenFree = (...targets: Target[]) =>
+  until('an earlier fault to end', () => targets.every(({ isBusy }) => !isBusy), MAX_BUSY_MS);
+
+/** Waits until the fault can be set, and sets it. `struck` resolves when it has happened. */
+export async function setFault(
+  scene: Scene,
+  { kind, pick, size }: Fault,
+): Promise<{ struck: Promise<unknown> }> {
+  const { cluster, provider, toolTraps, operator, meanwhile } = scene;
+  const { apis, workers, temporal, database } = cluster;
+  const times = 1 + Math.floor(size * 3);
+  const spoilModel = (effect: ModelEffect) => ({ struck: provider.traps.set(() => effect, times) });
+  const spoilTool = (effect: ToolEffect) => ({ struck: toolTraps.set(() => effect, times) });
+  /** Strikes shortly after the next model call, which is when there is work in flight. */
+  const amidWork = async (target: Target, strike: () => Promise<unknown>) => {
+    await whenFree(target);
+    const struck = provider.traps
+      .set(() => ({}))
+      .then(() => sleep(size * 700))
+      .then(() => whenFree(target))
+      .then(() => meanwhile(strike()));
+    return { struck };
+  };
+
+  switch (kind) {
+    case 'kill_worker':
+      return amidWork(workers[pick], () => workers[pick].restart('SIGKILL', size * 2000));
+    case 'kill_api':
+      return amidWork(apis[pick], () => apis[pick].restart('SIGKILL', size * 2000));
+    case 'freeze_worker':
+      return amidWork(workers[pick], () => workers[pick].freeze(sleep(5000 + size * 20_000)));
+    case 'freeze_api':
+      return amidWork(apis[pick], () => apis[pick].freeze(sleep(2000 + size * 16_000)));
+    case 'restart_temporal':
+      return amidWork(temporal, () => temporal.restart(size * 5000));
+    case 'restart_database':
+      return amidWork(database, () => database.restart(size * 5000, pick === 0));
+    case 'rolling_restart':
+      return amidWork(workers[pick], () =>
+        roll([workers[pick], apis[pick], workers[1 - pick]!, apis[1 - pick]!]),
+      );
+    case 'kill_worker_paying':
+      await whenFree(...workers);
+      return {
+        struck: toolTraps.set((call) => {
+          const worker = call.tool === 'pay' ? freeWorker(cluster, call) : undefined;
+          if (worker) meanwhile(worker.restart('SIGKILL', size * 2000));
+          return worker && 'unharmed';
+        }),
+      };
+    case 'freeze_worker_until_overtaken':
+      await whenFree(...workers);
+      return { struck: provider.traps.set((call) => makeZombie(scene, call)) };
+    case 'model_429':
+      return spoilModel({ error: { status: 429, headers: { 'retry-after': '1' } } });
+    case 'model_500':
+      return spoilModel({ error: { status: 500 } });
+    case 'model_cut':
+      return spoilModel({ after: pick === 0 ? 'reset' : 'end' });
+    case 'model_stall':
+      return spoilModel({ after: 'hang' });
+    case 'tool_500':
+      return spoilTool('error');
+    case 'tool_cut':
+      return spoilTool('cut');
+    case 'duplicate_decision':
+      return { struck: operator.traps.set(() => 'duplicate', times) };
+    case 'late_decision':
+      return { struck: operator.traps.set(() => 'late', times) };
+  }
+}
+
+function freeWorker({ workers }: Cluster, { process }: { process: string }): Member | undefined {
+  return workers.find(({ name, isBusy }) => name === process && !isBusy);
+}
+
+async function roll(members: Member[]): Promise<void> {
+  for (const member of members) {
+    // Another fault may take it between the wait and the turn of the loop in which that ends.
+    while (member.isBusy) await whenFree(member);
+    await member.restart('SIGTERM');
+  }
+}
+
+/** Wakes a worker with its reply in hand just as another has claimed the step, and lets it commit first. */
+function makeZombie({ cluster, provider, meanwhile }: Scene, caught: ModelCall): ModelEffect | undefined {
+  const worker = freeWorker(cluster, caught);
+  if (!worker || caught.asks.length === 0) return undefined;
+  const overtaken = latch();
+  void provider.traps.set((call) => {
+    if (call.conversation !== caught.conversation || call.history.length !== caught.history.length)
+      return undefined;
+    overtaken.open();
+    return { heldUntil: sleep(3000) };
+  });
+  meanwhile(worker.freeze(Promise.race([overtaken.opened, sleep(MAX_FREEZE_MS, 0, { ref: false })])));
+  return {};
+}

@@ -1,0 +1,125 @@
+// `npm run chaos`: see docs/chaos.md.
+import { mkdtempSync, writeFileSync } from 'node:fs';
+import { constants, tmpdir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { pino } from 'pino';
+import { Teardown } from '../../src/cli/teardown.js';
+import { userCacheDir } from '../../src/programs/cache.js';
+import { installFromConda } from '../../src/programs/conda.js';
+import prepare from '../support/prepare.mjs';
+import type { Programs } from './cluster.js';
+import { MUTANTS, type MutantName, buildMutant } from './mutants.js';
+import { LONG_SHAPES, type Plan, makePlan } from './plan.js';
+import { IS_ROOT } from './postgres.js';
+import { type Trial, runTrial } from './trial.js';
+
+/** This seed's jobs include an edited payment, and a replay from before a change to the files. */
+const MUTANT_PLAN = { seed: 9, runs: 12, faults: 2 };
+
+const options = new Command('npm run chaos --')
+  .description('With no --seed and no --mutant, it runs seeds 1 to 5 and then every mutant.')
+  .option('--seed <n...>', 'the seeds to run', (text, earlier: number[] = []) => [...earlier, whole(text)])
+  .option('--runs <n>', 'for each seed, replays and sub-agents aside', whole, 200)
+  .option('--faults <n>', 'for each seed', whole, 40)
+  .addOption(new Option('--mutant <name...>', 'builds that must fail').choices(Object.keys(MUTANTS)))
+  .parse()
+  .opts<{ seed?: number[]; runs: number; faults: number; mutant?: MutantName[] }>();
+const seeds = options.seed ?? (options.mutant ? [] : [1, 2, 3, 4, 5]);
+const mutants = options.mutant ?? (options.seed ? [] : (Object.keys(MUTANTS) as MutantName[]));
+
+const teardown = new Teardown(pino());
+const defer = (cleanup: () => unknown) => teardown.defer(cleanup);
+let leaving: Promise<never> | undefined;
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const)
+  process.on(
+    signal,
+    () => (leaving ??= teardown.run().then(() => process.exit(128 + constants.signals[signal]))),
+  );
+
+const programs = await findPrograms();
+let hasFailed = false;
+for (const seed of seeds) {
+  const trial = await attempt(`seed ${seed}`, makePlan({ ...options, seed }));
+  if (trial.violations.length > 0) fail(`seed ${seed} broke a promise`, trial);
+  else if (trial.struck.length < options.faults) fail(`seed ${seed} had faults that hit nothing`, trial);
+}
+for (const name of mutants) {
+  const { breaks, faults } = MUTANTS[name];
+  const trial = await attempt(
+    `mutant ${name}`,
+    makePlan(MUTANT_PLAN, { faults, shapes: LONG_SHAPES }),
+    buildMutant(defer, name),
+  );
+  if (trial.violations.some(({ promise }) => promise === breaks)) console.log(`mutant ${name}: caught`);
+  else fail(`mutant ${name} was not caught breaking promise ${breaks}`, trial);
+}
+// A fault's timer may still be pending.
+process.exit(hasFailed ? 1 : 0);
+
+function whole(text: string): number {
+  if (!/^\d+$/.test(text)) throw new InvalidArgumentError('Expected a whole number.');
+  return Number(text);
+}
+
+async function findPrograms(): Promise<Programs> {
+  await prepare();
+  const { env } = process;
+  if (env.PERDURE_TEST_NO_SANDBOX) throw new Error(`The workload runs code: ${env.PERDURE_TEST_NO_SANDBOX}`);
+  const install = (name: string, version: string, program: string, cacheDir = userCacheDir()) =>
+    installFromConda({ name, version, program }, { env, cacheDir, progress: console.error });
+  return {
+    weed: env.PERDURE_TEST_WEED ?? (await install('seaweedfs', '4', 'weed')),
+    // Under root the server runs as `nobody`, who cannot read root's cache.
+    postgresBin:
+      env.PERDURE_TEST_PG_BIN ??
+      dirname(await install('postgresql', '18', 'postgres', IS_ROOT ? '/var/cache/perdure' : undefined)),
+  };
+}
+
+async function attempt(title: string, plan: Plan, perdure?: string): Promise<Trial> {
+  const startedAt = Date.now();
+  const trial = await runTrial(defer, plan, {
+    programs: { ...programs, perdure },
+    progress: (line) => console.error(`${title}: ${line}`),
+  }).finally(() => leaving ?? teardown.run());
+  const { orders, modelCalls, toolCalls, decisions } = trial.ledger;
+  const distinct = (keys: string[]) => new Set(keys).size;
+  const completed = orders.filter(({ end }) => end?.status === 'completed');
+  const payments = toolCalls.filter(({ tool, tookEffect }) => tool === 'pay' && tookEffect);
+  const doubts = decisions.filter(({ decision }) => decision !== 'approve' && decision !== 'deny');
+  const figures = {
+    'runs completed': completed.filter(({ replay }) => !replay).length,
+    'replays completed': completed.filter(({ replay }) => replay).length,
+    'sub-agents': distinct(modelCalls.map((call) => call.conversation).filter((name) => name.includes('/'))),
+    'faults struck': trial.struck.length,
+    'model calls': modelCalls.length,
+    'made again':
+      modelCalls.length - distinct(modelCalls.map((call) => `${call.conversation} ${call.history.length}`)),
+    payments: payments.length,
+    'paid twice': payments.length - distinct(payments.map(({ key }) => key)),
+    'unknown outcomes': distinct(doubts.map(({ approvalId }) => approvalId)),
+    'top-ups': orders.flatMap(({ caps }) => caps.slice(1)).length,
+    violations: trial.violations.length,
+    seconds: Math.round((Date.now() - startedAt) / 1000),
+  };
+  console.log(
+    `${title}: ${Object.entries(figures)
+      .map(([name, count]) => `${count} ${name}`)
+      .join(', ')}`,
+  );
+  for (const { promise, run, what } of trial.violations) console.log(`  [${promise}] ${run}: ${what}`);
+  return trial;
+}
+
+function fail(why: string, { ledger, logs }: Trial): void {
+  hasFailed = true;
+  const dir = mkdtempSync(join(tmpdir(), 'perdure-chaos-'));
+  // With the origin, the ledger's times can be found in the logs.
+  writeFileSync(
+    join(dir, 'ledger.json'),
+    JSON.stringify({ timeOrigin: performance.timeOrigin, ...ledger }, null, 1),
+  );
+  for (const [slot, log] of Object.entries(logs)) writeFileSync(join(dir, `${slot}.log`), log);
+  console.log(`FAILED: ${why}. The ledger and the logs are in ${dir}`);
+}

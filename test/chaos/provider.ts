@@ -1,0 +1,96 @@
+// The mock model. It follows each conversation's plan, gives every reply a new id, and keeps its own books.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type ModelRequest, type Outside, type Reply, billFor, textOf } from '../support/outside.js';
+import { type Ask, type Ledger, type ModelCall, answerOf, now, replyIdsIn } from './ledger.js';
+import { type Action, chance } from './plan.js';
+import { Traps } from './traps.js';
+
+/** What goes wrong with the reply, or what it waits for. */
+export type ModelEffect = Pick<Reply, 'error' | 'after'> & { heldUntil?: Promise<unknown> };
+
+type Call = NonNullable<Reply['calls']>[number];
+
+export class Provider {
+  readonly traps = new Traps<ModelCall, ModelEffect>();
+  readonly #plans = new Map<string, Action[][]>();
+  readonly #marker: string;
+
+  constructor(
+    outside: Outside,
+    private readonly ledger: Ledger,
+    private readonly seed: number,
+  ) {
+    this.#marker = outside.task((request) => this.#reply(request)).input;
+  }
+
+  /** Returns the words by which the model knows this conversation. The latest such words in a request count. */
+  expect(conversation: string, turns: Action[][]): string {
+    this.#plans.set(conversation, turns);
+    return `${this.#marker} @${conversation}`;
+  }
+
+  async #reply({ body, headers, messages, userTexts, results, turn }: ModelRequest): Promise<Reply> {
+    const conversation = [...userTexts.join('\n').matchAll(/@([\w./-]+)/g)].at(-1)?.[1] ?? '';
+    const turns = this.#plans.get(conversation);
+    if (!turns) throw new Error(`a request for "${conversation}", which nobody started`);
+    const call: ModelCall = {
+      ...{ id: `r${this.ledger.modelCalls.length}`, at: now(), conversation, results },
+      process: headers.authorization!.replace('Bearer ', ''),
+      history: messages.filter(({ role }) => role === 'assistant').flatMap((m) => replyIdsIn(textOf(m))),
+      ...{ asks: [], billedUsd: 0, isSpoiled: false },
+    };
+    const calls = turns[turn]?.map((action, index) =>
+      this.#callFor(action, call, { ref: `${call.id}.${index}`, position: results.length + index }),
+    );
+    this.ledger.modelCalls.push(call);
+
+    const { heldUntil, ...spoil } = this.traps.spring(call) ?? {};
+    // It bills all the output that it is allowed, which leaves a cap the least room for error.
+    const reply = { text: answerOf(call), calls, outputTokens: Infinity, ...spoil };
+    call.isSpoiled = Boolean(spoil.error ?? spoil.after);
+    call.billedUsd = spoil.error ? 0 : billFor(body, reply).usd;
+    const pace = chance(this.seed, conversation.replace(/r\d+/g, ''), turn);
+    // A few outlast a worker's drain.
+    await (heldUntil ?? sleep(pace < 0.05 ? 2500 : pace * 500));
+    return reply;
+  }
+
+  #callFor(action: Action, call: ModelCall, { ref, position }: Omit<Ask, 'kind'>): Call {
+    if (action.kind === 'script') {
+      const lines = action.inner.map((inner, index) =>
+        inPython(this.#callFor(inner, call, { ref: `${ref}.${index}`, position })),
+      );
+      return ['python', { code: [SCRIPT_HEAD, ...lines].join('\n') }];
+    }
+    call.asks.push({ ref, position, kind: action.kind });
+    switch (action.kind) {
+      case 'append':
+        // A file for each conversation, so that sub-agents merge without conflict. The sleep is for a kill to land in.
+        return [
+          'shell',
+          { command: `echo +${ref} >> ${call.conversation.replace(/-again|\//g, '')}.log; sleep 0.3` },
+        ];
+      case 'audit':
+        return ['shell', { command: 'cat *.log' }];
+      case 'delegate':
+        return ['delegate', { task: this.expect(`${call.conversation}/${ref}`, action.turns) }];
+      case 'pay':
+        return ['pay', { ref, amount: action.amount }];
+      default:
+        return [action.kind, { ref }];
+    }
+  }
+}
+
+const SCRIPT_HEAD = `import os
+from perdure import agent, tools, ToolError
+def show(call):
+    try: print(call())
+    except ToolError as error: print(error)`;
+
+function inPython([name, args]: Call): string {
+  const { command, task } = args as { command?: string; task?: string };
+  if (command) return `os.system(${JSON.stringify(command)})`;
+  if (task) return `show(lambda: agent(${JSON.stringify(task)}, name="helper"))`;
+  return `show(lambda: tools.${name}(**${JSON.stringify(args)}))`;
+}

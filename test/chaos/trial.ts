@@ -1,0 +1,93 @@
+// One plan from start to end: set up, hurt, heal, check.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Connection, Client as TemporalClient } from '@temporalio/client';
+import { Outside } from '../support/outside.js';
+import type { Defer } from '../support/scratch.js';
+import { type Violation, check } from './checker.js';
+import { Client } from './client.js';
+import { type Programs, startCluster } from './cluster.js';
+import { chaosConfig } from './config.js';
+import { type Scene, setFault } from './faults.js';
+import { Ledger } from './ledger.js';
+import { Operator } from './operator.js';
+import type { FaultKind, Plan } from './plan.js';
+import { Provider } from './provider.js';
+import { serveTools } from './tools.js';
+import { Workload } from './workload.js';
+
+/** These only end a hang. */
+const [MAX_STRIKE_MS, MAX_HEAL_MS] = [120_000, 300_000];
+/** Past this many, the next round waits, so that a slow machine meets its faults with no more work than a fast one. */
+const MAX_LIVE_JOBS = 15;
+
+export interface Trial {
+  ledger: Ledger;
+  violations: Violation[];
+  /** The faults that happened. One that found nothing to hit is left out. */
+  struck: FaultKind[];
+  logs: Record<string, string>;
+}
+
+export async function runTrial(
+  defer: Defer,
+  plan: Plan,
+  { programs, progress }: { programs: Programs; progress?: (line: string) => void },
+): Promise<Trial> {
+  const [ledger, outside, stop] = [new Ledger(), new Outside(), new AbortController()];
+  // Before any other cleanup, or the supervisors would start again what those have ended.
+  const deferAfterStop: Defer = (cleanup) => defer(() => (stop.abort(), cleanup()));
+  await outside.start();
+  deferAfterStop(() => outside.stop());
+  const config = chaosConfig(outside);
+  const cluster = await startCluster(deferAfterStop, { programs, config, ledger, stopping: stop.signal });
+  const connection = Connection.lazy({ address: cluster.temporalAddress });
+  deferAfterStop(() => connection.close());
+
+  const client = new Client(cluster.apis, stop.signal);
+  const provider = new Provider(outside, ledger, plan.seed);
+  const toolTraps = serveTools(outside, ledger, plan.seed);
+  const operator = new Operator(client, new TemporalClient({ connection }), ledger);
+  const workload = new Workload(client, provider, operator, ledger);
+  const [jobs, recoveries] = [new Set<Promise<unknown>>(), new Set<Promise<unknown>>()];
+  const track = (open: Set<Promise<unknown>>, work: Promise<unknown>) => {
+    const tracked = work
+      .catch((error) => stop.signal.aborted || ledger.mishaps.push(String(error)))
+      .finally(() => open.delete(tracked));
+    open.add(tracked);
+  };
+  const scene: Scene = {
+    cluster,
+    provider,
+    toolTraps,
+    operator,
+    meanwhile: (rest) => track(recoveries, rest),
+  };
+
+  const struck: FaultKind[] = [];
+  for (const [round, { jobs: batch, fault, pauseMs }] of plan.rounds.entries()) {
+    while (jobs.size > MAX_LIVE_JOBS && (await endsWithin(MAX_STRIKE_MS, Promise.race(jobs))));
+    const set = await setFault(scene, fault);
+    const striking = set.struck.then(() => struck.push(fault.kind));
+    for (const job of batch) track(jobs, workload.run(job));
+    await endsWithin(MAX_STRIKE_MS, Promise.race([striking, Promise.all(jobs)]));
+    progress?.(
+      `${round + 1}/${plan.rounds.length} ${fault.kind}, with ${jobs.size} jobs live and ${ledger.mishaps.length} mishaps`,
+    );
+    await sleep(pauseMs);
+  }
+
+  for (const traps of [provider.traps, toolTraps, operator.traps]) traps.clear();
+  await Promise.all(recoveries);
+  progress?.(`healed, with ${jobs.size} jobs live`);
+  await endsWithin(MAX_HEAL_MS, Promise.all(jobs));
+  stop.abort();
+
+  // A request whose sender was killed halfway through it is no complaint.
+  ledger.mishaps.push(...outside.complaints.filter((complaint) => complaint !== 'Error: aborted'));
+  const logs = Object.fromEntries([...cluster.apis, ...cluster.workers].map(({ slot, log }) => [slot, log]));
+  return { ledger, violations: check(ledger), struck, logs };
+}
+
+function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean> {
+  return Promise.race([work.then(() => true), sleep(ms, false, { ref: false })]);
+}
