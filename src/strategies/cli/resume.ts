@@ -40,7 +40,7 @@ export async function finishOpenSteps(session: Session, calls: Calls, makeCall: 
       await session.change((change) => commitToolStep(services, change, call, ending));
     }
   }
-  if ((await openCallsOf(services.store.db, step.claim)).length > 0) throw new Suspended();
+  if ((await openCallsOf(services.store.db, step.claim)).steps.length > 0) throw new Suspended();
 }
 
 /** Closes a model call that was cut off, and takes up what a replayed run may have sent. Returns the open calls. */
