@@ -8,9 +8,9 @@ export class StorageFault extends Error {
     super(message, options);
   }
 
-  /** For tenants. Its own words name a bucket. */
+  /** For tenants. Its own words name a bucket or a host. */
   get publicMessage(): string {
-    return this.code === 'disk_full' ? this.message : 'The store of files cannot be reached.';
+    return this.code === 'disk_full' ? this.message : 'The database or the store of files cannot be reached.';
   }
 }
 

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { Kysely, PostgresDialect, sql } from 'kysely';
+import { Kysely, PostgresDialect, type PostgresPool, type PostgresPoolClient, sql } from 'kysely';
 import pg from 'pg';
 import type { Logger } from 'pino';
 import { messageOf } from '../domain/text.js';
@@ -7,6 +7,7 @@ import type { Engine } from './engine.js';
 import { postgresSearch } from './postgres-search.js';
 import type { Tables } from './tables.js';
 import type { Wakeups } from './wakeups.js';
+import { StorageFault } from './faults.js';
 
 const CHANNEL = 'perdure';
 const RECONNECT_MS = 1000;
@@ -35,7 +36,7 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): 
   pool.on('connect', (client) => client.on('error', () => undefined));
   pool.on('error', (error) => log.warn({ err: error }, 'lost an idle database connection'));
 
-  const db = new Kysely<Tables>({ dialect: new PostgresDialect({ pool }) });
+  const db = new Kysely<Tables>({ dialect: new PostgresDialect({ pool: markingOutages(pool) }) });
   return {
     name: 'postgres',
     db,
@@ -49,6 +50,27 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): 
     async close() {
       await Promise.all([stopListening(), db.destroy()]);
     },
+  };
+}
+
+/** A lost connection, a server that is stopping, starting or full, and a wait that timed out. */
+const OUTAGE_CODES = /^(08|57P|53300|25P03|55P03)/;
+
+/** So that whoever meets an outage can tell it from a fault of their own, as a tool's call must. */
+function markingOutages(pool: pg.Pool): PostgresPool {
+  const mark = (error: unknown): never => {
+    if (error instanceof pg.DatabaseError && !OUTAGE_CODES.test(error.code ?? '')) throw error;
+    throw new StorageFault('storage_unavailable', `The database cannot be reached: ${messageOf(error)}`, {
+      cause: error,
+    });
+  };
+  return {
+    async connect() {
+      const client = await pool.connect().catch(mark);
+      const query = (text: string, values: unknown[]) => client.query(text, values).catch(mark);
+      return { query, release: () => client.release() } as unknown as PostgresPoolClient;
+    },
+    end: () => pool.end(),
   };
 }
 
