@@ -82,7 +82,13 @@ test('every path through the workflow is deterministic', async () => {
   config.strategies = { own: './own.js' };
   config.agents.own = { model: 'small', strategy: 'own' };
   config.coding_clis = { codex: `${CLIS_BIN}/codex` };
-  config.agents.coder = { model: 'small', strategy: 'cli', options: { cli: 'codex' }, tools: ['look'] };
+  config.agents.coder = {
+    model: 'small',
+    strategy: 'cli',
+    options: { cli: 'codex' },
+    tools: ['look', 'shell'],
+  };
+  config.agents.caller = { model: 'small', strategy: 'call', options: { tool: 'look' }, tools: ['look'] };
   config.agents.watched = config.agents.oneshot;
   const hook = { url: `${outside.url}/tool/hook`, format: 'slack', retry_after: ['100ms', '1h'] };
   config.webhooks = { chat: { ...hook, agents: ['watched'] } };
@@ -172,6 +178,7 @@ test('every path through the workflow is deterministic', async () => {
     ...(!whyNoClis && {
       cli: () => service.complete(outside.task(use('look'), answer('ok')), { agent: 'coder' }),
     }),
+    call: () => service.complete(outside.task(), { agent: 'caller', input: '{}' }),
     'own-strategy': () => service.complete(outside.task(answer('ok')), { agent: 'own' }),
     async 'webhook-waiting-to-retry'() {
       outside.tools.hook = () => ({ status: 500 });
