@@ -4,11 +4,12 @@ import { importX } from 'eslint-plugin-import-x';
 import globals from 'globals';
 import ts from 'typescript-eslint';
 
-const EDGES = ['src/api', 'src/protocols', 'src/cli', 'activities'];
+const EDGES = ['src/api', 'src/protocols', 'src/cli', 'src/client', 'src/testing', 'activities'];
 const SERVICES = [
   'agents',
   'backup',
   'config',
+  'recordings',
   'remote',
   'schedules',
   'webhooks',

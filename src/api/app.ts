@@ -25,6 +25,7 @@ import { readSubmissionForms } from './runs/multipart.js';
 import { ThreadsModule } from './threads/threads.module.js';
 import { ProvidersModule } from './providers/providers.module.js';
 import { AdminModule } from './admin/admin.module.js';
+import { serveConsole } from './console.js';
 
 /** How long requests in flight get to finish once the server is closing. */
 const CLOSE_GRACE_MS = 3000;
@@ -85,6 +86,7 @@ export async function startApi(
   readBodiesAsJson(fastify);
   readSubmissionForms(fastify, backend.services);
   serveOpenApi(app, backend.version);
+  if (!options.healthOnly) serveConsole(fastify);
 
   await app.listen(options.port, options.host);
   return {

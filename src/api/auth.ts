@@ -6,7 +6,8 @@ import { Refusal } from '../domain/refusal.js';
 import type { Role } from '../domain/tenancy.js';
 import type { Db } from '../store/tables.js';
 import { type Caller, requireRole } from '../tenants/caller.js';
-import { authenticate } from '../tenants/keys.js';
+import { holderOf } from '../tenants/keys.js';
+import { type Credential, credentialOf } from '../tenants/sessions.js';
 
 declare module 'fastify' {
   interface FastifyContextConfig {
@@ -18,6 +19,7 @@ declare module 'fastify' {
   }
   interface FastifyRequest {
     caller?: Caller;
+    credential?: Credential;
   }
 }
 
@@ -30,6 +32,11 @@ export const Who = createParamDecorator(
   (_data: unknown, context: ExecutionContext) => context.switchToHttp().getRequest<FastifyRequest>().caller,
 );
 
+export const Presented = createParamDecorator(
+  (_data: unknown, context: ExecutionContext) =>
+    context.switchToHttp().getRequest<FastifyRequest>().credential,
+);
+
 /** A hook and not a guard: it runs before a body is read, and for routes that Nest does not own. */
 export function requireKey(fastify: FastifyInstance, db: Db, rootKey: string): void {
   fastify.addHook('onRequest', async (request) => {
@@ -38,7 +45,8 @@ export function requireKey(fastify: FastifyInstance, db: Db, rootKey: string): v
     const key = /^bearer +(\S.*)$/i.exec(request.headers.authorization ?? '')?.[1];
     if (key === undefined)
       throw new Refusal('unauthorized', 'Send an API key as "Authorization: Bearer KEY".');
-    request.caller = await authenticate(db, rootKey, key);
+    request.credential = await credentialOf(db, key);
+    request.caller = await holderOf(db, rootKey, request.credential.keyHash);
     if (!request.caller) throw new Refusal('unauthorized', 'The API key is not valid, or has been revoked.');
     if (!request.is404 && role !== 'any') requireRole(request.caller, role);
   });

@@ -19,7 +19,10 @@ export const Manifest = z.object({
 export type Manifest = z.infer<typeof Manifest>;
 
 /** In an order that they can be filled in, each with the column that counts up by itself, if it has one. */
-export const TABLES: Record<Exclude<keyof Tables, 'installation' | 'leases' | 'outbox'>, string | null> = {
+export const TABLES: Record<
+  Exclude<keyof Tables, 'installation' | 'leases' | 'outbox' | 'sessions'>,
+  string | null
+> = {
   ...{ definitions: null, agents: null, threads: null, runs: null, run_requests: null, run_labels: null },
   ...{ messages: null, steps: null, events: null, approvals: null, ledger: null },
   ...{ usage: null, api_keys: null, secrets: null, audit: 'id', installed_skills: null },

@@ -5,17 +5,16 @@ import type { AdminKey } from './data-folder.js';
 import { VERSION } from './version.js';
 
 interface Service {
-  host: string;
-  port: number;
+  url: string;
+  /** Signs in to the console, once. */
+  link: string | undefined;
   config: Config;
   key: AdminKey;
 }
 
 /** What a person needs for a first run. The key itself is never printed. */
-export function banner({ host, port, config, key }: Service): string {
+export function banner({ url, link, config, key }: Service): string {
   const agents = [...config.file.agents.keys()];
-  const reachable = { '0.0.0.0': '127.0.0.1', '::': '::1' }[host] ?? host;
-  const url = `http://${reachable.includes(':') ? `[${reachable}]` : reachable}:${port}`;
   const agent = agents.includes('default') ? 'default' : (agents[0] ?? '');
   const auth = `-H "Authorization: Bearer ${key.file ? `$(cat ${shellQuote(key.file)})` : '$PERDURE_API_KEY'}"`;
   const task = JSON.stringify({
@@ -30,6 +29,10 @@ export function banner({ host, port, config, key }: Service): string {
           'No model is set, so "demo" is scripted. For a real one, set OPENAI_API_KEY or ANTHROPIC_API_KEY, or add --model ollama/NAME.',
         ]
       : []),
+    '',
+    link
+      ? `Open the console (this link works once, within the hour):\n  ${link}`
+      : `The console is at ${url}/`,
     '',
     key.file
       ? 'Start a run:'

@@ -15,6 +15,9 @@ import { checkBlobs, openServices, probeSandbox } from './services.js';
 import { LiveConfig } from '../config/live.js';
 import { readEnv } from './env.js';
 import { createLogger } from './log.js';
+import { digest } from '../tenants/keys.js';
+import { issueToken } from '../tenants/sessions.js';
+import { announce, signInLink, urlOf } from './address.js';
 
 const SIGNALLED = Symbol('signalled');
 
@@ -28,6 +31,10 @@ export interface ServeOptions {
   pool?: string[];
   drain: number;
   temporalUi?: number;
+  // For the commands and the tests that start a service of their own.
+  withParent?: boolean;
+  standInModel?: string;
+  standInCli?: string;
 }
 
 /** Returns once the service has stopped on a signal. */
@@ -35,7 +42,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
   const { log, redaction } = createLogger(env);
   const stop = new AbortController();
   stopOnSignals(stop, log);
-  if (env.npm_lifecycle_event === 'start') stopWithParent(stop);
+  if (options.withParent || env.npm_lifecycle_event === 'start') stopWithParent(stop);
   // A user's tool that leaves a promise to reject must not take every other run with it.
   process.on('unhandledRejection', (error) => log.error({ err: error }, 'unhandled rejection'));
 
@@ -78,6 +85,9 @@ async function start(
       env: readEnv(),
       needsCredentials: hasWorker,
       pools: env.TEMPORAL_ADDRESS ? pools : undefined,
+      standIns: options.standInModel
+        ? { modelUrl: options.standInModel, codingCli: options.standInCli }
+        : undefined,
     });
     warnOfUnpricedCaps(config, log);
     return config;
@@ -125,8 +135,16 @@ async function start(
   if (hasWorker) void probeSandbox(services).then((problem) => (sandbox.problem = problem ?? null));
   if (hasWorker) services.memory.start();
   await engine.start(teardown, stop);
+  const url = urlOf(host, api.port);
+  // The output of a split role goes to a log collector, which is no place for a way in.
+  const link =
+    role === 'all' && !options.withParent
+      ? await issueToken(services.store.db, 'link', digest(key.value)).catch(() => undefined)
+      : undefined;
+  if (role !== 'worker') teardown.defer(await announce(dir, url));
   log.info({ temporal: engine.target?.connection.address }, 'ready');
-  if (role !== 'worker') console.log(banner({ host, port: api.port, config: live.current, key }));
+  if (role !== 'worker')
+    console.log(banner({ url, link: link && signInLink(url, link.token), config: live.current, key }));
 }
 
 function warnOfUnpricedCaps(config: Config, log: Logger): void {

@@ -8,7 +8,7 @@ import { AgentSettings, type ConfigFile } from './schema.js';
 
 export const DEMO_PROVIDER = 'demo';
 /** By the first of these keys that is set. */
-const DEFAULT_MODELS = {
+export const DEFAULT_MODELS = {
   OPENAI_API_KEY: 'openai/gpt-5-mini',
   ANTHROPIC_API_KEY: 'anthropic/claude-sonnet-5-5',
 };

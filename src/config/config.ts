@@ -28,6 +28,7 @@ import { describeGraph } from '../domain/policy/graph.js';
 import { type Quotas, capsDollars } from '../domain/tenancy.js';
 import type { Hooks } from '../middleware/hooks.js';
 import { requireWorkable } from './strategies.js';
+import type { ProviderSettings } from '../models/settings.js';
 
 const DEFAULT_OUTPUT_TOKENS = 16_384;
 const MAX_SCHEMA_CHARS = 100_000;
@@ -45,6 +46,8 @@ export class Config {
     readonly path: string | undefined,
     /** The files whose change would change it, whether or not they exist. */
     readonly sources: string[],
+    /** A server that takes every provider's calls, as a test's scripted model does. */
+    private readonly standIn?: ProviderSettings,
   ) {}
 
   agentsOf(tenant: string | undefined): Map<string, AgentSettings> {
@@ -174,9 +177,15 @@ export class Config {
     };
   }
 
+  /** Where a provider's calls go. */
+  connectionOf(provider: string): ProviderSettings | undefined {
+    const settings = this.file.providers.get(provider);
+    return settings && (this.standIn ?? settings);
+  }
+
   /** Looked up for each call, since an address and its key belong together and keys get rotated. */
   provider(name: string): Provider {
-    const settings = this.file.providers.get(name);
+    const settings = this.connectionOf(name);
     if (!settings) {
       const message = `The provider "${name}" is no longer in the config. Put it back, or replay with another model.`;
       return name === DEMO_PROVIDER ? scriptedModel : unusableProvider('provider_missing', message);

@@ -19,8 +19,8 @@ import { loadHooks } from './middleware.js';
 import { policyFaults } from './policy-faults.js';
 import { protocolFaults, remoteAgentFaults } from './protocol-faults.js';
 import { loadStrategies, requireSoundDelegates } from './strategies.js';
-
-const DEFAULT_PATHS = ['perdure.yaml', 'perdure.yml'];
+import { ProviderSettings } from '../models/settings.js';
+import { DEFAULT_PATHS, defaultConfigPath } from './path.js';
 
 export interface ConfigOptions {
   /** If it is not given, `perdure.yaml` is read where there is one. */
@@ -32,14 +32,18 @@ export interface ConfigOptions {
   needsCredentials: boolean;
   /** Those that this worker serves, and so needs the credentials and mounts of. Default: all. */
   pools?: string[];
+  /** For `perdure/testing`: where every model call goes, and programs in place of the coding CLIs. */
+  standIns?: { modelUrl: string; codingCli?: string };
 }
 
 export async function loadConfig(options: ConfigOptions): Promise<Config> {
-  const path = options.path ?? DEFAULT_PATHS.find((name) => existsSync(name));
+  const path = options.path ?? defaultConfigPath();
   if (path !== undefined && !existsSync(path)) throw new Error(`--config: there is no file ${resolve(path)}`);
   const own = path === undefined ? ConfigFile.parse({}) : await readConfigFile(path);
   const baseDir = resolve(dirname(path ?? '.'));
   const file = withHostPaths(withBuiltIns(own, options.env, options.model), baseDir);
+  const { modelUrl, codingCli } = options.standIns ?? {};
+  if (codingCli) file.coding_clis = { claude: codingCli, codex: codingCli };
 
   const modules = [...file.tools.values()].flatMap((tool) =>
     tool.type === 'module' ? [resolve(baseDir, tool.path)] : [],
@@ -66,6 +70,7 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
     strategies,
     path && resolve(path),
     sources,
+    modelUrl ? ProviderSettings.parse({ type: 'openai', base_url: modelUrl }) : undefined,
   );
   const faults = [
     ...toolFaults,
@@ -135,7 +140,7 @@ function agentFaults(config: Config, name: string, options: ConfigOptions): Fiel
     const variables = [
       ...[model, ...fallbacks, judge ?? model].map(
         ({ provider }) =>
-          [`providers.${provider}.api_key_env`, config.file.providers.get(provider)?.api_key_env] as const,
+          [`providers.${provider}.api_key_env`, config.connectionOf(provider)?.api_key_env] as const,
       ),
       ...secrets
         .filter((secret) => !config.file.secrets.get(secret)?.vault)

@@ -21,6 +21,7 @@ export const ProviderInfo = z.object({
     }),
   ),
 });
+export type ProviderInfo = z.infer<typeof ProviderInfo>;
 
 /** Those under `models`, and those that agents name in full. */
 function namedModels(config: Config): ModelSpec[] {
@@ -28,7 +29,7 @@ function namedModels(config: Config): ModelSpec[] {
   return [...new Set([...config.file.models.keys(), ...used])].map((name) => config.model(name));
 }
 
-export function listProviders(config: Config): z.infer<typeof ProviderInfo>[] {
+export function listProviders(config: Config): ProviderInfo[] {
   const models = namedModels(config);
   return [...config.file.providers].map(([name, { type, base_url, api_key_env }]) => ({
     name,

@@ -19,7 +19,7 @@ function withPastedServers(file: unknown): unknown {
   return { ...rest, mcp_servers: { ...mcpServers, ...(rest.mcp_servers as object | undefined) } };
 }
 
-async function readYaml(path: string): Promise<unknown> {
+export async function readYaml(path: string): Promise<unknown> {
   try {
     const document = parseDocument(new TextDecoder('utf-8', { fatal: true }).decode(await readFile(path)), {
       merge: true,

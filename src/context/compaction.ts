@@ -1,6 +1,6 @@
 import { cutMiddle } from '../domain/text.js';
 import { type TranscriptEntry, readMoreHint } from '../domain/transcript.js';
-import type { Prompt } from '../models/provider.js';
+import type { Prompt } from '../domain/prompt.js';
 import { sizeOf, sizeOfEntry, weightOf } from './size.js';
 
 // Shares of the room that the instructions, the tools and the task leave.

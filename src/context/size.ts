@@ -1,5 +1,5 @@
 import type { Image, TranscriptEntry } from '../domain/transcript.js';
-import type { Prompt } from '../models/provider.js';
+import type { Prompt } from '../domain/prompt.js';
 
 /** Room for what a server's template adds to a prompt, until the server has counted one. */
 const TEMPLATE_TOKENS = 1024;

@@ -1,6 +1,6 @@
 import { cutMiddle } from '../domain/text.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
-import type { Prompt } from '../models/provider.js';
+import type { Prompt } from '../domain/prompt.js';
 import { type Compaction, SUMMARY_HEADING, cutToBytes } from './compaction.js';
 
 const RECORD_SHARE = 0.65;

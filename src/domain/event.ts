@@ -43,3 +43,6 @@ export type Emitted = { [Type in EventType]: { type: Type; data: EventData[Type]
 
 export const RunEvent = z.object({ id: z.int(), type: z.string(), at: Timestamp, data: JsonObject });
 export type RunEvent = z.infer<typeof RunEvent>;
+
+/** An event whose `type` tells what its `data` is. */
+export type TypedEvent = Emitted & Pick<RunEvent, 'id' | 'at'>;

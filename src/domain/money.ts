@@ -19,12 +19,15 @@ export const Price = Rates.extend({
 export type Price = z.infer<typeof Price>;
 
 /** The buckets never overlap. */
-export interface TokenUsage {
-  fresh_input: number;
-  cached_input: number;
-  cache_write: number;
-  output: number;
-}
+const Tokens = z.number().min(0);
+
+export const TokenUsage = z.object({
+  fresh_input: Tokens,
+  cached_input: Tokens,
+  cache_write: Tokens,
+  output: Tokens,
+});
+export type TokenUsage = z.infer<typeof TokenUsage>;
 
 export function promptTokens(usage: TokenUsage): number {
   return usage.fresh_input + usage.cached_input + usage.cache_write;

@@ -61,6 +61,7 @@ export type ReplayRequest = z.infer<typeof ReplayRequest>;
 export const Run = z.object({
   id: z.string(),
   agent: z.string(),
+  task: z.string().describe('The first 200 characters of its input'),
   model: z.string(),
   thread_id: z.string(),
   mode: Mode,
@@ -94,6 +95,7 @@ export const Run = z.object({
   agent_version: z.int().nullable().describe('Of an agent that was made through the API'),
   replay_of: z.string().nullable(),
   replayed_by: z.array(z.string()),
+  last_event_id: z.int(),
   created_at: Timestamp,
   started_at: Timestamp.nullable(),
   ended_at: Timestamp.nullable(),

@@ -30,6 +30,7 @@ const ModelStep = z.object({
   kind: z.literal('model'),
   ...common,
   purpose: Purpose,
+  caller_step: z.int().nullable().describe('The coding CLI’s session that made the call'),
   messages: z.array(z.string()).describe('The input and the notices that this call was the first to see'),
   status_text: z.string().nullable().describe('The status that came after them'),
   text: z.string().nullable(),

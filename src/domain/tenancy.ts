@@ -123,3 +123,13 @@ export const AuditQuery = TenantQuery.extend({
   cursor: z.coerce.number().int().min(0).optional(),
 });
 export type AuditQuery = z.infer<typeof AuditQuery>;
+
+export const Identity = z.object({
+  tenant: z.string(),
+  key: z.string().describe('Its name'),
+  roles: z.array(Role),
+});
+export type Identity = z.infer<typeof Identity>;
+
+export const Token = z.object({ token: z.string(), expires_at: Timestamp });
+export type Token = z.infer<typeof Token>;

@@ -1,51 +1,68 @@
-import { type JsonObject, isJsonObject, parseJson } from './json.js';
-import type { TokenUsage } from './money.js';
+import { z } from 'zod';
+import { JsonObject, isJsonObject, parseJson } from './json.js';
+import { TokenUsage } from './money.js';
 import { messageOf } from './text.js';
 
-export interface ToolCall {
+export const ToolCall = z.object({
   /** The provider's own id. It may be empty or repeated, so nothing is keyed by it. */
-  id: string;
-  name: string;
+  id: z.string(),
+  name: z.string(),
   /** The text as the model wrote it, which need not be JSON. */
-  arguments: string;
+  arguments: z.string(),
   /** Fields that we do not know, such as a signature. */
-  extra?: JsonObject;
-}
+  extra: JsonObject.optional(),
+});
+export type ToolCall = z.infer<typeof ToolCall>;
 
 /** Everything that a provider sent for one call. */
-export interface ModelReply {
-  provider: string;
-  model: string;
-  text: string;
-  calls: ToolCall[];
+export const ModelReply = z.object({
+  provider: z.string(),
+  model: z.string(),
+  text: z.string(),
+  calls: z.array(ToolCall),
   /** After `pause`, the model is to go on from this reply. */
-  stop: 'end' | 'length' | 'refusal' | 'pause' | 'cut_off';
-  usage?: TokenUsage;
+  stop: z.enum(['end', 'length', 'refusal', 'pause', 'cut_off']),
+  usage: TokenUsage.optional(),
   /** Message fields that we do not know, such as reasoning. */
-  extra?: JsonObject;
+  extra: JsonObject.optional(),
   /** The response's own id, finish reason, usage and the like, in the provider's words. */
-  envelope?: JsonObject;
-}
+  envelope: JsonObject.optional(),
+});
+export type ModelReply = z.infer<typeof ModelReply>;
 
-export interface Image {
-  media_type: 'image/png' | 'image/jpeg' | 'image/gif' | 'image/webp';
+export const Image = z.object({
+  media_type: z.enum(['image/png', 'image/jpeg', 'image/gif', 'image/webp']),
   /** Of its blob. */
-  hash: string;
-}
+  hash: z.string(),
+});
+export type Image = z.infer<typeof Image>;
 
-export type TranscriptEntry =
-  /** Compaction keeps the entries that are the task. */
-  | { role: 'user'; text: string; images?: Image[]; isTask?: boolean; isStatus?: boolean }
-  /** One turn. `results[i]` answers `reply.calls[i]`, so a call cannot be parted from its result. */
-  | { role: 'assistant'; reply: ModelReply; results: CallResult[] };
+/** Of what the model reads besides replies and results. */
+export const MessageKind = z.enum(['input', 'wrap_up', 'carry_on', 'stuck', 'notice', 'status']);
+export type MessageKind = z.infer<typeof MessageKind>;
 
-export interface CallResult {
-  text: string;
-  isError: boolean;
+export const CallResult = z.object({
+  text: z.string(),
+  isError: z.boolean(),
   /** What `read_result` knows it by. */
-  id?: string;
-  images?: Image[];
-}
+  id: z.string().optional(),
+  images: z.array(Image).optional(),
+});
+export type CallResult = z.infer<typeof CallResult>;
+
+export const TranscriptEntry = z.discriminatedUnion('role', [
+  z.object({
+    role: z.literal('user'),
+    text: z.string(),
+    images: z.array(Image).optional(),
+    /** Compaction keeps the entries that are the task. */
+    isTask: z.boolean().optional(),
+    isStatus: z.boolean().optional(),
+  }),
+  // One turn. `results[i]` answers `reply.calls[i]`, so a call cannot be parted from its result.
+  z.object({ role: z.literal('assistant'), reply: ModelReply, results: z.array(CallResult) }),
+]);
+export type TranscriptEntry = z.infer<typeof TranscriptEntry>;
 
 export function readArguments(
   call: ToolCall,

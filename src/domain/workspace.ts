@@ -22,6 +22,7 @@ export interface Upload {
   size: number;
   /** It is also to be shown to the model. */
   isImage?: boolean;
+  isExecutable?: boolean;
 }
 
 export const FileInfo = z.object({

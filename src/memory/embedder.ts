@@ -23,7 +23,7 @@ export interface Embedder {
 
 export function embedderOf(config: Config, settings: EmbeddingSettings): Embedder {
   const model = config.model(settings.model);
-  const provider = config.file.providers.get(model.provider);
+  const provider = config.connectionOf(model.provider);
   const apiKey = config.secrets.variable(provider?.api_key_env);
   return {
     key: digestOf([model.provider, model.id, model.params, settings.document_prefix]),

@@ -10,6 +10,12 @@ const Returned = z.object({ text: z.string() }).nullish();
 
 export class Denied extends Error {}
 
+/** Why a hook refused. Any other error is thrown on. */
+export function deniedFor(error: unknown): string {
+  if (error instanceof Denied) return error.message;
+  throw error;
+}
+
 /** Calls one hook on copies of its arguments. Returns the text that it gave, if any. */
 async function ask<Args extends unknown[]>(
   hook: ((...args: Args) => unknown) | undefined,

@@ -1,21 +1,8 @@
 import type { RunError } from '../domain/control.js';
-import type { ModelSpec, ToolSpec } from '../domain/definition.js';
-import type { JsonObject } from '../domain/json.js';
-import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
+import type { ModelSpec } from '../domain/definition.js';
+import type { Prompt } from '../domain/prompt.js';
+import type { Image, ModelReply } from '../domain/transcript.js';
 import type { ProviderSettings } from './settings.js';
-
-export interface Prompt {
-  instructions: string;
-  /** May be empty though the transcript has calls, as when another agent continues a thread. */
-  tools: Pick<ToolSpec, 'name' | 'description' | 'parameters'>[];
-  /**
-   * Starts with a user entry, and may have several of either role in a row. It ends with a reply that
-   * has no calls only if that reply's `stop` is `pause`. It has images only if the model takes them.
-   */
-  transcript: TranscriptEntry[];
-  /** To be asked for in the protocol's own way. The instructions already describe it, and the caller validates. */
-  outputSchema?: JsonObject;
-}
 
 export interface ModelCall {
   model: ModelSpec;

@@ -1,15 +1,29 @@
 import { durationMs } from '../domain/scalars.js';
 import { withDeadlines } from './deadlines.js';
-import type { Adapter, Provider } from './provider.js';
+import type { Adapter, ModelCall, Provider } from './provider.js';
 import type { Protocol, ProviderSettings } from './settings.js';
 
+interface Speaker {
+  complete: Adapter;
+  buildRequest: (settings: ProviderSettings, call: ModelCall) => object;
+}
+
 /** Loaded at first use: few services need more than one of these SDKs. */
-const ADAPTERS: Record<Protocol, () => Promise<{ complete: Adapter }>> = {
+const ADAPTERS: Record<Protocol, () => Promise<Speaker>> = {
   openai: () => import('./openai/adapter.js'),
   'openai-responses': () => import('./responses/adapter.js'),
   anthropic: () => import('./anthropic/adapter.js'),
   bedrock: () => import('./bedrock/adapter.js'),
 };
+
+/** What the provider is sent for a call, less the bytes of images. */
+export async function wireRequestOf(
+  settings: ProviderSettings,
+  call: Pick<ModelCall, 'model' | 'prompt' | 'maxOutputTokens'>,
+): Promise<object> {
+  const unused = { signal: AbortSignal.abort(), imageData: () => '', onChunk: () => undefined };
+  return (await ADAPTERS[settings.protocol]()).buildRequest(settings, { ...call, ...unused });
+}
 
 export function createProvider(
   settings: ProviderSettings,

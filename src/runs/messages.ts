@@ -1,8 +1,11 @@
 import type { Budget } from '../domain/budget.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
-import type { Db, MessageKind, MessageRow } from '../store/tables.js';
-import type { Image, TranscriptEntry } from '../domain/transcript.js';
+import type { Db, MessageRow } from '../store/tables.js';
+import type { Image, MessageKind, TranscriptEntry } from '../domain/transcript.js';
+import { sliceText } from '../domain/text.js';
+
+const TASK_CHARS = 200;
 
 type NoticeKind = Exclude<MessageKind, 'input' | 'notice' | 'status'>;
 
@@ -34,6 +37,8 @@ export async function addMessage(
   text: string,
   images: Image[] = [],
 ): Promise<void> {
+  if (kind === 'input' && change.run.task === null)
+    change.update({ task: pack(sliceText(text, 0, TASK_CHARS).text) });
   const { last } = await change.db
     .selectFrom('messages')
     .select((eb) => eb.fn.max<number | null>('position').as('last'))

@@ -24,6 +24,7 @@ import { judgePrompt, recordRatings } from './risk-judge.js';
 import { recordCompaction } from './summary-commit.js';
 import { loadHistory } from './transcript.js';
 import { verdictOfStep } from './turn.js';
+import { type Extended, sentOf } from './sent.js';
 
 export interface ClaimedModelStep {
   kind: 'claimed';
@@ -169,12 +170,21 @@ export async function claimCall(
   change: RunChange,
   row: StepRow,
   planned: Planned,
+  extended?: Extended,
 ): Promise<ClaimedModelStep> {
   const { model, purpose, call, allowance } = planned;
   const claim = await claimStep(change, row, {
     name: pack(model.name),
     purpose,
     prompt_size: pack(call.size),
+    sent: pack(
+      sentOf(planned.definition, {
+        purpose,
+        prompt: call.prompt,
+        maxOutputTokens: allowance.outputTokens,
+        extended,
+      }),
+    ),
   });
   await reserve(change, claim, model.name, allowance);
   change.emit('model.started', { step: row.step, attempt: claim.epoch, model: model.name, purpose });

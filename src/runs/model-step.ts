@@ -12,6 +12,8 @@ import { type ClaimedModelStep, claimModelStep } from './model-claim.js';
 import { commitModelStep } from './model-commit.js';
 import { contextOf } from './read/runs.js';
 import type { Services } from './services.js';
+import type { JsonObject } from '../domain/json.js';
+import type { ModelRequest } from '../middleware/middleware.js';
 
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
@@ -82,6 +84,23 @@ async function claimWhenReady(
   }
 }
 
+export function hookRequestOfModel(claimed: ClaimedModelStep, context: JsonObject): ModelRequest {
+  const { claim, tenant, model, purpose, call } = claimed;
+  const { instructions, transcript } = call.prompt;
+  const agent = nameInConfig(claimed.definition);
+  return {
+    tenant,
+    agent,
+    runId: claim.runId,
+    step: claim.step,
+    context,
+    model: model.name,
+    purpose,
+    instructions,
+    transcript,
+  };
+}
+
 async function callModel(
   { config: { hooks }, store, deltas }: Services,
   provider: Provider,
@@ -95,20 +114,7 @@ async function callModel(
     call: { prompt },
   } = claimed;
   const context = hooks.seesModels ? await contextOf(store.db, claim.runId) : {};
-  const origin = {
-    tenant: claimed.tenant,
-    agent: nameInConfig(claimed.definition),
-    runId: claim.runId,
-    step: claim.step,
-    context,
-  };
-  const request = {
-    ...origin,
-    model: model.name,
-    purpose,
-    instructions: prompt.instructions,
-    transcript: prompt.transcript,
-  };
+  const request = hookRequestOfModel(claimed, context);
   // Only a turn is the agent speaking, and text that a hook may yet refuse must not be seen first.
   const isStreamed = (purpose === 'turn' || purpose === 'cli') && !hooks.vetsReplies;
   const withheld = { text: '', calls: [], extra: undefined };

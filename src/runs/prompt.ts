@@ -14,8 +14,9 @@ import { summaryPrompt } from '../context/summary.js';
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import type { Recovery } from '../domain/recovery.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
-import type { Prompt } from '../models/provider.js';
+import type { Prompt } from '../domain/prompt.js';
 import type { History } from './transcript.js';
+import { listedTools } from './sent.js';
 
 /** Our count of tokens is a guess, so compaction starts short of the limit. */
 const SAFE_SHARE = 0.9;
@@ -40,8 +41,8 @@ export function planCall(
   status: TranscriptEntry[],
 ): NextCall {
   const { instructions, output_schema: schema } = definition;
-  const tools = definition.tools.filter(
-    ({ name, isUnlisted }) => !isUnlisted && !recovery.refusedTools?.[model.name]?.includes(name),
+  const tools = listedTools(definition).filter(
+    ({ name }) => !recovery.refusedTools?.[model.name]?.includes(name),
   );
   const isNative =
     model.structured_output === 'always' ||

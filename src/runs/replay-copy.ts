@@ -39,7 +39,7 @@ export async function copyHistory(change: RunChange, original: RunRow, plan: Rep
       .execute();
   }
   await copyMessages(change, original.id, plan);
-  change.update({ base_workspace: original.base_workspace, first_step: plan.firstStep });
+  change.update({ task: original.task, base_workspace: original.base_workspace, first_step: plan.firstStep });
   change.update({ workspace: pack(await workspaceAt(db, run, await lastStepOf(db, run.id))) });
 }
 

@@ -4,7 +4,7 @@ import type { ModelVerdict, RunError } from '../domain/control.js';
 import { judgeCall } from '../domain/policy/judge-call.js';
 import { cutMiddle } from '../domain/text.js';
 import type { ModelReply } from '../domain/transcript.js';
-import type { Prompt } from '../models/provider.js';
+import type { Prompt } from '../domain/prompt.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';

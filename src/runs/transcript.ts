@@ -31,8 +31,9 @@ export async function loadHistory(
   db: Db,
   run: Pick<RunRow, 'id' | 'previous_run_id'>,
   step: number,
+  { withUnread = true } = {},
 ): Promise<History> {
-  const own = await loadPart(db, run, step);
+  const own = await loadPart(db, run, step, withUnread);
   const parts = [...(await loadEnded(db, own.previousRunId)), own];
   return {
     transcript: parts.flatMap((part) => part.transcript),
@@ -84,7 +85,12 @@ async function loadEndedRun(db: Db, id: string): Promise<Part> {
   return part;
 }
 
-async function loadPart(db: Db, run: Pick<RunRow, 'id' | 'previous_run_id'>, step: number): Promise<Part> {
+async function loadPart(
+  db: Db,
+  run: Pick<RunRow, 'id' | 'previous_run_id'>,
+  step: number,
+  withUnread = true,
+): Promise<Part> {
   const before = db.selectFrom('steps').where('run_id', '=', run.id).where('step', '<', step);
   const compaction = await before
     .select(['step', 'compacted'])
@@ -103,7 +109,7 @@ async function loadPart(db: Db, run: Pick<RunRow, 'id' | 'previous_run_id'>, ste
     .selectFrom('messages')
     .selectAll()
     .where('run_id', '=', run.id)
-    .where((eb) => eb.or([eb('step', 'is', null), eb('step', '>', from)]))
+    .where((eb) => eb.or([...(withUnread ? [eb('step', 'is', null)] : []), eb('step', '>', from)]))
     .orderBy('position')
     .execute();
 

@@ -7,6 +7,7 @@ import { memory } from './migrations/0003-memory.js';
 import { integrations } from './migrations/0004-integrations.js';
 import { protocols } from './migrations/0005-protocols.js';
 import type { Db } from './tables.js';
+import { consoleTables } from './migrations/0006-console.js';
 
 /** Append only: a database that has run one never runs it again. */
 const MIGRATIONS = {
@@ -15,6 +16,7 @@ const MIGRATIONS = {
   '0003-memory': memory,
   '0004-integrations': integrations,
   '0005-protocols': protocols,
+  '0006-console': consoleTables,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

@@ -10,7 +10,7 @@ import type { Labels, RunStatus, WaitReason } from '../domain/run.js';
 import type { Purpose, StepStatus } from '../domain/step.js';
 import type { Entry } from '../domain/thread.js';
 import type { Trace } from '../domain/trace.js';
-import type { Image, ModelReply, TranscriptEntry } from '../domain/transcript.js';
+import type { Image, MessageKind, ModelReply, TranscriptEntry } from '../domain/transcript.js';
 import type { IntegrationTables } from './integration-tables.js';
 import type { MemoryTables } from './memory-tables.js';
 import type { ProtocolTables } from './protocol-tables.js';
@@ -20,6 +20,7 @@ import type { Mode } from '../domain/environment.js';
 import type { FileInfo, WorkspaceState } from '../domain/workspace.js';
 import type { Recovery } from '../domain/recovery.js';
 import type { TenantTables } from './tenant-tables.js';
+import type { Sent } from '../domain/prompt.js';
 
 // Times are milliseconds since 1970, and money is nano-dollars.
 
@@ -73,6 +74,8 @@ interface Runs {
   agent: string;
   model: Stored<string>;
   definition_hash: string;
+  /** The start of its input. */
+  task: Stored<string> | null;
   metadata: Stored<Labels>;
   agent_version: number | null;
   parent_run_id: string | null;
@@ -154,8 +157,6 @@ interface RunLabels {
   value: Stored<string>;
 }
 
-export type MessageKind = 'input' | 'wrap_up' | 'carry_on' | 'stuck' | 'notice' | 'status';
-
 /** What the model reads besides replies and results. */
 interface Messages {
   run_id: string;
@@ -191,6 +192,8 @@ interface Steps {
   /** `code` marks a call that a script or a strategy made, which is no part of the transcript. */
   purpose: Generated<Purpose | 'code'>;
   prompt_size: Stored<{ bytes: number; images: number }> | null;
+  /** Of its latest attempt. */
+  sent: Stored<Sent> | null;
   /** The thread's state as this step found it or, for a tool, left it. Only if that was news to the run. */
   state: Stored<JsonObject> | null;
   /** Of a summary step: the whole transcript from here on, in place of all before it. */
@@ -297,6 +300,8 @@ export interface Tables extends TenantTables, SkillTables, MemoryTables, Integra
   installation: Installation;
   /** Work that one process at a time does for all. */
   leases: { name: string; holder: string; until: number; done_at: number };
+  /** Tokens that stand for a key. A link is good only for starting one session. */
+  sessions: { hash: string; kind: 'link' | 'session'; key_hash: string; expires_at: number };
   definitions: Definitions;
   agents: Agents;
   threads: Threads;

@@ -17,16 +17,12 @@ export function generateKey(): string {
 }
 
 /** A key is random, so a fast hash is as safe as a slow one. */
-const digest = (key: string) => createHash('sha256').update(key).digest();
+export const digest = (key: string) => createHash('sha256').update(key).digest('hex');
 
 /** Read for each request, so a revocation holds at once in every process. */
-export async function authenticate(db: Db, rootKey: string, key: string): Promise<Caller | undefined> {
-  if (timingSafeEqual(digest(key), digest(rootKey))) return ROOT_CALLER;
-  const row = await db
-    .selectFrom('api_keys')
-    .selectAll()
-    .where('hash', '=', digest(key).toString('hex'))
-    .executeTakeFirst();
+export async function holderOf(db: Db, rootKey: string, keyHash: string): Promise<Caller | undefined> {
+  if (timingSafeEqual(Buffer.from(keyHash), Buffer.from(digest(rootKey)))) return ROOT_CALLER;
+  const row = await db.selectFrom('api_keys').selectAll().where('hash', '=', keyHash).executeTakeFirst();
   return row?.revoked_at === null
     ? { tenant: row.tenant, keyId: row.id, key: row.name, roles: unpack(row.roles) }
     : undefined;
@@ -45,7 +41,7 @@ export function createKey(store: Store, caller: Caller, request: NewKey): Promis
     tenant,
     name,
     roles: pack(roles),
-    hash: digest(key).toString('hex'),
+    hash: digest(key),
     created_at: Date.now(),
     revoked_at: null,
   };

@@ -27,14 +27,14 @@ export async function placeUploads(
   excluded: string[],
 ): Promise<Snapshot> {
   const placed = new Map<string, Placed>();
-  for (const { path, hash, size } of uploads) {
+  for (const { path, hash, size, isExecutable } of uploads) {
     const { names, entry } = await snapshot.resolve(path);
     if (entry?.kind === 'dir') throw new WorkspaceError(`"${path}" is a folder in this thread's workspace.`);
     if (placed.has(names.join('/'))) throw new WorkspaceError(`"${path}" is given twice.`);
     requireKept(names, excluded);
     placed.set(names.join('/'), {
       names,
-      entry: { kind: 'file', mode: entry?.mode ?? DEFAULT_FILE_MODE, hash, size },
+      entry: { kind: 'file', mode: isExecutable ? 0o755 : (entry?.mode ?? DEFAULT_FILE_MODE), hash, size },
     });
   }
   return snapshot.blobs.write((batch) => snapshot.with(batch, [...placed.values()]));

@@ -281,11 +281,15 @@ test('every route in the OpenAPI document needs a key, unless it is marked publi
           (await fetch(url, { method: method.toUpperCase(), headers: { authorization } })).status,
         );
       }
-      expect([path, statuses]).toEqual([path, operation.security ? [200, 200, 200] : [401, 401, 401]]);
+      // A trigger wants a signature, and a link a token.
+      const status = operation.security
+        ? ({ '/v1/triggers/{name}': 401, '/v1/session/from-link': 422 }[path] ?? 200)
+        : 401;
+      expect([path, statuses]).toEqual([path, [status, status, status]]);
       if (operation.security) open.push(path);
     }
   }
-  expect(open).toEqual(['/healthz', '/readyz']);
+  expect(open.sort()).toEqual(['/healthz', '/readyz', '/v1/session/from-link', '/v1/triggers/{name}']);
   expect(document.components.schemas.SubmissionDto.required).toEqual(['agent', 'input']);
 });
 

@@ -75,6 +75,7 @@ test('no route shows or changes another tenant’s things, and each needs its ro
     webhooks: webhook.id,
     deliveries: (await service.get('/v1/deliveries', as(owner))).data[0].id,
     skills: 'acme-way',
+    models: 'private',
     runs: run.id,
     approvals: approval.id,
     threads: run.thread_id,
@@ -109,6 +110,7 @@ test('no route shows or changes another tenant’s things, and each needs its ro
   for (const [template, operations] of Object.entries<any>((await service.get('/openapi.json')).paths)) {
     const path = template
       .replace(/\/(\w+)\/\{(id|name)\}/, (_, kind) => `/${kind}/${ids[kind]}`)
+      .replace('{step}/request', '1/request')
       .replace('{step}', '2')
       .replace(/\{(path|\*)\}/, 'f');
     for (const [method, operation] of Object.entries<any>(operations).filter(

@@ -13,7 +13,7 @@ export const format = {
   schema: z.looseObject({ type: z.literal('object') }),
   strict: z.boolean(),
 };
-export const tool = { name: Name, description: z.string(), parameters: z.looseObject({}) };
+export const tool = { name: Name, description: z.string().optional(), parameters: z.looseObject({}) };
 
 const Part = z.union([
   z.strictObject({ type: z.literal('text'), text: Text }),

@@ -7,7 +7,8 @@ import type {
   ToolCall,
   TranscriptEntry,
 } from '../../src/domain/transcript.js';
-import type { ModelCall, Prompt } from '../../src/models/provider.js';
+import type { Prompt } from '../../src/domain/prompt.js';
+import type { ModelCall } from '../../src/models/provider.js';
 
 export const TOOL = { name: 'f', description: '', parameters: { type: 'object' } };
 export const IMAGE: Image = { media_type: 'image/png', hash: 'h' };

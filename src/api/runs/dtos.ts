@@ -5,6 +5,8 @@ import { OrdinalPageQuery, pageSchema } from '../../domain/page.js';
 import { Message, ReplayRequest, Run, RunQuery, Submission } from '../../domain/run.js';
 import { Step } from '../../domain/step.js';
 import { dto } from '../dto.js';
+import { ModelRequest } from '../../domain/prompt.js';
+import { Recording } from '../../domain/recording.js';
 
 const WaitQuery = z.strictObject({
   wait: z.coerce
@@ -32,3 +34,20 @@ export class EventPageDto extends dto(pageSchema(RunEvent)) {}
 export class PlanDto extends dto(
   z.object({ plan: z.unknown().describe('Null if the strategy has published none') }),
 ) {}
+export class EventQueryDto extends dto(
+  OrdinalPageQuery.extend({
+    type: z
+      .string()
+      .regex(/^[a-z.]{1,32}$/)
+      .optional()
+      .describe('Of a list: only this type'),
+  }),
+) {}
+export class InputPageDto extends dto(pageSchema(z.object({ text: z.string() }))) {}
+export class ModelRequestDto extends dto(ModelRequest) {}
+export class ExportQueryDto extends dto(
+  z.strictObject({
+    context: z.stringbool().default(false).describe('Keeps the values of `context`; for admins'),
+  }),
+) {}
+export class RecordingDto extends dto(Recording) {}

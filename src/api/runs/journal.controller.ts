@@ -6,13 +6,26 @@ import { hasEnded } from '../../domain/run.js';
 import { followEvents, getPlan, listEvents } from '../../runs/read/events.js';
 import { findRun } from '../../runs/read/runs.js';
 import { getWholeResult, listSteps } from '../../runs/read/steps.js';
-import type { Caller } from '../../tenants/caller.js';
+import { type Caller, requireRole } from '../../tenants/caller.js';
 import { Needs, Who } from '../auth.js';
 import { Backend } from '../backend.js';
 import { HeldRequests } from '../held-requests.js';
 import { parseOrRefuse } from '../validation.js';
-import { EventPageDto, OrdinalPageQueryDto, PlanDto, StepPageDto } from './dtos.js';
+import {
+  EventPageDto,
+  EventQueryDto,
+  ExportQueryDto,
+  InputPageDto,
+  ModelRequestDto,
+  RecordingDto,
+  OrdinalPageQueryDto,
+  PlanDto,
+  StepPageDto,
+} from './dtos.js';
 import { streamEvents } from './event-stream.js';
+import { exportRun } from '../../recordings/export.js';
+import { getRequest } from '../../runs/read/request.js';
+import { inputsOf } from '../../threads/read.js';
 
 @Controller('v1/runs/:id')
 export class JournalController {
@@ -50,6 +63,33 @@ export class JournalController {
     await reply.type('text/plain; charset=utf-8').header('x-content-type-options', 'nosniff').send(result);
   }
 
+  @Get('steps/:step/request')
+  @Needs('read')
+  @ApiOperation({ summary: 'Get the exact request of a model step' })
+  @ApiOkResponse({ type: ModelRequestDto })
+  request(@Who() caller: Caller, @Param('id') id: string, @Param('step') step: string) {
+    return getRequest(this.backend.services, caller.tenant, id, parseOrRefuse(Ordinal, step, 'step'));
+  }
+
+  @Get('messages')
+  @Needs('read')
+  @ApiOperation({ summary: 'List a run’s task and the messages that steered it' })
+  @ApiOkResponse({ type: InputPageDto })
+  async inputs(@Who() caller: Caller, @Param('id') id: string) {
+    const { db } = this.backend.services.store;
+    const texts = await inputsOf(db, (await findRun(db, caller.tenant, id)).id);
+    return { data: texts.map((text) => ({ text })), next_cursor: null };
+  }
+
+  @Get('export')
+  @Needs('read')
+  @ApiOperation({ summary: 'Get a redacted recording of a run and its sub-agents, for `perdure verify`' })
+  @ApiOkResponse({ type: RecordingDto })
+  export(@Who() caller: Caller, @Param('id') id: string, @Query() { context }: ExportQueryDto) {
+    if (context) requireRole(caller, 'admin');
+    return exportRun(this.backend.services, caller.tenant, id, { withContext: context });
+  }
+
   @Get('plan')
   @Needs('read')
   @ApiOperation({ summary: 'Get the plan, or the progress, of a run with a directed strategy' })
@@ -67,7 +107,7 @@ export class JournalController {
   async events(
     @Who() caller: Caller,
     @Param('id') id: string,
-    @Query() query: OrdinalPageQueryDto,
+    @Query() query: EventQueryDto,
     @Req() { headers }: FastifyRequest,
     @Res() reply: FastifyReply,
   ) {

@@ -93,6 +93,7 @@ function readForm(
       const store = async () => ({
         path: uploadPath(filename ?? ''),
         isImage: name === 'images',
+        ...(name === 'executables' && { isExecutable: true }),
         ...(await batch.addStream(counted())),
       });
       const stored = store();

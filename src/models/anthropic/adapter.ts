@@ -10,6 +10,8 @@ import { ONE_QUIET_ATTEMPT, meteredFetch, requireJson, requireStream } from '../
 import { ReplyBuilder } from './reply-builder.js';
 import { buildRequest } from './request.js';
 
+export { buildRequest };
+
 /** These come as a 400 or a 429, which would otherwise mean a bad request or a wait. */
 const SPENT_CREDIT =
   /billing_error|spend_limit_reached|credit balance is too low|reached your specified .*usage limits/i;

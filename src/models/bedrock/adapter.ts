@@ -9,6 +9,8 @@ import { createClient } from './client.js';
 import { ReplyBuilder } from './reply-builder.js';
 import { buildRequest } from './request.js';
 
+export { buildRequest };
+
 const Answer = z.object({ statusCode: z.int(), headers: z.record(z.string(), z.string()) });
 
 /** How far the request got. The SDK's errors do not say. */

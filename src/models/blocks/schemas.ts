@@ -1,5 +1,5 @@
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
-import type { Prompt } from '../provider.js';
+import type { Prompt } from '../../domain/prompt.js';
 import { wellFormed } from './conversation.js';
 
 const MAX_OPTIONAL_PROPERTIES = 24;

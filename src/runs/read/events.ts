@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import type { RunEvent } from '../../domain/event.js';
+import type { EventType, RunEvent } from '../../domain/event.js';
 import { type OrdinalPageQuery, type Page, pageOf } from '../../domain/page.js';
 import { hasEnded } from '../../domain/run.js';
 import { timestamp } from '../../domain/scalars.js';
@@ -14,13 +14,14 @@ const EVENTS_PER_READ = 500;
 export async function listEvents(
   db: Db,
   run: RunRow,
-  { limit, cursor }: OrdinalPageQuery,
+  { limit, cursor, type }: OrdinalPageQuery & { type?: string },
 ): Promise<Page<RunEvent>> {
   const rows = await db
     .selectFrom('events')
     .select(['id', 'type', 'at', 'data'])
     .where('run_id', '=', run.id)
     .where('id', '>', cursor)
+    .$if(type !== undefined, (query) => query.where('type', '=', type as EventType))
     .orderBy('id')
     .limit(limit + 1)
     .execute();

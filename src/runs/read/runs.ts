@@ -151,6 +151,7 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
   return {
     id: row.id,
     agent: row.agent,
+    task: unpack(row.task) ?? '',
     model: unpack(row.model),
     thread_id: row.thread_id,
     mode: row.mode,
@@ -178,6 +179,7 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     agent_version: row.agent_version,
     replay_of: row.replay_of,
     replayed_by: related.replays.get(row.id) ?? [],
+    last_event_id: row.last_event_id,
     created_at: timestamp(row.created_at),
     started_at: timestamp(row.started_at),
     ended_at: timestamp(row.ended_at),

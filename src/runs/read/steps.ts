@@ -80,6 +80,7 @@ export async function listSteps(
       kind: 'model',
       ...common,
       purpose: row.purpose as Purpose,
+      caller_step: row.caller_step,
       messages: read.filter(({ kind }) => kind !== 'status').map(({ text }) => unpack(text)),
       status_text: unpack(read.findLast(({ kind }) => kind === 'status')?.text ?? null),
       text: reply?.text ?? null,

@@ -4,7 +4,7 @@ import { MAX_IMAGES, faultOfImage, storeImages } from '../../context/images.js';
 import type { JsonObject } from '../../domain/json.js';
 import { isFinished } from '../../domain/step.js';
 import type { CallResult } from '../../domain/transcript.js';
-import { Denied, type Passage } from '../../middleware/hooks.js';
+import { deniedFor, type Passage } from '../../middleware/hooks.js';
 import { findStep, getStep } from '../../runs/journal.js';
 import { type KeyedCall, openKeyed } from '../../runs/keyed-calls.js';
 import { Suspended } from '../../runs/script-calls.js';
@@ -152,11 +152,6 @@ export class Calls {
     });
     return row as StepRow;
   }
-}
-
-function deniedFor(error: unknown): string {
-  if (error instanceof Denied) return error.message;
-  throw error;
 }
 
 export function resultOf(row: StepRow): CallResult {

@@ -1,7 +1,7 @@
 import type { ModelSpec } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { ModelReply, ToolCall } from '../../domain/transcript.js';
-import type { Prompt } from '../../models/provider.js';
+import type { Prompt } from '../../domain/prompt.js';
 
 /** The name that a CLI knows our MCP server by, and its tool for Claude Code's permission prompts. */
 export const [SERVER, PERMIT_TOOL] = ['perdure', 'perdure-permit'];

@@ -6,7 +6,7 @@ import type { ModelVerdict } from '../../domain/control.js';
 import { promptTokens } from '../../domain/money.js';
 import type { ModelReply } from '../../domain/transcript.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
-import type { Prompt } from '../../models/provider.js';
+import type { Prompt } from '../../domain/prompt.js';
 import { fallShort, hold, showShortfall } from '../../runs/admission.js';
 import { fitInTree, fund, roomOf } from '../../runs/funds.js';
 import { getStep, lastStepOf } from '../../runs/journal.js';
@@ -37,7 +37,7 @@ type Asked = Pick<Prompt, 'instructions' | 'tools' | 'transcript'>;
 
 /** The model calls of one session. Each is a step that is reserved, retried and charged like a turn of our own. */
 export class ModelCalls {
-  #last: { prompt: Prompt; model: string; measured: Measured } | undefined;
+  #last: { step: number; prompt: Prompt; model: string; measured: Measured | undefined } | undefined;
 
   constructor(private readonly session: Session) {}
 
@@ -91,7 +91,13 @@ export class ModelCalls {
         ...news.texts.map((text) => ({ role: 'user' as const, text })),
       ],
     };
-    const call = callOf(model, prompt, sizeOf(prompt), this.#measuredOf(prompt, model.name));
+    const base = this.#extendedBy(prompt);
+    const call = callOf(
+      model,
+      prompt,
+      sizeOf(prompt),
+      base?.model === model.name ? base.measured : undefined,
+    );
     const fit = fitInTree(change, { price: model.price, ...call });
     const allowance = await fund(change, this.session.services.config, model, fit);
     if ('of' in allowance) return fallShort(change, allowance);
@@ -108,7 +114,12 @@ export class ModelCalls {
     await markMessagesRead(change, row.step);
     return {
       news,
-      claimed: await claimCall(change, row, { definition, model, call, allowance, purpose: 'cli' }),
+      claimed: await claimCall(
+        change,
+        row,
+        { definition, model, call, allowance, purpose: 'cli' },
+        base && { step: base.step, entries: base.prompt.transcript.length },
+      ),
     };
   }
 
@@ -124,18 +135,15 @@ export class ModelCalls {
   }
 
   /** The provider's count bounds only a prompt that extends the one counted, and a CLI may rewrite its past. */
-  #measuredOf({ instructions, tools, transcript }: Prompt, model: string): Measured | undefined {
+  #extendedBy({ instructions, tools, transcript }: Prompt) {
     const last = this.#last;
     const start = { instructions, tools, transcript: transcript.slice(0, last?.prompt.transcript.length) };
-    return last?.model === model && isDeepStrictEqual(start, last.prompt) ? last.measured : undefined;
+    return isDeepStrictEqual(start, last?.prompt) ? last : undefined;
   }
 
-  #noted({ call: { prompt, size }, model }: ClaimedModelStep, reply: ModelReply): ModelReply {
-    this.#last = reply.usage && {
-      prompt,
-      model: model.name,
-      measured: { ...size, tokens: promptTokens(reply.usage) },
-    };
+  #noted({ call: { prompt, size }, model, claim }: ClaimedModelStep, reply: ModelReply): ModelReply {
+    const measured = reply.usage && { ...size, tokens: promptTokens(reply.usage) };
+    this.#last = { step: claim.step, prompt, model: model.name, measured };
     return reply;
   }
 }

@@ -1,0 +1,215 @@
+import { text as readText } from 'node:stream/consumers';
+import { type Command, Option } from 'commander';
+import { duration, oneLine, relativeTime, usd } from '../../client/format.js';
+import { path } from '../../client/http.js';
+import type { Page, Perdure } from '../../client/index.js';
+import type { ProviderInfo } from '../../config/providers.js';
+import type { ApiKey, Token } from '../../domain/tenancy.js';
+import type { ProbeResult } from '../../models/probe.js';
+import { signInLink } from '../address.js';
+import { Input, isInteractive } from '../terminal/input.js';
+import { note, print, printJson, printTable } from '../terminal/output.js';
+import { type Target, connecting, withService } from './connect.js';
+import { EXIT, examples, jsonOption, names } from './options.js';
+
+type Options = Target & { json?: boolean; tenant?: string };
+
+const tenantOption = () => new Option('--tenant <name>', 'another tenant than your own');
+
+/** Adds `list`, which is also what the group does by itself. */
+function listing<T>(
+  group: Command,
+  description: string,
+  read: (client: Perdure, options: Options) => Promise<T[]>,
+  columns: Record<string, (item: T) => string | number>,
+): Command {
+  const list = connecting(group, 'list', { isDefault: true })
+    .description(description)
+    .addOption(jsonOption());
+  return list.action((options: Options) =>
+    withService(
+      options,
+      async ({ client }) => {
+        const items = await read(client, options);
+        if (options.json) printJson(items);
+        else if (items.length === 0) note('There are none.');
+        else
+          printTable(
+            Object.keys(columns),
+            items.map((item) => Object.values(columns).map((cell) => cell(item))),
+          );
+      },
+      { mayCreate: true },
+    ),
+  );
+}
+
+export function addAdminCommands(program: Command): void {
+  addModels(program.command('models').description('List the models, and test that they answer'));
+  addSkills(program.command('skills').description('List, read and remove skills'));
+  addKeys(program.command('keys').description('Make, list and revoke API keys'));
+  addSecrets(program.command('secrets').description('Set, list and delete the secrets in the vault'));
+
+  connecting(program, 'console')
+    .description('Print a link that signs in to the console, once and within the hour')
+    .action((options: Target) =>
+      withService({ ...options, detach: true }, async ({ client }) => {
+        print(signInLink(client.url, (await client.request<Token>('POST', '/v1/session/links')).token));
+      }),
+    );
+}
+
+function addModels(group: Command): void {
+  const read = async (client: Perdure) =>
+    (await client.all<ProviderInfo>('/v1/providers')).flatMap(({ name, models }) =>
+      models.map((model) => ({ ...model, provider: name })),
+    );
+  listing(group, 'List the models that the config names', read, {
+    Model: ({ name }) => name,
+    Provider: ({ provider }) => provider,
+    Window: ({ context_window }) => context_window ?? 'unknown',
+    'In, out per million tokens': ({ price }) =>
+      price ? `${usd(price.input)}, ${usd(price.output)}` : 'unknown',
+  });
+  connecting(group, 'test')
+    .description('Make one small call, which is paid for, to a model or to each that the config names')
+    .argument('[model]', 'a model of the config, or PROVIDER/NAME')
+    .addOption(jsonOption())
+    .action((model: string | undefined, options: Options) =>
+      withService(
+        options,
+        async ({ client }) => {
+          const { data } = await client.request<Page<ProbeResult>>('POST', '/v1/providers/probe', {
+            body: { model },
+          });
+          const rows = data.map((each) => [
+            each.model,
+            duration(each.ms),
+            each.cost_usd === null ? '' : usd(each.cost_usd),
+            each.error ? `${each.error.code}: ${each.error.message}` : 'ok',
+          ]);
+          if (options.json) printJson(data);
+          else printTable(['Model', 'Time', 'Cost', 'Result'], rows);
+          if (data.some(({ ok }) => !ok)) process.exitCode = EXIT.failed;
+        },
+        { mayCreate: true },
+      ),
+    );
+}
+
+function addSkills(group: Command): void {
+  listing(group, 'List the skills, and why any is not available', (client) => client.skills(), {
+    Skill: ({ name }) => name,
+    Source: ({ source }) => source,
+    Status: ({ status }) => status,
+    '': ({ reason, description }) => reason ?? oneLine(description ?? '', 70),
+  });
+  connecting(group, 'show')
+    .description('Print a skill as a new run would have it')
+    .argument('<name>')
+    .addOption(jsonOption())
+    .action((name: string, options: Options) =>
+      withService(
+        options,
+        async ({ client }) => {
+          const skill = await client.skill(name);
+          if (options.json) return printJson(skill);
+          for (const warning of skill.warnings) note(warning, 'yellow');
+          print(
+            `${skill.name}: ${skill.description}\nFiles: ${skill.files.map((file) => file.path).join(', ')}\n\n${skill.body}`,
+          );
+        },
+        { mayCreate: true },
+      ),
+    );
+  connecting(group, 'remove')
+    .description('Delete a skill that an agent has installed')
+    .argument('<name>')
+    .action((name: string, options: Options) =>
+      withService(options, ({ client }) => client.request<void>('DELETE', path`/v1/skills/${name}`)),
+    );
+}
+
+function addKeys(group: Command): void {
+  listing(group, 'List the keys', (client, { tenant }) => client.all<ApiKey>('/v1/keys', { tenant }), {
+    Id: ({ id }) => id,
+    Name: ({ name }) => name,
+    Tenant: ({ tenant }) => tenant,
+    Roles: ({ roles }) => roles.join(', '),
+    '': ({ revoked_at, created_at }) =>
+      revoked_at ? `revoked ${relativeTime(revoked_at)}` : `made ${relativeTime(created_at)}`,
+  }).addOption(tenantOption());
+  connecting(group, 'create')
+    .description('Make a key. It is printed this once')
+    .requiredOption('--roles <roles>', 'of read, submit, approve and admin, with commas between', names)
+    .option('--name <name>', 'what `approvers` and the audit trail call it')
+    .addOption(tenantOption())
+    .addOption(jsonOption())
+    .addHelpText('after', examples('perdure keys create --name finance --roles read,approve'))
+    .action(({ roles, name, tenant, ...options }: Options & { roles: string[]; name?: string }) =>
+      withService(
+        options,
+        async ({ client }) => {
+          const made = await client.request<ApiKey & { key: string }>('POST', '/v1/keys', {
+            body: { roles, name, tenant },
+          });
+          if (options.json) return printJson(made);
+          note(`Made ${made.id} for the tenant "${made.tenant}".`);
+          print(made.key);
+        },
+        { mayCreate: true },
+      ),
+    );
+  connecting(group, 'revoke')
+    .description('Revoke a key, and with it its sessions in the console')
+    .argument('<id>')
+    .action((id: string, options: Options) =>
+      withService(options, async ({ client }) =>
+        note(`Revoked ${(await client.request<ApiKey>('DELETE', path`/v1/keys/${id}`)).name}.`),
+      ),
+    );
+}
+
+function addSecrets(group: Command): void {
+  listing(
+    group,
+    'List their names',
+    (client, { tenant }) => client.all<{ name: string; updated_at: string }>('/v1/secrets', { tenant }),
+    {
+      Secret: ({ name }) => name,
+      Set: ({ updated_at }) => relativeTime(updated_at),
+    },
+  ).addOption(tenantOption());
+  connecting(group, 'set')
+    .description(
+      'Set one. Its value is asked for, or read from standard input, and so stays out of your shell’s history',
+    )
+    .argument('<name>')
+    .addOption(tenantOption())
+    .action(async (name: string, options: Options) => {
+      const input = new Input();
+      const value = await (isInteractive()
+        ? input.ask('Value: ', { isSecret: true }).finally(() => input.close())
+        : readText(process.stdin));
+      await withService(
+        options,
+        async ({ client }) => {
+          await client.request('PUT', path`/v1/secrets/${name}`, {
+            body: { value },
+            query: { tenant: options.tenant },
+          });
+          note(`Set ${name}.`);
+        },
+        { mayCreate: true },
+      );
+    });
+  connecting(group, 'delete')
+    .description('Delete one')
+    .argument('<name>')
+    .addOption(tenantOption())
+    .action((name: string, options: Options) =>
+      withService(options, ({ client }) =>
+        client.request<void>('DELETE', path`/v1/secrets/${name}`, { query: { tenant: options.tenant } }),
+      ),
+    );
+}

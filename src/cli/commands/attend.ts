@@ -1,0 +1,80 @@
+import { count, elapsed, standingOf } from '../../client/format.js';
+import { type Perdure, type Run, hasEnded } from '../../client/index.js';
+import { type Following, follow, printOutput, spendOf } from '../terminal/follow.js';
+import { Input, isInteractive } from '../terminal/input.js';
+import { note, print, printJson } from '../terminal/output.js';
+import { EXIT } from './options.js';
+
+export interface AttendOptions {
+  json?: boolean;
+  quiet?: boolean;
+  wait?: boolean;
+  detach?: boolean;
+}
+
+export const EXIT_CODES = `
+Exit codes: 0 completed, 1 failed, 2 the command could not be carried out,
+  3 waiting for an approval or for money, 4 cancelled, 5 changes not applied.`;
+
+/** While `work` lasts, Ctrl-C cancels the run. A second one leaves at once. */
+export async function cancellingOnInterrupt<T>(
+  client: Perdure,
+  runId: string,
+  work: () => Promise<T>,
+): Promise<T> {
+  let isCancelling = false;
+  const cancel = () => {
+    if (isCancelling) process.exit(130);
+    isCancelling = true;
+    note('Cancelling…', 'yellow');
+    client.cancel(runId).catch((error: Error) => note(error.message, 'red'));
+  };
+  process.on('SIGINT', cancel);
+  return work().finally(() => process.off('SIGINT', cancel));
+}
+
+/** Stays with a run as a command's user would want, then reports on it and sets the exit code. */
+export async function attend(
+  client: Perdure,
+  started: Run,
+  options: AttendOptions & Pick<Following, 'after'> & { isOurs?: boolean },
+  afterwards?: (run: Run, input: Input | undefined) => Promise<number | void>,
+): Promise<void> {
+  if (options.detach) return options.json ? printJson(started) : print(started.id);
+  const input = isInteractive() ? new Input() : undefined;
+  try {
+    const following = () =>
+      follow(client, started.id, {
+        input,
+        waits: options.wait,
+        isQuiet: options.quiet,
+        after: options.after,
+      });
+    const followed = await (options.isOurs
+      ? cancellingOnInterrupt(client, started.id, following)
+      : following());
+    const { run } = followed;
+    if (options.json) printJson(run);
+    else printOutput(followed);
+    if (!options.quiet || run.status !== 'completed') reportOn(run);
+    const code = await afterwards?.(run, input);
+    process.exitCode = code || exitCodeOf(run);
+  } finally {
+    input?.close();
+  }
+}
+
+function exitCodeOf({ status }: Run): number {
+  if (status === 'completed') return EXIT.ok;
+  return status === 'failed' || status === 'cancelled' ? EXIT[status] : EXIT.waiting;
+}
+
+export function reportOn(run: Run): void {
+  const facts = [run.id, standingOf(run), count(run.usage.turns, 'turn'), spendOf(run), elapsed(run)];
+  if (run.error) note(`${run.error.code}: ${run.error.message}`, 'red');
+  note(facts.filter(Boolean).join(' · '), 'dim');
+  if (run.status === 'failed') note(`To go on from where it failed: perdure replay ${run.id}`, 'dim');
+  if (hasEnded(run)) return;
+  for (const id of run.pending_approvals) note(`To decide: perdure approve ${id}, or perdure deny ${id}`);
+  if (run.budget_shortfall) note(`To raise its limits: perdure budget ${run.id} --help`);
+}

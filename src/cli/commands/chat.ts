@@ -1,0 +1,187 @@
+import type { Command } from 'commander';
+import { count, oneLine, usd } from '../../client/format.js';
+import {
+  type Mode,
+  type Perdure,
+  PerdureError,
+  type Run,
+  type Upload,
+  hasEnded,
+} from '../../client/index.js';
+import { sortChanges } from '../project/apply.js';
+import { showChanges } from '../project/review.js';
+import { follow, printOutput } from '../terminal/follow.js';
+import { Input, isInteractive } from '../terminal/input.js';
+import { note, print, printTable } from '../terminal/output.js';
+import { cancellingOnInterrupt, reportOn } from './attend.js';
+import { chooseAgent, connecting, withService } from './connect.js';
+import { EXIT } from './options.js';
+import { type TaskOptions, submissionOf, uploadsOf, withTaskOptions } from './run.js';
+
+const COMMANDS = {
+  model: ['[NAME]', 'show the model, or use another from the next message on'],
+  mode: ['[plan|build|build-unsafe]', 'show or set what code may touch'],
+  diff: ['', 'show the latest changes to the files'],
+  undo: ['', 'take those changes back; again for the ones before'],
+  cost: ['', 'show what this thread has cost'],
+  skills: ['', 'list the skills'],
+  cmds: ['', 'list these commands'],
+  restart: ['', 'start a new thread, with no transcript and no files'],
+  exit: ['', 'leave; so does Ctrl-D'],
+} satisfies Record<string, [argument: string, meaning: string]>;
+
+const MODES: Mode[] = ['plan', 'build', 'build-unsafe'];
+const commandRows = () =>
+  Object.entries(COMMANDS).map(([name, [argument, meaning]]) => [`/${name} ${argument}`, meaning]);
+
+export function addChatCommand(program: Command): void {
+  withTaskOptions(connecting(program, 'chat'))
+    .summary('Talk with an agent in one thread')
+    .description(
+      'Talk with an agent in one thread. A line typed while it works steers it, and Ctrl-C cancels what it is doing.',
+    )
+    .addHelpText(
+      'after',
+      `\nIn the chat:\n${commandRows()
+        .map(([name = '', meaning]) => `  ${name.padEnd(33)}${meaning}`)
+        .join('\n')}`,
+    )
+    .action(async (options: TaskOptions) => {
+      const uploads = await uploadsOf(options);
+      await withService(
+        options,
+        async ({ client }) => {
+          const agent =
+            options.agent ??
+            (options.thread && (await client.runs({ thread_id: options.thread, limit: 1 })).data[0]?.agent);
+          await new Chat(client, await chooseAgent(client, agent), { ...options }, uploads).converse();
+        },
+        { mayCreate: true },
+      );
+    });
+}
+
+class Chat {
+  readonly #input = new Input();
+  /** Runs whose changes have been taken back. */
+  readonly #undone = new Set<string>();
+
+  constructor(
+    private readonly client: Perdure,
+    private readonly agent: string,
+    private readonly options: TaskOptions,
+    /** They go with the next message. */
+    private uploads: Upload[],
+  ) {}
+
+  async converse(): Promise<void> {
+    note(`Talking with ${this.agent}. /cmds lists the commands.`, 'dim');
+    try {
+      for (let line; (line = (await this.#input.ask('> '))?.trim()) !== undefined;) {
+        // A path such as /etc/hosts is no command.
+        const [, name, argument = ''] = /^\/([a-z]+)(?:\s+(.*))?$/i.exec(line) ?? [];
+        if (name === 'exit' || name === 'quit') break;
+        if (line) await (name ? this.#obey(name.toLowerCase(), argument) : this.#say(line)).catch(complain);
+      }
+      if (this.options.thread) note(`To go on later: perdure chat --thread ${this.options.thread}`, 'dim');
+    } finally {
+      this.#input.close();
+    }
+  }
+
+  async #say(text: string): Promise<void> {
+    const { client, options } = this;
+    // The user has moved on from any run that was left waiting.
+    const submission = {
+      ...submissionOf(options),
+      agent: this.agent,
+      input: text,
+      on_busy: 'interrupt' as const,
+    };
+    const { id, thread_id } = await client.submit(submission, { uploads: this.uploads });
+    [options.thread, this.uploads] = [thread_id, []];
+    this.#input.onStrayLine = (line) => line.trim() && void client.steer(id, line).catch(complain);
+    const followed = await cancellingOnInterrupt(client, id, () =>
+      follow(client, id, { input: this.#input }),
+    );
+    this.#input.onStrayLine = undefined;
+    printOutput(followed);
+    if (followed.run.status === 'completed') return;
+    reportOn(followed.run);
+    if (!isInteractive()) process.exitCode = hasEnded(followed.run) ? EXIT.failed : EXIT.waiting;
+  }
+
+  async #obey(name: string, argument: string): Promise<void> {
+    const { client, options } = this;
+    switch (name) {
+      case 'model':
+        if (argument) options.model = argument;
+        return print(
+          options.model ?? (await client.agents()).find((each) => each.name === this.agent)?.model ?? '',
+        );
+      case 'mode':
+        return this.#mode(argument);
+      case 'diff':
+      case 'undo':
+        return this.#files(name);
+      case 'cost': {
+        const runs = await this.#runs();
+        const sum = (of: keyof Omit<Run['usage'], 'estimated'>) =>
+          runs.reduce((total, { usage }) => total + usage[of], 0);
+        return print(
+          `${usd(sum('cost_usd'))} for ${count(sum('model_calls'), 'model call')}: ${count(sum('input_tokens'), 'token')} in, ${sum('output_tokens').toLocaleString('en')} out`,
+        );
+      }
+      case 'skills': {
+        const skills = (await client.skills()).filter(({ status }) => status === 'available');
+        return printTable(
+          ['Skill', 'For'],
+          skills.map((skill) => [skill.name, oneLine(skill.description ?? '', 80)]),
+        );
+      }
+      case 'restart':
+        options.thread = undefined;
+        return print('The next message starts a new thread.');
+      case 'cmds':
+      case 'help':
+        return printTable(['Command', 'Does'], commandRows());
+      default:
+        return note(`There is no command /${name}. /cmds lists them.`, 'red');
+    }
+  }
+
+  async #mode(argument: string): Promise<void> {
+    const { client, options } = this;
+    const mode = MODES.find((each) => each === argument.toLowerCase());
+    if (argument && !mode) return note(`There is no mode "${argument}" (known: ${MODES.join(', ')}).`, 'red');
+    if (mode && options.thread) await client.setMode(options.thread, mode);
+    options.mode = mode ?? options.mode;
+    print(
+      options.mode ?? (options.thread && (await client.thread(options.thread)).mode) ?? 'the agent’s own',
+    );
+  }
+
+  async #files(command: 'diff' | 'undo'): Promise<void> {
+    for (const run of await this.#runs()) {
+      const { files } = sortChanges(this.#undone.has(run.id) ? [] : await this.client.diff(run.id));
+      if (files.length === 0) continue;
+      if (command === 'diff') return showChanges(files, print);
+      await this.client.undo(run.thread_id, { run_id: run.id, step: 0 });
+      this.#undone.add(run.id);
+      return print(`Took back the changes to ${files.map(({ path }) => path).join(', ')}.`);
+    }
+    print('No file has been changed.');
+  }
+
+  /** Newest first. */
+  async #runs(): Promise<Run[]> {
+    return this.options.thread ? this.client.all('/v1/runs', { thread_id: this.options.thread }) : [];
+  }
+}
+
+/** A refusal is no reason to end the conversation. */
+function complain(error: unknown): void {
+  if (!(error instanceof PerdureError)) throw error;
+  note(error.message, 'red');
+  if (!isInteractive()) process.exitCode = EXIT.error;
+}

@@ -1,0 +1,192 @@
+import { writeFile } from 'node:fs/promises';
+import { type Command, Option } from 'commander';
+import {
+  asText,
+  count,
+  elapsed,
+  gistOf,
+  oneLine,
+  relativeTime,
+  standingOf,
+  usd,
+} from '../../client/format.js';
+import { type Approval, type Perdure, type Run, type Step, hasEnded } from '../../client/index.js';
+import { showApproval } from '../terminal/approvals.js';
+import { spendOf } from '../terminal/follow.js';
+import { note, print, printJson, printTable } from '../terminal/output.js';
+import { attend } from './attend.js';
+import { type Target, connecting, withService } from './connect.js';
+import { examples, jsonOption, label, moment, wholeNumber } from './options.js';
+
+type Printing = Target & { json?: boolean };
+
+interface Filter extends Printing {
+  status?: Run['status'];
+  agent?: string;
+  thread?: string;
+  since?: string;
+  label?: Record<string, string>;
+  limit: number;
+}
+
+export function addInspectCommands(program: Command): void {
+  connecting(program, 'runs')
+    .description('List runs, newest first')
+    .addOption(
+      new Option('--status <status>', 'only these').choices([
+        'queued',
+        'running',
+        'waiting',
+        'completed',
+        'failed',
+        'cancelled',
+      ]),
+    )
+    .option('-a, --agent <name>', 'only this agent’s')
+    .option('--thread <id>', 'only this thread’s')
+    .option('--since <when>', 'an age such as 2h or 7d, or a date', moment)
+    .option('--label <name=value>', 'only with this label; may be repeated', label)
+    .option('-n, --limit <number>', 'how many', wholeNumber(1000, 1), 20)
+    .addOption(jsonOption())
+    .action((options: Filter) => withService(options, ({ client }) => listRuns(client, options)));
+
+  connecting(program, 'show')
+    .description('Show a run with its steps and what it waits for, or one step in full')
+    .argument('<run>')
+    .option('--step <number>', 'this step alone', wholeNumber(2 ** 31 - 1, 1))
+    .option('--request', 'with --step: the exact request that the model was sent')
+    .option('-f, --follow', 'stream it to its end, answering approvals; Ctrl-C leaves it running')
+    .addOption(jsonOption())
+    .action((id: string, options: Printing & { step?: number; request?: boolean; follow?: boolean }) =>
+      withService(options, async ({ client }) => {
+        if (options.step !== undefined) return showStep(client, id, { ...options, step: options.step });
+        if (options.request) throw new Error('--request needs --step.');
+        const run = await client.run(id);
+        return options.follow
+          ? attend(client, run, { json: options.json, wait: true })
+          : showRun(client, run, options);
+      }),
+    );
+
+  connecting(program, 'approvals')
+    .description('List what waits for a decision')
+    .addOption(jsonOption())
+    .action((options: Printing) =>
+      withService(options, async ({ client }) => {
+        const pending = await client.all<Approval>('/v1/approvals', { status: 'pending' });
+        if (options.json) return printJson(pending);
+        if (pending.length === 0) return note('Nothing waits for a decision.');
+        const rows = pending.map((each) => [
+          each.id,
+          each.kind,
+          each.tool,
+          relativeTime(each.created_at),
+          gistOf(each.arguments, 50),
+        ]);
+        printTable(['Approval', 'Kind', 'Tool', 'Asked', 'Arguments'], rows);
+      }),
+    );
+
+  connecting(program, 'export')
+    .description('Write a redacted recording of a run, for `perdure verify`')
+    .argument('<run>')
+    .option('-o, --out <file>', 'where to (default: standard output)')
+    .option('--with-context', 'keep the values of its context, which a pipeline or middleware may read')
+    .addHelpText('after', examples('perdure export run_… --out test/refund.json'))
+    .action((id: string, options: Target & { out?: string; withContext?: boolean }) =>
+      withService(options, async ({ client }) => {
+        const recording = await client.export(id, { context: options.withContext });
+        if (!hasEnded(recording.runs[0]))
+          note('The run is still live, so this holds only its steps so far.', 'yellow');
+        if (options.out) await writeFile(options.out, `${JSON.stringify(recording, null, 2)}\n`);
+        else printJson(recording);
+      }),
+    );
+}
+
+async function listRuns(
+  client: Perdure,
+  { status, agent, thread, since, label: metadata, limit, json }: Filter,
+): Promise<void> {
+  const { data } = await client.runs({
+    status,
+    agent,
+    thread_id: thread,
+    created_after: since,
+    metadata,
+    limit,
+  });
+  if (json) return printJson(data);
+  if (data.length === 0) return note('There are no such runs.');
+  const rows = data.map((run) => [
+    run.id,
+    standingOf(run),
+    run.agent,
+    usd(run.usage.cost_usd),
+    relativeTime(run.created_at),
+    oneLine(run.task, 40),
+  ]);
+  printTable(['Run', 'Status', 'Agent', 'Cost', 'Submitted', 'Task'], rows);
+}
+
+async function showRun(client: Perdure, run: Run, { json }: Printing): Promise<void> {
+  const steps = await client.steps(run.id);
+  if (json) return printJson({ ...run, steps });
+  print(oneLine(run.task, 200), 'bold');
+  print(
+    [
+      run.id,
+      standingOf(run),
+      `${run.agent} on ${run.model}`,
+      count(run.usage.turns, 'turn'),
+      spendOf(run),
+      elapsed(run),
+    ]
+      .filter(Boolean)
+      .join(' · '),
+  );
+  print(`Thread ${run.thread_id}${run.replay_of ? `; a replay of ${run.replay_of}` : ''}\n`, 'dim');
+  if (steps.length > 0) printTable(['Step', 'Name', 'Status', 'Time', 'Cost', ''], steps.map(rowOf));
+  for (const id of run.pending_approvals) {
+    print(`\n${id}`, 'dim');
+    showApproval(await client.approval(id), print);
+  }
+  if (run.budget_shortfall)
+    print(`\n${run.budget_shortfall.limit}: ${run.budget_shortfall.message}`, 'yellow');
+  if (run.error) print(`\n${run.error.code}: ${run.error.message}`, 'red');
+  if (run.artifacts.length > 0) print(`\nFiles: ${run.artifacts.map(({ path }) => path).join(', ')}`);
+  if (run.status === 'completed') print(`\n${asText(run.output)}`);
+}
+
+function rowOf(step: Step): (string | number)[] {
+  const [cost, gist] =
+    step.kind === 'model'
+      ? [usd(step.cost_usd), oneLine(step.error?.message ?? step.text ?? '', 60)]
+      : ['', step.child_run_id ?? gistOf(step.arguments, 60)];
+  return [step.step, step.name, step.reused ? 'reused' : step.status, elapsed(step), cost, gist];
+}
+
+async function showStep(
+  client: Perdure,
+  id: string,
+  options: Printing & { step: number; request?: boolean },
+): Promise<void> {
+  if (options.request) {
+    const request = await client.modelRequest(id, options.step);
+    return printJson(request.body ?? request);
+  }
+  const { value: step } = (await client
+    .each<Step>(`/v1/runs/${encodeURIComponent(id)}/steps`, { cursor: options.step - 1, limit: 1 })
+    .next()) as IteratorResult<Step, undefined>;
+  if (step?.step !== options.step) throw new Error(`${id} has no step ${options.step}.`);
+  if (options.json) return printJson(step);
+  print(rowOf(step).slice(0, 5).filter(Boolean).join(' · '), 'bold');
+  const parts =
+    step.kind === 'model'
+      ? { 'New to the model': step.messages.join('\n\n'), Reply: step.text, Error: step.error?.message }
+      : { Arguments: asText(step.arguments), Result: step.result };
+  for (const [title, text] of Object.entries(parts).filter(([, each]) => each)) {
+    print(`\n${title}`, 'dim');
+    print(text ?? '');
+  }
+}

@@ -1,0 +1,167 @@
+import { text as readText } from 'node:stream/consumers';
+import type { Command } from 'commander';
+import { count } from '../../client/format.js';
+import { type Mode, type Upload, hasEnded } from '../../client/index.js';
+import { collectFolder, collectPaths } from '../project/collect.js';
+import { fetchArtifacts, reviewAndApply } from '../project/review.js';
+import { Input, isInteractive } from '../terminal/input.js';
+import { note } from '../terminal/output.js';
+import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
+import { type Target, chooseAgent, connecting, withService } from './connect.js';
+import { dollars, examples, jsonObject, label, modeOption, repeated, wholeNumber } from './options.js';
+
+export interface TaskOptions extends Target {
+  agent?: string;
+  mode?: Mode;
+  thread?: string;
+  file?: string[];
+  image?: string[];
+  workdir?: string;
+  maxUsd?: number;
+  maxTurns?: number;
+  context?: Record<string, unknown>;
+}
+
+interface RunOptions extends TaskOptions, AttendOptions {
+  out?: string;
+  apply?: boolean;
+  label?: Record<string, string>;
+  outputSchema?: Record<string, unknown>;
+}
+
+export function withTaskOptions(command: Command): Command {
+  return command
+    .option('-a, --agent <name>', 'who does it (default: "default", or the only one)')
+    .option('-m, --model <name>', 'a model of the config, or PROVIDER/NAME')
+    .addOption(modeOption())
+    .option('--thread <id>', 'go on from that thread’s transcript and files')
+    .option('-f, --file <path>', 'a file or a folder to put in the workspace; may be repeated', repeated)
+    .option('--image <path>', 'an image to show the model; may be repeated', repeated)
+    .option('--max-usd <amount>', 'the most that a run may cost', dollars)
+    .option('--max-turns <number>', 'the most turns that a run may take', wholeNumber(1_000_000, 1))
+    .option('--context <json>', 'for tools, and never the model', jsonObject);
+}
+
+export function submissionOf({ model, mode, thread, context, maxUsd, maxTurns }: TaskOptions) {
+  return { model, mode, context, thread_id: thread, budget: { max_usd: maxUsd, max_turns: maxTurns } };
+}
+
+export async function uploadsOf({ file = [], image = [], workdir, data }: TaskOptions): Promise<Upload[]> {
+  const parts = [
+    ...(workdir ? [await collectFolder(workdir, data)] : []),
+    await collectPaths(file, data),
+    await collectPaths(image, data, 'image'),
+  ];
+  const skipped = parts.flatMap((part) => part.skipped);
+  if (skipped.length > 0)
+    note(`Not sent (links, submodules and .env files): ${skipped.slice(0, 20).join(', ')}`, 'dim');
+  return parts.flatMap((part) => part.uploads);
+}
+
+export function addRunCommands(program: Command): void {
+  withTaskOptions(connecting(program, 'run'))
+    .summary('Run a task, and answer its approvals as they come')
+    .description(
+      'Run a task. Progress goes to standard error, and the answer to standard output. Ctrl-C cancels the run.',
+    )
+    .argument('[task...]', 'the task; with none, or "-", it is read from standard input')
+    .option(
+      '-w, --workdir <folder>',
+      'work on a copy of this project, then review the changes and apply them',
+    )
+    .option('--apply', 'with --workdir: apply them without asking')
+    .option('-o, --out <folder>', 'save the files that the run creates or changes')
+    .option('--output-schema <json>', 'a JSON Schema that the answer must fit', jsonObject)
+    .option('--label <name=value>', 'to filter runs by; may be repeated', label)
+    .option('-d, --detach', 'print the run’s id, and leave it running')
+    .option('--wait', 'with no terminal to ask at, wait for someone else to approve')
+    .option('--json', 'print the run as JSON in place of its answer')
+    .option('-q, --quiet', 'show no progress')
+    .addHelpText(
+      'after',
+      examples(
+        'perdure run "Summarise this" --file report.pdf --max-usd 0.50',
+        'perdure run "Make the tests pass" --workdir .',
+        'git diff | perdure run --agent reviewer --quiet > review.md',
+      ) + `\n${EXIT_CODES}`,
+    )
+    .action(runTask);
+
+  connecting(program, 'apply')
+    .description('Review the changes of a run that had --workdir, and apply them')
+    .argument('<run>')
+    .option('-w, --workdir <folder>', 'the project', '.')
+    .option('-y, --yes', 'do not ask')
+    .action((id: string, options: Target & { workdir: string; yes?: boolean }) =>
+      withService(options, async ({ client }) => {
+        if (!hasEnded(await client.run(id)))
+          throw new Error(`${id} has not ended, so its files may still change.`);
+        const input = isInteractive() ? new Input() : undefined;
+        process.exitCode = await reviewAndApply(client, id, options.workdir, {
+          input,
+          isAgreed: options.yes === true,
+        }).finally(() => input?.close());
+      }),
+    );
+
+  connecting(program, 'fetch')
+    .description('Save the files that a run has created or changed')
+    .argument('<run>')
+    .requiredOption('-o, --out <folder>', 'where to')
+    .option('--step <number>', 'as they were after this step', wholeNumber(2 ** 31 - 1))
+    .action((id: string, options: Target & { out: string; step?: number }) =>
+      withService(options, ({ client }) => fetchArtifacts(client, { id, step: options.step }, options.out)),
+    );
+}
+
+async function runTask(words: string[], options: RunOptions): Promise<void> {
+  if (options.apply && !options.workdir) throw new Error('--apply needs --workdir.');
+  if (options.detach && (options.apply || options.out))
+    throw new Error(
+      'With --detach there is nothing to apply or save yet. Use `perdure apply` or `perdure fetch` later.',
+    );
+  const isPiped = words.join() === '-' || (words.length === 0 && !isInteractive());
+  const task = isPiped ? await readText(process.stdin) : words.join(' ');
+  if (!task.trim()) throw new Error('Give a task, as in: perdure run "Plan my week"');
+  const uploads = await uploadsOf(options);
+
+  await withService(
+    options,
+    async ({ client }) => {
+      const agent = await chooseAgent(client, options.agent);
+      const submission = {
+        ...submissionOf(options),
+        agent,
+        input: task,
+        metadata: options.label,
+        output_schema: options.outputSchema,
+      };
+      await attend(
+        client,
+        await client.submit(submission, { uploads }),
+        { ...options, isOurs: true },
+        async (run, input) => {
+          if (!hasEnded(run)) return undefined;
+          if (options.out) await fetchArtifacts(client, run, options.out);
+          if (options.workdir && run.status === 'completed')
+            return reviewAndApply(client, run.id, options.workdir, {
+              input,
+              isAgreed: options.apply === true,
+            });
+          if (!options.out && !options.quiet && run.artifacts.length > 0) {
+            const paths = run.artifacts
+              .slice(0, 10)
+              .map(({ path }) => path)
+              .join(', ');
+            note(
+              `It made ${count(run.artifacts.length, 'file')} (${paths}). To save them: perdure fetch ${run.id} --out FOLDER`,
+              'dim',
+            );
+          }
+          return undefined;
+        },
+      );
+    },
+    { mayCreate: true },
+  );
+}

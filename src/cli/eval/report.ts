@@ -1,0 +1,78 @@
+import { writeFile } from 'node:fs/promises';
+import junit, { type Builder } from 'junit-report-builder';
+import { duration, usd } from '../../client/format.js';
+import { print, printTable, safe } from '../terminal/output.js';
+import type { Result } from './trial.js';
+
+export interface Score {
+  model: string;
+  passed: number;
+  total: number;
+  cost_usd: number;
+  median_seconds: number;
+}
+
+const modelsOf = (results: Result[]) => [...new Set(results.map(({ model }) => model))];
+const passesOf = (results: Result[]) => results.filter(({ outcome }) => outcome === 'passed').length;
+
+export function scoresOf(results: Result[]): Score[] {
+  return modelsOf(results).map((model) => {
+    const own = results.filter((result) => result.model === model);
+    const times = own.map(({ seconds }) => seconds).sort((a, b) => a - b);
+    const middle = (times.length - 1) / 2;
+    return {
+      ...{ model, passed: passesOf(own), total: own.length },
+      cost_usd: own.reduce((sum, result) => sum + result.cost_usd, 0),
+      median_seconds: ((times[Math.floor(middle)] ?? 0) + (times[Math.ceil(middle)] ?? 0)) / 2,
+    };
+  });
+}
+
+export function printReport(results: Result[], judgingUsd: number): void {
+  for (const { task, model, run_id, faults } of results.filter(({ outcome }) => outcome !== 'passed')) {
+    print(`✗ ${task} on ${model}${run_id ? ` (${run_id})` : ''}`, 'red');
+    print(`  ${faults.join('\n').replaceAll('\n', '\n  ')}\n`);
+  }
+  const models = modelsOf(results);
+  const byTask = new Map<string, Result[]>(results.map(({ task }) => [task, []]));
+  for (const result of results) byTask.get(result.task)?.push(result);
+  const tally = (own: Result[]) => (own.length > 0 ? `${passesOf(own)}/${own.length}` : '');
+  printTable(
+    ['Task', ...models],
+    [...byTask].map(([task, own]) => [
+      task,
+      ...models.map((model) => tally(own.filter((each) => each.model === model))),
+    ]),
+  );
+  print('');
+  printTable(
+    ['Model', 'Passed', 'Rate', 'Cost', 'Median time'],
+    scoresOf(results).map(({ model, passed, total, cost_usd, median_seconds }) => [
+      ...[model, `${passed}/${total}`, `${Math.floor((100 * passed) / total)}%`],
+      ...[usd(cost_usd), duration(median_seconds * 1000)],
+    ]),
+  );
+  if (judgingUsd > 0) print(`Judging cost ${usd(judgingUsd)} more.`, 'dim');
+}
+
+export async function writeJunit(results: Result[], file: string): Promise<void> {
+  // Its types describe an ES module, and it is CommonJS.
+  const builder = (junit as unknown as Builder).newBuilder();
+  // XML has no way to write most control characters.
+  const clean = (text: string) => safe(text).toWellFormed();
+  for (const model of modelsOf(results)) {
+    const suite = builder.testSuite().name(clean(model));
+    for (const { task, attempt, outcome, faults, seconds, run_id } of results.filter(
+      (result) => result.model === model,
+    )) {
+      const test = suite
+        .testCase()
+        .className(clean(model))
+        .name(clean(attempt > 1 ? `${task} #${attempt}` : task))
+        .time(seconds);
+      if (run_id) test.standardOutput(run_id);
+      if (outcome !== 'passed') test[outcome === 'error' ? 'error' : 'failure'](clean(faults.join('\n')));
+    }
+  }
+  await writeFile(file, builder.build());
+}

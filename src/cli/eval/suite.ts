@@ -1,0 +1,95 @@
+import { z } from 'zod';
+import { ConfigError } from '../../config/config-error.js';
+import { readYaml } from '../../config/read-file.js';
+import { compileSchema } from '../../domain/json-schema.js';
+import { JsonObject } from '../../domain/json.js';
+import { check } from '../../domain/refusal.js';
+import { Submission } from '../../domain/run.js';
+import { Duration } from '../../domain/scalars.js';
+import { messageOf } from '../../domain/text.js';
+
+/** A fault in a check should be found before any money is spent. */
+const compiling =
+  <T>(compile: (value: T) => unknown) =>
+  (value: T, context: z.RefinementCtx) => {
+    try {
+      compile(value);
+    } catch (error) {
+      context.addIssue(messageOf(error));
+    }
+  };
+
+/** YAML reads `contains: 42` as a number. */
+const Text = z.union([z.string().min(1), z.number().transform(String)]);
+
+const KINDS = {
+  contains: Text,
+  not_contains: Text,
+  equals: z.json(),
+  matches: z.string().superRefine(compiling((pattern) => new RegExp(pattern))),
+  schema: JsonObject.superRefine(compiling(compileSchema)),
+  command: z.string().min(1),
+  rubric: z.string().min(1),
+};
+
+const Check = z
+  .strictObject({ ...KINDS, files: z.record(z.string(), z.string()) })
+  .partial()
+  .refine(
+    (given) => Object.keys(KINDS).filter((kind) => kind in given).length === 1,
+    `expected exactly one of: ${Object.keys(KINDS).join(', ')}`,
+  )
+  .refine(({ files, command }) => !files || command, '`files` goes with `command`');
+export type Check = z.infer<typeof Check>;
+
+/** For all tasks, or for one. */
+const Terms = Submission.pick({
+  agent: true,
+  instructions: true,
+  tools: true,
+  budget: true,
+  context: true,
+  mode: true,
+  output_schema: true,
+  files: true,
+})
+  .extend({
+    workdir: z.string(),
+    timeout: Duration,
+    approvals: z.enum(['approve', 'deny']),
+    answer: z.string(),
+  })
+  .partial();
+
+const Task = Terms.extend({ name: Text, input: Submission.shape.input, checks: z.array(Check).min(1) });
+export type Task = z.infer<typeof Task>;
+
+const Suite = Terms.extend({
+  models: z.array(z.string().min(1)).default([]),
+  judge: z.string().min(1).optional(),
+  repeat: z.int().min(1).max(1000).default(1),
+  tasks: z.array(Task).min(1),
+}).superRefine(({ tasks, judge }, context) => {
+  const seen = new Set<string>();
+  for (const [index, { name }] of tasks.entries()) {
+    if (seen.has(name))
+      context.addIssue({
+        code: 'custom',
+        path: ['tasks', index, 'name'],
+        message: `"${name}" is used twice`,
+      });
+    seen.add(name);
+  }
+  if (!judge && tasks.some(({ checks }) => checks.some(({ rubric }) => rubric)))
+    context.addIssue({ code: 'custom', path: ['judge'], message: 'a rubric needs a model to judge it' });
+});
+
+export type Suite = Pick<z.infer<typeof Suite>, 'models' | 'judge' | 'repeat' | 'tasks'>;
+
+/** Each task comes with the terms that it does not set itself. */
+export async function readSuite(path: string): Promise<Suite> {
+  const checked = check(Suite, await readYaml(path));
+  if (!checked.ok) throw new ConfigError(path, checked.errors);
+  const { models, judge, repeat, tasks, ...terms } = checked.value;
+  return { models, judge, repeat, tasks: tasks.map((task) => ({ ...terms, ...task })) };
+}

@@ -1,0 +1,75 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdir, open, readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { type Address, findAddress } from './address.js';
+
+const MAIN = fileURLToPath(new URL('main.js', import.meta.url));
+const POLL_MS = 50;
+
+export interface Launch {
+  dataDir: string;
+  args: string[];
+  env: NodeJS.ProcessEnv;
+  cwd?: string;
+  /** Otherwise it ends with this process, however that ends. */
+  outlivesUs?: boolean;
+  /** Gets what the service says for people while it starts. */
+  onProgress?: (line: string) => void;
+}
+
+export interface Launched extends Address {
+  logFile: string;
+  stop: (signal?: NodeJS.Signals) => Promise<void>;
+}
+
+/** Starts `perdure serve` on a free port, and returns once it is ready. */
+export async function launchService({
+  dataDir,
+  args,
+  env,
+  cwd,
+  outlivesUs,
+  onProgress,
+}: Launch): Promise<Launched> {
+  await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  const logFile = join(dataDir, 'service.log');
+  const log = await open(logFile, 'w', 0o600);
+  const own = ['serve', '--data', dataDir, '--port', '0', ...(outlivesUs ? [] : ['--with-parent'])];
+  // In a group of its own, so that Ctrl-C is the caller's to handle.
+  const child = spawn(process.execPath, [MAIN, ...own, ...args], {
+    cwd,
+    env,
+    detached: true,
+    stdio: ['ignore', 'ignore', log.fd],
+  });
+  const exited = once(child, 'exit');
+  await log.close();
+
+  for (let shown = 0; ; await sleep(POLL_MS)) {
+    const hasExited = child.exitCode !== null || child.signalCode !== null;
+    const said = (await readFile(logFile, 'utf8'))
+      .split('\n')
+      .slice(0, -1)
+      .filter((line) => !line.startsWith('{'));
+    const failure = said.findIndex((line) => line.startsWith('perdure: '));
+    if (hasExited)
+      throw new Error(
+        failure < 0
+          ? `The service did not start. See ${logFile}.`
+          : said.slice(failure).join('\n').slice('perdure: '.length),
+      );
+    if (failure < 0) for (; shown < said.length; shown++) onProgress?.(said[shown] ?? '');
+    const address = await findAddress(dataDir);
+    if (!address || address.pid !== child.pid) continue;
+    child.unref();
+    const stop = async (signal: NodeJS.Signals = 'SIGTERM') => {
+      child.ref();
+      child.kill(signal);
+      await exited;
+    };
+    return { ...address, logFile, stop };
+  }
+}

@@ -1,0 +1,85 @@
+import { execFile } from 'node:child_process';
+import { openAsBlob } from 'node:fs';
+import { lstat, readdir, realpath, stat } from 'node:fs/promises';
+import { basename, join, resolve } from 'node:path';
+import { promisify } from 'node:util';
+import type { Upload } from '../../client/index.js';
+
+const MAX_FILES = 10_000;
+const LEFT_OUT_FOLDERS = new Set(['.git', '.perdure', 'node_modules', '.venv', '__pycache__']);
+const HOLDS_SECRETS = /^\.env(?!\.(example|sample|template)$)(\..+)?$/i;
+
+export interface Collected {
+  uploads: Upload[];
+  /** Links, and files that tend to hold secrets. */
+  skipped: string[];
+}
+
+/** A project's files: in a git repository those that git does not ignore. `dataDir` holds our own key. */
+export async function collectFolder(dir: string, dataDir: string): Promise<Collected> {
+  const root = await realpath(dir).catch(() => '');
+  if (!root || !(await stat(root)).isDirectory()) throw new Error(`There is no folder ${dir}.`);
+  const data = await realpath(dataDir).catch(() => resolve(dataDir));
+  const isWanted = (path: string) =>
+    !path.split('/').some((name) => LEFT_OUT_FOLDERS.has(name)) &&
+    !join(root, path, '/').startsWith(join(data, '/'));
+  const collected: Collected = { uploads: [], skipped: [] };
+  for await (const path of (await listedByGit(root)) ?? walk(root, '', isWanted)) {
+    // Git also lists what has been deleted.
+    const found = isWanted(path) ? await lstat(join(root, path)).catch(() => undefined) : undefined;
+    if (!found) continue;
+    if (!found.isFile() || HOLDS_SECRETS.test(basename(path))) collected.skipped.push(path);
+    else
+      collected.uploads.push({
+        path,
+        content: await openAsBlob(join(root, path)),
+        as: found.mode & 0o100 ? 'executable' : undefined,
+      });
+    if (collected.uploads.length > MAX_FILES)
+      throw new Error(`${dir} has over ${MAX_FILES} files. Give a folder within it.`);
+  }
+  return collected;
+}
+
+/** Each under its own name, a folder with what is in it. */
+export async function collectPaths(paths: string[], dataDir: string, as?: 'image'): Promise<Collected> {
+  const collected: Collected = { uploads: [], skipped: [] };
+  for (const path of paths) {
+    const name = basename(resolve(path));
+    const found = await stat(path).catch(() => Promise.reject(new Error(`There is no file ${path}.`)));
+    if (found.isDirectory()) {
+      const { uploads, skipped } = await collectFolder(path, dataDir);
+      collected.uploads.push(...uploads.map((upload) => ({ ...upload, path: `${name}/${upload.path}` })));
+      collected.skipped.push(...skipped.map((each) => `${name}/${each}`));
+    } else {
+      if (!found.isFile()) throw new Error(`${path} is not a regular file.`);
+      collected.uploads.push({
+        path: name,
+        content: await openAsBlob(path),
+        as: as ?? (found.mode & 0o100 ? 'executable' : undefined),
+      });
+    }
+  }
+  return collected;
+}
+
+/** Nothing outside a repository, or in a folder that one ignores. */
+async function listedByGit(root: string): Promise<Set<string> | undefined> {
+  const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached', '--others', '--exclude-standard'];
+  const listed = await promisify(execFile)('git', args, { cwd: root, maxBuffer: 2 ** 28 }).catch(
+    () => undefined,
+  );
+  return listed?.stdout ? new Set(listed.stdout.split('\0').filter(Boolean)) : undefined;
+}
+
+async function* walk(
+  root: string,
+  folder: string,
+  isWanted: (path: string) => boolean,
+): AsyncGenerator<string> {
+  for (const entry of await readdir(join(root, folder), { withFileTypes: true })) {
+    const path = folder + entry.name;
+    if (!entry.isDirectory()) yield path;
+    else if (isWanted(path)) yield* walk(root, `${path}/`, isWanted);
+  }
+}

@@ -1,0 +1,126 @@
+import { existsSync } from 'node:fs';
+import { appendFile, readFile, writeFile } from 'node:fs/promises';
+import { stringify } from 'yaml';
+import { DEFAULT_MODELS } from '../../config/built-ins.js';
+import { knownNames } from '../../domain/text.js';
+import { PRESETS } from '../../models/presets.js';
+import type { Preset } from '../../models/settings.js';
+import { lookUpModel } from '../../models/catalogue.js';
+import { Input, isInteractive } from '../terminal/input.js';
+import { note, print } from '../terminal/output.js';
+import { defaultConfigPath } from '../../config/path.js';
+
+export interface InitOptions {
+  model?: string;
+  yes?: boolean;
+}
+
+const FILE = 'perdure.yaml';
+const PROVIDERS = new Map(Object.entries<Preset>(PRESETS).filter(([, preset]) => preset.base_url));
+const CODE_TOOLS = ['shell', 'python', 'read_file', 'write_file', 'edit_file', 'list_files', 'search_files'];
+
+export async function init(options: InitOptions): Promise<void> {
+  const present = defaultConfigPath();
+  if (present) throw new Error(`There is a ${present} here already. Edit it, or move it away first.`);
+  const input = new Input();
+  /** Until the answer has no fault. */
+  const ask = async (question: string, fallback: string, faultOf: (answer: string) => string | false) => {
+    for (;;) {
+      const answer = (!options.yes && (await input.ask(`${question} [${fallback}] `))?.trim()) || fallback;
+      const fault = faultOf(answer);
+      if (!fault) return answer;
+      if (options.yes || !isInteractive()) throw new Error(fault);
+      note(fault, 'red');
+    }
+  };
+  const agree = async (question: string, fallback: 'yes' | 'no') =>
+    /^y/i.test(
+      await ask(
+        question,
+        fallback,
+        (answer) => !/^(y|yes|n|no)$/i.test(answer) && `Expected yes or no, and not "${answer}".`,
+      ),
+    );
+
+  try {
+    const fault = options.model !== undefined && faultOfModel(options.model);
+    if (fault) throw new Error(`--model: ${fault}`);
+    const model =
+      options.model ?? (await ask('Which model, as PROVIDER/NAME?', suggestedModel(), faultOfModel));
+    const [provider = '', ...id] = model.split('/');
+    const { api_key_env: variable, base_url = '' } = PROVIDERS.get(provider) ?? {};
+    const lacksKey = variable !== undefined && !process.env[variable];
+    const key =
+      lacksKey && !options.yes
+        ? (
+            await input.ask(`${variable}, to keep in .env (or nothing, to set it yourself): `, {
+              isSecret: true,
+            })
+          )?.trim()
+        : '';
+    if (key && !/^[\w.:/+=~-]+$/.test(key))
+      throw new Error(`That is not a key: it has spaces or quotes in it. Nothing was written.`);
+    const tools = [
+      ...((await agree('May the agent edit files and run code, in its sandbox?', 'yes')) ? CODE_TOOLS : []),
+      ...((await agree('May it read web pages?', 'no')) ? ['web_fetch'] : []),
+      'ask_human',
+    ];
+    const policy = (await agree('Should it ask before it changes even its own files?', 'no'))
+      ? 'strict'
+      : 'gated';
+    // A cap in dollars needs a price.
+    const cap =
+      lookUpModel(base_url, id.join('/')).price &&
+      (await ask(
+        'The most that one run may cost, in dollars?',
+        '1',
+        (answer) => !/^\$?\d{1,6}(\.\d+)?$/.test(answer) && 'Expected an amount, such as 0.50.',
+      ));
+
+    const instructions =
+      'Use your tools to finish the task, then give the result.\nSay plainly what you could not do.\n';
+    const agent = {
+      model,
+      instructions,
+      tools,
+      approval: { policy },
+      budget: cap ? { max_usd: Number(cap.replace('$', '')) } : { max_turns: 60 },
+    };
+    await writeFile(
+      FILE,
+      `# A running service takes up changes as soon as this file is saved.\n${stringify({ agents: { default: agent } })}`,
+      { flag: 'wx' },
+    );
+    if (key) await addLines('.env', [`${variable}=${key}`], 0o600);
+    await addLines('.gitignore', ['.env', '.perdure/']);
+    print(`Wrote ${FILE}${key ? ' and .env' : ''}, and had git ignore .env and .perdure/. Next:`);
+    if (lacksKey && !key) print(`  set ${variable}, in your shell or in .env`);
+    print('  perdure doctor\n  perdure run "Say hello"\n  perdure serve');
+  } finally {
+    input.close();
+  }
+}
+
+function suggestedModel(): string {
+  return (
+    Object.entries(DEFAULT_MODELS).find(([variable]) => process.env[variable])?.[1] ??
+    DEFAULT_MODELS.OPENAI_API_KEY
+  );
+}
+
+function faultOfModel(model: string): string | false {
+  const provider = /^([^/\s]+)\/\S+$/.exec(model)?.[1];
+  if (!provider) return `Expected PROVIDER/NAME, such as ollama/qwen3, and not "${model}".`;
+  return (
+    !PROVIDERS.has(provider) && `There is no provider named "${provider}" ${knownNames(PROVIDERS.keys())}.`
+  );
+}
+
+/** Those that the file lacks. */
+async function addLines(file: string, lines: string[], mode?: number): Promise<void> {
+  const text = existsSync(file) ? await readFile(file, 'utf8') : '';
+  const present = new Set(text.split('\n').map((line) => line.trim()));
+  const added = lines.filter((line) => !present.has(line));
+  if (added.length > 0)
+    await appendFile(file, `${/[^\n]$/.test(text) ? '\n' : ''}${added.join('\n')}\n`, { mode });
+}

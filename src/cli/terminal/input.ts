@@ -1,0 +1,85 @@
+import { type Interface, createInterface } from 'node:readline';
+import { Writable } from 'node:stream';
+import { endLine, note } from './output.js';
+
+interface Question {
+  /** Put on the line, to be edited. */
+  draft?: string;
+  isSecret?: boolean;
+  /** Withdraws it. */
+  signal?: AbortSignal;
+}
+
+export const isInteractive = () => process.stdin.isTTY === true;
+
+/** Lines from standard input. Those from a pipe wait their turn. Those typed at no question answer none. */
+export class Input {
+  /** Gets what is typed while nothing is asked. */
+  onStrayLine: ((line: string) => void) | undefined;
+  readonly #piped: string[] = [];
+  #reader: Interface | undefined;
+  #answer: ((line: string | undefined) => void) | undefined;
+  #isMuted = false;
+  #isClosed = false;
+
+  /** Returns nothing if input has ended, or the question was withdrawn. */
+  async ask(prompt: string, { draft, isSecret, signal }: Question = {}): Promise<string | undefined> {
+    const reader = (this.#reader ??= this.#open());
+    if (this.#piped.length > 0 || this.#isClosed || signal?.aborted) return this.#piped.shift();
+    endLine();
+    const answer = new Promise<string | undefined>((resolve) => (this.#answer = resolve));
+    const withdraw = () => {
+      if (isInteractive()) note('');
+      this.#answer?.(undefined);
+    };
+    signal?.addEventListener('abort', withdraw);
+    if (isInteractive()) {
+      reader.setPrompt(prompt);
+      reader.prompt();
+      // What was typed ahead was not meant for this.
+      reader.write(null, { ctrl: true, name: 'k' });
+      if (draft) reader.write(draft);
+      this.#isMuted = isSecret === true;
+    }
+    return answer.finally(() => {
+      if (this.#isMuted) note('');
+      [this.#answer, this.#isMuted] = [undefined, false];
+      if (!this.#isClosed) reader.setPrompt('');
+      signal?.removeEventListener('abort', withdraw);
+    });
+  }
+
+  async confirm(question: string): Promise<boolean> {
+    return /^y(es)?$/i.test((await this.ask(`${question} [y/N] `))?.trim() ?? '');
+  }
+
+  close(): void {
+    this.#reader?.close();
+  }
+
+  #open(): Interface {
+    const output = new Writable({
+      write: (chunk: Buffer, _encoding, done) => {
+        if (!this.#isMuted) process.stderr.write(chunk);
+        done();
+      },
+    });
+    Object.defineProperty(output, 'columns', { get: () => process.stderr.columns });
+    return (
+      createInterface({ input: process.stdin, output, terminal: isInteractive(), prompt: '' })
+        .on('line', (typed) => {
+          const [line, answer] = [typed.replace(/^\uFEFF/, ''), this.#answer];
+          this.#answer = undefined;
+          if (answer) answer(line);
+          else if (isInteractive()) this.onStrayLine?.(line);
+          else this.#piped.push(line);
+        })
+        // In raw mode the terminal sends no signal.
+        .on('SIGINT', () => process.kill(process.pid, 'SIGINT'))
+        .on('close', () => {
+          this.#isClosed = true;
+          this.#answer?.(undefined);
+        })
+    );
+  }
+}

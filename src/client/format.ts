@@ -1,0 +1,85 @@
+// Words and figures that the command line and the console show alike.
+import type { Approval } from '../domain/approval.js';
+import type { Run } from '../domain/run.js';
+
+export function usd(amount: number): string {
+  const isSmall = amount > 0 && amount < 0.1;
+  const digits = isSmall
+    ? { maximumSignificantDigits: 2 }
+    : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+  return `$${amount.toLocaleString('en', digits)}`;
+}
+
+export function duration(ms: number): string {
+  const seconds = Math.round(ms / 1000);
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (seconds < 60) return `${(ms / 1000).toFixed(1)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+}
+
+export function elapsed({
+  started_at,
+  ended_at,
+}: {
+  started_at: string | null;
+  ended_at: string | null;
+}): string {
+  return started_at && ended_at ? duration(Date.parse(ended_at) - Date.parse(started_at)) : '';
+}
+
+const UNITS = [
+  ['day', 86_400],
+  ['hour', 3600],
+  ['minute', 60],
+] as const;
+
+export function relativeTime(timestamp: string): string {
+  const seconds = (Date.parse(timestamp) - Date.now()) / 1000;
+  const unit = UNITS.find(([, size]) => Math.abs(seconds) >= size);
+  if (!unit) return seconds > 5 ? 'in under a minute' : 'just now';
+  return new Intl.RelativeTimeFormat('en').format(Math.trunc(seconds / unit[1]), unit[0]);
+}
+
+export function count(number: number, noun: string): string {
+  return `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
+}
+
+export function oneLine(text: string, maxChars: number): string {
+  const chars = [
+    ...text
+      .slice(0, maxChars * 8)
+      .replace(/\s+/g, ' ')
+      .trim(),
+  ];
+  return chars.length > maxChars ? `${chars.slice(0, maxChars - 1).join('')}…` : chars.join('');
+}
+
+export function asText(value: unknown): string {
+  return typeof value === 'string' ? value : JSON.stringify(value, null, 2);
+}
+
+/** A call's arguments in a few words. */
+export function gistOf(args: Record<string, unknown> | null, maxChars = 100): string {
+  const values = Object.values(args ?? {});
+  const main = args?.command ?? args?.path ?? args?.task ?? (values.length === 1 ? values[0] : undefined);
+  return oneLine(typeof main === 'string' ? main : values.length > 0 ? JSON.stringify(args) : '', maxChars);
+}
+
+export function standingOf({ status, waiting_for }: Pick<Run, 'status' | 'waiting_for'>): string {
+  return status === 'waiting' ? `needs ${waiting_for.join(' and ')}` : status;
+}
+
+export function headlineOf({ kind, tool, calls }: Approval): string {
+  if (kind === 'question') return 'The agent has a question';
+  if (kind === 'unknown_outcome') return `Did ${tool} take effect?`;
+  return calls ? `Allow ${count(calls.length, 'call')}?` : `Allow ${tool}?`;
+}
+
+/** Characters that hide or reorder text are spelt out, so that an approver reads what would run. */
+export function visible(text: string): string {
+  return text.replace(
+    /(?![\n\t])\p{Cc}|[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu,
+    (char) => `\\u{${char.codePointAt(0)?.toString(16)}}`,
+  );
+}

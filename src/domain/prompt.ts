@@ -1,0 +1,50 @@
+import { z } from 'zod';
+import { JsonObject } from './json.js';
+import { Purpose } from './step.js';
+import type { TranscriptEntry } from './transcript.js';
+
+export const OfferedTool = z.object({ name: z.string(), description: z.string(), parameters: JsonObject });
+export type OfferedTool = z.infer<typeof OfferedTool>;
+
+export interface Prompt {
+  instructions: string;
+  /** May be empty though the transcript has calls, as when another agent continues a thread. */
+  tools: OfferedTool[];
+  /**
+   * Starts with a user entry, and may have several of either role in a row. It ends with a reply that
+   * has no calls only if that reply's `stop` is `pause`. It has images only if the model takes them.
+   */
+  transcript: TranscriptEntry[];
+  /** To be asked for in the protocol's own way. The instructions already describe it, and the caller validates. */
+  outputSchema?: JsonObject;
+}
+
+/** What a model step keeps of its request: only what its run's definition and transcript do not say. */
+export interface Sent {
+  maxOutputTokens: number;
+  withoutTools?: string[];
+  hasSchema?: true;
+  /** A prompt that is not the run's transcript: the whole of it, or what it adds to that of an earlier step. */
+  own?: Prompt | { after: number; added: TranscriptEntry[] };
+}
+
+export const ModelRequest = z.object({
+  run_id: z.string().describe('The run that made the call: for a reused step, the one that was replayed'),
+  model: z.string(),
+  purpose: Purpose,
+  instructions: z.string(),
+  tools: z.array(OfferedTool),
+  messages: z.array(
+    z.object({
+      role: z.enum(['user', 'assistant', 'tool']),
+      text: z.string(),
+      calls: z.array(z.object({ name: z.string(), arguments: z.string() })).optional(),
+      images: z.int().optional(),
+    }),
+  ),
+  max_output_tokens: z.int(),
+  body: JsonObject.nullable().describe(
+    'As it went to the provider, less the bytes of images. Null if the provider has left the config',
+  ),
+});
+export type ModelRequest = z.infer<typeof ModelRequest>;

@@ -1,0 +1,52 @@
+import type { ModelRequest } from '../../domain/prompt.js';
+import { Refusal } from '../../domain/refusal.js';
+import type { Purpose } from '../../domain/step.js';
+import type { TranscriptEntry } from '../../domain/transcript.js';
+import { wireRequestOf } from '../../models/providers.js';
+import { unpack } from '../../store/stored.js';
+import { definitionOf } from '../definitions.js';
+import { findStep } from '../journal.js';
+import { modelsIn, promptOf } from '../sent.js';
+import type { Services } from '../services.js';
+import { findRun } from './runs.js';
+
+/** What the latest attempt at a model step sent. */
+export async function getRequest(
+  services: Services,
+  tenant: string,
+  runId: string,
+  step: number,
+): Promise<ModelRequest> {
+  const { db } = services.store;
+  const run = await findRun(db, tenant, runId);
+  const row = await findStep(db, runId, step);
+  if (row?.kind === 'model' && row.reused && run.replay_of)
+    return getRequest(services, tenant, run.replay_of, step);
+  const sent = unpack(row?.sent ?? null);
+  const model = row && modelsIn(await definitionOf(db, run)).find(({ name }) => name === unpack(row.name));
+  if (!sent || !model)
+    throw new Refusal('not_found', `Step ${step} of ${runId} has sent no request to a model.`);
+
+  const prompt = await promptOf(db, run, { step, model, sent });
+  const settings = services.config.connectionOf(model.provider);
+  const { maxOutputTokens } = sent;
+  return {
+    run_id: runId,
+    model: model.name,
+    purpose: row.purpose as Purpose,
+    instructions: prompt.instructions,
+    tools: prompt.tools.map(({ name, description, parameters }) => ({ name, description, parameters })),
+    messages: prompt.transcript.flatMap(viewEntry),
+    max_output_tokens: maxOutputTokens,
+    body: settings ? { ...(await wireRequestOf(settings, { model, prompt, maxOutputTokens })) } : null,
+  };
+}
+
+function viewEntry(entry: TranscriptEntry): ModelRequest['messages'] {
+  if (entry.role === 'user') return [{ role: 'user', text: entry.text, images: entry.images?.length }];
+  const calls = entry.reply.calls.map(({ name, arguments: args }) => ({ name, arguments: args }));
+  return [
+    { role: 'assistant', text: entry.reply.text, calls },
+    ...entry.results.map(({ text, images }) => ({ role: 'tool' as const, text, images: images?.length })),
+  ];
+}
