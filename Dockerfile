@@ -10,12 +10,14 @@ FROM base AS build
 # better-sqlite3 compiles itself when it cannot get a prebuilt binary.
 RUN apt-get update && apt-get install --yes --no-install-recommends g++ make python3
 COPY package.json package-lock.json ./
-RUN npm ci
+# `prepare` would build, and the sources come later so that this layer is cached.
+RUN npm pkg delete scripts.prepare && npm ci
 COPY tsconfig*.json nest-cli.json ./
 COPY scripts scripts
 COPY workflows workflows
 COPY activities activities
 COPY src src
+COPY console console
 RUN npm run build && npm prune --omit=dev
 
 FROM base

@@ -2,6 +2,7 @@ import js from '@eslint/js';
 import { createTypeScriptImportResolver } from 'eslint-import-resolver-typescript';
 import { importX } from 'eslint-plugin-import-x';
 import globals from 'globals';
+import reactHooks from 'eslint-plugin-react-hooks';
 import ts from 'typescript-eslint';
 
 const EDGES = ['src/api', 'src/protocols', 'src/cli', 'src/client', 'src/testing', 'activities'];
@@ -50,7 +51,7 @@ export default ts.config(
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   {
-    files: ['**/*.ts'],
+    files: ['**/*.{ts,tsx}'],
     extends: [ts.configs.recommended],
     rules: {
       '@typescript-eslint/no-unused-vars': ['error', { varsIgnorePattern: '^_', argsIgnorePattern: '^_' }],
@@ -83,6 +84,55 @@ export default ts.config(
             {
               regex: '^(?!\\.|@temporalio/(workflow|common)$)',
               message: 'Workflow code must be deterministic, and each workflow loads its imports anew.',
+            },
+          ],
+        },
+      ],
+    },
+  },
+  {
+    files: ['console/**/*.{ts,tsx}'],
+    extends: [ts.configs.recommendedTypeCheckedOnly],
+    languageOptions: {
+      globals: globals.browser,
+      parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname },
+    },
+    plugins: { 'react-hooks': reactHooks },
+    rules: {
+      'react-hooks/rules-of-hooks': 'error',
+      'react-hooks/exhaustive-deps': 'error',
+      'no-restricted-syntax': [
+        'error',
+        {
+          selector: '[name=/^(dangerouslySetInnerHTML|innerHTML)$/]',
+          message: 'Text from a run must stay text.',
+        },
+      ],
+      '@typescript-eslint/no-restricted-imports': [
+        'error',
+        {
+          patterns: [
+            {
+              regex: '/src/(?!client/)',
+              allowTypeImports: true,
+              message: 'The console has only the public API.',
+            },
+          ],
+        },
+      ],
+    },
+  },
+  {
+    files: ['src/client/**/*.ts'],
+    rules: {
+      '@typescript-eslint/no-restricted-imports': [
+        'error',
+        {
+          patterns: [
+            {
+              regex: '^(?!\\./|eventsource-parser$)',
+              allowTypeImports: true,
+              message: 'The client loads nothing of the service.',
             },
           ],
         },

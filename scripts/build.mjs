@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { chmodSync, cpSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { build } from 'vite';
 import { SOURCES, stamp } from './stamps.mjs';
 
 const record = stamp('dist/.built', SOURCES).record;
@@ -12,9 +13,10 @@ try {
 } catch {
   process.exit(1);
 }
-for (const asset of ['src/sandbox/runtime', 'src/demo/sales.csv'])
+for (const asset of ['src/sandbox/runtime', 'src/demo/sales.csv', 'src/testing/coding-cli.py'])
   cpSync(asset, `dist/${asset}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);
 const { writeWorkflowBundle } = await import('../dist/src/temporal/bundle.js');
 await writeWorkflowBundle();
+await build({ root: 'console' });
 record();

@@ -11,7 +11,8 @@ if (major < 20 || (major === 20 && minor < 19)) {
 
 const INSTALLED = 'node_modules/.installed';
 const installed = stamp(INSTALLED, ['package-lock.json']);
-if (!installed.isCurrent) {
+// npm says so when it has just installed, as it does in the clone that it makes of a git URL.
+if (!installed.isCurrent && !process.argv.includes('--installed')) {
   // `install` keeps what the user has just installed by hand; `ci` replaces what an older stamp describes.
   const install = existsSync(INSTALLED) ? 'ci' : 'install --no-save';
   run(

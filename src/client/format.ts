@@ -83,3 +83,8 @@ export function visible(text: string): string {
     (char) => `\\u{${char.codePointAt(0)?.toString(16)}}`,
   );
 }
+
+export function spendOf({ usage, budget }: Run): string {
+  const cap = budget.max_usd === null ? '' : ` of ${usd(budget.max_usd)}`;
+  return `${usage.estimated ? 'at most ' : ''}${usd(usage.cost_usd)}${cap}`;
+}

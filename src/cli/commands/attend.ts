@@ -1,6 +1,6 @@
-import { count, elapsed, standingOf } from '../../client/format.js';
+import { count, elapsed, standingOf, spendOf } from '../../client/format.js';
 import { type Perdure, type Run, hasEnded } from '../../client/index.js';
-import { type Following, follow, printOutput, spendOf } from '../terminal/follow.js';
+import { type Following, follow, printOutput } from '../terminal/follow.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print, printJson } from '../terminal/output.js';
 import { EXIT } from './options.js';

@@ -9,10 +9,10 @@ import {
   relativeTime,
   standingOf,
   usd,
+  spendOf,
 } from '../../client/format.js';
 import { type Approval, type Perdure, type Run, type Step, hasEnded } from '../../client/index.js';
 import { showApproval } from '../terminal/approvals.js';
-import { spendOf } from '../terminal/follow.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 import { attend } from './attend.js';
 import { type Target, connecting, withService } from './connect.js';

@@ -1,4 +1,4 @@
-import { asText, duration, gistOf, oneLine, usd } from '../../client/format.js';
+import { asText, duration, gistOf, oneLine } from '../../client/format.js';
 import {
   type Page,
   type Perdure,
@@ -130,9 +130,4 @@ class Narrator {
       .catch(() => undefined);
     return page?.data[0]?.kind === 'tool' ? gistOf(page.data[0].arguments) : '';
   }
-}
-
-export function spendOf({ usage, budget }: Run): string {
-  const cap = budget.max_usd === null ? '' : ` of ${usd(budget.max_usd)}`;
-  return `${usage.estimated ? 'at most ' : ''}${usd(usage.cost_usd)}${cap}`;
 }

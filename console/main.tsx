@@ -1,0 +1,18 @@
+import { StrictMode } from 'react';
+import { createRoot } from 'react-dom/client';
+import { Router } from 'wouter';
+import { useHashLocation } from 'wouter/use-hash-location';
+import { App } from './app.js';
+import { applyTheme } from './parts/theme.js';
+import './styles/base.css';
+import './styles/parts.css';
+import './styles/pages.css';
+
+applyTheme();
+createRoot(document.getElementById('root') as HTMLElement).render(
+  <StrictMode>
+    <Router hook={useHashLocation}>
+      <App />
+    </Router>
+  </StrictMode>,
+);

@@ -1,0 +1,191 @@
+import { type KeyboardEvent, useId, useRef, useState } from 'react';
+import { Link } from 'wouter';
+import { asText, headlineOf, visible } from '../../../src/client/format.js';
+import type { Approval, Decision, Run } from '../../../src/client/index.js';
+import { useAction, useRead } from '../../data/queries.js';
+import { useMay } from '../../data/session.js';
+import { When } from '../../parts/labels.js';
+import { Problem } from '../../parts/states.js';
+import { Arguments, Markdown, Patch } from '../../parts/text.js';
+import { type Asking, DecisionForm } from './decision-form.js';
+
+export function isShortcut({ target, ctrlKey, metaKey, altKey }: KeyboardEvent): boolean {
+  return !(ctrlKey || metaKey || altKey || (target as Element).closest('form, dialog'));
+}
+
+interface Props {
+  approval: Approval;
+  showsRun?: boolean;
+  onDecided?: () => void;
+}
+
+export function ApprovalCard({ approval: given, showsRun, onDecided }: Props) {
+  const [heading, card] = [useId(), useRef<HTMLElement>(null)];
+  const [asking, setAsking] = useState<Asking>();
+  const [decided, setDecided] = useState<Approval>();
+  const approval = decided ?? given;
+  const { id, kind, calls, status } = approval;
+  const isMine = useMay('approve') && status === 'pending';
+
+  function settle(result: Approval) {
+    setDecided(result);
+    onDecided?.();
+  }
+  const decide = useAction((client, decision: Decision) => client.decide(id, decision), settle);
+  const send = (decision: Decision) => () => !decide.isPending && decide.mutate(decision);
+  const ask = (what: Asking) => () => setAsking(what);
+
+  const choices: { name: string; act: () => unknown; key?: string; tone?: string }[] =
+    kind === 'unknown_outcome'
+      ? [
+          { name: 'It took effect', act: ask('done') },
+          { name: 'Send it again', act: ask('retry') },
+          { name: 'Give it up', act: ask('abandon') },
+        ]
+      : [
+          { name: 'Approve', act: send({ decision: 'approve' }), key: 'a', tone: 'primary' },
+          ...(calls ? [] : [{ name: 'Edit', act: ask('edit'), key: 'e' }]),
+          { name: 'Deny', act: ask('deny'), key: 'd' },
+          {
+            name: 'Approve for the rest of the run',
+            act: send({ decision: 'approve', for_rest_of_run: true }),
+            tone: 'quiet',
+          },
+        ];
+  const form = kind === 'question' ? 'answer' : asking;
+
+  function onKeyDown(event: KeyboardEvent) {
+    const choice = choices.find(({ key }) => key === event.key);
+    // A key that is held down must not go on to approve the next card.
+    if (!choice || !isMine || form || event.repeat || !isShortcut(event)) return;
+    event.preventDefault();
+    choice.act();
+  }
+
+  function back() {
+    setAsking(undefined);
+    card.current?.focus();
+  }
+
+  return (
+    <article
+      ref={card}
+      className={`approval card stack ${status}`}
+      tabIndex={0}
+      aria-labelledby={heading}
+      onKeyDown={onKeyDown}
+    >
+      <div>
+        <h2 id={heading}>{visible(headlineOf(approval))}</h2>
+        <p className="muted">
+          {showsRun && <AskingRun approval={approval} />}
+          Asked <When at={approval.created_at} />
+          {status === 'pending' && approval.expires_at && (
+            <>
+              {' '}
+              · expires <When at={approval.expires_at} />
+            </>
+          )}
+          {approval.approvers && ` · for ${approval.approvers.join(', ')}`}
+        </p>
+      </div>
+      {kind !== 'question' && approval.detail && <p className="muted">{approval.detail}</p>}
+      {!(isMine && form === 'edit') && <Asked approval={approval} />}
+      {isMine && form && (
+        <DecisionForm
+          key={form}
+          approval={approval}
+          asking={form}
+          onDecided={settle}
+          onCancel={asking && back}
+        />
+      )}
+      {isMine && !form && (
+        <div className="row decide">
+          {choices.map(({ name, act, key, tone }) => (
+            <button
+              key={name}
+              className={tone}
+              onClick={act}
+              aria-keyshortcuts={key}
+              aria-busy={decide.isPending}
+            >
+              {name}
+            </button>
+          ))}
+        </div>
+      )}
+      {status === 'pending' && !isMine && <p className="muted">This key lacks the role “approve”.</p>}
+      <Problem error={decide.error} />
+      {status !== 'pending' && (
+        <p className="outcome" role="status">
+          {outcomeOf(approval)}
+        </p>
+      )}
+    </article>
+  );
+}
+
+function AskingRun({ approval: { run_id, step } }: { approval: Approval }) {
+  const run = useRead<Run>(['run', run_id], (client) => client.run(run_id)).data;
+  return (
+    <Link className="clip" to={`/runs/${run_id}/steps/${step}`}>
+      {run ? `${run.agent}: ${run.task}` : run_id}
+    </Link>
+  );
+}
+
+function Asked({ approval }: { approval: Approval }) {
+  if (approval.kind === 'question') return <Markdown>{asText(approval.arguments.question)}</Markdown>;
+  const edited = approval.edited_arguments && {
+    ...approval,
+    arguments: approval.edited_arguments,
+    diff: null,
+  };
+  return (approval.calls ?? [edited ?? approval]).map(({ step, tool, arguments: values, diff }) => (
+    <div key={step} className="stack tight">
+      {approval.calls && <h3>{tool}</h3>}
+      {diff ? (
+        <>
+          <Arguments values={{ path: values.path ?? tool }} />
+          <Patch>{diff}</Patch>
+          <details>
+            <summary>The arguments</summary>
+            <Arguments values={values} />
+          </details>
+        </>
+      ) : (
+        <Arguments values={values} />
+      )}
+    </div>
+  ));
+}
+
+const DECIDED: Record<string, string> = {
+  approve: 'Approved',
+  deny: 'Denied',
+  answer: 'Answered',
+  done: 'Marked as done',
+  retry: 'Sent again',
+  abandon: 'Given up',
+};
+
+function outcomeOf({ status, decision, edited_arguments, actor, key, answer, reason }: Approval): string {
+  if (status === 'expired') return 'It expired with no decision.';
+  if (status === 'cancelled') return 'Its run no longer needs a decision.';
+  const [who, words] = [actor ?? key, answer ?? reason];
+  return `${DECIDED[decision ?? ''] ?? 'Decided'}${edited_arguments ? ' as edited' : ''}${who ? ` by ${who}` : ''}${words ? `: ${words}` : '.'}`;
+}
+
+/** What a run and its sub-agents wait for. */
+export function PendingApprovals({ run }: { run: Run }) {
+  const pending = useRead(
+    ['pending', run.id, run.pending_approvals],
+    (client) => client.approvals({ run_id: run.id, status: 'pending' }),
+    { enabled: run.pending_approvals.length > 0, keepsPrevious: true },
+  );
+  if (run.pending_approvals.length === 0) return null;
+  return pending.data?.data.map((approval) => (
+    <ApprovalCard key={approval.id} approval={approval} showsRun={approval.run_id !== run.id} />
+  ));
+}

@@ -1,0 +1,83 @@
+import { type KeyboardEvent, useEffect, useRef, useState } from 'react';
+import { Link } from 'wouter';
+import type { Approval } from '../../../src/client/index.js';
+import { POLL_MS, useInbox, useRead } from '../../data/queries.js';
+import { Page } from '../../parts/page.js';
+import { Loaded } from '../../parts/states.js';
+import { ApprovalCard, isShortcut } from './card.js';
+
+export function Inbox() {
+  const keys = (
+    <p className="muted keys">
+      <kbd>j</kbd> <kbd>k</kbd> move · <kbd>a</kbd> approve · <kbd>e</kbd> edit · <kbd>d</kbd> deny
+    </p>
+  );
+  const inbox = useInbox();
+  // A card that is settled stays, or the next would slide under a finger that was about to tap.
+  const [seen, setSeen] = useState<Approval[]>([]);
+  const fresh = inbox.data?.data.filter(({ id }) => !seen.some((known) => known.id === id)) ?? [];
+  if (fresh.length > 0 && inbox.isFetchedAfterMount) setSeen([...seen, ...fresh]);
+  const shown = inbox.isFetchedAfterMount && inbox.data ? seen : undefined;
+  return (
+    <Page title="Approvals" actions={seen.length > 0 && keys} isNarrow>
+      <Loaded query={{ ...inbox, data: shown }} empty="Nothing is waiting for a decision.">
+        {(approvals) => (
+          <Cards approvals={approvals} pending={new Set(inbox.data?.data.map(({ id }) => id))} />
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Cards({ approvals, pending }: { approvals: Approval[]; pending: Set<string> }) {
+  const list = useRef<HTMLDivElement>(null);
+  const cards = () => [...(list.current?.querySelectorAll<HTMLElement>('.approval') ?? [])];
+  useEffect(() => list.current?.querySelector<HTMLElement>('.approval')?.focus({ preventScroll: true }), []);
+
+  function move(event: KeyboardEvent) {
+    const by = { j: 1, k: -1 }[event.key];
+    if (by && isShortcut(event))
+      cards()[cards().findIndex((card) => card.contains(document.activeElement)) + by]?.focus();
+  }
+
+  return (
+    <div className="stack" ref={list} onKeyDown={move}>
+      {approvals.map((approval, index) => (
+        <Kept
+          key={approval.id}
+          approval={approval}
+          isPending={pending.has(approval.id)}
+          onDecided={() =>
+            (cards().find((card, at) => at > index && card.matches('.pending')) ?? cards()[index])?.focus({
+              preventScroll: matchMedia('(pointer: coarse)').matches,
+            })
+          }
+        />
+      ))}
+    </div>
+  );
+}
+
+function Kept({
+  approval,
+  isPending,
+  onDecided,
+}: {
+  approval: Approval;
+  isPending: boolean;
+  onDecided: () => void;
+}) {
+  const settled = useRead(['approval', approval.id], (client) => client.approval(approval.id), {
+    enabled: !isPending,
+  });
+  return <ApprovalCard approval={settled.data ?? approval} showsRun onDecided={onDecided} />;
+}
+
+export function OneApproval({ id }: { id: string }) {
+  const approval = useRead(['approval', id], (client) => client.approval(id), { refetchInterval: POLL_MS });
+  return (
+    <Page title="Approval" trail={<Link to="/approvals">Approvals</Link>} isNarrow>
+      <Loaded query={approval}>{(approval) => <ApprovalCard approval={approval} showsRun />}</Loaded>
+    </Page>
+  );
+}

@@ -1,0 +1,78 @@
+import { Square } from 'lucide-react';
+import { useState } from 'react';
+import { Link } from 'wouter';
+import type { Run } from '../../../src/client/index.js';
+import { useAction } from '../../data/queries.js';
+import { useMay } from '../../data/session.js';
+import { Dialog, type Fields, Form } from '../../parts/forms.js';
+import { PendingApprovals } from '../approvals/card.js';
+import { BudgetButton } from './budget.js';
+
+/** What keeps a run from going on. */
+export function Attention({ run }: { run: Run }) {
+  const { error, retrying, budget_shortfall: shortfall } = run;
+  const replay = run.replayed_by.at(-1);
+  return (
+    <>
+      {error && (
+        <div className="notice bad">
+          <div>
+            <strong>
+              It failed: <code>{error.code}</code>
+            </strong>
+            <p className="words">{error.message}</p>
+          </div>
+          {replay && (
+            <Link to={`/runs/${replay}`} className="button">
+              See its replay
+            </Link>
+          )}
+        </div>
+      )}
+      {retrying && (
+        <div className="notice warn" role="status">
+          <div>
+            <strong>Trying again</strong>
+            <p className="words">{retrying.message}</p>
+          </div>
+        </div>
+      )}
+      {shortfall && (
+        <div className="notice warn" role="status">
+          <div>
+            <strong>Paused at its limit</strong>
+            <p className="words">{shortfall.message}</p>
+          </div>
+          {shortfall.limit.startsWith('max_') && (
+            <BudgetButton run={run} className="primary" label="Top up" />
+          )}
+        </div>
+      )}
+      <PendingApprovals run={run} />
+    </>
+  );
+}
+
+export function CancelButton({ run }: { run: Run }) {
+  const [isAsking, setAsking] = useState(false);
+  const close = () => setAsking(false);
+  const cancel = useAction((client, _fields: Fields) => client.cancel(run.id), close);
+  if (!useMay('submit')) return null;
+  return (
+    <>
+      <button type="button" onClick={() => setAsking(true)}>
+        <Square /> Cancel run
+      </button>
+      {isAsking && (
+        <Dialog title="Cancel this run?" onClose={close}>
+          <Form action={cancel} label="Cancel it" isDanger onCancel={close}>
+            <p>
+              Its calls in flight and its sub-agents are stopped. What it has done is kept, and a replay can
+              go on from there.
+            </p>
+          </Form>
+        </Dialog>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,43 @@
+import { useLocation } from 'wouter';
+import type { Run } from '../../../src/client/index.js';
+import { useAction } from '../../data/queries.js';
+import { Dialog, Field, type Fields, Form, ModelField, UsdInput } from '../../parts/forms.js';
+
+export function ReplayDialog({ run, from, onClose }: { run: Run; from?: number; onClose: () => void }) {
+  const [, navigate] = useLocation();
+  // A run that completed has no unfinished step to go on from.
+  const from_step = from ?? (run.status === 'completed' ? 1 : undefined);
+  const replay = useAction(
+    (client, { model, input, max_usd }: Fields) =>
+      client.replay(run.id, {
+        from_step,
+        model: model?.trim(),
+        input,
+        budget: max_usd === undefined ? undefined : { max_usd: Number(max_usd) },
+      }),
+    ({ id }) => navigate(`/runs/${id}`),
+  );
+  return (
+    <Dialog
+      title={from_step ? `Replay from step ${from_step}` : 'Replay from where it stopped'}
+      onClose={onClose}
+    >
+      <Form action={replay} label="Start the replay" onCancel={onClose}>
+        <p className="muted">
+          {from_step === 1
+            ? 'A new run does every step again, side effects included.'
+            : 'A new run takes over the earlier steps and the files as they were, at no cost. Later steps are done again, side effects included.'}
+        </p>
+        <div className="fields">
+          <ModelField placeholder={run.model} />
+          <Field label="Spend at most" hint="USD">
+            <UsdInput name="max_usd" placeholder={String(run.budget.max_usd ?? 'No limit')} />
+          </Field>
+        </div>
+        <Field label="Added input" hint="the model sees it at its first new turn">
+          <textarea name="input" rows={3} />
+        </Field>
+      </Form>
+    </Dialog>
+  );
+}

@@ -1,0 +1,186 @@
+import { useState } from 'react';
+import { usd } from '../../src/client/format.js';
+import type { Usage } from '../../src/client/index.js';
+import { useRead } from '../data/queries.js';
+import { Choice } from '../parts/forms.js';
+import { Page } from '../parts/page.js';
+import { Loaded } from '../parts/states.js';
+
+const DAY_MS = 86_400_000;
+/** As many as the style sheet has colours. The last stands for all the rest. */
+const SERIES = 6;
+
+const compact = (number: number) =>
+  number.toLocaleString('en', { notation: 'compact', maximumFractionDigits: 1 });
+const MEASURES = {
+  Spend: { of: (row: Usage) => row.cost_usd, show: usd },
+  Tokens: { of: (row: Usage) => row.input_tokens + row.output_tokens, show: compact },
+  Calls: { of: (row: Usage) => row.model_calls, show: compact },
+};
+type Measure = keyof typeof MEASURES;
+const NAMES = Object.keys(MEASURES) as Measure[];
+
+const total = (rows: Usage[], measure: Measure) =>
+  rows.reduce((sum, row) => sum + MEASURES[measure].of(row), 0);
+const shown = (rows: Usage[], measure: Measure) => MEASURES[measure].show(total(rows, measure));
+
+export function UsagePage() {
+  const [now] = useState(Date.now);
+  const [length, setLength] = useState(30);
+  const [by, setBy] = useState<'agent' | 'model'>('agent');
+  const [measure, setMeasure] = useState<Measure>('Spend');
+  const days = Array.from({ length }, (_, index) =>
+    new Date(now - (length - 1 - index) * DAY_MS).toISOString().slice(0, 10),
+  );
+  const usage = useRead(['usage', days[0]], (client) => client.usage({ from: days[0] }), {
+    keepsPrevious: true,
+  });
+  return (
+    <Page
+      title="Usage"
+      actions={
+        <Choice
+          label="Period"
+          options={[
+            [7, '7 days'],
+            [30, '30 days'],
+            [90, '90 days'],
+          ]}
+          value={length}
+          onChange={setLength}
+        />
+      }
+    >
+      <Loaded query={usage} empty={`No model has been called in the last ${length} days.`}>
+        {(rows) => {
+          const groups = [...new Set(rows.map((row) => row[by]))]
+            .map((name) => ({ name, rows: rows.filter((row) => row[by] === name) }))
+            .sort((a, b) => total(b.rows, measure) - total(a.rows, measure));
+          return (
+            <>
+              <div className="totals" role="group" aria-label="Measure">
+                {NAMES.map((name) => (
+                  <button
+                    key={name}
+                    className="card"
+                    aria-pressed={name === measure}
+                    onClick={() => setMeasure(name)}
+                  >
+                    {name} <b>{shown(rows, name)}</b>
+                  </button>
+                ))}
+              </div>
+              <section className="card stack">
+                <div className="detail-head">
+                  <h2>
+                    {measure} a day <small>UTC</small>
+                  </h2>
+                  <Choice
+                    label="Split by"
+                    options={[
+                      ['agent', 'By agent'],
+                      ['model', 'By model'],
+                    ]}
+                    value={by}
+                    onChange={setBy}
+                  />
+                </div>
+                <Chart days={days} groups={groups} measure={measure} />
+                <table>
+                  <thead>
+                    <tr>
+                      <th>{by === 'agent' ? 'Agent' : 'Model'}</th>
+                      {NAMES.map((name) => (
+                        <th key={name} className="figure">
+                          {name}
+                        </th>
+                      ))}
+                    </tr>
+                  </thead>
+                  <tbody>
+                    {groups.map(({ name, rows }, index) => (
+                      <tr key={name}>
+                        <th scope="row">
+                          <span className={`swatch ${colourOf(index)}`} /> {name}
+                        </th>
+                        {NAMES.map((measure) => (
+                          <td key={measure} className="figure">
+                            {shown(rows, measure)}
+                          </td>
+                        ))}
+                      </tr>
+                    ))}
+                  </tbody>
+                </table>
+              </section>
+            </>
+          );
+        }}
+      </Loaded>
+    </Page>
+  );
+}
+
+const colourOf = (index: number) => `series-${Math.min(index + 1, SERIES)}`;
+
+function Chart({
+  days,
+  groups,
+  measure,
+}: {
+  days: string[];
+  groups: { name: string; rows: Usage[] }[];
+  measure: Measure;
+}) {
+  const { show } = MEASURES[measure];
+  const columns = days.map((day) => {
+    const parts = groups.map(({ name, rows }) => ({
+      name,
+      value: total(
+        rows.filter((row) => row.day === day),
+        measure,
+      ),
+    }));
+    return { day, parts, sum: parts.reduce((sum, { value }) => sum + value, 0) };
+  });
+  const peak = columns.reduce((highest, column) => (column.sum > highest.sum ? column : highest));
+  return (
+    <div
+      className="chart"
+      role="img"
+      aria-label={`${measure} a day, at most ${show(peak.sum)}, on ${peak.day}`}
+    >
+      <div className="scale">
+        <span>{show(peak.sum)}</span>
+        <span>{show(peak.sum / 2)}</span>
+        <span>0</span>
+      </div>
+      <div className="columns">
+        {columns.map(({ day, parts, sum }) => (
+          <div
+            key={day}
+            title={[
+              `${day}: ${show(sum)}`,
+              ...parts.filter(({ value }) => value > 0).map(({ name, value }) => `${name}: ${show(value)}`),
+            ].join('\n')}
+          >
+            {parts.map(
+              ({ name, value }, index) =>
+                value > 0 && (
+                  <span
+                    key={name}
+                    className={colourOf(index)}
+                    style={{ height: `${(value / peak.sum) * 100}%` }}
+                  />
+                ),
+            )}
+          </div>
+        ))}
+      </div>
+      <div className="days">
+        <span>{days[0]}</span>
+        <span>today</span>
+      </div>
+    </div>
+  );
+}

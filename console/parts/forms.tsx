@@ -1,0 +1,158 @@
+import { type ComponentProps, type KeyboardEvent, type ReactNode, useEffect, useId, useRef } from 'react';
+import { useAgents, useRead } from '../data/queries.js';
+import { useSession } from '../data/session.js';
+import { Problem } from './states.js';
+
+/** A form's filled-in fields, by name. */
+export type Fields = Partial<Record<string, string>>;
+
+export function fieldsOf(form: HTMLFormElement): Fields {
+  return Object.fromEntries(
+    [...new FormData(form)].filter(
+      (entry): entry is [string, string] => typeof entry[1] === 'string' && entry[1].trim() !== '',
+    ),
+  );
+}
+
+export function parseField(name: string, text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new Error(`${name} is not valid JSON: ${(error as Error).message}`);
+  }
+}
+
+export function submitOnControlEnter(event: KeyboardEvent<HTMLFormElement>): void {
+  if (event.key !== 'Enter' || !(event.ctrlKey || event.metaKey)) return;
+  event.preventDefault();
+  event.currentTarget.requestSubmit();
+}
+
+interface FormProps {
+  action: { mutate: (fields: Fields) => void; isPending: boolean; error: Error | null };
+  label: string;
+  isDanger?: boolean;
+  onCancel?: () => void;
+  children: ReactNode;
+}
+
+export function Form({ action, label, isDanger, onCancel, children }: FormProps) {
+  return (
+    <form
+      className="stack"
+      onKeyDown={(event) => (event.key === 'Escape' ? onCancel?.() : submitOnControlEnter(event))}
+      onSubmit={(event) => {
+        event.preventDefault();
+        if (!action.isPending) action.mutate(fieldsOf(event.currentTarget));
+      }}
+    >
+      {children}
+      <Problem error={action.error} />
+      <div className="row">
+        <button className={isDanger ? 'danger' : 'primary'} aria-busy={action.isPending}>
+          {label}
+        </button>
+        {onCancel && (
+          <button type="button" onClick={onCancel}>
+            Back
+          </button>
+        )}
+      </div>
+    </form>
+  );
+}
+
+export function Field({ label, hint, children }: { label: string; hint?: string; children: ReactNode }) {
+  return (
+    <label className="field">
+      <span>
+        {label} {hint && <small>{hint}</small>}
+      </span>
+      {children}
+    </label>
+  );
+}
+
+export const UsdInput = (props: ComponentProps<'input'>) => (
+  <input type="number" min={0} step="any" inputMode="decimal" {...props} />
+);
+
+export function AgentField(props: ComponentProps<'select'>) {
+  const agents = useAgents().data?.filter(({ problem }) => !problem) ?? [];
+  const first = agents.some(({ name }) => name === 'default') ? 'default' : agents[0]?.name;
+  return (
+    <Field label="Agent">
+      <select key={first} name="agent" required {...props} defaultValue={props.defaultValue ?? first}>
+        {agents.map(({ name }) => (
+          <option key={name}>{name}</option>
+        ))}
+      </select>
+    </Field>
+  );
+}
+
+/** Any `provider/model` may be typed. Only an admin can list the config's own, so the agents' are offered too. */
+export function ModelField({ placeholder }: { placeholder: string }) {
+  const id = useId();
+  const { roles } = useSession().identity;
+  const providers = useRead(['providers'], (client) => client.all<{ models: { name: string }[] }>('/v1/providers'), {
+    enabled: roles.includes('admin'),
+  });
+  const named = providers.data?.flatMap(({ models }) => models.map(({ name }) => name)) ?? [];
+  const used = useAgents().data?.map(({ model }) => model) ?? [];
+  return (
+    <Field label="Model">
+      <input name="model" list={id} placeholder={placeholder} autoComplete="off" spellCheck={false} />
+      <datalist id={id}>
+        {[...new Set([...named, ...used])].map((name) => (
+          <option key={name} value={name} />
+        ))}
+      </datalist>
+    </Field>
+  );
+}
+
+export function Dialog({
+  title,
+  onClose,
+  children,
+}: {
+  title: string;
+  onClose: () => void;
+  children: ReactNode;
+}) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const id = useId();
+  useEffect(() => {
+    const opener = document.activeElement;
+    dialog.current?.showModal();
+    return () => {
+      if (opener instanceof HTMLElement) opener.focus();
+    };
+  }, []);
+  return (
+    <dialog ref={dialog} onClose={onClose} aria-labelledby={id}>
+      <h2 id={id}>{title}</h2>
+      {children}
+    </dialog>
+  );
+}
+
+interface ChoiceProps<T> {
+  label: string;
+  options: readonly (readonly [value: T, name: string])[];
+  value: T;
+  onChange: (value: T) => void;
+}
+
+export function Choice<T>({ label, options, value, onChange }: ChoiceProps<T>) {
+  return (
+    <div className="choice" role="group" aria-label={label}>
+      {options.map(([option, name]) => (
+        <button key={name} type="button" aria-pressed={option === value} onClick={() => onChange(option)}>
+          {name}
+        </button>
+      ))}
+    </div>
+  );
+}
