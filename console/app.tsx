@@ -31,7 +31,9 @@ export function App() {
             <Runs />
           </Route>
           <Route path="/runs/is/:status">{({ status }) => <Runs status={status} />}</Route>
-          <Route<{ id: string; tab?: string; step?: string }> path="/runs/:id/:tab?/:step?">{(at) => <RunPage key={at.id} {...at} />}</Route>
+          <Route<{ id: string; tab?: string; step?: string }> path="/runs/:id/:tab?/:step?">
+            {(at) => <RunPage key={at.id} {...at} />}
+          </Route>
           <Route path="/approvals">
             <Inbox />
           </Route>

@@ -95,9 +95,13 @@ export function AgentField(props: ComponentProps<'select'>) {
 export function ModelField({ placeholder }: { placeholder: string }) {
   const id = useId();
   const { roles } = useSession().identity;
-  const providers = useRead(['providers'], (client) => client.all<{ models: { name: string }[] }>('/v1/providers'), {
-    enabled: roles.includes('admin'),
-  });
+  const providers = useRead(
+    ['providers'],
+    (client) => client.all<{ models: { name: string }[] }>('/v1/providers'),
+    {
+      enabled: roles.includes('admin'),
+    },
+  );
   const named = providers.data?.flatMap(({ models }) => models.map(({ name }) => name)) ?? [];
   const used = useAgents().data?.map(({ model }) => model) ?? [];
   return (
