@@ -57,7 +57,7 @@ export async function withService(config, work) {
       };
       return (await fetch(url + path, init)).json();
     };
-    return await work({ dir, pid: child.pid, call, run: (submission) => timeRun(call, submission) });
+    return await work({ dir, url, pid: child.pid, call, run: (submission) => timeRun(call, submission) });
   } finally {
     child.kill();
     await exited;
@@ -80,5 +80,5 @@ async function timeRun(call, submission) {
   let run = await call('/v1/runs?wait=120', submission);
   while (run.status === 'running') run = await call(`/v1/runs/${run.id}?wait=120`);
   if (run.status !== 'completed') throw new Error(`The run did not complete: ${JSON.stringify(run)}`);
-  return { ms: performance.now() - start, output: run.output };
+  return { id: run.id, ms: performance.now() - start, output: run.output };
 }

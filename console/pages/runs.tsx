@@ -63,7 +63,12 @@ export function RunList({ runs, to }: { runs: Run[]; to: (run: Run) => string })
             <span className="task">
               <span className="clip">{run.task || run.id}</span>
               <small className="clip">
-                {[run.agent, run.replay_of && 'a replay', count(run.usage.turns, 'turn'), run.error?.message]
+                {[
+                  run.agent,
+                  run.replay_of && 'a replay',
+                  run.usage.turns > 0 && count(run.usage.turns, 'turn'),
+                  run.error?.message,
+                ]
                   .filter(Boolean)
                   .join(' · ')}
               </small>

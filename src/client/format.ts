@@ -61,9 +61,14 @@ export function asText(value: unknown): string {
 
 /** A call's arguments in a few words. */
 export function gistOf(args: Record<string, unknown> | null, maxChars = 100): string {
-  const values = Object.values(args ?? {});
-  const main = args?.command ?? args?.path ?? args?.task ?? (values.length === 1 ? values[0] : undefined);
-  return oneLine(typeof main === 'string' ? main : values.length > 0 ? JSON.stringify(args) : '', maxChars);
+  const entries = Object.entries(args ?? {});
+  const main =
+    args?.command ?? args?.path ?? args?.task ?? (entries.length === 1 ? entries[0]?.[1] : undefined);
+  const listed = () =>
+    entries
+      .map(([name, value]) => `${name}: ${typeof value === 'string' ? value : JSON.stringify(value)}`)
+      .join(', ');
+  return oneLine(typeof main === 'string' ? main : listed(), maxChars);
 }
 
 export function standingOf({ status, waiting_for }: Pick<Run, 'status' | 'waiting_for'>): string {
@@ -80,7 +85,7 @@ export function headlineOf({ kind, tool, calls }: Approval): string {
 export function visible(text: string): string {
   return text.replace(
     /(?![\n\t])\p{Cc}|[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu,
-    (char) => `\\u{${char.codePointAt(0)?.toString(16)}}`,
+    (char) => (char === '\r' ? '\\r' : `\\u{${char.codePointAt(0)?.toString(16)}}`),
   );
 }
 

@@ -141,7 +141,7 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
     outside.tools.pay = ({ args }) => (args.n === 9 ? { reset: true } : 'paid');
     const tasks = [
       outside.task(use('pay', { n: 1, to: 'a\u202eb' }), answer('done')),
-      outside.task(use('edit_file', { path: 'a.txt', old: 'one', new: 'two' }), answer('done')),
+      outside.task(use('edit_file', { path: 'a.txt', old_text: 'one', new_text: 'two' }), answer('done')),
       outside.task(use('ask_human', { question: 'Which account?' }), answer('done')),
       outside.task(use('pay', { n: 9 }), answer('done')),
     ];

@@ -15,8 +15,8 @@ import { Picture, Preview, isPicture } from './preview.js';
 
 const VIEWS = [
   ['all', 'All files'],
-  ['since', 'Changes since the start'],
-  ['step', 'This step’s changes'],
+  ['since', 'All changes'],
+  ['step', 'This step’s'],
 ] as const;
 
 export function Files({ run, steps, step: asked }: { run: Run; steps: Step[]; step?: number }) {

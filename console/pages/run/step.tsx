@@ -1,5 +1,5 @@
 import { Bot, Folder, RotateCcw, X } from 'lucide-react';
-import { type ReactNode, useState } from 'react';
+import { type ReactNode, useEffect, useRef, useState } from 'react';
 import { Link } from 'wouter';
 import { asText, count, elapsed, usd } from '../../../src/client/format.js';
 import { path } from '../../../src/client/http.js';
@@ -28,9 +28,12 @@ const Part = ({ title, children }: { title: string; children: ReactNode }) => (
 export function StepDetail({ run, step, live }: { run: Run; step: Step; live?: string }) {
   const [isReplaying, setReplaying] = useState(false);
   const mayReplay = useMay('submit') && hasEnded(run) && !run.parent_run_id;
+  const head = useRef<HTMLDivElement>(null);
+  // On a narrow screen, the list that it was chosen from is below it.
+  useEffect(() => void head.current?.scrollIntoView({ block: 'nearest' }), []);
   return (
     <section className="detail stack" aria-label={`Step ${step.step}`}>
-      <div className="detail-head">
+      <div className="detail-head" ref={head}>
         <h2>
           Step {step.step}: {step.name}
         </h2>

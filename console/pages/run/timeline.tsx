@@ -62,7 +62,7 @@ function StepList({ run, steps, selected }: { run: Run; steps: Step[]; selected?
   }
 
   const start = Date.parse(run.started_at ?? run.created_at);
-  const last = steps.at(-1);
+  const last = steps.findLast(({ started_at }) => started_at);
   const span = Math.max(
     1,
     Date.parse(run.ended_at ?? last?.ended_at ?? last?.started_at ?? run.created_at) - start,
