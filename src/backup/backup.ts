@@ -65,8 +65,9 @@ function atOneMoment<T>(engine: Engine, work: (db: Db) => Promise<T>): Promise<T
   });
 }
 
-async function* rowsOf(engine: Engine, db: Db, table: string): AsyncGenerator<JsonObject> {
-  if (engine.name === 'sqlite') return yield* db.selectFrom(sql.table(table).as('t')).selectAll().stream();
+async function* rowsOf(engine: Engine, db: Db, table: string): AsyncGenerator<JsonObject, void, void> {
+  if (engine.name === 'sqlite')
+    return void (yield* db.selectFrom(sql.table(table).as('t')).selectAll().stream());
   await sql`declare dump cursor for select * from ${sql.table(table)}`.execute(db);
   for (let rows; (rows = (await sql<JsonObject>`fetch 100 from dump`.execute(db)).rows).length > 0;)
     yield* rows;

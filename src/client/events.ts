@@ -68,7 +68,7 @@ async function* readStream(
   runId: string,
   after: number,
   signal?: AbortSignal,
-): AsyncGenerator<TypedEvent | 'ended'> {
+): AsyncGenerator<TypedEvent | 'ended', void, void> {
   const connection = new AbortController();
   const hangUp = () => connection.abort();
   // Only while we wait for the service: the reader may take as long as it likes.

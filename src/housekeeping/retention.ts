@@ -12,10 +12,11 @@ function threadsIdleSince(db: Db, time: number) {
     .select(['id', 'tenant'])
     .where('parent_thread_id', 'is', null)
     .where('created_at', '<', time)
-    .where(({ not, exists, selectFrom }) =>
-      not(
-        exists(
-          selectFrom('runs')
+    .where((outer) =>
+      outer.not(
+        outer.exists(
+          outer
+            .selectFrom('runs')
             .select('runs.id')
             .whereRef('thread_id', '=', 'threads.id')
             .where((eb) => eb.or([eb('ended_at', 'is', null), eb('ended_at', '>=', time)])),

@@ -82,7 +82,7 @@ export async function* framesOf(
   }
 
   const standing = await standingOf(exchange, runId);
-  if (standing.run.status !== 'completed') return yield frame(whyNoAnswer(standing, true).body);
+  if (standing.run.status !== 'completed') return void (yield frame(whyNoAnswer(standing, true).body));
   typewriter.show(draft.textOf(standing.run.output), { isWhole: true });
   const content = typewriter.take();
   if (content) yield chunk({ content });
