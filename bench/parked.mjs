@@ -1,8 +1,8 @@
 // What runs that wait for an approval cost a worker. Run with `npm run bench:parked [-- FEW MANY]`.
-import { execFileSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HARDWARE, median, startModel, withService } from './support/service.mjs';
+import { residentMb } from './support/sizes.mjs';
 
 const [FEW = 1000, MANY = 10_000] = process.argv.slice(2).map(Number);
 const [AT_ONCE, REST_S, RESUMED, TARGET] = [16, 30, 50, 1.5];
@@ -17,27 +17,24 @@ const config = {
 };
 
 /** Of the service's own process, without its Temporal server: the median of the second half of a rest. */
-async function residentMb(pid) {
+async function restingMb(pid) {
   const samples = [];
   for (let second = 0; second < REST_S; second++) {
     await sleep(1000);
-    samples.push(Number(execFileSync('ps', ['-o', 'rss=', '-p', String(pid)])) / 1024);
+    samples.push(residentMb(pid));
   }
   return median(samples.slice(REST_S / 2));
 }
 
-await withService(config, async ({ call, pid }) => {
-  const reach = async (run, status) => {
-    while (['queued', 'running'].includes(run.status)) run = await call(`/v1/runs/${run.id}?wait=120`);
-    if (run.status !== status) throw new Error(`The run is not ${status}: ${JSON.stringify(run)}`);
-    return run.id;
-  };
+await withService(config, async ({ call, reach, pid }) => {
   const parked = [];
   let submitted = 0;
   const parkUpTo = async (count) => {
     while (submitted < count) {
       submitted += 1;
-      parked.push(await reach(await call('/v1/runs?wait=120', { agent: 'clerk', input: 'Pay.' }), 'waiting'));
+      parked.push(
+        (await reach(await call('/v1/runs?wait=120', { agent: 'clerk', input: 'Pay.' }), 'waiting')).id,
+      );
     }
   };
 
@@ -46,7 +43,7 @@ await withService(config, async ({ call, pid }) => {
     const start = performance.now();
     await Promise.all(Array.from({ length: AT_ONCE }, () => parkUpTo(count)));
     const seconds = Math.round((performance.now() - start) / 1000);
-    rows.push({ parked: count, 'seconds to park': seconds, 'resident MB': await residentMb(pid) });
+    rows.push({ parked: count, 'seconds to park': seconds, 'resident MB': await restingMb(pid) });
     console.error(rows.at(-1));
   }
 

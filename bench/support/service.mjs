@@ -10,10 +10,15 @@ import { json } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 
 const BIN = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
-const KEY = 'bench-key-0123456789';
+export const KEY = 'bench-key-0123456789';
+
+const { PATH, HOME, XDG_CACHE_HOME, PERDURE_TEMPORAL_BIN, BENCH_PROFILE } = process.env;
+export const BARE_ENV = { PATH, HOME, XDG_CACHE_HOME, PERDURE_TEMPORAL_BIN };
 
 export const HARDWARE = `${cpus().length} × ${cpus()[0].model}, Node ${process.versions.node}`;
-export const median = (values) => Math.round(values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)]);
+export const quantile = (values, share) =>
+  values.toSorted((a, b) => a - b)[Math.min(values.length - 1, Math.floor(values.length * share))];
+export const median = (values) => Math.round(quantile(values, 0.5));
 
 /** `reply` gives text, or `[tool, arguments]`. Any other path is a tool that answers "ok". */
 export async function startModel(reply) {
@@ -32,37 +37,62 @@ export async function startModel(reply) {
   return `http://127.0.0.1:${server.unref().address().port}`;
 }
 
-/** Runs `work` beside a service with this config, in a folder that is deleted afterwards. */
-export async function withService(config, work) {
+/** A service with this config, in a folder that `stop` deletes. BENCH_PROFILE names a folder for its CPU profile. */
+export async function startService(config, env = {}) {
   const dir = mkdtempSync(join(tmpdir(), 'perdure-bench-'));
   writeFileSync(
     join(dir, 'perdure.yaml'),
     JSON.stringify(typeof config === 'function' ? config(dir) : config),
   );
-  const { PATH, HOME, XDG_CACHE_HOME, PERDURE_TEMPORAL_BIN } = process.env;
-  const child = spawn(process.execPath, [BIN, 'serve', '--port', '0'], {
-    cwd: dir,
-    env: { PATH, HOME, XDG_CACHE_HOME, PERDURE_TEMPORAL_BIN, PERDURE_API_KEY: KEY },
-    stdio: ['ignore', 'ignore', 'pipe'],
-  });
-  const exited = once(child, 'exit');
-  try {
-    const url = await addressOf(child);
-    child.stderr.resume();
-    const call = async (path, body) => {
+  const profiling = BENCH_PROFILE ? ['--cpu-prof', '--cpu-prof-dir', BENCH_PROFILE] : [];
+  let exited;
+  const service = {
+    dir,
+    async start() {
+      const child = spawn(process.execPath, [...profiling, BIN, 'serve', '--port', '0'], {
+        cwd: dir,
+        env: { ...BARE_ENV, ...env, PERDURE_API_KEY: KEY },
+        stdio: ['ignore', 'ignore', 'pipe'],
+      });
+      exited = once(child, 'exit');
+      Object.assign(service, { pid: child.pid, kill: (signal) => (child.kill(signal), exited) });
+      service.url = await addressOf(child);
+      child.stderr.resume();
+    },
+    async stop() {
+      await service.kill();
+      rmSync(dir, { recursive: true, force: true });
+    },
+    async call(path, body) {
       const init = {
         method: body ? 'POST' : 'GET',
         headers: { authorization: `Bearer ${KEY}` },
         body: JSON.stringify(body),
       };
-      return (await fetch(url + path, init)).json();
-    };
-    return await work({ dir, url, pid: child.pid, call, run: (submission) => timeRun(call, submission) });
-  } finally {
-    child.kill();
-    await exited;
-    rmSync(dir, { recursive: true, force: true });
-  }
+      return (await fetch(service.url + path, init)).json();
+    },
+    async reach(run, status) {
+      while (['queued', 'running'].includes(run.status))
+        run = await service.call(`/v1/runs/${run.id}?wait=120`);
+      if (run.status !== status) throw new Error(`The run is not ${status}: ${JSON.stringify(run)}`);
+      return run;
+    },
+    async run(submission) {
+      const start = performance.now();
+      const { id, output } = await service.reach(
+        await service.call('/v1/runs?wait=120', submission),
+        'completed',
+      );
+      return { id, output, ms: performance.now() - start };
+    },
+  };
+  await service.start();
+  return service;
+}
+
+export async function withService(config, work) {
+  const service = await startService(config);
+  return work(service).finally(service.stop);
 }
 
 async function addressOf({ stderr }) {
@@ -73,12 +103,4 @@ async function addressOf({ stderr }) {
     return `http://127.0.0.1:${JSON.parse(lines.find((each) => each.includes('"msg":"listening"'))).port}`;
   }
   throw new Error(`The service did not start:\n${lines.join('\n')}`);
-}
-
-async function timeRun(call, submission) {
-  const start = performance.now();
-  let run = await call('/v1/runs?wait=120', submission);
-  while (run.status === 'running') run = await call(`/v1/runs/${run.id}?wait=120`);
-  if (run.status !== 'completed') throw new Error(`The run did not complete: ${JSON.stringify(run)}`);
-  return { id: run.id, ms: performance.now() - start, output: run.output };
 }

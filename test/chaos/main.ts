@@ -1,7 +1,7 @@
 // `npm run chaos`: see docs/chaos.md.
 import { mkdtempSync, writeFileSync } from 'node:fs';
 import { constants, tmpdir } from 'node:os';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { pino } from 'pino';
 import { Teardown } from '../../src/cli/teardown.js';
@@ -11,7 +11,7 @@ import prepare from '../support/prepare.mjs';
 import type { Programs } from './cluster.js';
 import { MUTANTS, type MutantName, buildMutant } from './mutants.js';
 import { LONG_SHAPES, type Plan, makePlan } from './plan.js';
-import { IS_ROOT } from './postgres.js';
+import { findPostgres } from './postgres.js';
 import { type Trial, runTrial } from './trial.js';
 
 /** This seed's jobs include an edited payment, and a replay from before a change to the files. */
@@ -66,14 +66,12 @@ async function findPrograms(): Promise<Programs> {
   await prepare();
   const { env } = process;
   if (env.PERDURE_TEST_NO_SANDBOX) throw new Error(`The workload runs code: ${env.PERDURE_TEST_NO_SANDBOX}`);
-  const install = (name: string, version: string, program: string, cacheDir = userCacheDir()) =>
-    installFromConda({ name, version, program }, { env, cacheDir, progress: console.error });
+  const seaweed = { name: 'seaweedfs', version: '4', program: 'weed' };
   return {
-    weed: env.PERDURE_TEST_WEED ?? (await install('seaweedfs', '4', 'weed')),
-    // Under root the server runs as `nobody`, who cannot read root's cache.
-    postgresBin:
-      env.PERDURE_TEST_PG_BIN ??
-      dirname(await install('postgresql', '18', 'postgres', IS_ROOT ? '/var/cache/perdure' : undefined)),
+    weed:
+      env.PERDURE_TEST_WEED ??
+      (await installFromConda(seaweed, { env, cacheDir: userCacheDir(), progress: console.error })),
+    postgresBin: await findPostgres(),
   };
 }
 

@@ -1,16 +1,29 @@
 import { type ChildProcess, execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { chownSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import pg from 'pg';
 import { freePort } from '../../src/net/ports.js';
 import { spawnTied } from '../../src/programs/tied.js';
 import { type Defer, scratchDir } from '../support/scratch.js';
 import { until } from '../support/until.js';
+import { userCacheDir } from '../../src/programs/cache.js';
+import { installFromConda } from '../../src/programs/conda.js';
 
 const NOBODY = 65534;
 export const IS_ROOT = process.getuid?.() === 0;
+
+/** The folder of its programs. */
+export async function findPostgres(): Promise<string> {
+  const { env } = process;
+  // Under root the server runs as `nobody`, who cannot read root's cache.
+  const options = { env, cacheDir: IS_ROOT ? '/var/cache/perdure' : userCacheDir(), progress: console.error };
+  return (
+    env.PERDURE_TEST_PG_BIN ??
+    dirname(await installFromConda({ name: 'postgresql', version: '18', program: 'postgres' }, options))
+  );
+}
 
 /** A server of its own, since the one that other tests share must not be restarted. */
 export async function startPostgres(defer: Defer, bin: string) {

@@ -1,0 +1,14 @@
+import { proxyActivities } from '@temporalio/workflow';
+import { loop } from './loop.mjs';
+
+const activities = proxyActivities({ startToCloseTimeout: '10m' });
+
+export const usual = (first) => loop(first, activities);
+
+export async function byReference(first) {
+  for (let step = 1; ; step += 2) {
+    const answer = await activities.modelStep(step, step === 1 ? first : undefined);
+    if (answer) return answer;
+    await activities.toolStep(step + 1);
+  }
+}

@@ -1,0 +1,27 @@
+import { execFileSync } from 'node:child_process';
+import Sqlite from 'better-sqlite3';
+import pg from 'pg';
+
+/** The pages in use, with those that are still in the write-ahead log. */
+export function sqliteBytes(file) {
+  const db = new Sqlite(file, { readonly: true, timeout: 30_000 });
+  const [pages, free, size] = ['page_count', 'freelist_count', 'page_size'].map((name) =>
+    db.pragma(name, { simple: true }),
+  );
+  db.close();
+  return (pages - free) * size;
+}
+
+export async function queryPostgres(url, statement) {
+  const client = new pg.Client(url);
+  await client.connect();
+  return client.query(statement).finally(() => client.end());
+}
+
+export async function postgresBytes(url) {
+  return Number(
+    (await queryPostgres(url, 'select pg_database_size(current_database()) as size')).rows[0].size,
+  );
+}
+
+export const residentMb = (pid) => Number(execFileSync('ps', ['-o', 'rss=', '-p', String(pid)])) / 1024;
