@@ -1,10 +1,9 @@
 export default {
-  roots: ['<rootDir>/test'],
-  testPathIgnorePatterns: ['<rootDir>/test/live/'],
+  roots: ['<rootDir>/test/unit', '<rootDir>/test/service'],
   extensionsToTreatAsEsm: ['.ts'],
   moduleNameMapper: { '^(\\.{1,2}/.*)\\.js$': '$1' },
   transform: { '\\.ts$': ['@swc/jest', { jsc: { target: 'es2023', parser: { syntax: 'typescript' } } }] },
   globalSetup: '<rootDir>/test/support/prepare.mjs',
   testTimeout: 120_000,
-  maxWorkers: 2,
+  maxWorkers: 3,
 };

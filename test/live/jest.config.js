@@ -4,7 +4,7 @@ export default {
   ...base,
   rootDir: '../..',
   roots: ['<rootDir>/test/live'],
-  testPathIgnorePatterns: [],
+
   testTimeout: 900_000,
   maxWorkers: 1,
 };

@@ -52,7 +52,7 @@ describeWithSandbox('an upgrade', () => {
       service.config.housekeeping = { grace: '1ms' };
       await service.start();
       // Today's collector must know every blob that the old rows use.
-      for (const _ of [1, 2]) await service.post('/v1/system/housekeeping');
+      for (const _ of [1, 2]) await service.sweep();
 
       // A later version may add fields.
       for (const run of finished) expect(await viewOf(service, run)).toMatchObject(run.view);

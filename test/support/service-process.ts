@@ -127,6 +127,16 @@ export class Service {
     return { status: response.status, headers: response.headers, bytes, text, json };
   }
 
+  /** One round of housekeeping, after any that the service began by itself. */
+  async sweep(): Promise<any> {
+    const { status, text, json } = await until('housekeeping to be free', async () => {
+      const response = await this.request('POST', '/v1/system/housekeeping');
+      return response.status !== 409 && response;
+    });
+    if (status >= 300) throw new Error(`Housekeeping: ${status} ${text}`);
+    return json;
+  }
+
   async #succeed(...args: Parameters<Service['request']>): Promise<any> {
     const { status, text, json } = await this.request(...args);
     if (status >= 300) throw new Error(`${args[0]} ${args[1]}: ${status} ${text}`);

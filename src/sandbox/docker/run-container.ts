@@ -12,17 +12,13 @@ const ALL_STREAMS = { stream: 'true', stdin: 'true', stdout: 'true', stderr: 'tr
 export async function runContainer(containers: Containers, config: object): Promise<Running> {
   const { engine } = containers;
   const id = await containers.create(config);
-  const start = () => engine.do('POST', `/containers/${id}/start`);
+
   // Attached before it starts: there is no log from which to read what we missed.
   const socket = await engine
     .hijack(`/containers/${id}/attach`, ALL_STREAMS)
     .catch(async (error: unknown) => {
-      // Podman sets a container up as it is attached. A refused upgrade has no reason, but a refused start does.
-      const reason = await start().then(
-        () => error,
-        (refusal: unknown) => refusal,
-      );
       await containers.remove(id).catch(() => undefined);
+      const reason = (await refusalToStart(containers, config)) ?? error;
       throw new Error(`the container's streams could not be attached (${messageOf(reason)})`, {
         cause: error,
       });
@@ -46,7 +42,7 @@ export async function runContainer(containers: Containers, config: object): Prom
   );
 
   try {
-    await start();
+    await engine.do('POST', `/containers/${id}/start`);
   } catch (error) {
     kill();
     await ended;
@@ -63,4 +59,17 @@ export async function runContainer(containers: Containers, config: object): Prom
     }
   });
   return { input: socket, output, ended, kill, whilePaused };
+}
+
+/**
+ * Podman sets a container up as it is attached. A refused attach has no reason, but a refused start does.
+ * It takes a second container, since the engine may already have removed the first.
+ */
+async function refusalToStart(containers: Containers, config: object): Promise<unknown> {
+  const id = await containers.create(config);
+  const refusal = await containers.engine
+    .do('POST', `/containers/${id}/start`)
+    .catch((error: unknown) => error);
+  await containers.remove(id).catch(() => undefined);
+  return refusal;
 }

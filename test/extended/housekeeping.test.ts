@@ -31,7 +31,7 @@ const PNG = Buffer.from(
   'base64',
 );
 const blobDir = () => join(service.dir, '.perdure/blobs');
-const sweep = () => sleep(5).then(() => service.post('/v1/system/housekeeping'));
+const sweep = () => sleep(5).then(() => service.sweep());
 const sweepTwice = () => sweep().then(sweep);
 const remove = (path: string) => service.request('DELETE', path);
 const write = (path: string, content: string) => use('write_file', { path, content });

@@ -182,10 +182,9 @@ test('a difference in a sub-agent is found in its own run', async () => {
     outside.task(use('delegate', { agent: 'free', task: part.input }), answer('done')),
     { agent: 'boss', context },
   );
-    const recording = await exported(run);
+  const recording = await exported(run);
   expect(await differenceOf(recording)).toBeNull();
-  expect(
-    await differenceOf(recording, (c) => (c.agents.free.instructions = 'Other'))).toMatchObject({
+  expect(await differenceOf(recording, (c) => (c.agents.free.instructions = 'Other'))).toMatchObject({
     run_id: recording.runs[1].id,
     agent: 'free',
     step: 1,

@@ -277,7 +277,7 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
     await Promise.all([sees(page, 'hand-over'), link(page, 'free').waitFor()]);
     await inspect(page, 'tree');
     const pages = {
-      Runs: /line · /,
+      Runs: run.task,
       Usage: 'Spend a day',
       Agents: 'Asks before it edits.',
       Skills: 'data-analysis',

@@ -99,10 +99,7 @@ describeWithPostgres('with PostgreSQL', () =>
       await bucket.put('incoming/theirs.csv', Buffer.from('of another program'));
       await api.request('DELETE', `/v1/runs/${run.id}`);
       let deleted = 0;
-      await until(
-        'its blobs to go',
-        async () => (deleted += (await api.post('/v1/system/housekeeping')).bytes_deleted) > 3_000_000,
-      );
+      await until('its blobs to go', async () => (deleted += (await api.sweep()).bytes_deleted) > 3_000_000);
       expect(await bucket.has('incoming/theirs.csv')).toBe(true);
     });
 
