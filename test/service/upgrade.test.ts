@@ -3,6 +3,7 @@ import { readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
 import { parse } from 'yaml';
+import { verifyRecording } from '../../dist/src/cli/verify-recording.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { describeWithSandbox } from '../support/needs.js';
 import { hideMachine, openFolder, saveFolder } from '../support/saved-folder.js';
@@ -72,6 +73,16 @@ describeWithSandbox('an upgrade', () => {
       const payments = parked.reduce((sum, run) => sum + run.payments, 0);
       expect(calls).toEqual(Array(payments).fill(expect.stringMatching(`^pay \\S+ ${SECRET}$`)));
       expect(new Set(calls).size).toBe(payments);
+
+      // Begun by the old version and ended by today's, a run of each strategy is still a regression test.
+      for (const { id, agent } of parked) {
+        const recording = await service.get(`/v1/runs/${id}/export`);
+        const { difference } = await verifyRecording(recording, {
+          config: join(service.dir, 'perdure.yaml'),
+        });
+        expect([agent, difference]).toEqual([agent, null]);
+      }
+      expect(read(LEDGER).slice(before.length).split('\n')).toHaveLength(payments + 1);
     },
   );
 });
