@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { resolve } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
 import type { Logger } from 'pino';
 import { startApi } from '../api/app.js';
 import type { Config } from '../config/config.js';
@@ -39,6 +40,8 @@ export interface ServeOptions {
 
 /** Returns once the service has stopped on a signal. */
 export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Promise<void> {
+  // On a large machine V8 lets a heap grow to four times what is alive, and keeps the memory when it is idle.
+  setFlagsFromString('--heap-growing-percent=50');
   const { log, redaction } = createLogger(env);
   const stop = new AbortController();
   stopOnSignals(stop, log);
