@@ -1,4 +1,4 @@
-// `npm run bench`: see docs/performance.md.
+// `npm run bench`: the service beside its peers, and under strain.
 import { Argument, Command, Option } from 'commander';
 import { againstPeers } from './against-peers.mjs';
 import { CONTENDERS } from './support/contenders.mjs';
