@@ -137,8 +137,9 @@ test('a failed run is an error, in a stream too, and the SDK does not answer it 
     status: 502,
     type: 'server_error',
   });
-  expect(await runsOf('fails')).toHaveLength(1);
-  await expect(streamed(request)).rejects.toMatchObject({ code: (await runsOf('fails'))[0].error.code });
+  const runs = await runsOf('fails');
+  expect(runs).toHaveLength(1);
+  await expect(streamed(request)).rejects.toMatchObject({ code: runs[0].error.code });
 });
 
 test('response_format gives JSON that fits, and a stream shows no answer that was sent back', async () => {
