@@ -102,7 +102,13 @@ test.each([1, 3, 8, 100])('frames are put together from chunks of %i bytes', asy
 describe('against a mock of the API', () => {
   /** It goes as far as creating a container, and refuses to attach to it. */
   async function mockEngine(info: object = {}) {
-    const engine = { pulls: [] as unknown[], created: [] as object[], removed: 0, pullEnds: {} as object };
+    const engine = {
+      pulls: [] as unknown[],
+      created: [] as object[],
+      removed: 0,
+      room: Infinity,
+      pullEnds: {} as object,
+    };
     let hasImage = false;
     const host = await listen((request, response) => {
       const url = new URL(request.url!, 'http://engine');
@@ -119,7 +125,7 @@ describe('against a mock of the API', () => {
           hasImage = !('errorDetail' in engine.pullEnds);
           return response.end(`{"status":"Pulling"}\r\n${JSON.stringify(engine.pullEnds)}\r\n`);
         }
-        if (call === 'POST containers/create')
+        if (call === 'POST containers/create' && engine.created.length < engine.room)
           return answer(201, { Id: `c${engine.created.push(JSON.parse(body) as object)}` });
         if (call.startsWith('DELETE')) return answer(++engine.removed % 2 ? 409 : 404);
         return answer(request.method === 'HEAD' ? 200 : 500);
@@ -152,6 +158,13 @@ describe('against a mock of the API', () => {
     const engine = await mockEngine();
     await expect(service({ docker_host: engine.docker_host })()).rejects.toThrow(NOT_ATTACHED);
     expect(engine.removed).toBe(2 * engine.created.length);
+  });
+
+  test('a refused attach is still named when the engine then creates no more containers', async () => {
+    const engine = await mockEngine();
+    // One to look for Python in the image, and the sandbox's own.
+    engine.room = 2;
+    await expect(service({ docker_host: engine.docker_host })()).rejects.toThrow(NOT_ATTACHED);
   });
 
   test.each([

@@ -12,13 +12,12 @@ const ALL_STREAMS = { stream: 'true', stdin: 'true', stdout: 'true', stderr: 'tr
 export async function runContainer(containers: Containers, config: object): Promise<Running> {
   const { engine } = containers;
   const id = await containers.create(config);
-
   // Attached before it starts: there is no log from which to read what we missed.
   const socket = await engine
     .hijack(`/containers/${id}/attach`, ALL_STREAMS)
     .catch(async (error: unknown) => {
       await containers.remove(id).catch(() => undefined);
-      const reason = (await refusalToStart(containers, config)) ?? error;
+      const reason = (await refusalToStart(containers, config).catch(() => undefined)) ?? error;
       throw new Error(`the container's streams could not be attached (${messageOf(reason)})`, {
         cause: error,
       });
