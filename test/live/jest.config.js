@@ -4,7 +4,6 @@ export default {
   ...base,
   rootDir: '../..',
   roots: ['<rootDir>/test/live'],
-
   testTimeout: 900_000,
   maxWorkers: 1,
 };
