@@ -16,7 +16,7 @@ const MAX_REFUSALS = 5;
 
 const Message = z.discriminatedUnion('op', [
   z.object({ op: z.literal('ready'), proxy_port: z.int().nullable() }),
-  z.object({ op: z.literal('pong') }),
+  z.object({ op: z.enum(['started', 'pong']) }),
   z.object({ op: z.literal('listening'), id: z.string(), port: z.int() }),
   z.object({ op: z.literal('connect'), id: z.string(), listener: z.string() }),
   z.object({ op: z.enum(['ack', 'end']), id: z.string() }),
@@ -87,7 +87,6 @@ export class Sandbox {
     return new Promise((resolve, reject) => {
       sandbox.#watch(() => resolve(sandbox));
       void enclosure.ended.then((errors) => reject(new Error(errors.trim() || 'it ended without a word')));
-      sandbox.#configure();
     });
   }
 
@@ -200,6 +199,9 @@ export class Sandbox {
   #receive(message: z.infer<typeof Message>, onReady: () => void): void {
     this.#missedPings = 0;
     switch (message.op) {
+      case 'started':
+        // Not sooner: a write to a container that has died makes Podman drop its last words.
+        return this.#configure();
       case 'ready':
         this.#proxyPort = message.proxy_port;
         return onReady();

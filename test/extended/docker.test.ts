@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'no
 import { type RequestListener, createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
@@ -14,6 +14,7 @@ import { engineAddress } from '../../src/sandbox/docker/address.js';
 import { docker } from '../../src/sandbox/docker/docker.js';
 import { splitFrames } from '../../src/sandbox/docker/frames.js';
 import { execute } from '../../src/sandbox/execute.js';
+import { type Enclosure, PLACES_INSIDE } from '../../src/sandbox/isolation.js';
 import { Sandbox, SandboxLost } from '../../src/sandbox/sandbox.js';
 import { Sandboxes, placesIn } from '../../src/sandbox/sandboxes.js';
 import { SandboxSettings } from '../../src/sandbox/settings.js';
@@ -97,6 +98,20 @@ test.each([1, 3, 8, 100])('frames are put together from chunks of %i bytes', asy
   let errors = '';
   const output = await text(Readable.from(chunks).pipe(splitFrames((data) => (errors += data.toString()))));
   expect({ output, errors }).toEqual({ output: 'one two', errors: 'oops' });
+});
+
+test('nothing is written to a container that has not spoken, since Podman would then drop its last words', async () => {
+  const input = new PassThrough();
+  const dead = {
+    input,
+    output: Readable.from([]),
+    inside: PLACES_INSIDE,
+    ended: Promise.resolve('no such flag'),
+  };
+  await expect(Sandbox.open(dead as unknown as Enclosure, Environment.parse({}))).rejects.toThrow(
+    'no such flag',
+  );
+  expect(input.readableLength).toBe(0);
 });
 
 describe('against a mock of the API', () => {

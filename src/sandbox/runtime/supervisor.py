@@ -298,6 +298,7 @@ prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
 prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 supervisor = Supervisor()
 try:
+    send("started")
     supervisor.run()
 finally:
     for pid in supervisor.commands:
