@@ -87,6 +87,7 @@ async function start(
       dataDir: resolve(options.data),
       env: readEnv(),
       needsCredentials: hasWorker,
+      servesApi: options.role !== 'worker',
       pools: env.TEMPORAL_ADDRESS ? pools : undefined,
       standIns: options.standInModel
         ? { modelUrl: options.standInModel, codingCli: options.standInCli }

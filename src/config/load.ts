@@ -12,7 +12,14 @@ import { readConfigFile } from './read-file.js';
 import { registerTools } from './register-tools.js';
 import { registerServers, webhookFaults } from './remote-faults.js';
 import { type AgentSettings, ConfigFile } from './schema.js';
-import { Secrets, describeUnset } from './secrets.js';
+import { Secrets } from './secrets.js';
+import {
+  secretFaults,
+  secretsOfBuiltIn,
+  secretsOfWebhooks,
+  unsetSecrets,
+  unsetVariable,
+} from './secret-faults.js';
 import { mountFaults, withHostPaths } from './host-paths.js';
 import { memoryFaults } from './memory-faults.js';
 import { loadHooks } from './middleware.js';
@@ -30,6 +37,8 @@ export interface ConfigOptions {
   env: NodeJS.ProcessEnv;
   /** False for a process that calls no model and no tool, and so holds no credentials. */
   needsCredentials: boolean;
+  /** Such a process checks the signatures of triggers, and so needs their secrets. */
+  servesApi?: boolean;
   /** Those that this worker serves, and so needs the credentials and mounts of. Default: all. */
   pools?: string[];
   /** For `perdure/testing`: where every model call goes, and programs in place of the coding CLIs. */
@@ -92,26 +101,20 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
   if (faults.length === 0)
     faults.push(...[...file.agents.keys()].flatMap((name) => agentFaults(config, name, options)));
   if (faults.length === 0) faults.push(...protocolFaults(config));
+  if (options.needsCredentials) faults.push(...unsetSecrets(config, secretsOfWebhooks(file)));
+  if (options.servesApi)
+    faults.push(
+      ...unsetSecrets(
+        config,
+        [...file.triggers.values()].map(({ secret }) => secret),
+      ),
+    );
   if (faults.length > 0) throw new ConfigError(path ?? 'The set-up', faults);
   return config;
 }
 
 function serves({ needsCredentials, pools }: ConfigOptions, { pool }: AgentSettings): boolean {
   return needsCredentials && (pools?.includes(pool) ?? true);
-}
-
-function secretFaults({ git, web, secrets }: ConfigFile): FieldError[] {
-  const uses = Object.entries(git.remotes).map(([name, { secret }]) => ({
-    field: `git.remotes.${name}.secret`,
-    secret,
-  }));
-  if (web.search?.provider === 'brave') uses.push({ field: 'web.search.secret', secret: web.search.secret });
-  return uses
-    .filter(({ secret }) => secret !== undefined && !secrets.has(secret))
-    .map(({ field, secret }) => ({
-      field,
-      message: `no secret named "${secret}" ${knownNames(secrets.keys())}`,
-    }));
 }
 
 function modelFaults({ models, providers }: ConfigFile): FieldError[] {
@@ -137,18 +140,19 @@ function agentFaults(config: Config, name: string, options: ConfigOptions): Fiel
     const secrets = placeholdersIn([tools.map((tool) => tool.source), remotes]).flatMap((found) =>
       found.kind === 'secret' ? [found.name] : [],
     );
-    const variables = [
-      ...[model, ...fallbacks, judge ?? model].map(
-        ({ provider }) =>
-          [`providers.${provider}.api_key_env`, config.connectionOf(provider)?.api_key_env] as const,
+    return [
+      ...[model, ...fallbacks, judge ?? model].flatMap(({ provider }) =>
+        unsetVariable(
+          config,
+          `providers.${provider}.api_key_env`,
+          config.connectionOf(provider)?.api_key_env,
+        ),
       ),
-      ...secrets
-        .filter((secret) => !config.file.secrets.get(secret)?.vault)
-        .map((secret) => [`secrets.${secret}.env`, config.file.secrets.get(secret)?.env] as const),
-    ] as const;
-    return variables
-      .filter(([, variable]) => variable && !config.secrets.variable(variable))
-      .map(([field, variable = '']) => ({ field, message: describeUnset(variable) }));
+      ...unsetSecrets(config, [
+        ...secrets,
+        ...tools.flatMap((tool) => secretsOfBuiltIn(config.file, tool.name)),
+      ]),
+    ];
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     return error.errors.map(({ field, message }) => {

@@ -3,7 +3,7 @@ import { serverOfDocuments } from '../domain/memory.js';
 import { type FieldError, Refusal } from '../domain/refusal.js';
 import { knownNames } from '../domain/text.js';
 import type { Config } from './config.js';
-import { describeUnset } from './secrets.js';
+import { unsetVariable } from './secret-faults.js';
 
 /** Only a worker needs the folders and the key. */
 export function memoryFaults(config: Config, isWorker: boolean): FieldError[] {
@@ -41,10 +41,7 @@ function embeddingFaults(config: Config, isWorker: boolean): FieldError[] {
       return [
         { field, message: `"${provider}" does not serve OpenAI’s /embeddings; use a provider that does` },
       ];
-    const variable = settings.api_key_env;
-    return isWorker && variable && !config.secrets.variable(variable)
-      ? [{ field: `providers.${provider}.api_key_env`, message: describeUnset(variable) }]
-      : [];
+    return isWorker ? unsetVariable(config, `providers.${provider}.api_key_env`, settings.api_key_env) : [];
   } catch (error) {
     if (error instanceof Refusal) return error.errors;
     throw error;

@@ -22,6 +22,7 @@ export function load(defer: Defer, config: object | string | Buffer, options: Pa
     dataDir: dir,
     env: { MODEL_KEY: 'a-model-key' },
     needsCredentials: true,
+    servesApi: true,
     ...options,
   });
 }

@@ -138,6 +138,22 @@ test.each<[string, (config: any) => unknown, RegExp]>([
     (c) => (c.providers.mock.api_key_env = 'NOPE'),
     /providers\.mock\.api_key_env: NOPE is not set/,
   ],
+  ...Object.entries<(config: any) => unknown>({
+    'git remote': (c) => {
+      c.git = { remotes: { team: { url: 'https://example.com/team/', secret: 'token' } } };
+      c.agents.clerk.tools = ['git_clone', 'git_push'];
+    },
+    search: (c) => {
+      c.web = { search: { provider: 'brave', secret: 'token' } };
+      c.agents.clerk.tools = ['web_search'];
+    },
+    webhook: (c) => (c.webhooks = { audit: { url: 'https://example.com', secret: 'token' } }),
+    trigger: (c) => (c.triggers = { issue: { agent: 'clerk', secret: 'token', input: 'Go' } }),
+  }).map(([user, use]): [string, (config: any) => unknown, RegExp] => [
+    `the unset secret of a ${user}`,
+    (c) => use(Object.assign(c, { secrets: { token: { env: 'NOPE' } } })),
+    /is not valid:\n {2}secrets\.token\.env: NOPE is not set[^\n]*$/,
+  ]),
   [
     'a key in place of its name',
     (c) => (c.providers.mock.api_key_env = 'sk-abc'),

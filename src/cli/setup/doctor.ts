@@ -49,7 +49,7 @@ export async function doctor({ config: path, data, url }: DoctorOptions): Promis
   const dataDir = resolve(data);
   let config: Config | undefined;
   await report('Config', async () => {
-    config = await loadConfig({ path, dataDir, env, needsCredentials: true });
+    config = await loadConfig({ path, dataDir, env, needsCredentials: true, servesApi: true });
     const agents = [...config.file.agents].map(([name, { model }]) => `${name} on ${model}`).join(', ');
     if (config.file.agents.get('demo')?.model === 'demo/scripted')
       return { warning: 'No model is set, so there is only the scripted demo. `perdure init` sets one.' };
