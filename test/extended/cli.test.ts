@@ -52,6 +52,13 @@ describe('through a pipe', () => {
     expect([readdirSync(join(service.dir, 'saved')), read('saved/out/a.txt')]).toEqual([['out'], 'made']);
   });
 
+  test('a run that waits on a question names the command that answers it', async () => {
+    const task = outside.task(use('ask_human', { question: 'Which?' }), answer('ok'));
+    const [, hint] = /To answer: perdure (.*)/.exec((await perdure('run', task.input)).stderr)!;
+    expect((await perdure(...hint!.split(' '))).code).toBe(0);
+    await until('the answer to be read', () => task.last.results[0] === 'TEXT');
+  });
+
   test('a run that needs a person exits with 3, and is then shown, approved with an edit and followed', async () => {
     const task = outside.task(use('pay', { n: 100 }), use('pay', { n: 2 }), answer('paid'));
     const waiting = await perdure('run', task.input, '--json');

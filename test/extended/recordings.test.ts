@@ -55,12 +55,14 @@ describe('a run with an edited approval', () => {
     recording = await exported(run);
     expect(JSON.stringify(recording)).not.toMatch(new RegExp(`${MODEL_KEY}|${context.user}`));
 
-    await piped(service, ['export', run.id, '--out', 'paid.json']);
-    expect(await piped({ ...service, env: { PATH: process.env.PATH } }, ['verify', 'paid.json'])).toEqual({
-      code: 0,
-      stdout: '✓ paid.json: the same, over 5 steps\n',
-      stderr: '',
-    });
+    await piped(service, ['export', run.id, '--out', 'new/paid.json']);
+    expect(await piped({ ...service, env: { PATH: process.env.PATH } }, ['verify', 'new/paid.json'])).toEqual(
+      {
+        code: 0,
+        stdout: '✓ new/paid.json: the same, over 5 steps\n',
+        stderr: '',
+      },
+    );
     expect([task.requests.length, outside.hits.length]).toEqual([3, 2]);
   });
 

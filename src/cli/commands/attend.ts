@@ -1,5 +1,5 @@
 import { count, elapsed, standingOf, spendOf } from '../../client/format.js';
-import { type Perdure, type Run, hasEnded } from '../../client/index.js';
+import { type Approval, type Perdure, type Run, hasEnded } from '../../client/index.js';
 import { type Following, follow, printOutput } from '../terminal/follow.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print, printJson } from '../terminal/output.js';
@@ -14,7 +14,7 @@ export interface AttendOptions {
 
 export const EXIT_CODES = `
 Exit codes: 0 completed, 1 failed, 2 the command could not be carried out,
-  3 waiting for an approval or for money, 4 cancelled, 5 changes not applied.`;
+  3 waiting for an approval or for money, 4 cancelled, 5 a conflict kept changes from being applied.`;
 
 /** While `work` lasts, Ctrl-C cancels the run. A second one leaves at once. */
 export async function cancellingOnInterrupt<T>(
@@ -56,7 +56,7 @@ export async function attend(
     const { run } = followed;
     if (options.json) printJson(run);
     else printOutput(followed);
-    if (!options.quiet || run.status !== 'completed') reportOn(run);
+    if (!options.quiet || run.status !== 'completed') await reportOn(client, run);
     const code = await afterwards?.(run, input);
     process.exitCode = code || exitCodeOf(run);
   } finally {
@@ -69,12 +69,18 @@ function exitCodeOf({ status }: Run): number {
   return status === 'failed' || status === 'cancelled' ? EXIT[status] : EXIT.waiting;
 }
 
-export function reportOn(run: Run): void {
+const HOW_TO_DECIDE: Record<Approval['kind'], (id: string) => string> = {
+  tool_call: (id) => `To decide: perdure approve ${id}, or perdure deny ${id}`,
+  question: (id) => `To answer: perdure approve ${id} --answer TEXT`,
+  unknown_outcome: (id) => `To say what became of the call: perdure approve ${id} --help`,
+};
+
+export async function reportOn(client: Perdure, run: Run): Promise<void> {
   const facts = [run.id, standingOf(run), count(run.usage.turns, 'turn'), spendOf(run), elapsed(run)];
   if (run.error) note(`${run.error.code}: ${run.error.message}`, 'red');
   note(facts.filter(Boolean).join(' · '), 'dim');
   if (run.status === 'failed') note(`To go on from where it failed: perdure replay ${run.id}`, 'dim');
   if (hasEnded(run)) return;
-  for (const id of run.pending_approvals) note(`To decide: perdure approve ${id}, or perdure deny ${id}`);
+  for (const id of run.pending_approvals) note(HOW_TO_DECIDE[(await client.approval(id)).kind](id));
   if (run.budget_shortfall) note(`To raise its limits: perdure budget ${run.id} --help`);
 }

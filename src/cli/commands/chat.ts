@@ -107,7 +107,7 @@ class Chat {
     this.#input.onStrayLine = undefined;
     printOutput(followed);
     if (followed.run.status === 'completed') return;
-    reportOn(followed.run);
+    await reportOn(client, followed.run);
     if (!isInteractive()) process.exitCode = hasEnded(followed.run) ? EXIT.failed : EXIT.waiting;
   }
 

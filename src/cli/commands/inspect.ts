@@ -1,4 +1,5 @@
-import { writeFile } from 'node:fs/promises';
+import { mkdir, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { type Command, Option } from 'commander';
 import {
   asText,
@@ -98,8 +99,9 @@ export function addInspectCommands(program: Command): void {
         const recording = await client.export(id, { context: options.withContext });
         if (!hasEnded(recording.runs[0]))
           note('The run is still live, so this holds only its steps so far.', 'yellow');
-        if (options.out) await writeFile(options.out, `${JSON.stringify(recording, null, 2)}\n`);
-        else printJson(recording);
+        if (!options.out) return printJson(recording);
+        await mkdir(dirname(options.out), { recursive: true });
+        await writeFile(options.out, `${JSON.stringify(recording, null, 2)}\n`);
       }),
     );
 }

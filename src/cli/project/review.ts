@@ -1,3 +1,4 @@
+import { resolve } from 'node:path';
 import { count } from '../../client/format.js';
 import type { FileChange, Perdure } from '../../client/index.js';
 import { EXIT } from '../commands/options.js';
@@ -44,7 +45,7 @@ export async function reviewAndApply(
     return EXIT.conflict;
   }
   await applyChanges(client, { id: runId }, root, files);
-  note(`Applied ${count(files.length, 'change')} to ${root}.`, 'green');
+  note(`Applied ${count(files.length, 'change')} to ${resolve(root)}.`, 'green');
   return EXIT.ok;
 }
 
