@@ -34,6 +34,16 @@ function withinTime<T>(work: () => T): T {
   }
 }
 
+/** Without these keywords, the work is at most the product of the two sizes. */
+const OPEN_ENDED = /"(pattern|patternProperties|format|uniqueItems|\$ref|\$dynamicRef|\$recursiveRef)":/;
+const QUICK_PRODUCT = 10_000_000;
+
+/** The time limit starts a thread, which takes far longer than a usual check. */
+function isSurelyQuick(schema: JsonObject, value: unknown): boolean {
+  const text = JSON.stringify(schema);
+  return !OPEN_ENDED.test(text) && text.length * JSON.stringify([value]).length < QUICK_PRODUCT;
+}
+
 const validators = new LRUCache<string, ValidateFunction>({
   max: 1000,
   memoMethod(text) {
@@ -55,7 +65,8 @@ export function compileSchema(schema: JsonObject): ValidateFunction {
 export function checkValue(schema: JsonObject, value: unknown): Checked<unknown> & { isUndecided?: boolean } {
   const validate = compileSchema(schema);
   try {
-    if (withinTime(() => validate(value))) return { ok: true, value };
+    if (isSurelyQuick(schema, value) ? validate(value) : withinTime(() => validate(value)))
+      return { ok: true, value };
   } catch (error) {
     return {
       ok: false,
