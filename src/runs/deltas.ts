@@ -3,7 +3,9 @@ import type { RunChange } from '../store/run-change.js';
 import type { Store } from '../store/store.js';
 import { type Claim, getStep, holdsClaim } from './journal.js';
 
-const FLUSH_EVERY_MS = 25;
+const FLUSH_EVERY_MS = 20;
+/** With hundreds of streams, text goes out in larger pieces, so that steps keep most of the store's time. */
+const FLUSH_MS_A_STREAM = 1;
 
 interface Delta {
   type: 'model.delta' | 'tool.delta';
@@ -14,6 +16,7 @@ interface Delta {
 export class DeltaWriter {
   readonly #pending = new Map<Claim, Delta & { onFenced: () => void }>();
   #isScheduled = false;
+  #lastBatch = 0;
 
   constructor(
     private readonly store: Store,
@@ -41,14 +44,17 @@ export class DeltaWriter {
   #schedule(): void {
     if (this.#isScheduled || this.#pending.size === 0) return;
     this.#isScheduled = true;
-    setTimeout(() => {
-      void this.#flush()
-        .catch((error: unknown) => this.log.warn({ err: error }, 'could not store streamed text'))
-        .finally(() => {
-          this.#isScheduled = false;
-          this.#schedule();
-        });
-    }, FLUSH_EVERY_MS).unref();
+    setTimeout(
+      () => {
+        void this.#flush()
+          .catch((error: unknown) => this.log.warn({ err: error }, 'could not store streamed text'))
+          .finally(() => {
+            this.#isScheduled = false;
+            this.#schedule();
+          });
+      },
+      Math.max(FLUSH_EVERY_MS, this.#lastBatch * FLUSH_MS_A_STREAM),
+    ).unref();
   }
 
   async #flush(): Promise<void> {
@@ -57,6 +63,7 @@ export class DeltaWriter {
       const [root = claim.runId] = (await this.store.identityOf(claim.runId)).lineage;
       batch.push({ claim, onFenced, root });
     }
+    this.#lastBatch = batch.length;
     if (batch.length === 0) return;
     await this.#commit(batch.sort((a, b) => (a.root < b.root ? -1 : 1)));
   }
