@@ -2,7 +2,8 @@ import { ApplicationFailure, Context } from '@temporalio/activity';
 import { ActivityNotFoundError } from '@temporalio/client';
 import { ApplicationFailureCategory } from '@temporalio/common';
 import type { Logger } from 'pino';
-import type { Retry } from '../src/runs/attempt.js';
+import { MAX_LOCAL_ATTEMPTS, type StepRef } from '../src/domain/control.js';
+import { type Retry, retryNow } from '../src/runs/attempt.js';
 
 const HEARTBEAT_EVERY_MS = 5000;
 const ASK_TIMEOUT_MS = 2000;
@@ -45,6 +46,29 @@ async function lapsedOnItsWay({ info, client }: Context): Promise<boolean> {
       () => false,
       (error: unknown) => error instanceof ActivityNotFoundError,
     );
+}
+
+/**
+ * Each local activity holds one of the worker's slots for workflows, so slow ones must not take them all.
+ * What is over the limit, fails, or wants a retry is handed back to be an ordinary activity.
+ */
+export function asLocalAttempts<Verdict extends { kind: string }>(
+  drained: AbortSignal,
+  step: (ref: StepRef, signal: AbortSignal) => Promise<Verdict | Retry>,
+) {
+  const running = new Set<AbortController>();
+  drained.addEventListener('abort', () => running.forEach((attempt) => attempt.abort()));
+  return async (ref: StepRef): Promise<Verdict | { kind: 'later'; afterMs: number }> => {
+    if (drained.aborted || running.size >= MAX_LOCAL_ATTEMPTS) return { kind: 'later', afterMs: 0 };
+    // Not `AbortSignal.any`, which would leave something in `drained` for every attempt.
+    const attempt = new AbortController();
+    Context.current().cancellationSignal.addEventListener('abort', () => attempt.abort());
+    running.add(attempt);
+    const verdict = await step(ref, attempt.signal)
+      .catch(() => retryNow('internal_error'))
+      .finally(() => running.delete(attempt));
+    return isRetry(verdict) ? { kind: 'later', afterMs: verdict.afterMs } : verdict;
+  };
 }
 
 function isRetry(verdict: { kind: string }): verdict is Retry {

@@ -9,9 +9,10 @@ import { cancelScheduledRun, startScheduledRun } from '../src/schedules/fire.js'
 import { direct } from '../src/strategies/direct.js';
 import { scope } from '../src/telemetry/scope.js';
 import { attemptDelivery } from '../src/webhooks/deliver.js';
-import { asAttempt, withErrorsKeptOut } from './attempt.js';
+import { asAttempt, asLocalAttempts, withErrorsKeptOut } from './attempt.js';
 
-export function createActivities(services: Services, pool: string): Activities {
+/** `drained` aborts when a shutdown will wait no longer. The SDK then cancels all but local activities. */
+export function createActivities(services: Services, pool: string, drained: AbortSignal): Activities {
   const { log, store, telemetry } = services;
   const ofRun =
     <Input extends { runId: string }, Output>(work: (input: Input) => Promise<Output>) =>
@@ -24,6 +25,9 @@ export function createActivities(services: Services, pool: string): Activities {
   return {
     callModel: ofRun((step) => asAttempt(log, (...signals) => runModelStep(services, step, ...signals))),
     callTool: ofRun((step) => asAttempt(log, (...signals) => runToolStep(services, step, ...signals))),
+    readNow: asLocalAttempts(drained, (step, signal) =>
+      ofRun(() => withErrorsKeptOut(log, () => runToolStep(services, step, signal)))(step),
+    ),
     direct: ofRun(({ runId }) => asAttempt(log, () => direct(services, runId))),
     settleApproval: ofRun((settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement))),
     attemptDelivery: (delivery) => withErrorsKeptOut(log, () => attemptDelivery(services, delivery)),

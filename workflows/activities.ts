@@ -1,4 +1,4 @@
-import { ActivityCancellationType, proxyActivities } from '@temporalio/workflow';
+import { ActivityCancellationType, proxyActivities, proxyLocalActivities } from '@temporalio/workflow';
 import type { Activities } from '../src/domain/control.js';
 
 // Without a limit on attempts or on the total: a step decides for itself when to give up, and an
@@ -20,7 +20,18 @@ export const { attemptDelivery, startScheduledRun, cancelScheduledRun } = proxyA
   retry,
 });
 
-export const { settleApproval, finalize } = proxyActivities<Activities>({
+// A local activity saves two trips to the server, but holds up its workflow's signals and other commands.
+// Its result may be lost in a crash, so only what the journal makes safe to repeat is run this way.
+
+export const { settleApproval, finalize } = proxyLocalActivities<Activities>({
   startToCloseTimeout: '15s',
   retry,
+  // Longer waits are timers, which hold nothing.
+  localRetryThreshold: '600ms',
+});
+
+export const { readNow } = proxyLocalActivities<Activities>({
+  startToCloseTimeout: '48h',
+  cancellationType: ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+  retry: { maximumAttempts: 1 },
 });

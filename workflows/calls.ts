@@ -1,9 +1,15 @@
-import { defineSignal, setHandler } from '@temporalio/workflow';
+import { defineSignal, setHandler, sleep } from '@temporalio/workflow';
 import { INNER_CALLS_SIGNAL, type InnerCalls, type OpenCall, type RunInput } from '../src/domain/control.js';
-import { callTool } from './activities.js';
+import { callTool, readNow } from './activities.js';
 import { Children } from './children.js';
 import { Gates } from './gates.js';
 import { Slots } from './slots.js';
+
+interface Manner {
+  isPutOff?: () => boolean;
+  /** They are first tried as local activities, which is safe as nothing else is going on. */
+  onlyReads?: boolean;
+}
 
 /** A run's open calls: their gates, their order, and what each waits for between attempts. */
 export class Calls {
@@ -38,13 +44,15 @@ export class Calls {
   }
 
   /** In call order. It skips any that is open already, and any that `isPutOff` when its turn comes. */
-  start(calls: OpenCall[], isPutOff = () => false): void {
+  start(calls: OpenCall[], { isPutOff = () => false, onlyReads = false }: Manner = {}): void {
     if (this.#failure) throw this.#failure.error;
     for (const call of calls.filter(({ step }) => !this.#open.has(step))) {
       const earlier = this.#allEarlier;
       const ready = call.isOrdered ? earlier : call.isFork ? this.#lastOrdered : Promise.resolve();
       const making = ready.then(() =>
-        isPutOff() ? undefined : this.#make(call, this.#slots, call.isFork ? earlier : undefined),
+        isPutOff()
+          ? undefined
+          : this.#make(call, this.#slots, { earlier: call.isFork ? earlier : undefined, isLocal: onlyReads }),
       );
       const ending = this.#track(call.step, making, 1);
       if (call.isOrdered) this.#lastOrdered = ending;
@@ -94,18 +102,22 @@ export class Calls {
   async #make(
     { step, gate, tool = 'a call' }: OpenCall,
     slots: Slots,
-    earlier?: Promise<unknown>,
+    { earlier, isLocal = false }: { earlier?: Promise<unknown>; isLocal?: boolean } = {},
   ): Promise<void> {
     let isBehind = earlier !== undefined;
     const caughtUp = earlier?.then(() => (isBehind = false));
     if (gate) await this.#gates.pass(gate);
     while (!this.#failure) {
       const verdict = await slots.use(() =>
-        callTool.executeWithOptions({ summary: `${step}: ${tool}` }, [
+        (isLocal ? readNow : callTool).executeWithOptions({ summary: `${step}: ${tool}` }, [
           { runId: this.#runId, step, ...(isBehind && { isBehind }) },
         ]),
       );
+      isLocal = false;
       switch (verdict.kind) {
+        case 'later':
+          if (verdict.afterMs > 0) await sleep(verdict.afterMs);
+          break;
         case 'done':
           return;
         case 'stopped':

@@ -6,7 +6,7 @@ import {
   TemporalFailure,
   rootCause,
 } from '@temporalio/workflow';
-import type { Loop, Outcome, RunInput } from '../src/domain/control.js';
+import { type Loop, type Outcome, RUN_FAILED, type RunInput } from '../src/domain/control.js';
 import { finalize } from './activities.js';
 import { Run } from './run.js';
 import { directed } from './strategies/directed.js';
@@ -25,8 +25,7 @@ export async function agentRun(input: RunInput): Promise<void> {
   await run.windDown();
   await CancellationScope.nonCancellable(() => finalize({ runId: input.runId, outcome }));
   // So that Temporal's own tools show how the run ended.
-  if (outcome.status === 'failed')
-    throw ApplicationFailure.nonRetryable('The run failed; its error is in the API');
+  if (outcome.status === 'failed') throw ApplicationFailure.nonRetryable(RUN_FAILED);
   if (outcome.status === 'cancelled' && CancellationScope.current().consideredCancelled) {
     throw new CancelledFailure('The run was cancelled');
   }

@@ -62,14 +62,14 @@ export class Run {
   }
 
   /** Returns once every call has a result or the run has been told to stop, which `askModel` then reports. */
-  async callTools(calls: OpenCall[]): Promise<void> {
-    this.#calls.start(calls);
+  async callTools({ calls, onlyReads }: { calls: OpenCall[]; onlyReads?: boolean }): Promise<void> {
+    this.#calls.start(calls, { onlyReads });
     await this.#calls.drain();
   }
 
   /** Calls that are already under way go on. One that has ended since `askProgram` began counts. */
   async callToolsUntilOneEnds(calls: OpenCall[]): Promise<void> {
-    this.#calls.start(calls, isHistoryFull);
+    this.#calls.start(calls, { isPutOff: isHistoryFull });
     await condition(() => this.#calls.ended > this.#endedWhenAsked || this.#calls.isIdle);
   }
 

@@ -61,13 +61,16 @@ export class Engine {
     if (hasWorker) await reconciler.endRestoredRuns();
     if (hasWorker && isEmbedded) await failDeadAttempts(link, store, log);
     const workers: { worker: Worker; running: Promise<void> }[] = [];
+    const drained = new AbortController();
     // All at once, or each would drain only after the last.
     teardown.defer(() => {
+      setTimeout(() => drained.abort(), drainMs).unref();
       for (const { worker } of workers) if (worker.getState() === 'RUNNING') worker.shutdown();
       return Promise.all(workers.map(({ running }) => running));
     });
     for (const pool of pools) {
-      const worker = await createWorker(link, createActivities(this.services, pool), { pool, drainMs });
+      const activities = createActivities(this.services, pool, drained.signal);
+      const worker = await createWorker(link, activities, { pool, drainMs });
       workers.push({ worker, running: worker.run().catch((error: unknown) => stop.abort(error)) });
     }
 

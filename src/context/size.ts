@@ -25,7 +25,16 @@ export function imagesOf(entry: TranscriptEntry): Image[] {
     : entry.results.flatMap((result) => result.images ?? []);
 }
 
+// A transcript's entries are shared from turn to turn, and none is changed once it has been measured.
+const sizes = new WeakMap<TranscriptEntry, Size>();
+
 export function sizeOfEntry(entry: TranscriptEntry): Size {
+  const size = sizes.get(entry) ?? measure(entry);
+  sizes.set(entry, size);
+  return size;
+}
+
+function measure(entry: TranscriptEntry): Size {
   const sent =
     entry.role === 'user'
       ? entry

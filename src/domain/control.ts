@@ -29,6 +29,12 @@ export function taskQueueOf(queue: string, pool = DEFAULT_POOL): string {
   return pool === DEFAULT_POOL ? base : `${base}.${pool}`;
 }
 
+/** What a failed run's workflow fails with. */
+export const RUN_FAILED = 'The run failed; its error is in the API';
+
+/** Of reads that one worker runs as local activities. */
+export const MAX_LOCAL_ATTEMPTS = 64;
+
 export interface StepRef {
   runId: string;
   step: number;
@@ -71,8 +77,8 @@ export interface Stopped {
 
 export type ModelVerdict =
   | { kind: 'answer'; step: number }
-  /** `calls` leaves out those that already have a result. */
-  | { kind: 'calls'; calls: OpenCall[]; nextStep: number }
+  /** `calls` leaves out those that already have a result. With `onlyReads`, none waits for anything or changes anything. */
+  | { kind: 'calls'; calls: OpenCall[]; nextStep: number; onlyReads?: boolean }
   /** No calls and no final answer: the model has a message to read. */
   | { kind: 'unfinished'; nextStep: number }
   /** With `retryAfterMs` it is the tenant's quota, which frees itself with time. */
@@ -126,6 +132,8 @@ export interface Fire extends ScheduleRef {
 export interface Activities {
   callModel(step: StepRef): Promise<ModelVerdict>;
   callTool(call: CallRef): Promise<ToolVerdict>;
+  /** One try at a call, as a local activity. After `later`, it is for `callTool`. */
+  readNow(call: StepRef): Promise<ToolVerdict | { kind: 'later'; afterMs: number }>;
   direct(run: { runId: string }): Promise<Direction>;
   /** Whether the approval has left `pending`. */
   settleApproval(settlement: Settlement): Promise<boolean>;

@@ -16,6 +16,15 @@ export function newId(kind: IdKind): string {
   return `${kind}_${v7().replaceAll('-', '')}`;
 }
 
+/** An id begins with the time at which it was made, so a range of times is a range of ids. */
+export function timeOfId(id: string): number {
+  return parseInt(id.slice(-32, -20), 16);
+}
+
+export function firstIdAt(kind: IdKind, ms: number): string {
+  return `${kind}_${Math.max(0, ms).toString(16).padStart(12, '0').padEnd(32, '0')}`;
+}
+
 export function idOf(kind: IdKind) {
   return z.string().regex(new RegExp(`^${kind}_[0-9a-f]{32}$`), `expected an id like "${kind}_…"`);
 }

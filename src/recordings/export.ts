@@ -49,7 +49,7 @@ export async function exportRun(
     tenant,
     overrides: unpack(request.overrides),
     context: withContext ? unpack(request.context) : withoutValues(unpack(request.context)),
-    earlier: root.previous_run_id === null ? [] : await transcriptAfter(db, root.previous_run_id),
+    earlier: await transcriptAfter(db, root.previous_run_id),
     made_agents: await madeAgentsOf(db, [root, ...below]),
     runs,
   };

@@ -53,7 +53,7 @@ export async function replayFailedRuns(
 function findFailed(db: Db, tenant: string, filter: BulkReplay): Promise<RunRow[]> {
   let query = db
     .selectFrom('runs')
-    .selectAll()
+    .selectAll('runs')
     .where((eb) => eb.and({ tenant, status: 'failed', was_replayed: 0 }))
     .where('parent_run_id', 'is', null)
     .where('id', '>', filter.cursor ?? '');
@@ -61,8 +61,7 @@ function findFailed(db: Db, tenant: string, filter: BulkReplay): Promise<RunRow[
   if (filter.failed_before) query = query.where('ended_at', '<', Date.parse(filter.failed_before));
   if (filter.error_code) query = query.where('error_code', 'in', [filter.error_code].flat());
   if (filter.agent) query = query.where('agent', '=', filter.agent);
-  return withLabels(db, query, tenant, filter.metadata)
-    .orderBy('id')
+  return withLabels(db, query, { tenant, labels: filter.metadata, order: 'asc' })
     .limit(filter.limit + 1)
     .execute();
 }

@@ -4,7 +4,7 @@ import type { Config } from '../config/config.js';
 import type { Mode } from '../domain/environment.js';
 import { Refusal } from '../domain/refusal.js';
 import type { Labels } from '../domain/run.js';
-import { newId } from '../domain/scalars.js';
+import { newId, timeOfId } from '../domain/scalars.js';
 import { EMPTY_WORKSPACE } from '../domain/workspace.js';
 import type { RunChange } from '../store/run-change.js';
 import type { Transaction } from '../store/store.js';
@@ -69,7 +69,7 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
   if (request.mode) requireAllowed(request.mode, definition.environment.mode, definition.name);
 
   const id = newId('run');
-  const now = Date.now();
+  const now = timeOfId(id);
   await tx.db
     .insertInto('runs')
     .values({

@@ -6,7 +6,7 @@ import { unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
 import { definitionOf } from './definitions.js';
 import { findStep } from './journal.js';
-import { loadHistory } from './transcript.js';
+import { loadPastHistory } from './transcript.js';
 
 // Whole prompts would grow with the square of a run's length, so a step keeps only enough to make its own again.
 
@@ -60,7 +60,7 @@ export async function promptOf(
     own = unpack((await findStep(db, run.id, own.after))?.sent ?? null)?.own;
   }
   const definition = await definitionOf(db, run);
-  const { transcript } = await loadHistory(db, run, step, { withUnread: false });
+  const { transcript } = await loadPastHistory(db, run, step);
   return {
     instructions: definition.instructions,
     tools: listedTools(definition).filter(({ name }) => !sent.withoutTools?.includes(name)),

@@ -2,14 +2,17 @@ import { LRUCache } from 'lru-cache';
 import type { Measured } from '../context/size.js';
 import { promptTokens } from '../domain/money.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
-import { unpack } from '../store/stored.js';
+import { type Stored, unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
 
 const AFTER_EVERY_STEP = 2 ** 31 - 1;
+/** Less is read again in no time, and thousands of parked runs should not fill the cache. */
+const WORTH_KEEPING_CHARS = 16_000;
+
+type RunRef = Pick<RunRow, 'id' | 'previous_run_id'>;
 
 export interface History {
   transcript: TranscriptEntry[];
-
   /** This run's latest prompt that a provider counted, and the name of the model that did. */
   measured?: Measured & { model: string };
 }
@@ -18,45 +21,55 @@ export interface History {
 interface Part extends History {
   previousRunId: string | null;
   chars: number;
+  /** The first step that it does not hold. */
+  nextStep: number;
+  /** It holds the messages that were read up to this step. */
+  readStep: number;
 }
 
-// A run that has ended never changes, and a long thread would otherwise be read whole for each turn.
-const endedRuns = new LRUCache<string, Part>({
-  maxSize: 64_000_000,
-  sizeCalculation: ({ chars }) => chars + 1000,
-});
+// What has ended never changes, and a long thread would otherwise be read whole for each turn.
+const cacheOfParts = (maxSize: number) =>
+  new LRUCache<string, Part>({ maxSize, sizeCalculation: ({ chars }) => chars + 1000 });
+const endedRuns = cacheOfParts(48_000_000);
+const liveRuns = cacheOfParts(16_000_000);
 
 /** What the model call at `step` follows: the thread since its last compaction, with this run's unread messages. */
-export async function loadHistory(
-  db: Db,
-  run: Pick<RunRow, 'id' | 'previous_run_id'>,
-  step: number,
-  { withUnread = true } = {},
-): Promise<History> {
-  const own = await loadPart(db, run, step, withUnread);
-  const parts = [...(await loadEnded(db, own.previousRunId)), own];
-  return {
-    transcript: parts.flatMap((part) => part.transcript),
+export async function loadHistory(db: Db, run: RunRef, step: number): Promise<History> {
+  const known = liveRuns.get(run.id);
+  const { whole, settled } = await loadPart(db, run, step, known && known.nextStep <= step ? { known } : {});
+  if (settled && settled.chars >= WORTH_KEEPING_CHARS) liveRuns.set(run.id, settled);
+  return withEarlierRuns(db, whole);
+}
 
-    measured: own.measured,
-  };
+/** What the model call at `step` followed when it was made. */
+export async function loadPastHistory(db: Db, run: RunRef, step: number): Promise<History> {
+  return withEarlierRuns(db, (await loadPart(db, run, step, { withUnread: false })).whole);
 }
 
 /** What follows a run that has ended, or what a thread inherited. */
-export async function transcriptAfter(db: Db, id: string): Promise<TranscriptEntry[]> {
-  return (await loadEnded(db, id)).flatMap((part) => part.transcript);
-}
-
-async function loadEnded(db: Db, lastId: string | null): Promise<Part[]> {
+export async function transcriptAfter(db: Db, id: string | null): Promise<TranscriptEntry[]> {
   const parts = [];
-  for (let id = lastId; id !== null;) {
-    const part =
+  while (id !== null) {
+    const part: Part =
       endedRuns.get(id) ?? (await (id.startsWith('thr_') ? loadInherited(db, id) : loadEndedRun(db, id)));
     endedRuns.set(id, part);
     parts.push(part);
     id = part.previousRunId;
   }
-  return parts.reverse();
+  return parts.reverse().flatMap((part) => part.transcript);
+}
+
+async function withEarlierRuns(db: Db, { previousRunId, transcript, measured }: Part): Promise<History> {
+  return { transcript: [...(await transcriptAfter(db, previousRunId)), ...transcript], measured };
+}
+
+function partFrom(
+  stored: Stored<TranscriptEntry[]> | null,
+  step: number,
+  previousRunId: string | null,
+): Part {
+  const [transcript, chars] = [unpack(stored) ?? [], stored?.length ?? 0];
+  return { transcript, chars, previousRunId, nextStep: step + 1, readStep: step };
 }
 
 async function loadInherited(db: Db, threadId: string): Promise<Part> {
@@ -65,12 +78,7 @@ async function loadInherited(db: Db, threadId: string): Promise<Part> {
     .select('inherited')
     .where('id', '=', threadId)
     .executeTakeFirstOrThrow();
-  return {
-    transcript: unpack(inherited) ?? [],
-
-    previousRunId: null,
-    chars: inherited?.length ?? 0,
-  };
+  return partFrom(inherited, 0, null);
 }
 
 async function loadEndedRun(db: Db, id: string): Promise<Part> {
@@ -79,46 +87,57 @@ async function loadEndedRun(db: Db, id: string): Promise<Part> {
     .select(['id', 'previous_run_id'])
     .where('id', '=', id)
     .executeTakeFirstOrThrow();
-  const part = await loadPart(db, run, AFTER_EVERY_STEP);
+  const { whole } = await loadPart(db, run, AFTER_EVERY_STEP);
   // Its task is done with, and may be summarised like anything else.
-  for (const entry of part.transcript) if (entry.role === 'user') delete entry.isTask;
-  return part;
+  for (const entry of whole.transcript) if (entry.role === 'user') delete entry.isTask;
+  return whole;
 }
 
+/** Reads only what follows `known`. `settled` is as much of the part as can no longer change. */
 async function loadPart(
   db: Db,
-  run: Pick<RunRow, 'id' | 'previous_run_id'>,
+  run: RunRef,
   step: number,
-  withUnread = true,
-): Promise<Part> {
-  const before = db.selectFrom('steps').where('run_id', '=', run.id).where('step', '<', step);
-  const compaction = await before
+  { known = partFrom(null, 0, run.previous_run_id), withUnread = true } = {},
+): Promise<{ whole: Part; settled: Part | undefined }> {
+  const stepsAfter = ({ nextStep }: Part) =>
+    db
+      .selectFrom('steps')
+      .where('run_id', '=', run.id)
+      .where('step', '>=', nextStep)
+      .where('step', '<', step);
+  const compaction = await stepsAfter(known)
     .select(['step', 'compacted'])
     .where('compacted', 'is not', null)
     .orderBy('step', 'desc')
     .limit(1)
     .executeTakeFirst();
-  const from = compaction?.step ?? 0;
-  const steps = await before
-    .select(['step', 'kind', 'name', 'status', 'reused', 'prompt_size', 'reply', 'result', 'images'])
-    .where('step', '>', from)
+  const part = compaction
+    ? partFrom(compaction.compacted, compaction.step, null)
+    : { ...known, transcript: [...known.transcript] };
+  const steps = await stepsAfter(part)
+    .select([
+      'step',
+      'kind',
+      'name',
+      'status',
+      'ended_at',
+      'reused',
+      'prompt_size',
+      'reply',
+      'result',
+      'images',
+    ])
     .where('purpose', '=', 'turn')
     .orderBy('step')
     .execute();
-  const messages = await db
-    .selectFrom('messages')
-    .selectAll()
-    .where('run_id', '=', run.id)
-    .where((eb) => eb.or([...(withUnread ? [eb('step', 'is', null)] : []), eb('step', '>', from)]))
-    .orderBy('position')
+  const ofRun = db.selectFrom('messages').selectAll().where('run_id', '=', run.id);
+  const messages = await ofRun
+    .where('step', '>', part.readStep)
+    .$if(withUnread, (query) => query.unionAll(ofRun.where('step', 'is', null)))
     .execute();
+  messages.sort((a, b) => a.position - b.position);
 
-  const part: Part = {
-    transcript: unpack(compaction?.compacted ?? null) ?? [],
-
-    previousRunId: compaction ? null : run.previous_run_id,
-    chars: compaction?.compacted?.length ?? 0,
-  };
   let read = 0;
   const readMessagesUpTo = (reader: number) => {
     for (let next = messages[read]; next && (next.step ?? step) <= reader; next = messages[++read]) {
@@ -132,6 +151,7 @@ async function loadPart(
       });
       part.chars += next.text.length;
     }
+    part.readStep = reader;
   };
 
   for (const row of steps) {
@@ -153,6 +173,10 @@ async function loadPart(
         part.measured = { ...size, tokens: promptTokens(reply.usage), model: unpack(row.name) };
     }
   }
+  part.nextStep = step;
+  const settled = steps.every(({ ended_at }) => ended_at !== null)
+    ? { ...part, transcript: [...part.transcript] }
+    : undefined;
   readMessagesUpTo(step);
-  return part;
+  return { whole: part, settled };
 }

@@ -173,7 +173,13 @@ export async function verdictOfTurn(
       gate: approvalId === null ? null : { approvalId, expiresAt },
       ...orderOf(definition, unpack(name)),
     }));
-  return { kind: 'calls', calls, nextStep: afterCalls + (judge ? 1 : 0) };
+  const onlyReads = calls.every(({ gate, tool }) => !gate && isPlainRead(definition, tool));
+  return { kind: 'calls', calls, nextStep: afterCalls + (judge ? 1 : 0), ...(onlyReads && { onlyReads }) };
+}
+
+function isPlainRead({ tools }: AgentDefinition, name: string | undefined): boolean {
+  const tool = tools.find((each) => each.name === name);
+  return tool?.effect === 'read' && tool.source.type !== 'agent' && tool.workspace !== 'runs_code';
 }
 
 /** How a call to this tool takes its place among the others. */

@@ -1,7 +1,7 @@
 import type { Emitted, EventData, EventType } from '../domain/event.js';
 import { pack } from './stored.js';
 import type { Db, OutboxMessage, RunRow } from './tables.js';
-import { changesOf, haltOf } from './wakeups.js';
+import { changesOf, haltOf, statusOf } from './wakeups.js';
 import type { Blobs } from './blobs.js';
 
 /** How long the sweep leaves a new outbox row to the process that wrote it. */
@@ -68,6 +68,7 @@ export class RunChange {
     Object.assign(this.#run, patch);
     Object.assign(this.#patch, patch, { updated_at: this.now });
     this.topics.add(changesOf(this.#run.id));
+    if (patch.status) this.topics.add(statusOf(this.#run.id));
   }
 
   emit<Type extends EventType>(type: Type, data: EventData[Type]): void {

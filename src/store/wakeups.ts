@@ -1,5 +1,7 @@
 /** Something about the run has changed. */
 export const changesOf = (runId: string) => `changed:${runId}`;
+/** Its status may have. */
+export const statusOf = (runId: string) => `status:${runId}`;
 /** The run's attempts may have to stop. */
 export const haltOf = (runId: string) => `halt:${runId}`;
 

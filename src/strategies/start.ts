@@ -43,7 +43,7 @@ export async function startProgram({ store: { db }, config }: Services, run: Run
 
 /** What was asked and answered before the run, as text. */
 export async function earlierInThread(db: Db, run: RunRow): Promise<string> {
-  const transcript = run.previous_run_id === null ? [] : await transcriptAfter(db, run.previous_run_id);
+  const transcript = await transcriptAfter(db, run.previous_run_id);
   return cutMiddle(transcript.flatMap(lineOf).join('\n\n'), MAX_EARLIER_CHARS);
 }
 

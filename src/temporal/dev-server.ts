@@ -18,6 +18,8 @@ const TUNING = [
   'history.transferProcessorMaxPollRPS=1000',
   'system.enableActivityEagerExecution=true',
   'system.enableEagerWorkflowStart=true',
+  // How long a workflow that was deciding its next step at a crash waits. No API ends that wait.
+  'history.defaultWorkflowTaskTimeout="4s"',
 ];
 
 export interface DevServerOptions {

@@ -3,6 +3,7 @@ import { Client } from '@temporalio/client';
 import { loadClientConnectConfig } from '@temporalio/envconfig';
 import { DefaultLogger, NativeConnection, type NativeConnectionOptions, Runtime } from '@temporalio/worker';
 import type { Logger } from 'pino';
+import { RUN_FAILED } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
 import { cureFor } from './cure.js';
 
@@ -93,6 +94,8 @@ export function installRuntime(log: Logger): void {
   const levels = { TRACE: 'trace', DEBUG: 'debug', INFO: 'debug', WARN: 'warn', ERROR: 'error' } as const;
   const logger = new DefaultLogger('INFO', ({ level, message, meta }) => {
     const { error, taskToken: _token, ...fields } = (meta ?? {}) as Record<string, unknown>;
+    // Its end has been logged already, with the cause.
+    if (error instanceof Error && error.message === RUN_FAILED) return;
     log[levels[level]]({ ...fields, err: error }, message);
   });
   // Signals are ours to handle: the API and the embedded server must outlast the worker's drain.

@@ -1,5 +1,5 @@
 import { Worker } from '@temporalio/worker';
-import { type Activities, taskQueueOf } from '../domain/control.js';
+import { type Activities, MAX_LOCAL_ATTEMPTS, taskQueueOf } from '../domain/control.js';
 import { WORKFLOW_BUNDLE_PATH } from './bundle.js';
 import type { TemporalLink } from './link.js';
 
@@ -23,6 +23,8 @@ export function createWorker(
     activities,
     // A step spends nearly all of its time waiting on a socket.
     maxConcurrentActivityTaskExecutions: 2000,
+    maxConcurrentWorkflowTaskExecutions: MAX_LOCAL_ATTEMPTS + 40,
+    maxConcurrentLocalActivityExecutions: MAX_LOCAL_ATTEMPTS + 40,
     maxHeartbeatThrottleInterval: '5s',
     // A parked run needs no memory here: it is replayed when its signal comes.
     maxCachedWorkflows: 500,

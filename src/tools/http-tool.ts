@@ -1,5 +1,5 @@
 import { request } from 'undici';
-import type { HttpSource } from '../domain/definition.js';
+import type { Effect, HttpSource } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { type Lookup, contextValue, fillText, fillValue } from '../domain/template.js';
 import { createDispatcher, describeNetworkError, wasNeverSent } from '../net/dispatcher.js';
@@ -9,7 +9,8 @@ import { imageTypeOf } from '../context/images.js';
 export const MAX_BODY_BYTES = 16 * 1024 * 1024;
 
 // A kept connection that the server closes just as it is reused looks like a call that was cut off.
-const dispatcher = createDispatcher({ keepAlive: false });
+// A read is then simply made again, so only reads share connections.
+const [shared, singleUse] = [createDispatcher({ keepAlive: true }), createDispatcher({ keepAlive: false })];
 
 /** The call certainly had no effect, and may work a moment later. */
 export class NotCarriedOut extends Error {
@@ -23,13 +24,18 @@ export interface HttpRequest {
   body?: string | Buffer;
 }
 
-export async function callHttpTool(source: HttpSource, args: JsonObject, call: CallContext): Promise<string> {
-  return sendRequest(buildRequest(source, args, call), call);
+export async function callHttpTool(
+  { source, effect }: { source: HttpSource; effect: Effect },
+  args: JsonObject,
+  call: CallContext,
+): Promise<string> {
+  return sendRequest(buildRequest(source, args, call), effect, call);
 }
 
 /** Throws what tells the step whether the call may have had its effect. */
 export async function sendRequest(
   { method, url, headers, body }: HttpRequest,
+  effect: Effect,
   call: CallContext,
 ): Promise<string> {
   const cutOff = (error: unknown): never => {
@@ -42,7 +48,7 @@ export async function sendRequest(
     method,
     headers: { ...headers, 'idempotency-key': call.idempotencyKey },
     body,
-    dispatcher,
+    dispatcher: effect === 'read' ? shared : singleUse,
     signal: call.signal,
   }).catch(cutOff);
   const bytes = await readBody(response.body).catch(cutOff);

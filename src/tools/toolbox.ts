@@ -100,8 +100,8 @@ export class Toolbox {
   }
 
   async run(spec: ToolSpec, args: JsonObject, call: CallContext, facilities: Facilities): Promise<string> {
-    if (spec.source.type === 'http') return callHttpTool(spec.source, args, call);
     const { source } = spec;
+    if (source.type === 'http') return callHttpTool({ ...spec, source }, args, call);
     if (source.type === 'remote')
       return (await facilities.services.remote.serverOf(source.server, call)).call(
         { ...spec, source },

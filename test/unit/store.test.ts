@@ -10,6 +10,7 @@ import type { Services } from '../../src/runs/services.js';
 import { cancelRun, changeBudget, sendMessage } from '../../src/runs/steer.js';
 import { submitRun } from '../../src/runs/submit.js';
 import { runToolStep } from '../../src/runs/tool-step.js';
+import { loadHistory, loadPastHistory } from '../../src/runs/transcript.js';
 import { decide, settleApproval } from '../../src/runs/decide.js';
 import { Store } from '../../src/store/store.js';
 import { changesOf } from '../../src/store/wakeups.js';
@@ -282,6 +283,54 @@ describeEachDatabase((database) => {
       { reused: true },
       { reused: true, result: 'look did {}' },
     ]);
+  });
+
+  test('runs are paged by labels and by their exact times', async () => {
+    const runs = [];
+    for (const n of [0, 1, 2, 3, 4]) {
+      runs.unshift(await view(await submit(outside.task(), { metadata: { team: 'a', odd: `${n % 2}` } })));
+      await until('the clock to move', () => Date.now() > Date.parse(runs[0].created_at));
+    }
+    const placesOf = async (filter: object, cursor?: string): Promise<number[]> => {
+      const page = await listRuns(services.store.db, 'default', { limit: 2, ...filter, cursor });
+      const rest = page.next_cursor ? await placesOf(filter, page.next_cursor) : [];
+      return [...page.data.map(({ id }) => runs.findIndex((run) => run.id === id)), ...rest];
+    };
+    expect(await placesOf({ metadata: { team: 'a', odd: '0' } })).toEqual([0, 2, 4]);
+    expect(await placesOf({ metadata: { odd: '1', team: 'b' } })).toEqual([]);
+    expect(await placesOf({ created_after: runs[2].created_at })).toEqual([0, 1, 2]);
+    expect(await placesOf({ created_before: runs[1].created_at, metadata: { team: 'a' } })).toEqual([
+      2, 3, 4,
+    ]);
+    expect(await placesOf({ created_after: '1901-01-01', created_before: '9999-01-01' })).toHaveLength(5);
+  });
+
+  test('a transcript that is kept from turn to turn is the one that the store holds', async () => {
+    outside.tools.look = ({ args }) => `page ${args.n} `.repeat(2000);
+    const task = outside.task(({ turn, attempt }) =>
+      turn === 3 && attempt === 1 ? { error: { status: 500 } } : use('look', { n: turn }),
+    );
+    const runId = await submit(task);
+    for (let step = 1; step < 12; step += 2) {
+      if (step > 4) await sendMessage(services, caller, runId, `before ${step}`);
+      while ((await model(runId, step)).kind === 'retry')
+        await sendMessage(services, caller, runId, 'between attempts');
+      await tool(runId, step + 1);
+    }
+    const run = await findRun(services.store.db, 'default', runId);
+    const [kept, stored] = await Promise.all(
+      [loadHistory, loadPastHistory].map((load) => load(services.store.db, run, 13)),
+    );
+    expect(kept).toEqual(stored);
+    expect(task.last.userTexts.slice(1)).toEqual([
+      'before 5',
+      'before 7',
+      'between attempts',
+      'before 9',
+      'before 11',
+    ]);
+    // Or nothing was kept, and this has shown nothing.
+    expect((await loadHistory(services.store.db, run, 13)).transcript[0]).toBe(kept!.transcript[0]);
   });
 
   test('runs are listed by status, agent and time, and another tenant sees none of it', async () => {

@@ -8,7 +8,7 @@ export async function react(run: Run): Promise<Outcome> {
     if (reply.kind === 'stopped') return reply.outcome;
     if (reply.kind === 'answer') return { status: 'completed', step: reply.step };
     if (reply.kind === 'out_of_budget') await run.waitForBudget(reply);
-    if (reply.kind === 'calls') await run.callTools(reply.calls);
+    if (reply.kind === 'calls') await run.callTools(reply);
     await run.checkpoint();
   }
 }

@@ -39,7 +39,7 @@ const listingOf = descriptionCache(async (settings) => {
 export function openApiServer(settings: ApiSettings, lookup: Lookup): ToolServer {
   return {
     list: () => listingOf(settings),
-    async call({ source }, args, call) {
+    async call({ source, effect }, args, call) {
       const recipe = source.recipe as Recipe;
       const base = settings.base_url ? fillUrl(settings.base_url, lookup) : new URL(recipe.server ?? '');
       const query = Object.fromEntries(
@@ -47,6 +47,7 @@ export function openApiServer(settings: ApiSettings, lookup: Lookup): ToolServer
       );
       return sendRequest(
         await requestOf(recipe, args, { base, query, headers: fillHeaders(settings.headers, lookup) }),
+        effect,
         call,
       );
     },

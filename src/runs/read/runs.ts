@@ -3,10 +3,11 @@ import { nanosToUsd } from '../../domain/money.js';
 import { type Page, pageOf } from '../../domain/page.js';
 import { Refusal } from '../../domain/refusal.js';
 import type { Run, RunQuery } from '../../domain/run.js';
-import { idOf, timestamp } from '../../domain/scalars.js';
+import { firstIdAt, idOf, timestamp } from '../../domain/scalars.js';
 import type { Store } from '../../store/store.js';
 import { pack, unpack } from '../../store/stored.js';
 import type { Db, RunRow, Tables } from '../../store/tables.js';
+import { statusOf } from '../../store/wakeups.js';
 import { waitOnRun } from './wait.js';
 import { outputOf } from '../journal.js';
 import type { JsonObject } from '../../domain/json.js';
@@ -43,50 +44,63 @@ export async function getRun(
   const read = () => findRun(store.db, tenant, id);
   const until = ({ status }: RunRow) => status !== 'queued' && status !== 'running';
   const row = wait?.waitMs
-    ? await waitOnRun(store, id, { read, until, timeoutMs: wait.waitMs, signal: wait.signal })
+    ? await waitOnRun(store, id, {
+        topic: statusOf,
+        read,
+        until,
+        timeoutMs: wait.waitMs,
+        signal: wait.signal,
+      })
     : await read();
   return viewRun(row, await relatedTo(store.db, tenant, [row]));
 }
 
 /** Newest first. */
 export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promise<Page<Run>> {
-  let query = db.selectFrom('runs').selectAll().where('tenant', '=', tenant);
+  let query = db.selectFrom('runs').selectAll('runs').where('tenant', '=', tenant);
   query = query.where('parent_run_id', filter.parent_run_id ? '=' : 'is', filter.parent_run_id ?? null);
   for (const column of ['status', 'agent', 'thread_id', 'replay_of', 'error_code'] as const) {
     const wanted = filter[column];
     if (wanted !== undefined) query = query.where(column, '=', wanted);
   }
-  if (filter.created_after) query = query.where('created_at', '>=', Date.parse(filter.created_after));
-  if (filter.created_before) query = query.where('created_at', '<', Date.parse(filter.created_before));
-  if (filter.cursor) query = query.where('id', '<', filter.cursor);
-  query = withLabels(db, query, tenant, filter.metadata);
+  const idAt = (time: string) => firstIdAt('run', Date.parse(time));
+  if (filter.created_after) query = query.where('id', '>=', idAt(filter.created_after));
+  // One bound, as SQLite seeks to only one of them.
+  const [before] = [filter.cursor, filter.created_before && idAt(filter.created_before)]
+    .filter(Boolean)
+    .sort();
+  if (before) query = query.where('id', '<', before);
 
-  const page = pageOf(
-    await query
-      .orderBy('id', 'desc')
-      .limit(filter.limit + 1)
-      .execute(),
-    filter.limit,
-    (last) => last.id,
-  );
+  const rows = await withLabels(db, query, { tenant, labels: filter.metadata, order: 'desc' })
+    .limit(filter.limit + 1)
+    .execute();
+  const page = pageOf(rows, filter.limit, (last) => last.id);
   if (page.data.length === 0) return { ...page, data: [] };
   const related = await relatedTo(db, tenant, page.data);
   return { ...page, data: page.data.map((row) => viewRun(row, related)) };
 }
 
+/** In the order of their ids. It walks the first label's index, so a page costs the same however many match. */
 export function withLabels(
   db: Db,
   runs: SelectQueryBuilder<Tables, 'runs', RunRow>,
-  tenant: string,
-  labels: Record<string, string> = {},
+  { tenant, labels = {}, order }: { tenant: string; labels?: Record<string, string>; order: 'asc' | 'desc' },
 ) {
-  return Object.entries(labels).reduce((query, [name, value]) => {
-    const labelled = db
+  const [first, ...others] = Object.entries(labels).map(([name, value]) =>
+    db
       .selectFrom('run_labels')
       .select('run_id')
-      .where((eb) => eb.and({ tenant, name, value: pack(value) }));
-    return query.where('id', 'in', labelled);
-  }, runs);
+      .where((eb) => eb.and({ tenant, name, value: pack(value) })),
+  );
+  if (!first) return runs.orderBy('id', order);
+  return others
+    .reduce(
+      (query, other) =>
+        query.where((eb) => eb.exists(other.where('run_id', '=', sql.ref<string>('runs.id')))),
+      runs,
+    )
+    .innerJoin(first.as('labelled'), 'labelled.run_id', 'runs.id')
+    .orderBy('labelled.run_id', order);
 }
 
 async function relatedTo(db: Db, tenant: string, runs: RunRow[]) {

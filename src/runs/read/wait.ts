@@ -2,6 +2,8 @@ import type { Store } from '../../store/store.js';
 import { changesOf } from '../../store/wakeups.js';
 
 interface Wait<T> {
+  /** Default: any change. */
+  topic?: (runId: string) => string;
   read: () => Promise<T>;
   until: (value: T) => boolean;
   timeoutMs: number;
@@ -13,13 +15,13 @@ interface Wait<T> {
 export async function waitOnRun<T>(
   store: Store,
   runId: string,
-  { read, until, timeoutMs, signal }: Wait<T>,
+  { topic = changesOf, read, until, timeoutMs, signal }: Wait<T>,
 ): Promise<T> {
   const timeUp = new AbortController();
   const timer = setTimeout(() => timeUp.abort(), timeoutMs);
   try {
     const stop = signal ? AbortSignal.any([signal, timeUp.signal]) : timeUp.signal;
-    for await (const _ of store.wakeups.watch(changesOf(runId), stop)) {
+    for await (const _ of store.wakeups.watch(topic(runId), stop)) {
       const value = await read();
       if (until(value)) return value;
     }

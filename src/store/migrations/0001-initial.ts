@@ -96,6 +96,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
     'create index runs_by_tenant on runs (tenant, id) where parent_run_id is null',
     'create index runs_by_status on runs (tenant, status, id) where parent_run_id is null',
     'create index runs_by_agent on runs (tenant, agent, id) where parent_run_id is null',
+    'create index runs_by_error on runs (tenant, error_code, id) where parent_run_id is null and error_code is not null',
     'create index runs_by_parent on runs (parent_run_id, id) where parent_run_id is not null',
     'create index runs_by_root on runs (root_run_id) where root_run_id is not null',
     'create index live_sub_agents on runs (root_run_id, ended_at) where root_run_id is not null and ended_at is null',
@@ -131,6 +132,7 @@ export async function initial(db: Kysely<unknown>, engine: 'sqlite' | 'postgres'
       images text,
       text text not null,
       primary key (run_id, position))`,
+    'create index messages_by_step on messages (run_id, step)',
 
     `create table steps (
       ${runId},

@@ -1,0 +1,92 @@
+// A turn's plain reads are first tried as local activities. These are the ways out of that.
+import { expect, test } from '@jest/globals';
+import { MAX_LOCAL_ATTEMPTS } from '../../src/domain/control.js';
+import { useOutside } from '../support/hooks.js';
+import { answer, use } from '../support/outside.js';
+import { useService } from '../support/service.js';
+import { latch, never, until } from '../support/until.js';
+
+const outside = useOutside();
+const service = useService(outside, ({ config }) => (config.tools.look.timeout = '1h'));
+
+async function historyOf(run: { id: string }) {
+  const events = (await (await service.temporal()).workflow.getHandle(run.id).fetchHistory()).events!;
+  const scheduled = events.map((event) => event.activityTaskScheduledEventAttributes?.activityType?.name);
+  return {
+    ordinaryCalls: scheduled.filter((name) => name === 'callTool').length,
+    workflowTasks: events.filter((event) => event.workflowTaskCompletedEventAttributes).length,
+  };
+}
+
+test('only a turn of nothing but reads is spared the task queue', async () => {
+  const mixed = { calls: [['look'], ['save']] as [string][] };
+  const run = await service.complete(outside.task(use('look'), use('look'), mixed, answer('ok')), {
+    agent: 'free',
+  });
+  expect([outside.hits.length, (await historyOf(run)).ordinaryCalls]).toEqual([4, 2]);
+});
+
+test('only a read may use a connection again', async () => {
+  await service.complete(outside.task(use('look'), use('save'), use('pay'), answer('ok')), { agent: 'free' });
+  expect(outside.hits.map(({ headers }) => headers.connection)).toEqual(['keep-alive', 'close', 'close']);
+});
+
+test('a read that is to be tried again becomes an ordinary activity', async () => {
+  outside.tools.look = () => (outside.hits.length < 3 ? { status: 503 } : 'seen');
+  const task = outside.task(use('look'), answer('ok'));
+  const run = await service.complete(task);
+  expect([task.last.results, outside.hits.length, (await historyOf(run)).ordinaryCalls]).toEqual([
+    ['seen'],
+    3,
+    1,
+  ]);
+});
+
+test('slow reads past the limit all run at once, each once, and hold up no other run', async () => {
+  const release = latch<string>();
+  outside.tools.look = () => release.opened;
+  const runs = [];
+  while (runs.length < MAX_LOCAL_ATTEMPTS + 3)
+    runs.push(await service.submit(outside.task(use('look'), answer('ok'))));
+  await until('every read to be in flight', () => outside.hits.length === runs.length);
+  await service.complete(outside.task(answer('not held up')));
+  // By then the first has outlasted the workflow task that started it.
+  await until('its workflow task to be renewed', async () => (await historyOf(runs[0])).workflowTasks > 2);
+  release.open('seen');
+  for (const run of runs) await service.reach(run, 'completed');
+  expect([outside.hits.length, (await historyOf(runs.at(-1))).ordinaryCalls]).toEqual([runs.length, 1]);
+});
+
+test('a cancel ends a run whose read hangs', async () => {
+  outside.tools.look = never;
+  const run = await service.submit(outside.task(use('look')));
+  await until('the read', () => outside.hits.length === 1);
+  await service.post(`/v1/runs/${run.id}/cancel`);
+  await service.reach(run, 'cancelled');
+  expect([outside.hits.length, (await service.steps(run))[1].status]).toEqual([1, 'cancelled']);
+});
+
+test.each(['SIGKILL', 'SIGTERM'] as const)(
+  'after %s a read that hung is made again, and one that ended is not',
+  async (signal) => {
+    await service.kill();
+    await service.start('--drain', '1');
+    const hitsOf = (n: number) => outside.hits.filter(({ args }) => args.n === n).length;
+    outside.tools.look = ({ args }) => (args.n === 2 && hitsOf(2) === 1 ? never() : `seen ${args.n}`);
+    const task = outside.task({ calls: [1, 2].map((n) => ['look', { n }]) }, answer('ok'));
+    const run = await service.submit(task);
+    await until(
+      'one to end and one to hang',
+      async () => hitsOf(2) === 1 && (await service.steps(run))[1]?.status === 'completed',
+    );
+    expect(await service.kill(signal)).toBe(signal === 'SIGTERM' ? 0 : null);
+    await service.start();
+    await service.reach(run, 'completed');
+    expect([task.last.results, hitsOf(1), hitsOf(2), task.requests.length]).toEqual([
+      ['seen 1', 'seen 2'],
+      1,
+      2,
+      2,
+    ]);
+  },
+);
