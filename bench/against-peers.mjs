@@ -51,8 +51,9 @@ const TARGETS = [
 export async function againstPeers({ outside, defer, report, repeats, only = Object.keys(CONTENDERS) }) {
   const contenders = await startContenders(only, outside, defer);
   const samples = Object.fromEntries(only.map((name) => [name, {}]));
+  // 1,000 turns, since a service is long-lived and V8 takes about that long to compile what is hot.
   for (const contender of contenders)
-    await Promise.all(Array.from({ length: 10 }, () => contender.run(new Task(SHORT))));
+    await Promise.all(Array.from({ length: AT_ONCE }, () => contender.run(new Task(SHORT))));
   for (const [trial, make] of Object.entries(TRIALS))
     for (let repeat = 1; repeat <= repeats; repeat++)
       for (const contender of contenders) {

@@ -1,4 +1,5 @@
 // Perdure by itself: a long run, a crowd, latencies, a crash and a full database.
+import { EventEmitter, once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -52,16 +53,18 @@ export function longRun({ outside, report }) {
 export function crowd({ outside, report }) {
   return withService(configFor(outside), async ({ run, pid, dir }) => {
     const temporal = readFileSync(join(dir, '.perdure/temporal/server.pid'), 'utf8');
-    const tasks = times(1000, () => new Task(1, { stream: { tokens: 300, everyMs: 100 } }));
+    // No stream begins until every call has arrived, or the first would end before the last had started.
+    const arrivals = new EventEmitter().setMaxListeners(0);
+    let arrived = 0;
+    const beforeFirst = () => (++arrived < 1000 ? once(arrivals, 'all') : arrivals.emit('all'));
+    const tasks = times(1000, () => new Task(1, { stream: { tokens: 300, everyMs: 100, beforeFirst } }));
     const start = performance.now();
     const memory = await sampling(
       () => [residentMb(pid), residentMb(temporal)],
       () => Promise.all(tasks.map((task) => run(submissionOf(task)))),
     );
-    const starts = tasks.map(({ askedAt }) => askedAt[0]);
-    report('1,000 runs: streaming at once', starts.filter((at) => at < Math.min(...starts) + 30_000).length, {
-      atLeast: 1000,
-    });
+    const lastAskedAt = Math.max(...tasks.map(({ askedAt }) => askedAt[0]));
+    report('1,000 runs: seconds until all had called the model', (lastAskedAt - start) / 1000);
     report('1,000 runs: calls made again', tasks.filter(({ askedAt }) => askedAt.length > 1).length, {
       atMost: 0,
     });

@@ -46,6 +46,7 @@ async function chat({ messages, tools }, bytes, response) {
     const call = { name: task.tool, arguments: JSON.stringify({ task: task.id, page }) };
     say({ tool_calls: [{ index: 0, id: `call_${page}`, type: 'function', function: call }] }, 'tool_calls');
   } else {
+    await task.stream?.beforeFirst?.();
     // Each token is the time at which it left.
     for (let sent = 0; sent < (task.stream?.tokens ?? 0) && !response.destroyed; sent++) {
       await sleep(task.stream.everyMs);
