@@ -35,6 +35,9 @@ export const Duration = z
   .string(DURATION_HINT)
   .regex(/^\d{1,6}(\.\d{1,3})? ?(ms|[smhdMHDS]|(sec|second|min|minute|hour|day)s?)$/, DURATION_HINT);
 
+/** The most that `setTimeout` takes. */
+export const MAX_TIMER_MS = 2 ** 31 - 1;
+
 export function durationMs(duration: string): number {
   return Math.round(ms(duration as StringValue));
 }

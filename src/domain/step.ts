@@ -54,3 +54,6 @@ const ToolStep = z.object({
 
 export const Step = z.discriminatedUnion('kind', [ModelStep, ToolStep]);
 export type Step = z.infer<typeof Step>;
+
+/** A number past any step's, and the most that a column holds. */
+export const AFTER_EVERY_STEP = 2 ** 31 - 1;

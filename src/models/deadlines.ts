@@ -1,11 +1,8 @@
-import { durationMs } from '../domain/scalars.js';
+import { MAX_TIMER_MS, durationMs } from '../domain/scalars.js';
 import type { ModelCall, ModelResult } from './provider.js';
 import type { ProviderSettings } from './settings.js';
 
 type Deadlines = Pick<ProviderSettings, 'first_chunk_timeout' | 'idle_timeout' | 'timeout'>;
-
-/** The most that `setTimeout` takes. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Hangs up on a provider that is silent for too long, or takes too long in all. */
 export async function withDeadlines(

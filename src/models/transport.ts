@@ -1,11 +1,12 @@
 import { type RequestInit, Response, fetch } from 'undici';
+import { MAX_TIMER_MS } from '../domain/scalars.js';
 import { createDispatcher } from '../net/dispatcher.js';
 import { type Meter, UnreadableReply } from './attempt.js';
 
 export const dispatcher = createDispatcher({ keepAlive: true });
 
 /** For OpenAI's and Anthropic's SDKs. Retries are Temporal's, and deadlines are ours. */
-export const ONE_QUIET_ATTEMPT = { maxRetries: 0, timeout: 2 ** 31 - 1, logLevel: 'off' } as const;
+export const ONE_QUIET_ATTEMPT = { maxRetries: 0, timeout: MAX_TIMER_MS, logLevel: 'off' } as const;
 
 /** A `fetch` for an SDK, with `overrides` laid over each request. */
 export function meteredFetch(meter: Meter, overrides: RequestInit = {}): typeof globalThis.fetch {

@@ -1,6 +1,6 @@
 import { loadImages } from '../context/images.js';
 import type { ModelVerdict, StepRef } from '../domain/control.js';
-import { nameInConfig } from '../domain/definition.js';
+import { MAX_TIMER_MS } from '../domain/scalars.js';
 import { Denied } from '../middleware/hooks.js';
 import type { ModelResult, Provider } from '../models/provider.js';
 import { BlobMissing } from '../store/blobs.js';
@@ -8,14 +8,11 @@ import { StorageFault } from '../store/faults.js';
 import { makeReady } from './admission.js';
 import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
 import { brief } from './briefing.js';
+import { hookRequestOfModel } from './hook-requests.js';
 import { type ClaimedModelStep, claimModelStep } from './model-claim.js';
 import { commitModelStep } from './model-commit.js';
 import { contextOf } from './read/runs.js';
 import type { Services } from './services.js';
-import type { JsonObject } from '../domain/json.js';
-import type { ModelRequest } from '../middleware/middleware.js';
-
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** One attempt at a model step: claim and reserve, stream, commit. */
 export function runModelStep(
@@ -82,23 +79,6 @@ async function claimWhenReady(
         : await makeReady(services, claimed);
     if (held) return held;
   }
-}
-
-export function hookRequestOfModel(claimed: ClaimedModelStep, context: JsonObject): ModelRequest {
-  const { claim, tenant, model, purpose, call } = claimed;
-  const { instructions, transcript } = call.prompt;
-  const agent = nameInConfig(claimed.definition);
-  return {
-    tenant,
-    agent,
-    runId: claim.runId,
-    step: claim.step,
-    context,
-    model: model.name,
-    purpose,
-    instructions,
-    transcript,
-  };
 }
 
 async function callModel(

@@ -12,10 +12,11 @@ import { SandboxUnavailable } from '../sandbox/sandboxes.js';
 import { StorageFault, storageFaultOf } from '../store/faults.js';
 import { WorkspaceError } from '../workspace/paths.js';
 import type { Lease } from '../workspace/workspaces.js';
+import { hookRequestOfTool } from './hook-requests.js';
 import { workspaceAt } from './read/files.js';
 import { Suspended, answerScript } from './script-calls.js';
 import type { Services } from './services.js';
-import { type ClaimedToolStep, hookRequestOf } from './tool-claim.js';
+import type { ClaimedToolStep } from './tool-claim.js';
 import type { CallEnding, Pause } from './tool-commit.js';
 
 /** Events are for watching. The result has the rest. */
@@ -46,7 +47,7 @@ async function throughHooks(
   around: Surroundings,
 ): Promise<Ended | Pause> {
   const { redact } = around.secrets;
-  const request = hookRequestOf(claimed);
+  const request = hookRequestOfTool(claimed);
   let ending: Ended | undefined;
   try {
     const { hooks } = services.config;

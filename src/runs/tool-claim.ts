@@ -3,30 +3,22 @@ import { hasFilesToMerge } from '../agents/collect.js';
 import { findRemoteTask } from '../agents/remote/tasks.js';
 import type { Config } from '../config/config.js';
 import type { CallRef, ToolVerdict } from '../domain/control.js';
-import { type Effect, type ToolSpec, nameInConfig } from '../domain/definition.js';
+import type { Effect, ToolSpec } from '../domain/definition.js';
 import type { Environment } from '../domain/environment.js';
 import type { JsonObject } from '../domain/json.js';
 import { judgeCall } from '../domain/policy/judge-call.js';
 import { hasEnded } from '../domain/run.js';
 import type { WorkspaceState } from '../domain/workspace.js';
-import type { ToolRequest } from '../middleware/middleware.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { RemoteTaskRow } from '../store/protocol-tables.js';
-import type { ApprovalRow, RunRow, StepRow } from '../store/tables.js';
+import type { RunRow, StepRow } from '../store/tables.js';
 import { approvalOf, gateOf } from './approvals.js';
 import { askApproval, askOutcome } from './ask.js';
 import { type RunAuthority, auditVerdict, authorityOf } from './authority.js';
+import { approvedArguments, resultOfApproval } from './decided.js';
 import { workflowInputOf } from './definitions.js';
-import {
-  type Claim,
-  claimStep,
-  dropCutOffAttempt,
-  findStep,
-  getStep,
-  type ToolResult,
-  releaseStep,
-} from './journal.js';
+import { type Claim, claimStep, dropCutOffAttempt, findStep, getStep, releaseStep } from './journal.js';
 import { chargeCutOffCalls } from './ledger.js';
 import { markStarted, reasonToStop } from './progress.js';
 import { contextOf } from './read/runs.js';
@@ -195,21 +187,6 @@ async function claimCall(
   };
 }
 
-export function hookRequestOf(claimed: ClaimedToolStep): ToolRequest {
-  const { claim, tool, effect, tenant, context } = claimed;
-  const agent = nameInConfig(claimed.definition);
-  return {
-    tenant,
-    agent,
-    runId: claim.runId,
-    step: claim.step,
-    context,
-    tool: tool.name,
-    effect,
-    arguments: claimed.arguments,
-  };
-}
-
 /** The replayed run's child is done only if it completed. It may have been deleted with its thread. */
 async function childOf(
   { db, run }: RunChange,
@@ -245,51 +222,4 @@ async function argumentsOf(change: RunChange, config: Config, row: StepRow, auth
   const call = reply?.calls[row.step - row.turn_step - 1];
   if (!reply || !call) throw new Error(`step ${row.step} of ${row.run_id} has no call`);
   return vetCall(config, authority, reply, call);
-}
-
-function approvedArguments(approval: ApprovalRow, step: number): JsonObject {
-  const decision = unpack(approval.decision)?.decision;
-  const batched = unpack(approval.calls)?.find((call) => call.step === step);
-  return (
-    batched?.arguments ??
-    (decision?.decision === 'approve' ? decision.arguments : undefined) ??
-    unpack(approval.arguments)
-  );
-}
-
-/** The result that a closed approval gives its call, unless it lets the call be sent. */
-function resultOfApproval(approval: ApprovalRow, { tools }: RunAuthority): ToolResult | undefined {
-  const decision = unpack(approval.decision)?.decision;
-  if (!decision)
-    return {
-      status: 'denied',
-      text:
-        approval.kind === 'question' ? 'Nobody answered in time.' : 'Not run: nobody approved it in time.',
-    };
-  const reason = decision.reason ? ` Reason: ${decision.reason}` : '';
-  switch (decision.decision) {
-    case 'approve':
-    case 'retry':
-      return undefined;
-    case 'deny':
-      return { status: 'denied', text: `Not run: a person denied this call.${reason}` };
-    case 'answer':
-      return { status: 'completed', text: decision.answer };
-    case 'done': {
-      const { result = 'The call was cut off, and a person confirmed that it took effect.' } = decision;
-      const ranCode = tools.some(
-        ({ name, workspace }) => name === approval.tool && workspace === 'runs_code',
-      );
-      const undone = ranCode ? '\nIts changes to the files of the workspace were not kept.' : '';
-      return {
-        status: 'completed',
-        text: (typeof result === 'string' ? result : JSON.stringify(result)) + undone,
-      };
-    }
-    case 'abandon':
-      return {
-        status: 'failed',
-        text: `The call was cut off, and a person chose not to repeat it.${reason}`,
-      };
-  }
 }

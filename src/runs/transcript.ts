@@ -1,11 +1,11 @@
 import { LRUCache } from 'lru-cache';
 import type { Measured } from '../context/size.js';
 import { promptTokens } from '../domain/money.js';
+import { AFTER_EVERY_STEP } from '../domain/step.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
 import { type Stored, unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
 
-const AFTER_EVERY_STEP = 2 ** 31 - 1;
 /** Less is read again in no time, and thousands of parked runs should not fill the cache. */
 const WORTH_KEEPING_CHARS = 16_000;
 

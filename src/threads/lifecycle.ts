@@ -13,6 +13,7 @@ import type { Db, RunRow } from '../store/tables.js';
 import type { Caller } from '../tenants/caller.js';
 import { type ThreadHead, lockThread, workspaceOfThread } from './find.js';
 import { packState, stateAt } from './state.js';
+import { AFTER_EVERY_STEP } from '../domain/step.js';
 
 interface Beginning {
   state?: JsonObject;
@@ -77,7 +78,7 @@ export function forkThread(
     const isEarlier = run && run.id !== latest?.run.id;
     const { tree } = isEarlier ? unpack(run.workspace) : await workspaceOfThread(db, thread);
     const fork = await createThread(db, tenant, {
-      state: isEarlier ? await stateAt(db, run.id, 2 ** 31 - 1) : unpack(thread.state),
+      state: isEarlier ? await stateAt(db, run.id, AFTER_EVERY_STEP) : unpack(thread.state),
       mode: thread.mode,
       after: run?.id ?? (thread.hasInherited ? thread.id : null),
       workspace: { tree, volatile: [] },

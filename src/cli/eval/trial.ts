@@ -1,5 +1,5 @@
 import { type Decision, type Perdure, type Run, type Upload, hasEnded } from '../../client/index.js';
-import { durationMs } from '../../domain/scalars.js';
+import { MAX_TIMER_MS, durationMs } from '../../domain/scalars.js';
 import { messageOf } from '../../domain/text.js';
 import { type Grading, faultOf } from './checks.js';
 import type { Task } from './suite.js';
@@ -56,7 +56,7 @@ export async function runTrial(trial: Trial, grading: Grading, live: Set<string>
     live.add(id);
     const overdue = setTimeout(
       () => void client.cancel(id).catch(() => undefined),
-      Math.min(durationMs(timeout), 2 ** 31 - 1),
+      Math.min(durationMs(timeout), MAX_TIMER_MS),
     );
     run = await attendTo(client, id, task).finally(() => clearTimeout(overdue));
     if (run.status !== 'completed')

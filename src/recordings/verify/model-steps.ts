@@ -8,7 +8,7 @@ import { findStep } from '../../runs/journal.js';
 import { addMessage, markMessagesRead } from '../../runs/messages.js';
 import { type ClaimedModelStep, claimModelStep } from '../../runs/model-claim.js';
 import { commitModelStep } from '../../runs/model-commit.js';
-import { hookRequestOfModel } from '../../runs/model-step.js';
+import { hookRequestOfModel } from '../../runs/hook-requests.js';
 import { doom } from '../../runs/progress.js';
 import { remember } from '../../runs/recovery.js';
 import type { RunChange } from '../../store/run-change.js';

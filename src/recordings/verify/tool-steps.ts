@@ -10,7 +10,8 @@ import { approvalOf, closeApproval } from '../../runs/approvals.js';
 import { findStep, getStep, releaseStep } from '../../runs/journal.js';
 import { openKeyed } from '../../runs/keyed-calls.js';
 import { refreshWaiting } from '../../runs/progress.js';
-import { type ClaimedToolStep, claimToolStep, hookRequestOf } from '../../runs/tool-claim.js';
+import { hookRequestOfTool } from '../../runs/hook-requests.js';
+import { type ClaimedToolStep, claimToolStep } from '../../runs/tool-claim.js';
 import { commitToolStep } from '../../runs/tool-commit.js';
 import type { RunChange } from '../../store/run-change.js';
 import { pack, unpack } from '../../store/stored.js';
@@ -95,7 +96,7 @@ export class ToolSteps {
         comparable(claimed.arguments),
       );
     const denial = await rerun.services.config.hooks
-      .beforeTool(hookRequestOf(claimed))
+      .beforeTool(hookRequestOfTool(claimed))
       .then(() => undefined, deniedFor);
     if (recorded.was_sent && (denial !== undefined) !== (recorded.status === 'denied'))
       throw rerun.compare.differ(

@@ -8,7 +8,8 @@ import { deniedFor, type Passage } from '../../middleware/hooks.js';
 import { findStep, getStep } from '../../runs/journal.js';
 import { type KeyedCall, openKeyed } from '../../runs/keyed-calls.js';
 import { Suspended } from '../../runs/script-calls.js';
-import { type ClaimedToolStep, claimToolStep, hookRequestOf } from '../../runs/tool-claim.js';
+import { hookRequestOfTool } from '../../runs/hook-requests.js';
+import { type ClaimedToolStep, claimToolStep } from '../../runs/tool-claim.js';
 import { type CallEnding, commitToolStep } from '../../runs/tool-commit.js';
 import { unpack } from '../../store/stored.js';
 import type { StepRow } from '../../store/tables.js';
@@ -106,7 +107,7 @@ export class Calls {
     const claimed = await this.claim(step);
     if (claimed) {
       const { hooks } = this.session.services.config;
-      const passage = await hooks.beforeTool(hookRequestOf(claimed)).catch(deniedFor);
+      const passage = await hooks.beforeTool(hookRequestOfTool(claimed)).catch(deniedFor);
       if (typeof passage === 'string') {
         await this.#commit(claimed, { kind: 'denied', text: `Not run: ${this.session.redact(passage)}` });
       } else if (passage.answer !== undefined) {
