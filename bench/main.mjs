@@ -18,7 +18,7 @@ const outside = await startOutside();
 const rows = [];
 
 function report(measure, value, { atMost, atLeast } = {}) {
-  const show = (number) => Number(number.toPrecision(number < 100 ? 2 : 4)).toLocaleString('en');
+  const show = (number) => Number(number.toPrecision(number < 100 ? 3 : 4)).toLocaleString('en');
   const target =
     atMost !== undefined
       ? `at most ${show(atMost)}`
