@@ -1,5 +1,15 @@
 import { StringDecoder } from 'node:string_decoder';
 
+const MAX_WORD_CHARS = 8192;
+
+/**
+ * How much more to drop at a cut, since half of a secret would not be known for one: the rest of the line
+ * where that costs little, and otherwise the rest of the word. `edge` reads away from the cut.
+ */
+function cutShort(edge: string): number {
+  return (/^[^\n]{0,200}\n/.exec(edge) ?? /^[^\s"']*[\s"']/.exec(edge))?.[0].length ?? 0;
+}
+
 /** Keeps the head and the tail of a stream's text, and drops the middle as it reads. */
 export class Output {
   readonly #decoder = new StringDecoder('utf8');
@@ -22,16 +32,27 @@ export class Output {
 
   /** Returns what has been kept since the last call. */
   take(): string {
-    const tail = this.#tail.join('');
-    const excess = Math.max(0, tail.length - Math.floor(this.maxChars / 2));
-    const dropped = this.#dropped + excess;
-    const gap =
-      dropped > 0 ? `\n[… ${dropped} characters dropped: output is limited by limits.output …]\n` : '';
-    // Whole lines where that costs little, since half of a secret would not be known for one.
-    const head = dropped > 0 ? this.#head.replace(/\n[^\n]{0,200}$/, '\n') : this.#head;
-    const text = head + gap + (dropped > 0 ? tail.slice(excess).replace(/^[^\n]{0,200}\n(?!$)/, '') : tail);
+    let [head, tail] = [this.#head, this.#tail.join('')];
+    const [half, total] = [Math.floor(this.maxChars / 2), head.length + this.#dropped + tail.length];
+    if (total > 2 * half) {
+      const reach = Math.min(MAX_WORD_CHARS, Math.floor(half / 2));
+      tail = tail.slice(-half);
+      tail = tail.slice(cutShort(tail.slice(0, reach)));
+      head = head.slice(
+        0,
+        half -
+          cutShort(
+            head
+              .slice(half - reach)
+              .split('')
+              .reverse()
+              .join(''),
+          ),
+      );
+      head += `\n[… ${total - head.length - tail.length} characters dropped: output is limited by limits.output …]\n`;
+    }
     [this.#head, this.#tail, this.#tailChars, this.#dropped] = ['', [], 0, 0];
-    return text.toWellFormed();
+    return (head + tail).toWellFormed();
   }
 
   #keep(text: string): string {
