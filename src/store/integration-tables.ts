@@ -1,11 +1,19 @@
 import type { Selectable } from 'kysely';
 import type { ScheduleSettings } from '../domain/schedule.js';
-import type { Attempt, DeliveryStatus, NewWebhook, WebhookEvent } from '../domain/webhook.js';
+import type { Attempt, DeliveryStatus, Webhook, WebhookEvent } from '../domain/webhook.js';
 import type { Flag, Stored } from './stored.js';
 
 export interface IntegrationTables {
   /** Those that tenants have made. The operator's are in the config. */
-  webhooks: { id: string; tenant: string; created_at: number; secret: string; settings: Stored<NewWebhook> };
+  webhooks: {
+    id: string;
+    tenant: string;
+    created_at: number;
+    key_id: string;
+    /** Its URL and its signing secret, sealed by the vault. */
+    ciphertext: string;
+    settings: Stored<Omit<Webhook, 'id' | 'created_at' | 'secret'>>;
+  };
   deliveries: {
     id: string;
     tenant: string;
@@ -49,4 +57,5 @@ export interface IntegrationTables {
 }
 
 export type DeliveryRow = Selectable<IntegrationTables['deliveries']>;
+export type WebhookRow = Selectable<IntegrationTables['webhooks']>;
 export type ScheduleRow = Selectable<IntegrationTables['schedules']>;

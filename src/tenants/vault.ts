@@ -2,15 +2,24 @@ import { LRUCache } from 'lru-cache';
 import { Refusal } from '../domain/refusal.js';
 import { timestamp } from '../domain/scalars.js';
 import type { Store, Transaction } from '../store/store.js';
+import type { Db } from '../store/tables.js';
 import { audit } from './audit.js';
 import type { Caller } from './caller.js';
-import type { Keyring } from './keyring.js';
+import type { Keyring, Sealed } from './keyring.js';
 import { type Redact, redactor } from '../domain/redaction.js';
 
 /** All of a tenant's secrets are opened for each of its tool calls, to redact them. */
 const MAX_SECRETS = 256;
 
-/** Each tenant's own secrets. Nothing gives a value back to a caller. */
+/** The tables with sealed rows, and the column that names a row within its tenant. */
+const SEALED = [
+  ['secrets', 'name'],
+  ['webhooks', 'id'],
+] as const;
+
+const placeOf = (tenant: string, name: string) => `${tenant}/${name}`;
+
+/** Each tenant's own secrets, and those of its webhooks. Nothing gives a value back to a caller. */
 export class Vault {
   readonly #opened = new LRUCache<string, true>({ max: 1000 });
   #redact: Redact | undefined;
@@ -30,7 +39,7 @@ export class Vault {
         .execute();
       if (others.length >= MAX_SECRETS)
         throw Refusal.ofField('name', `a tenant may have ${MAX_SECRETS} secrets`);
-      const sealed = { ...this.keyring.seal(value, `${tenant}/${name}`), updated_at: Date.now() };
+      const sealed = { ...this.keyring.seal(value, placeOf(tenant, name)), updated_at: Date.now() };
       await db
         .insertInto('secrets')
         .values({ tenant, name, ...sealed })
@@ -75,13 +84,23 @@ export class Vault {
   /** By name. A value is undefined if no key here opens it. */
   async open(tenant: string): Promise<Map<string, string | undefined>> {
     const rows = await this.store.db.selectFrom('secrets').selectAll().where('tenant', '=', tenant).execute();
-    const values = new Map(rows.map((row) => [row.name, this.keyring.open(row, `${tenant}/${row.name}`)]));
+    const values = new Map(rows.map((row) => [row.name, this.unseal(row, row.name)]));
     for (const value of values.values()) {
       if (!value) continue;
       if (!this.#opened.has(value)) this.#redact = undefined;
       this.#opened.set(value, true);
     }
     return values;
+  }
+
+  /** For a row of a `SEALED` table. `tx` must store it, so that no rotation retires its key meanwhile. */
+  async seal(tx: Transaction, tenant: string, name: string, value: string): Promise<Sealed> {
+    await tx.lockName('vault');
+    return this.keyring.seal(value, placeOf(tenant, name));
+  }
+
+  unseal(row: Sealed & { tenant: string }, name: string): string | undefined {
+    return this.keyring.open(row, placeOf(row.tenant, name));
   }
 
   /** For the log: what this process has opened lately, of any tenant. */
@@ -94,18 +113,18 @@ export class Vault {
     const outcome = await this.#change(async ({ db }) => {
       this.keyring.renew();
       const done = { resealed: 0, unreadable: [] as string[] };
-      for (const row of await db.selectFrom('secrets').selectAll().execute()) {
-        const place = `${row.tenant}/${row.name}`;
+      for (const { table, column, ...row } of await sealedRows(db)) {
+        const place = placeOf(row.tenant, row.name);
         const value = this.keyring.open(row, place);
         if (value === undefined) {
           done.unreadable.push(place);
           continue;
         }
         await db
-          .updateTable('secrets')
+          .updateTable(table)
           .set(this.keyring.seal(value, place))
           .where('tenant', '=', row.tenant)
-          .where('name', '=', row.name)
+          .where(column, '=', row.name)
           .execute();
         done.resealed += 1;
       }
@@ -114,9 +133,7 @@ export class Vault {
     });
     // Only once that has committed.
     await this.#change(async ({ db }) => {
-      this.keyring.retire(
-        (await db.selectFrom('secrets').select('key_id').distinct().execute()).map((row) => row.key_id),
-      );
+      this.keyring.retire((await sealedRows(db)).map((row) => row.key_id));
     });
     return outcome;
   }
@@ -127,4 +144,16 @@ export class Vault {
       return work(tx);
     });
   }
+}
+
+async function sealedRows(db: Db) {
+  const rows = SEALED.map(async ([table, column]) =>
+    (
+      await db
+        .selectFrom(table)
+        .select(['tenant', `${column} as name`, 'key_id', 'ciphertext'])
+        .execute()
+    ).map((row) => ({ ...row, table, column })),
+  );
+  return (await Promise.all(rows)).flat();
 }

@@ -1,4 +1,5 @@
 import { Agent, request } from 'undici';
+import { z } from 'zod';
 import type { DeliveryRef } from '../domain/control.js';
 import { durationMs, timestamp } from '../domain/scalars.js';
 import { DEFAULT_TENANT } from '../domain/tenancy.js';
@@ -18,6 +19,7 @@ const TIMEOUT_MS = 15_000;
 const MAX_RETRY_AFTER_MS = 24 * 3_600_000;
 const MAX_LOGGED_ATTEMPTS = 50;
 const GONE = 410;
+const Credentials = z.object({ url: z.string(), secret: z.string() });
 
 /** A crash may make it send twice, under the same `webhook-id`. Returns the wait before the next attempt, if any. */
 export async function attemptDelivery(
@@ -99,5 +101,9 @@ async function targetOf({ config, store, vault }: Services, tenant: string, webh
     .selectAll()
     .where((eb) => eb.and({ id: webhook, tenant }))
     .executeTakeFirst();
-  return row && { url: new URL(unpack(row.settings).url), secret: row.secret, isGuarded: true };
+  if (!row) return undefined;
+  const opened = vault.unseal(row, row.id);
+  if (!opened) throw new Error("No key in this worker's PERDURE_VAULT_KEY opens the webhook.");
+  const { url, secret } = Credentials.parse(JSON.parse(opened));
+  return { url: new URL(url), secret, isGuarded: true };
 }

@@ -4,7 +4,7 @@ import { idOf, newId, timestamp } from '../domain/scalars.js';
 import type { Delivery, DeliveryQuery, NewWebhook, Webhook } from '../domain/webhook.js';
 import { Egress, EgressRefused } from '../net/egress.js';
 import type { Services } from '../runs/services.js';
-import type { DeliveryRow } from '../store/integration-tables.js';
+import type { DeliveryRow, WebhookRow } from '../store/integration-tables.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db } from '../store/tables.js';
 import { audit } from '../tenants/audit.js';
@@ -13,9 +13,13 @@ import { newSigningSecret } from './signature.js';
 
 const MAX_WEBHOOKS = 20;
 
-export async function createWebhook(services: Services, by: Caller, settings: NewWebhook): Promise<Webhook> {
+export async function createWebhook(
+  services: Services,
+  by: Caller,
+  { url: href, ...subscription }: NewWebhook,
+): Promise<Webhook> {
   const { tenant } = by;
-  const url = new URL(settings.url);
+  const url = new URL(href);
   // It is asked again at each delivery. A name that does not resolve now may later.
   await Egress.forCallers(services.config.file.outbound)
     .route(url)
@@ -26,21 +30,22 @@ export async function createWebhook(services: Services, by: Caller, settings: Ne
           `${url.host} is a loopback or private address that the config's "outbound" does not list`,
         );
     });
-  const row = {
-    id: newId('whk'),
-    tenant,
-    created_at: Date.now(),
-    secret: newSigningSecret(),
-    settings: pack(settings),
-  };
-  await services.store.transact(async (tx) => {
+  const [id, secret] = [newId('whk'), newSigningSecret()];
+  return services.store.transact(async (tx) => {
     await tx.lockName(`webhooks ${tenant}`);
     if ((await listWebhooks(tx.db, tenant)).data.length >= MAX_WEBHOOKS)
       throw new Refusal('invalid_request', `A tenant may have ${MAX_WEBHOOKS} webhooks.`);
+    const row = {
+      id,
+      tenant,
+      created_at: Date.now(),
+      ...(await services.vault.seal(tx, tenant, id, JSON.stringify({ url: href, secret }))),
+      settings: pack({ origin: url.origin, ...subscription }),
+    };
     await tx.db.insertInto('webhooks').values(row).execute();
-    await audit(tx.db, { tenant, type: 'webhook.created', by, data: { id: row.id, origin: url.origin } });
+    await audit(tx.db, { tenant, type: 'webhook.created', by, data: { id, origin: url.origin } });
+    return { ...viewWebhook(row), secret };
   });
-  return { ...viewWebhook(row.id, row.created_at, settings), secret: row.secret };
 }
 
 export async function listWebhooks(db: Db, tenant: string): Promise<Page<Webhook>> {
@@ -51,13 +56,13 @@ export async function listWebhooks(db: Db, tenant: string): Promise<Page<Webhook
     .orderBy('id')
     .execute();
   return {
-    data: rows.map(({ id, created_at, settings }) => viewWebhook(id, created_at, unpack(settings))),
+    data: rows.map(viewWebhook),
     next_cursor: null,
   };
 }
 
-function viewWebhook(id: string, createdAt: number, { url, ...subscription }: NewWebhook): Webhook {
-  return { id, origin: new URL(url).origin, ...subscription, created_at: timestamp(createdAt) };
+function viewWebhook({ id, settings, created_at }: WebhookRow): Webhook {
+  return { id, ...unpack(settings), created_at: timestamp(created_at) };
 }
 
 export function deleteWebhook({ store }: Services, by: Caller, id: string): Promise<void> {

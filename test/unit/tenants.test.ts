@@ -1,23 +1,30 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { sql } from 'kysely';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
+import { Webhook } from 'standardwebhooks';
 import { Secrets } from '../../src/config/secrets.js';
 import { costNanos } from '../../src/domain/money.js';
+import { NewWebhook } from '../../src/domain/webhook.js';
 import type { ModelResult } from '../../src/models/provider.js';
 import { finalize } from '../../src/runs/finalize.js';
 import { runModelStep } from '../../src/runs/model-step.js';
 import { getRun } from '../../src/runs/read/runs.js';
 import { changeBudget } from '../../src/runs/steer.js';
 import { submitRun } from '../../src/runs/submit.js';
+import { pack } from '../../src/store/stored.js';
 import { listAudit } from '../../src/tenants/audit.js';
 import { Keyring } from '../../src/tenants/keyring.js';
 import { ROOT_CALLER, createKey, revokeKey } from '../../src/tenants/keys.js';
 import { listUsage } from '../../src/tenants/usage.js';
 import { Vault } from '../../src/tenants/vault.js';
+import { attemptDelivery } from '../../src/webhooks/deliver.js';
+import { createWebhook, listDeliveries } from '../../src/webhooks/manage.js';
 import { describeEachDatabase } from '../support/databases.js';
 import { useCleanup } from '../support/hooks.js';
 import { openServices } from '../support/in-process.js';
@@ -216,5 +223,61 @@ describeEachDatabase((database) => {
         message: expect.stringMatching(/append-only/),
       });
     }
+  });
+
+  test('a webhook’s address and signing secret are sealed, and it is still signed after a rotation', async () => {
+    const received: { url?: string; headers: any }[] = [];
+    const server = createServer((request, response) => void (received.push(request), response.end()));
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    defer(() => server.close().closeAllConnections());
+    const host = `127.0.0.1:${(server.address() as any).port}`;
+    const services = await openServices(defer, database, { ...configWith(), outbound: { allow: [host] } });
+    const { db } = services.store;
+    const [older, newer] = [randomBytes(32).toString('hex'), randomBytes(32).toString('hex')];
+    const keyed = (keys: string) => ({
+      ...services,
+      vault: new Vault(services.store, new Keyring(keys, undefined)),
+    });
+    const settings = NewWebhook.parse({ url: `http://${host}/private-path` });
+
+    await expect(createWebhook(keyed(''), ROOT_CALLER, settings)).rejects.toThrow(/PERDURE_VAULT_KEY/);
+    const { id, secret } = await createWebhook(keyed(older), ROOT_CALLER, settings);
+    expect(JSON.stringify(await db.selectFrom('webhooks').selectAll().execute())).not.toMatch(
+      /whsec_|private-path/,
+    );
+    expect(await keyed(newer).vault.rotate(ROOT_CALLER)).toEqual({
+      resealed: 0,
+      unreadable: [`default/${id}`],
+    });
+    expect(await keyed(`${newer},${older}`).vault.rotate(ROOT_CALLER)).toEqual({
+      resealed: 1,
+      unreadable: [],
+    });
+
+    const run_id = await submitRun(services, ROOT_CALLER, { agent: 'free', input: 'x' });
+    const delivery = { id: 'msg_1', round: 1 };
+    await db
+      .insertInto('deliveries')
+      .values({
+        ...delivery,
+        run_id,
+        tenant: 'default',
+        webhook: id,
+        type: 'run.completed',
+        status: 'pending',
+        created_at: 0,
+        attempts: pack([]),
+        body: '{}',
+      })
+      .execute();
+    expect(await attemptDelivery(keyed(older), { ...delivery, attempt: 1 })).toBeGreaterThan(0);
+    expect(await attemptDelivery(keyed(newer), { ...delivery, attempt: 2 })).toBeNull();
+    expect((await listDeliveries(db, ROOT_CALLER, { limit: 1 })).data[0]!.attempts).toMatchObject([
+      { error: expect.stringMatching(/PERDURE_VAULT_KEY/) },
+      { error: null },
+    ]);
+    expect(received.map(({ url, headers }) => [url, new Webhook(secret!).verify('{}', headers)])).toEqual([
+      ['/private-path', {}],
+    ]);
   });
 });

@@ -3,7 +3,12 @@ import { type Kysely, sql } from 'kysely';
 export async function integrations(db: Kysely<unknown>): Promise<void> {
   const statements = [
     `create table webhooks (
-      id text primary key, tenant text not null, created_at bigint not null, secret text not null, settings text not null)`,
+      id text primary key,
+      tenant text not null,
+      created_at bigint not null,
+      key_id text not null,
+      ciphertext text not null,
+      settings text not null)`,
     'create index webhooks_by_tenant on webhooks (tenant, id)',
 
     `create table deliveries (
