@@ -1,6 +1,7 @@
 import { ApplicationFailure, Context } from '@temporalio/activity';
 import { ActivityNotFoundError } from '@temporalio/client';
 import { ApplicationFailureCategory } from '@temporalio/common';
+import { LRUCache } from 'lru-cache';
 import type { Logger } from 'pino';
 import { MAX_LOCAL_ATTEMPTS, type StepRef } from '../src/domain/control.js';
 import { type Retry, retryNow } from '../src/runs/attempt.js';
@@ -50,16 +51,21 @@ async function lapsedOnItsWay({ info, client }: Context): Promise<boolean> {
 
 /**
  * Each local activity holds one of the worker's slots for workflows, so slow ones must not take them all.
- * What is over the limit, fails, or wants a retry is handed back to be an ordinary activity.
+ * What is over the limit, fails, or needs another try is handed back to be an ordinary activity.
  */
 export function asLocalAttempts<Verdict extends { kind: string }>(
   drained: AbortSignal,
   step: (ref: StepRef, signal: AbortSignal) => Promise<Verdict | Retry>,
 ) {
   const running = new Set<AbortController>();
+  // A stall that times out its workflow task ends an attempt. A slow read might never outlast such stalls.
+  const tried = new LRUCache<string, true>({ max: 10_000 });
   drained.addEventListener('abort', () => running.forEach((attempt) => attempt.abort()));
   return async (ref: StepRef): Promise<Verdict | { kind: 'later'; afterMs: number }> => {
-    if (drained.aborted || running.size >= MAX_LOCAL_ATTEMPTS) return { kind: 'later', afterMs: 0 };
+    const key = `${ref.runId} ${ref.step}`;
+    if (drained.aborted || running.size >= MAX_LOCAL_ATTEMPTS || tried.has(key))
+      return { kind: 'later', afterMs: 0 };
+    tried.set(key, true);
     // Not `AbortSignal.any`, which would leave something in `drained` for every attempt.
     const attempt = new AbortController();
     Context.current().cancellationSignal.addEventListener('abort', () => attempt.abort());

@@ -1,5 +1,6 @@
 // A turn's plain reads are first tried as local activities. These are the ways out of that.
 import { expect, test } from '@jest/globals';
+import type { Client } from '@temporalio/client';
 import { MAX_LOCAL_ATTEMPTS } from '../../src/domain/control.js';
 import { useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
@@ -9,12 +10,16 @@ import { latch, never, until } from '../support/until.js';
 const outside = useOutside();
 const service = useService(outside, ({ config }) => (config.tools.look.timeout = '1h'));
 
-async function historyOf(run: { id: string }) {
-  const events = (await (await service.temporal()).workflow.getHandle(run.id).fetchHistory()).events!;
+const hitsOf = (n: number) => outside.hits.filter(({ args }) => args.n === n).length;
+
+async function historyOf(run: { id: string }, client?: Client) {
+  const events = (await (client ?? (await service.temporal())).workflow.getHandle(run.id).fetchHistory())
+    .events!;
   const scheduled = events.map((event) => event.activityTaskScheduledEventAttributes?.activityType?.name);
   return {
     ordinaryCalls: scheduled.filter((name) => name === 'callTool').length,
     workflowTasks: events.filter((event) => event.workflowTaskCompletedEventAttributes).length,
+    timeouts: events.filter((event) => event.workflowTaskTimedOutEventAttributes).length,
   };
 }
 
@@ -45,16 +50,44 @@ test('a read that is to be tried again becomes an ordinary activity', async () =
 test('slow reads past the limit all run at once, each once, and hold up no other run', async () => {
   const release = latch<string>();
   outside.tools.look = () => release.opened;
-  const runs = [];
-  while (runs.length < MAX_LOCAL_ATTEMPTS + 3)
-    runs.push(await service.submit(outside.task(use('look'), answer('ok'))));
-  await until('every read to be in flight', () => outside.hits.length === runs.length);
+  const runs: { id: string }[] = [];
+  for (let n = 0; n < MAX_LOCAL_ATTEMPTS + 3; n++)
+    runs.push(await service.submit(outside.task(use('look', { n }), answer('ok'))));
+  await until(
+    'every read to be in flight',
+    () => new Set(outside.hits.map(({ args }) => args.n)).size === runs.length,
+  );
   await service.complete(outside.task(answer('not held up')));
   // By then the first has outlasted the workflow task that started it.
-  await until('its workflow task to be renewed', async () => (await historyOf(runs[0])).workflowTasks > 2);
+  await until('its workflow task to be renewed', async () => (await historyOf(runs[0]!)).workflowTasks > 2);
   release.open('seen');
   for (const run of runs) await service.reach(run, 'completed');
-  expect([outside.hits.length, (await historyOf(runs.at(-1))).ordinaryCalls]).toEqual([runs.length, 1]);
+
+  // Any three may be the ones over the limit. Only a stall, as in the next test, excuses a second try.
+  const histories = await Promise.all(runs.map((run) => historyOf(run)));
+  const unstalled = [...histories.entries()].filter(([, { timeouts }]) => timeouts === 0);
+  expect(unstalled.map(([n]) => hitsOf(n))).toEqual(unstalled.map(() => 1));
+  expect(histories.filter(({ ordinaryCalls }) => ordinaryCalls > 0).length).toBeGreaterThanOrEqual(3);
+  expect(unstalled.filter(([, { ordinaryCalls }]) => ordinaryCalls > 0).length).toBeLessThanOrEqual(3);
+});
+
+test('a slow read that a stalled worker loses goes on as an ordinary activity, which outlasts stalls', async () => {
+  outside.tools.look = () => (outside.hits.length === 1 ? never() : 'seen');
+  const task = outside.task(use('look'), answer('ok'));
+  const run = await service.submit(task);
+  await until('the read', () => outside.hits.length > 0);
+  const temporal = await service.temporal();
+  service.process.kill('SIGSTOP');
+  await until(
+    'its workflow task to time out',
+    async () => (await historyOf(run, temporal)).timeouts > 0,
+  ).finally(() => service.process.kill('SIGCONT'));
+  await service.reach(run, 'completed');
+  expect([task.last.results, outside.hits.length, (await historyOf(run)).ordinaryCalls]).toEqual([
+    ['seen'],
+    2,
+    1,
+  ]);
 });
 
 test('a cancel ends a run whose read hangs', async () => {
@@ -71,7 +104,6 @@ test.each(['SIGKILL', 'SIGTERM'] as const)(
   async (signal) => {
     await service.kill();
     await service.start('--drain', '1');
-    const hitsOf = (n: number) => outside.hits.filter(({ args }) => args.n === n).length;
     outside.tools.look = ({ args }) => (args.n === 2 && hitsOf(2) === 1 ? never() : `seen ${args.n}`);
     const task = outside.task({ calls: [1, 2].map((n) => ['look', { n }]) }, answer('ok'));
     const run = await service.submit(task);
