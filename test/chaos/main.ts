@@ -16,6 +16,8 @@ import { type Trial, runTrial } from './trial.js';
 
 /** This seed's jobs include an edited payment, and a replay from before a change to the files. */
 const MUTANT_PLAN = { seed: 9, runs: 12, faults: 2 };
+/** A fault can miss: a frozen worker's open polls may take every retry, so that nobody overtakes it. */
+const MUTANT_TRIES = 3;
 
 const options = new Command('npm run chaos --')
   .description('With no --seed and no --mutant, it runs seeds 1 to 5 and then every mutant.')
@@ -46,13 +48,18 @@ for (const seed of seeds) {
 }
 for (const name of mutants) {
   const { breaks, faults } = MUTANTS[name];
-  const trial = await attempt(
-    `mutant ${name}`,
-    makePlan(MUTANT_PLAN, { faults, shapes: LONG_SHAPES }),
-    buildMutant(defer, name),
-  );
-  if (trial.violations.some(({ promise }) => promise === breaks)) console.log(`mutant ${name}: caught`);
-  else fail(`mutant ${name} was not caught breaking promise ${breaks}`, trial);
+  for (let tries = 1; tries <= MUTANT_TRIES; tries++) {
+    const trial = await attempt(
+      `mutant ${name}`,
+      makePlan(MUTANT_PLAN, { faults, shapes: LONG_SHAPES }),
+      buildMutant(defer, name),
+    );
+    if (trial.violations.some(({ promise }) => promise === breaks)) {
+      console.log(`mutant ${name}: caught in trial ${tries}`);
+      break;
+    }
+    if (tries === MUTANT_TRIES) fail(`mutant ${name} was not caught breaking promise ${breaks}`, trial);
+  }
 }
 // A fault's timer may still be pending.
 process.exit(hasFailed ? 1 : 0);
