@@ -10,6 +10,8 @@ function cutShort(edge: string): number {
   return (/^[^\n]{0,200}\n/.exec(edge) ?? /^[^\s"']*[\s"']/.exec(edge))?.[0].length ?? 0;
 }
 
+const backwards = (text: string) => text.split('').reverse().join('');
+
 /** Keeps the head and the tail of a stream's text, and drops the middle as it reads. */
 export class Output {
   readonly #decoder = new StringDecoder('utf8');
@@ -38,17 +40,7 @@ export class Output {
       const reach = Math.min(MAX_WORD_CHARS, Math.floor(half / 2));
       tail = tail.slice(-half);
       tail = tail.slice(cutShort(tail.slice(0, reach)));
-      head = head.slice(
-        0,
-        half -
-          cutShort(
-            head
-              .slice(half - reach)
-              .split('')
-              .reverse()
-              .join(''),
-          ),
-      );
+      head = head.slice(0, half - cutShort(backwards(head.slice(half - reach))));
       head += `\n[… ${total - head.length - tail.length} characters dropped: output is limited by limits.output …]\n`;
     }
     [this.#head, this.#tail, this.#tailChars, this.#dropped] = ['', [], 0, 0];

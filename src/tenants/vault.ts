@@ -115,7 +115,7 @@ export class Vault {
       const done = { resealed: 0, unreadable: [] as string[] };
       for (const { table, column, ...row } of await sealedRows(db)) {
         const place = placeOf(row.tenant, row.name);
-        const value = this.keyring.open(row, place);
+        const value = this.unseal(row, row.name);
         if (value === undefined) {
           done.unreadable.push(place);
           continue;
@@ -147,13 +147,10 @@ export class Vault {
 }
 
 async function sealedRows(db: Db) {
-  const rows = SEALED.map(async ([table, column]) =>
-    (
-      await db
-        .selectFrom(table)
-        .select(['tenant', `${column} as name`, 'key_id', 'ciphertext'])
-        .execute()
-    ).map((row) => ({ ...row, table, column })),
-  );
-  return (await Promise.all(rows)).flat();
+  const rows = [];
+  for (const [table, column] of SEALED) {
+    const query = db.selectFrom(table).select(['tenant', `${column} as name`, 'key_id', 'ciphertext']);
+    for (const row of await query.execute()) rows.push({ ...row, table, column });
+  }
+  return rows;
 }

@@ -64,7 +64,8 @@ test('slow reads past the limit all run at once, each once, and hold up no other
   for (const run of runs) await service.reach(run, 'completed');
 
   // Any three may be the ones over the limit. Only a stall, as in the next test, excuses a second try.
-  const histories = await Promise.all(runs.map((run) => historyOf(run)));
+  const temporal = await service.temporal();
+  const histories = await Promise.all(runs.map((run) => historyOf(run, temporal)));
   const unstalled = [...histories.entries()].filter(([, { timeouts }]) => timeouts === 0);
   expect(unstalled.map(([n]) => hitsOf(n))).toEqual(unstalled.map(() => 1));
   expect(histories.filter(({ ordinaryCalls }) => ordinaryCalls > 0).length).toBeGreaterThanOrEqual(3);
