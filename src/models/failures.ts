@@ -1,3 +1,4 @@
+import { parseRetryAfter } from '../domain/retry-after.js';
 import type { ModelFailure } from './provider.js';
 
 export interface ProviderError {
@@ -27,7 +28,7 @@ export function classifyError({ status, labels, message, headers }: ProviderErro
     code,
     message,
     isTransient: true,
-    retryAfterMs: retryAfterMs(headers),
+    retryAfterMs: parseRetryAfter(headers?.get('retry-after')),
   });
 
   // First, as its message quotes the model, which may have written anything.
@@ -44,12 +45,4 @@ export function classifyError({ status, labels, message, headers }: ProviderErro
   if (status === 404) return final('model_not_found');
   const isRejection = status === undefined ? /invalid_request/.test(labels) : status < 500 && status !== 408;
   return isRejection ? final('provider_rejected') : transient('provider_unavailable');
-}
-
-/** `Retry-After` holds seconds or a date. */
-function retryAfterMs(headers: Headers | undefined): number | undefined {
-  const value = headers?.get('retry-after');
-  if (!value) return undefined;
-  const delayMs = Number.isNaN(Number(value)) ? Date.parse(value) - Date.now() : Number(value) * 1000;
-  return delayMs > 0 ? Math.ceil(delayMs) : undefined;
 }

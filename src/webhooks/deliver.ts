@@ -1,6 +1,7 @@
 import { Agent, request } from 'undici';
 import { z } from 'zod';
 import type { DeliveryRef } from '../domain/control.js';
+import { parseRetryAfter } from '../domain/retry-after.js';
 import { durationMs, timestamp } from '../domain/scalars.js';
 import { DEFAULT_TENANT } from '../domain/tenancy.js';
 import type { Attempt } from '../domain/webhook.js';
@@ -81,7 +82,7 @@ async function send(services: Services, { id, tenant, webhook, body }: DeliveryR
     });
     response.body.on('error', () => undefined);
     const { statusCode: status } = response;
-    const retryAfterMs = Number(response.headers['retry-after']) * 1000 || 0;
+    const retryAfterMs = parseRetryAfter(response.headers['retry-after']);
     return { status, error: status < 300 ? null : `HTTP ${status}`, retryAfterMs, isFinal: status === GONE };
   } finally {
     await dispatcher.destroy();
