@@ -1,41 +1,15 @@
-import { Cron } from 'croner';
 import { z } from 'zod';
+import { nextTime } from './cron.js';
 import { PageLimit } from './page.js';
 import { Submission } from './run.js';
 import { Duration, Name, Timestamp, durationMs } from './scalars.js';
 import { messageOf } from './text.js';
-
-const NICKNAMES: Record<string, string> = {
-  '@hourly': '0 * * * *',
-  '@daily': '0 0 * * *',
-  '@weekly': '0 0 * * 0',
-  '@monthly': '0 0 1 * *',
-  '@yearly': '0 0 1 1 *',
-};
-/** What our check and Temporal read alike. */
-const PART = /^(\*(\/\d+)?|(\d+|[a-z]{3})(-(\d+|[a-z]{3})(\/\d+)?)?)$/i;
-
-/** Second, minute, hour, day of the month, month and day of the week. */
-export function cronFields(cron: string): string[] {
-  const fields = (NICKNAMES[cron.trim()] ?? cron).trim().split(/\s+/);
-  return fields.length === 5 ? ['0', ...fields] : fields;
-}
-
-export function nextTime({ cron, time_zone }: { cron: string; time_zone: string }): Date | null {
-  return new Cron(cronFields(cron).join(' '), { timezone: time_zone }).nextRun();
-}
 
 const CronText = z
   .string()
   .max(120)
   .superRefine((cron, context) => {
     try {
-      const fields = cronFields(cron);
-      const isPlain = (field: string) => field.split(',').every((part) => PART.test(part));
-      if (fields.length !== 6 || !fields.every(isPlain))
-        throw new Error(
-          'expected five fields of numbers, names, ranges and steps, such as "30 9 * * mon-fri"',
-        );
       if (!nextTime({ cron, time_zone: 'UTC' })) throw new Error('it would never come due');
     } catch (error) {
       context.addIssue(messageOf(error));

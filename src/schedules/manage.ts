@@ -1,6 +1,7 @@
 import { sql } from 'kysely';
 import { requirePrice } from '../config/config.js';
 import type { ScheduleRef } from '../domain/control.js';
+import { nextTime } from '../domain/cron.js';
 import { nanosToUsd } from '../domain/money.js';
 import { type OrdinalPageQuery, type Page, pageOf } from '../domain/page.js';
 import { Refusal } from '../domain/refusal.js';
@@ -10,7 +11,6 @@ import {
   type ScheduleFire,
   type ScheduleQuery,
   type ScheduleSettings,
-  nextTime,
 } from '../domain/schedule.js';
 import { freezeRun } from '../runs/freeze.js';
 import type { Services } from '../runs/services.js';

@@ -35,7 +35,7 @@ export interface IntegrationTables {
     version: number;
     /** The row stays until Temporal has been told. */
     is_deleted: Flag;
-    /** Which Temporal was last given which version. */
+    /** Which Temporal was last given which version, and in which period of renewal. */
     synced: string | null;
     /** Whose runs they are. */
     key: string;

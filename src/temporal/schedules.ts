@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import {
   type Client,
   ScheduleAlreadyRunning,
@@ -8,13 +9,16 @@ import {
 import { sql } from 'kysely';
 import { SCHEDULE_WORKFLOW, type ScheduleRef } from '../domain/control.js';
 import { durationMs } from '../domain/scalars.js';
-import { type ScheduleSettings, cronFields } from '../domain/schedule.js';
+import type { ScheduleSettings } from '../domain/schedule.js';
 import type { ScheduleRow } from '../store/integration-tables.js';
 import { unpack } from '../store/stored.js';
 import type { Db } from '../store/tables.js';
+import { calendarsOf } from './calendars.js';
 import type { TemporalLink } from './link.js';
 
 const SCHEDULES_PER_SWEEP = 50;
+/** Temporal holds a year of each schedule's times, and gets new ones this often. That is about every 25 days. */
+const RENEW_EVERY_MS = 2 ** 31;
 
 const POLICIES: Record<ScheduleSettings['overlap'], ScheduleOverlapPolicy> = {
   skip: 'SKIP',
@@ -24,8 +28,8 @@ const POLICIES: Record<ScheduleSettings['overlap'], ScheduleOverlapPolicy> = {
 };
 
 /** The store says what the schedules are, so they come back by themselves on a new Temporal or after a restore. */
-export async function syncSchedules(db: Db, link: TemporalLink): Promise<void> {
-  const place = `${link.id} ${link.taskQueue} `;
+export async function syncSchedules(db: Db, link: TemporalLink, now = Date.now()): Promise<void> {
+  const place = `${link.id} ${link.taskQueue} ${Math.floor(now / RENEW_EVERY_MS)} `;
   const stale = sql<boolean>`(synced is null or synced <> cast(${place} as text) || cast(version as text))`;
   const rows = await db
     .selectFrom('schedules')
@@ -34,30 +38,37 @@ export async function syncSchedules(db: Db, link: TemporalLink): Promise<void> {
     .orderBy('updated_at', 'desc')
     .limit(SCHEDULES_PER_SWEEP)
     .execute();
-  const outcomes = await Promise.allSettled(
-    rows.map(async (row) => {
-      const { tenant, name, version } = row;
-      await link.call((client) => push(client, link.taskQueue, row));
-      if (row.is_deleted)
-        await db
-          .deleteFrom('schedules')
-          .where((eb) => eb.and({ tenant, name, version }))
-          .execute();
-      // Whatever the row's version is by now: if this one has overwritten a later one, the next sweep must see that.
+  const sync = async (row: ScheduleRow) => {
+    const { tenant, name, version } = row;
+    await link.call((client) => push(client, link.taskQueue, row, now));
+    if (row.is_deleted)
       await db
-        .updateTable('schedules')
-        .set({ synced: place + version })
-        .where((eb) => eb.and({ tenant, name }))
+        .deleteFrom('schedules')
+        .where((eb) => eb.and({ tenant, name, version }))
         .execute();
-    }),
-  );
-  for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+    // Whatever the row's version is by now: if this one has overwritten a later one, the next sweep must see that.
+    await db
+      .updateTable('schedules')
+      .set({ synced: place + version })
+      .where((eb) => eb.and({ tenant, name }))
+      .execute();
+  };
+  const failures: unknown[] = [];
+  const syncs = [];
+  for (const row of rows) {
+    syncs.push(sync(row).catch((error: unknown) => failures.push(error)));
+    // Working out a year of times takes some milliseconds, so requests get their turn in between.
+    await setImmediate();
+  }
+  await Promise.all(syncs);
+  if (failures.length > 0) throw failures[0];
 }
 
 async function push(
   client: Client,
   taskQueue: string,
   { tenant, name, is_deleted, settings: stored }: ScheduleRow,
+  now: number,
 ): Promise<void> {
   const scheduleId = `${taskQueue}.${tenant}.${name}`;
   const handle = client.schedule.getHandle(scheduleId);
@@ -70,7 +81,7 @@ async function push(
 
   const { cron, time_zone, overlap, catch_up, paused } = unpack(stored);
   const options = {
-    spec: { cronExpressions: expressionsOf(cron), timezone: time_zone },
+    spec: { cronExpressions: calendarsOf({ cron, time_zone }, now) },
     action: {
       type: 'startWorkflow',
       workflowType: SCHEDULE_WORKFLOW,
@@ -79,7 +90,7 @@ async function push(
       args: [{ tenant, name } satisfies ScheduleRef],
     },
     policies: { overlap: POLICIES[overlap], catchupWindow: durationMs(catch_up) },
-    state: { paused },
+    state: { paused, note: `${cron} (${time_zone})` },
   } satisfies Omit<ScheduleOptions, 'scheduleId'>;
   try {
     await client.schedule.create({ scheduleId, ...options });
@@ -87,17 +98,4 @@ async function push(
     if (!(error instanceof ScheduleAlreadyRunning)) throw error;
     await handle.update(() => options);
   }
-}
-
-/** Where both kinds of day are given, cron means either of them, and Temporal both at once. */
-function expressionsOf(cron: string): string[] {
-  const [second, minute, hour, day, month, weekday] = cronFields(cron);
-  const days =
-    day === '*' || weekday === '*'
-      ? [[day, weekday]]
-      : [
-          [day, '*'],
-          ['*', weekday],
-        ];
-  return days.map(([ofMonth, ofWeek]) => [second, minute, hour, ofMonth, month, ofWeek, '*'].join(' '));
 }
