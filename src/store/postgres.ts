@@ -4,6 +4,7 @@ import pg from 'pg';
 import type { Logger } from 'pino';
 import { messageOf } from '../domain/text.js';
 import type { Engine } from './engine.js';
+import { findConnectionSettings } from './postgres-connect.js';
 import { postgresSearch } from './postgres-search.js';
 import type { Tables } from './tables.js';
 import type { Wakeups } from './wakeups.js';
@@ -11,14 +12,17 @@ import { StorageFault } from './faults.js';
 
 const CHANNEL = 'perdure';
 const RECONNECT_MS = 1000;
-/** A process that freezes within a transaction would otherwise keep its runs locked for hours. */
-const STALL_LIMITS = { idle_in_transaction_session_timeout: 15_000, lock_timeout: 30_000 };
+/**
+ * A process that freezes within a transaction would otherwise keep its runs locked for hours. They are set
+ * once a connection is open, since PgBouncer refuses them as start-up parameters.
+ */
+const SET_STALL_LIMITS = `set idle_in_transaction_session_timeout = '15s'; set lock_timeout = '30s'`;
 
 export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): Promise<Engine> {
   // Our bigints are times, counts and nano-dollars, all far below 2^53.
   const types = new pg.TypeOverrides();
   types.setTypeParser(pg.types.builtins.INT8, Number);
-  const settings = { connectionString: url, types, keepAlive: true, connectionTimeoutMillis: 30_000 };
+  const settings = { ...(await findConnectionSettings(url, process.env).catch(cannotConnect)), types };
 
   const sender = randomUUID();
   const stopListening = await listen(settings, log, {
@@ -27,13 +31,18 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): 
       const [from, topic] = payload.split(' ');
       if (from !== sender && topic) wakeups.wake(topic);
     },
-  }).catch((error: unknown) => {
-    throw new Error(`DATABASE_URL: cannot connect to PostgreSQL: ${messageOf(error)}`, { cause: error });
-  });
+  }).catch(cannotConnect);
 
-  // Unheard, the error of a connection that drops would end the process. Its query fails by itself.
-  const pool = new pg.Pool({ ...settings, max: 16, ...STALL_LIMITS });
-  pool.on('connect', (client) => client.on('error', () => undefined));
+  const pool = new pg.Pool({
+    ...settings,
+    max: 16,
+    // eslint-disable-next-line @typescript-eslint/no-misused-promises -- The pool awaits it, though its types do not say so.
+    async onConnect(client) {
+      // Unheard, the error of a connection that drops would end the process. Its query fails by itself.
+      client.on('error', () => undefined);
+      await client.query(SET_STALL_LIMITS);
+    },
+  });
   pool.on('error', (error) => log.warn({ err: error }, 'lost an idle database connection'));
 
   const db = new Kysely<Tables>({ dialect: new PostgresDialect({ pool: markingOutages(pool) }) });
@@ -51,6 +60,10 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): 
       await Promise.all([stopListening(), db.destroy()]);
     },
   };
+}
+
+function cannotConnect(error: unknown): never {
+  throw new Error(`DATABASE_URL: cannot connect to PostgreSQL: ${messageOf(error)}`, { cause: error });
 }
 
 /** A lost connection, a server that is stopping, starting or full, and a wait that timed out. */
