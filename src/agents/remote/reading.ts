@@ -1,5 +1,6 @@
 // What a remote agent's message or task comes to, as text for a model.
 import { type Message, type Part, Role, type Task, TaskState } from '@a2a-js/sdk';
+import { textOfInlineFile } from '../../tools/inline-file.js';
 
 interface Open {
   task: { id: string; contextId: string };
@@ -49,14 +50,17 @@ export function readingOf(answer: Message | Task): Reading {
   }
 }
 
-/** Streamed text comes in many parts, which join with nothing between them. Files are named and never fetched. */
+/** Streamed text comes in many parts, which join with nothing between them. A file's address is never fetched. */
 function textOf(parts: Part[]): string {
   return parts
     .map(({ content, filename, mediaType }) => {
       if (content?.$case === 'text') return content.value;
       if (content?.$case === 'data') return `\n${JSON.stringify(content.value)}\n`;
+      const name = filename || mediaType || 'unnamed';
+      const text = content?.$case === 'raw' ? textOfInlineFile(content.value, name, mediaType) : undefined;
+      if (text !== undefined) return `\n[The file ${name}:]\n${text}\n`;
       const where = content?.$case === 'url' ? `, at ${content.value}` : '';
-      return `\n[A file that is not kept here: ${filename || mediaType || 'unnamed'}${where}]\n`;
+      return `\n[A file that is not kept here: ${name}${where}]\n`;
     })
     .join('')
     .trim();

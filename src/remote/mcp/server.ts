@@ -1,10 +1,4 @@
-import {
-  type CallToolResult,
-  type Client,
-  ProtocolError,
-  SdkHttpError,
-  type Tool,
-} from '@modelcontextprotocol/client';
+import { type Client, ProtocolError, SdkHttpError, type Tool } from '@modelcontextprotocol/client';
 import { z } from 'zod';
 import type { Effect, RemoteSource, ToolSpec } from '../../domain/definition.js';
 import { JsonObject } from '../../domain/json.js';
@@ -14,10 +8,12 @@ import { type Lookup, fillText } from '../../domain/template.js';
 import { messageOf } from '../../domain/text.js';
 import { wasNeverSent } from '../../net/dispatcher.js';
 import { NotCarriedOut, fillHeaders, fillUrl } from '../../tools/http-tool.js';
+import { textOfInlineFile } from '../../tools/inline-file.js';
 import { type CallContext, OutcomeUnknown } from '../../tools/tool.js';
 import type { Listing, ToolServer } from '../server.js';
 import type { McpServerSettings } from '../settings.js';
 import { ConnectFailed, type Connections, type Target } from './connections.js';
+import { textOfResult } from './result.js';
 
 const MAX_PAGES = 200;
 
@@ -86,7 +82,12 @@ export class McpServer implements ToolServer {
   textOf(uri: string): Promise<string> {
     return this.#read(async (client, options) => {
       const { contents } = await client.readResource({ uri }, { ...options, cacheMode: 'bypass' });
-      return contents.flatMap((content) => ('text' in content ? content.text : [])).join('\n\n');
+      const texts = contents.flatMap((content) =>
+        'text' in content
+          ? content.text
+          : (textOfInlineFile(Buffer.from(content.blob, 'base64'), uri, content.mimeType) ?? []),
+      );
+      return texts.join('\n\n');
     });
   }
 
@@ -159,21 +160,4 @@ function classify(error: unknown): Error {
   return error instanceof ProtocolError || (status >= 400 && status < 500)
     ? new Error(message)
     : new OutcomeUnknown(`The MCP server did not answer: ${message}`);
-}
-
-function textOfResult({ content, structuredContent }: CallToolResult, call: CallContext): string {
-  const parts = content.map((part) => {
-    if (part.type === 'text') return part.text;
-    if (part.type === 'resource_link') return `[A resource: ${part.uri}]`;
-    if (part.type === 'resource')
-      return 'text' in part.resource ? part.resource.text : `[A binary resource: ${part.resource.uri}]`;
-    if (part.type !== 'image') return `[Content that cannot be shown: ${part.type}]`;
-    call.showImage(Buffer.from(part.data, 'base64'));
-    return '[An image]';
-  });
-  const hasText = content.some(({ type }) => type === 'text');
-  return [
-    ...parts,
-    ...(structuredContent === undefined || hasText ? [] : [JSON.stringify(structuredContent)]),
-  ].join('\n');
 }

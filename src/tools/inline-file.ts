@@ -1,0 +1,17 @@
+import { decodeText } from '../domain/decode.js';
+import { messageOf } from '../domain/text.js';
+import { formatOf, parseMediaType } from '../web/fetch/media-type.js';
+
+/**
+ * The text of a file that came as bytes within a result, or a note of why it cannot be read. Nothing, unless its
+ * media type is one of text. It never throws, since the call that brought the file has succeeded.
+ */
+export function textOfInlineFile(bytes: Uint8Array, name: string, mediaType = ''): string | undefined {
+  const type = parseMediaType(mediaType);
+  if (!type.essence || !formatOf(type)) return undefined;
+  try {
+    return decodeText(bytes, `The file ${name}`, type.charset);
+  } catch (error) {
+    return `[${messageOf(error)}]`;
+  }
+}
