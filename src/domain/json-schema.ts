@@ -4,10 +4,18 @@ import { Ajv2020 } from 'ajv/dist/2020.js';
 import addFormats from 'ajv-formats';
 import { LRUCache } from 'lru-cache';
 import type { JsonObject } from './json.js';
+import { compilePattern } from './pattern.js';
 import type { Checked } from './refusal.js';
 import { messageOf } from './text.js';
 
-const AJV_OPTIONS: Options = { strict: false, allErrors: true, logger: false, addUsedSchema: false };
+const AJV_OPTIONS: Options = {
+  strict: false,
+  allErrors: true,
+  logger: false,
+  addUsedSchema: false,
+  // Ajv wants `code` for validators that are written to a file, which ours never are.
+  code: { regExp: Object.assign((pattern: string) => compilePattern(pattern), { code: 'compilePattern' }) },
+};
 
 const TIME_LIMIT_MS = 1000;
 const STARVED_TIME_LIMIT_MS = 8000;

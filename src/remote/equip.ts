@@ -2,6 +2,7 @@ import type { AgentDefinition, ToolSpec } from '../domain/definition.js';
 import { compileSchema } from '../domain/json-schema.js';
 import { type JsonObject, isJsonObject } from '../domain/json.js';
 import { fitsDepth } from '../domain/depth.js';
+import { isReadablePattern } from '../domain/pattern.js';
 import { durationMs } from '../domain/scalars.js';
 import { cutMiddle, matchesPattern, messageOf } from '../domain/text.js';
 import { definitionOf, saveDefinition } from '../runs/definitions.js';
@@ -140,20 +141,26 @@ function parametersOf({ parameters }: RemoteTool, { compiles }: { compiles: bool
   if (!fitsDepth(parameters) || JSON.stringify(parameters).length > MAX_SCHEMA_CHARS)
     throw new Error('its schema is too large');
   if ((parameters.type ?? 'object') !== 'object') throw new Error('its arguments are not an object');
-  const schema = { properties: {}, ...(withItems(parameters) as JsonObject), type: 'object' };
+  const schema = { properties: {}, ...(madeUsable(parameters) as JsonObject), type: 'object' };
   if (compiles) compileSchema(schema);
   return schema;
 }
 
-/** OpenAI refuses a whole request for one list that does not say what it holds. */
-function withItems(node: unknown): unknown {
-  if (Array.isArray(node)) return node.map(withItems);
+function madeUsable(node: unknown): unknown {
+  if (Array.isArray(node)) return node.map(madeUsable);
   if (!isJsonObject(node)) return node;
   const copy = Object.fromEntries(
     Object.entries(node).map(([key, value]) => [
       key,
-      ['const', 'enum', 'default'].includes(key) ? value : withItems(value),
+      ['const', 'enum', 'default', 'examples'].includes(key) ? value : madeUsable(value),
     ]),
   );
+  // A pattern in a dialect that we cannot read is left to the server, which checks its own arguments.
+  if (typeof node.pattern === 'string' && !isReadablePattern(node.pattern)) delete copy.pattern;
+  if (isJsonObject(node.patternProperties) && !Object.keys(node.patternProperties).every(isReadablePattern)) {
+    delete copy.patternProperties;
+    delete copy.additionalProperties;
+  }
+  // OpenAI refuses a whole request for one list that does not say what it holds.
   return [node.type].flat().includes('array') ? { items: {}, ...copy } : copy;
 }

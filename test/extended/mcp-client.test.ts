@@ -208,7 +208,7 @@ test('E8, E9: odd names get legal aliases, rules go by the real names, and a bad
   expect(toolsOf(task.last)).toEqual(Array(7).fill(expect.stringMatching(/^odd__[\w-]{1,59}$/)));
   expect(task.last.body.tools[5].function.parameters).toEqual({
     type: 'object',
-    properties: { all: { type: 'array', items: {} } },
+    properties: { all: { type: 'array', items: {} }, code: {} },
   });
   expect(await warningsOf(run)).toEqual([
     expect.stringMatching(/undefined: name: required.*broken: schema is invalid/s),

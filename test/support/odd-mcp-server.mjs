@@ -11,7 +11,11 @@ const TOOLS = [
   { name: 'bare' },
   {
     name: 'lists',
-    inputSchema: { type: 'object', properties: { all: { type: 'array' } }, anyOf: [{ required: ['all'] }] },
+    inputSchema: {
+      type: 'object',
+      properties: { all: { type: 'array' }, code: { pattern: '^\\h++$' } },
+      anyOf: [{ required: ['all'] }],
+    },
   },
   { name: 'broken', inputSchema: { type: 'object', properties: { a: { type: 'integre' } } } },
   { description: 'It has no name' },
