@@ -38,6 +38,7 @@ export function agentTool(
   // The sub-agent's own calls are what is gated. The time is for starting it and for merging its files, not for its work.
   return {
     ...tool,
+    hasOwnSchema: true,
     effect: 'read',
     requires_approval: false,
     timeout_ms: 600_000,

@@ -32,7 +32,14 @@ export async function registerTools(
           (file.agents.get(agent)?.description || `Give a task to the agent "${agent}".`);
         toolbox.add(
           name,
-          { ...settings, description, parameters, effect: 'read', timeout: '10m' },
+          {
+            ...settings,
+            description,
+            parameters,
+            hasOwnSchema: !settings.parameters,
+            effect: 'read',
+            timeout: '10m',
+          },
           { type: 'agent', agent },
         );
         if (!file.agents.has(agent))

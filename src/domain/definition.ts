@@ -76,8 +76,10 @@ export interface PendingSource {
 export interface ToolSpec {
   name: string;
   description: string;
-  /** The JSON Schema that the model sees. */
+  /** The JSON Schema of its arguments. */
   parameters: JsonObject;
+  /** The schema is Perdure's own, so a model is shown only the part of it that every provider takes. */
+  hasOwnSchema?: boolean;
   effect: Effect;
   /** For a tool with an `action` argument: the actions whose effect is another. */
   effect_by_action?: Record<string, Effect>;

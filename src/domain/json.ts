@@ -15,3 +15,12 @@ export function parseJson(text: string): unknown {
   if (!fitsDepth(value)) throw new SyntaxError(`nested more than ${MAX_JSON_DEPTH} levels deep`);
   return value;
 }
+
+/** The object or list that a text spells, or else the text: "007" and "null" may well be meant as text. */
+export function dataIn(text: string): unknown {
+  try {
+    return /^\s*[[{]/.test(text) ? parseJson(text) : text;
+  } catch {
+    return text;
+  }
+}

@@ -5,6 +5,7 @@ import type { ToolSpec } from '../domain/definition.js';
 import { JsonObject } from '../domain/json.js';
 import { type ToolCall, readArguments } from '../domain/transcript.js';
 import { toJsonSchema } from '../tools/arguments.js';
+import { repairArguments } from '../tools/repair-arguments.js';
 import { Slices } from '../workspace/known.js';
 
 // For a run with more tools than a prompt should hold.
@@ -16,6 +17,7 @@ const Search = z.object({
   limit: z.int().min(1).max(20).default(5),
 });
 const Endpoint = z.object({ name: z.string(), arguments: JsonObject.optional() });
+const ENDPOINT_SCHEMA = toJsonSchema(Endpoint);
 
 export function catalogueTools(unlisted: ToolSpec[]): ToolSpec[] {
   const counts = new Map<string, number>();
@@ -23,6 +25,7 @@ export function catalogueTools(unlisted: ToolSpec[]): ToolSpec[] {
     if (source.type === 'remote') counts.set(source.server, (counts.get(source.server) ?? 0) + 1);
   const sizes = [...counts].map(([server, count]) => `${server} (${count})`).join(', ');
   const traits = {
+    hasOwnSchema: true,
     effect: 'read',
     requires_approval: false,
     timeout_ms: 60_000,
@@ -38,7 +41,7 @@ export function catalogueTools(unlisted: ToolSpec[]): ToolSpec[] {
     {
       name: CALL_ENDPOINT,
       description: `Call a tool that ${SEARCH_TOOLS} has found.`,
-      parameters: toJsonSchema(Endpoint),
+      parameters: ENDPOINT_SCHEMA,
       ...traits,
     },
   ];
@@ -48,7 +51,7 @@ export function catalogueTools(unlisted: ToolSpec[]): ToolSpec[] {
 export function unwrap(tools: ToolSpec[], call: ToolCall): ToolCall {
   if (call.name !== CALL_ENDPOINT || !tools.some(({ source }) => source.type === 'catalogue')) return call;
   const read = readArguments(call);
-  const inner = read.ok ? Endpoint.safeParse(read.value).data : undefined;
+  const inner = read.ok ? Endpoint.safeParse(repairArguments(ENDPOINT_SCHEMA, read.value)).data : undefined;
   const tool =
     inner &&
     tools.find(({ name, real_name, isUnlisted }) => isUnlisted && [name, real_name].includes(inner.name));

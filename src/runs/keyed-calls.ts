@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { type JsonObject, parseJson } from '../domain/json.js';
+import { type JsonObject, dataIn } from '../domain/json.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db, StepRow } from '../store/tables.js';
@@ -110,13 +110,4 @@ export function outcomeOf(row: StepRow): CallOutcome {
     ...{ ok, isDenied: row.status === 'denied', text, step: row.step },
     ...(report ?? { output: ok ? dataIn(text) : null, changed: [], conflicts: [] }),
   };
-}
-
-/** Only an object or a list: "007" and "null" may well be meant as text. */
-export function dataIn(text: string): unknown {
-  try {
-    return /^\s*[[{]/.test(text) ? parseJson(text) : text;
-  } catch {
-    return text;
-  }
 }

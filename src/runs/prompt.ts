@@ -15,6 +15,7 @@ import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import type { Recovery } from '../domain/recovery.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
 import type { Prompt } from '../domain/prompt.js';
+import { asOffered } from '../tools/portable-schema.js';
 import type { History } from './transcript.js';
 import { listedTools } from './sent.js';
 
@@ -41,9 +42,9 @@ export function planCall(
   status: TranscriptEntry[],
 ): NextCall {
   const { instructions, output_schema: schema } = definition;
-  const tools = listedTools(definition).filter(
-    ({ name }) => !recovery.refusedTools?.[model.name]?.includes(name),
-  );
+  const tools = listedTools(definition)
+    .filter(({ name }) => !recovery.refusedTools?.[model.name]?.includes(name))
+    .map(asOffered);
   const isNative =
     model.structured_output === 'always' ||
     (model.structured_output === 'without_tools' && tools.length === 0);

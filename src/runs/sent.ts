@@ -4,6 +4,7 @@ import type { Purpose } from '../domain/step.js';
 import { withoutImages } from '../context/images.js';
 import { unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
+import { asOffered } from '../tools/portable-schema.js';
 import { definitionOf } from './definitions.js';
 import { findStep } from './journal.js';
 import { loadPastHistory } from './transcript.js';
@@ -63,7 +64,9 @@ export async function promptOf(
   const { transcript } = await loadPastHistory(db, run, step);
   return {
     instructions: definition.instructions,
-    tools: listedTools(definition).filter(({ name }) => !sent.withoutTools?.includes(name)),
+    tools: listedTools(definition)
+      .filter(({ name }) => !sent.withoutTools?.includes(name))
+      .map(asOffered),
     transcript: model.images ? transcript : transcript.map(withoutImages),
     outputSchema: sent.hasSchema && definition.output_schema,
   };

@@ -1,6 +1,5 @@
 import { z } from 'zod';
-import { isJsonObject } from '../domain/json.js';
-import { dataIn } from '../runs/keyed-calls.js';
+import { dataIn, isJsonObject } from '../domain/json.js';
 import { defineStrategy } from './strategy.js';
 
 /** One call of one tool, and no model. The input is the arguments, and the output the result. */

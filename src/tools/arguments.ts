@@ -1,7 +1,9 @@
+import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { checkValue } from '../domain/json-schema.js';
 import type { JsonObject } from '../domain/json.js';
 import { type Checked, check } from '../domain/refusal.js';
+import { repairArguments } from './repair-arguments.js';
 import type { Tool } from './tool.js';
 
 export type Parameters = NonNullable<Tool<unknown>['parameters']>;
@@ -9,7 +11,7 @@ export type Parameters = NonNullable<Tool<unknown>['parameters']>;
 export const NO_PARAMETERS: JsonObject = { type: 'object', properties: {} };
 
 /** By its mark and not by its class: a user's module may have its own copy of Zod. */
-function isZod(parameters: Parameters): parameters is z.ZodType {
+export function isZod(parameters: Parameters): parameters is z.ZodType {
   return '_zod' in parameters;
 }
 
@@ -26,4 +28,20 @@ export function toJsonSchema(parameters: Parameters): JsonObject {
 
 export function checkArguments(parameters: Parameters, args: JsonObject): Checked<unknown> {
   return isZod(parameters) ? check(parameters, args) : checkValue(parameters, args);
+}
+
+/**
+ * The arguments as their sender meant them, if those are valid. Valid arguments come back as they are. `schema`
+ * is the JSON Schema of `parameters`.
+ */
+export function acceptArguments(
+  parameters: Parameters,
+  schema: JsonObject,
+  args: JsonObject,
+): Checked<JsonObject> {
+  const asSent = checkArguments(parameters, args);
+  if (asSent.ok) return { ok: true, value: args };
+  const value = repairArguments(schema, args);
+  const checked = isDeepStrictEqual(value, args) ? asSent : checkArguments(parameters, value);
+  return checked.ok ? { ok: true, value } : checked;
 }

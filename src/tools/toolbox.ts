@@ -5,7 +5,7 @@ import { type Checked, describeFields } from '../domain/refusal.js';
 import { durationMs } from '../domain/scalars.js';
 import { messageOf } from '../domain/text.js';
 import { callCatalogue } from '../remote/catalogue.js';
-import { NO_PARAMETERS, checkArguments, toJsonSchema } from './arguments.js';
+import { NO_PARAMETERS, acceptArguments, checkArguments, isZod, toJsonSchema } from './arguments.js';
 import type { BuiltIn, BuiltInCall, BuiltInSettings } from './built-in.js';
 import { askHuman } from './built-in/ask-human.js';
 import { BUILT_INS } from './built-in/index.js';
@@ -39,6 +39,7 @@ export class Toolbox {
         name,
         description,
         parameters: toJsonSchema(tool.parameters),
+        hasOwnSchema: true,
         ...traits,
         ...(tool.review && { requires_approval: true, always_asks: true }),
         source: { type: 'code' },
@@ -48,7 +49,11 @@ export class Toolbox {
   }
 
   /** Throws if the tool's parameters cannot be offered to a model. */
-  add(name: string, tool: Omit<Tool<unknown>, 'run'>, source: ToolSpec['source']): void {
+  add(
+    name: string,
+    tool: Omit<Tool<unknown>, 'run'> & Pick<ToolSpec, 'hasOwnSchema'>,
+    source: ToolSpec['source'],
+  ): void {
     const parameters = toJsonSchema(tool.parameters ?? NO_PARAMETERS);
     if (parameters.type !== 'object')
       throw new Error('`parameters` must be z.object({…}) or a JSON Schema with `type: object`');
@@ -59,11 +64,13 @@ export class Toolbox {
         'type' in parameters[key],
     );
     if (stray && !parameters.properties) throw new Error(`"${stray}" belongs under \`properties\``);
-    compileSchema(parameters);
+    // Zod checks a module's arguments itself.
+    if (source.type !== 'code' || !isZod(tool.parameters ?? NO_PARAMETERS)) compileSchema(parameters);
     this.specs.set(name, {
       name,
       description: tool.description,
       parameters,
+      ...(tool.hasOwnSchema && { hasOwnSchema: true }),
       effect: tool.effect ?? 'external',
       requires_approval: tool.requires_approval ?? false,
       timeout_ms: durationMs(tool.timeout ?? '60s'),
@@ -77,14 +84,13 @@ export class Toolbox {
     this.#code.set(name, tool);
   }
 
-  /** Returns the arguments as the tool may be given them: without any that the config binds. */
+  /** Returns the arguments as the tool may be given them: as they were meant, and without any that the config binds. */
   checkArguments(spec: ToolSpec, args: JsonObject): Checked<JsonObject> {
     const bound = spec.source.type === 'http' ? spec.source.bind : {};
     const value = Object.fromEntries(Object.entries(args).filter(([name]) => !Object.hasOwn(bound, name)));
     const code = spec.source.type === 'code' ? this.#code.get(spec.name) : undefined;
     try {
-      const checked = checkArguments(code?.parameters ?? spec.parameters, value);
-      return checked.ok ? { ok: true, value } : checked;
+      return acceptArguments(code?.parameters ?? spec.parameters, spec.parameters, value);
     } catch (error) {
       // A refinement in a user's schema may throw.
       return { ok: false, errors: [{ field: '', message: messageOf(error) }] };

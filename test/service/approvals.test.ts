@@ -7,7 +7,12 @@ import { latch, until } from '../support/until.js';
 const outside = useOutside();
 const service = useService(outside, ({ config }) => {
   config.tools.peek = { ...config.tools.look, requires_approval: true };
-  config.agents.free.tools = [...config.agents.free.tools, 'peek'];
+  config.tools.tag = {
+    ...config.tools.peek,
+    url: `${outside.url}/tool/tag`,
+    parameters: { type: 'object', properties: { tags: { type: 'array' }, note: { type: 'string' } } },
+  };
+  config.agents.free.tools = [...config.agents.free.tools, 'peek', 'tag'];
   config.agents.hasty = { ...config.agents.clerk, approval: { timeout: '200ms' } };
 });
 
@@ -39,6 +44,16 @@ test.each([
   await service.reach(run, 'completed');
   expect(outside.hits.map(({ args }) => args)).toEqual([{ n: 2 }]);
   expect(task.last.results).toEqual([expect.stringMatching(/denied.*too small/), 'pay did {"n":2}']);
+});
+
+test('a list sent as JSON text and a needless null are put right before the approval shows the call', async () => {
+  const task = outside.task(use('tag', { tags: '["a","b"]', note: null }), answer('ok'));
+  const run = await service.submit(task, { agent: 'free' });
+  const [approval] = await service.pending(run);
+  expect(approval.arguments).toEqual({ tags: ['a', 'b'] });
+  await service.decide(approval, { decision: 'approve' });
+  await service.reach(run, 'completed');
+  expect(outside.hits.map(({ args }) => args)).toEqual([{ tags: ['a', 'b'] }]);
 });
 
 test('D2: nothing that a model or a tool writes counts as a decision', async () => {

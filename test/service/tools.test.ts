@@ -2,6 +2,7 @@ import { describe, expect, test } from '@jest/globals';
 import { freePort } from '../../src/net/ports.js';
 import { useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
+import { assertPortableSchema } from '../support/portable-schema.js';
 import { useService } from '../support/service.js';
 import { latch, never } from '../support/until.js';
 
@@ -68,6 +69,14 @@ async function resultOf(call: any, fields = {}): Promise<string> {
   await service.reach(await submit(task, fields), 'completed');
   return task.last.results[0]!;
 }
+
+test('the built-in tools reach the model with schemas that every provider takes', async () => {
+  const task = outside.task(answer('ok'));
+  await service.reach(await submit(task), 'completed');
+  const offered = task.last.body.tools.map((tool: any) => tool.function);
+  for (const name of ['shell', 'search_files', 'thread_state', 'web_fetch', 'ask_human'])
+    assertPortableSchema(offered.find((tool: any) => tool.name === name).parameters);
+});
 
 describe('an HTTP tool', () => {
   test('gets its secret and the context, each escaped for its place, and the model gets neither', async () => {

@@ -11,6 +11,7 @@ import { problemOf } from '../../api/problems.js';
 import type { JsonObject } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { hasRole } from '../../tenants/caller.js';
+import { repairArguments } from '../../tools/repair-arguments.js';
 import type { Exchange } from '../exchange.js';
 import { RUN_TOOLS } from './run-tools.js';
 import { agentTools, listedTools } from './work-tools.js';
@@ -65,7 +66,7 @@ async function serverFor(exchange: Exchange): Promise<McpServer> {
     const inputSchema = fromJsonSchema<JsonObject>(parameters, UNCHECKED);
     server.registerTool(name, { description, annotations, inputSchema }, async (args, { mcpReq }) => {
       try {
-        return await tool.call(args, { ...exchange, mcpReq });
+        return await tool.call(repairArguments(parameters, args), { ...exchange, mcpReq });
       } catch (error) {
         const { code, detail } = problemOf(error, exchange.reply);
         return { isError: true, content: [{ type: 'text', text: `${code}: ${detail}` }] };

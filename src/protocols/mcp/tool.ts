@@ -4,6 +4,7 @@ import { parseOrRefuse } from '../../api/validation.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { Role } from '../../domain/tenancy.js';
 import { toJsonSchema } from '../../tools/arguments.js';
+import { portableSchema } from '../../tools/portable-schema.js';
 import type { Exchange } from '../exchange.js';
 
 export type McpCall = Exchange & Pick<ServerContext, 'mcpReq'>;
@@ -21,7 +22,7 @@ export interface McpTool<Args = JsonObject> {
 export function checkedTool<Args>(schema: z.ZodType<Args>, tool: Omit<McpTool<Args>, 'parameters'>): McpTool {
   return {
     ...tool,
-    parameters: toJsonSchema(schema),
+    parameters: portableSchema(toJsonSchema(schema)),
     call: (args, call) => tool.call(parseOrRefuse(schema, args), call),
   };
 }

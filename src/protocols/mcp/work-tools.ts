@@ -10,6 +10,7 @@ import { Refusal } from '../../domain/refusal.js';
 import { Submission } from '../../domain/run.js';
 import { type Submitted, submitRun } from '../../runs/submit.js';
 import { toJsonSchema } from '../../tools/arguments.js';
+import { asOffered, portableSchema } from '../../tools/portable-schema.js';
 import { usableAgents } from '../agents.js';
 import type { Exchange } from '../exchange.js';
 import { followRun } from './run-result.js';
@@ -42,7 +43,7 @@ async function start(call: McpCall, submission: Submitted, waitSeconds?: number)
 }
 
 export async function agentTools(exchange: Exchange): Promise<McpTool[]> {
-  const parameters = toJsonSchema(Assignment);
+  const parameters = portableSchema(toJsonSchema(Assignment));
   return (await usableAgents(exchange)).map(({ name: agent, description }) => ({
     name: MCP_AGENT_PREFIX + agent,
     description: `Give a task to the agent "${agent}", and get its answer. ${description}`.trim(),
@@ -66,7 +67,7 @@ export function listedTools({ services: { config }, caller }: Exchange): McpTool
         description: spec.description,
         role: 'submit',
         annotations: hintsOf(spec),
-        parameters: spec.parameters,
+        parameters: asOffered(spec).parameters,
         call(args, call) {
           const checked = config.tools.checkArguments(spec, args);
           if (!checked.ok) throw Refusal.ofFields(checked.errors);

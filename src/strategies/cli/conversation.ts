@@ -1,6 +1,7 @@
 import type { ToolSpec } from '../../domain/definition.js';
 import { type ModelReply, type TranscriptEntry, readArguments } from '../../domain/transcript.js';
 import { pack } from '../../store/stored.js';
+import { asOffered } from '../../tools/portable-schema.js';
 import { type Calls, MAX_CALLS_A_SESSION } from './calls.js';
 import { SERVER, type WireCall, type WireReply, type WireRequest } from './dialect.js';
 import { type Answered, ModelCalls, Paused } from './model-calls.js';
@@ -56,7 +57,7 @@ export class Conversation {
     const own = [...ownToolsOf(this.session), ...(dialect.harmless ?? [])];
     const theirs = request.tools.filter(({ name }) => own.includes(name));
     // A request with no tools is an errand of the CLI's, such as a summary.
-    const ours = request.tools.length > 0 ? servedToolsOf(this.session) : [];
+    const ours = request.tools.length > 0 ? servedToolsOf(this.session).map(asOffered) : [];
     const instructions = [request.instructions, step.definition.instructions].filter(Boolean).join('\n\n');
     const answered = await this.#model.make(
       { instructions, tools: [...theirs, ...ours], transcript },

@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
+import { dataIn } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { cutMiddle, messageOf } from '../../domain/text.js';
-import { dataIn } from '../../runs/keyed-calls.js';
 import { toJsonSchema } from '../../tools/arguments.js';
 import { type CallOutcome, type Director, asText, defineStrategy } from '../strategy.js';
 import { Survey } from './references.js';

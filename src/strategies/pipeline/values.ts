@@ -1,10 +1,9 @@
 import { LRUCache } from 'lru-cache';
 import { quote } from 'shell-quote';
 import { checkValue } from '../../domain/json-schema.js';
-import { type JsonObject, isJsonObject } from '../../domain/json.js';
+import { type JsonObject, dataIn, isJsonObject } from '../../domain/json.js';
 import { commandOf } from '../../domain/policy/rules.js';
 import { type Placeholder, fillText, fillValue } from '../../domain/template.js';
-import { dataIn } from '../../runs/keyed-calls.js';
 import { asText } from '../strategy.js';
 import type { Condition } from './schema.js';
 

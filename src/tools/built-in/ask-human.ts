@@ -8,6 +8,7 @@ export const askHuman: ToolSpec = {
   description:
     'Ask a person a question and wait for the answer. It may take hours, so ask only when you cannot go on without it.',
   parameters: toJsonSchema(z.object({ question: z.string().min(1) })),
+  hasOwnSchema: true,
   effect: 'read',
   requires_approval: true,
   timeout_ms: 0,

@@ -1,0 +1,45 @@
+import { expect, test } from '@jest/globals';
+import { z } from 'zod';
+import { checkValue, compileSchema } from '../../src/domain/json-schema.js';
+import { meetsConditions } from '../../src/domain/policy/conditions.js';
+import { Toolbox } from '../../src/tools/toolbox.js';
+
+test.each([
+  [String.raw`^[A-Z]{2}\-\d+$`, 'AB-12', 'AB12'],
+  [String.raw`^\_\@\:\#\ \'\"$`, `_@:# '"`, '_'],
+  [String.raw`^[\w-.]+$`, 'a-b.c', 'a,b'],
+  [String.raw`^[a-z\_\:]+$`, 'a_:', 'a\\'],
+  [String.raw`^\p{L}+\-\d$`, 'é-1', 'p{L}-1'],
+  [String.raw`^.\-$`, '😀-', 'ab-'],
+  ['^{[a-z]+}]$', '{id}]', 'id'],
+  ['^a{,2}$', 'aa', 'aaa'],
+  [String.raw`^[^\000-\037]+$`, '037', 'a\tb'],
+  [String.raw`\A(?P<id>\d+)\z`, '12', 'A12z'],
+  ['(?i)^abc$', 'ABC', 'ABD'],
+])('the pattern %s takes %s and refuses %j', (pattern, fits, fails) => {
+  expect(checkValue({ pattern }, fits).ok).toBe(true);
+  expect(checkValue({ pattern }, fails).ok).toBe(false);
+});
+
+test('the names of properties may be matched by such a pattern', () => {
+  const schema = { patternProperties: { '^x\\-': { type: 'number' } } };
+  expect(checkValue(schema, { 'x-a': 'text' }).ok).toBe(false);
+});
+
+test('a rule of the policy may have such a pattern', () => {
+  expect(meetsConditions({ command: { pattern: 'rm \\-rf' } }, { command: 'rm -rf a' }, 'fails')).toBe(true);
+});
+
+test.each([String.raw`^\h+$`, '^[[:alpha:]]+$', '^a++$', '('])(
+  'the pattern %s is refused as it was written, and not read as something else',
+  (pattern) => {
+    expect(() => compileSchema({ pattern })).toThrow(`/${pattern}/`);
+  },
+);
+
+test('a Zod tool may have any expression that JavaScript takes', () => {
+  const toolbox = new Toolbox({} as never);
+  const parameters = z.object({ code: z.string().regex(new RegExp('^\\e\\-$')) });
+  toolbox.addCode('mine', { description: 'Mine', parameters, run: () => '' });
+  expect(toolbox.checkArguments(toolbox.specs.get('mine')!, { code: 'e-' }).ok).toBe(true);
+});
