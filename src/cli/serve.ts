@@ -7,6 +7,8 @@ import type { Config } from '../config/config.js';
 import { loadConfig } from '../config/load.js';
 import { DEFAULT_POOL } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
+import { proxyGlobalFetch } from '../net/dispatcher.js';
+import { describeProxy } from '../net/proxy-settings.js';
 import { backendOf } from './backend.js';
 import { banner } from './banner.js';
 import { adminKeyOf, claimDataFolder } from './data-folder.js';
@@ -43,6 +45,10 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
   // On a large machine V8 lets a heap grow to four times what is alive, and keeps the memory when it is idle.
   setFlagsFromString('--heap-growing-percent=50');
   const { log, redaction } = createLogger(env);
+  const proxy = describeProxy(env);
+  if (proxy) log.info({ proxy }, 'using a proxy');
+  // For users' own code, and for libraries.
+  proxyGlobalFetch();
   const stop = new AbortController();
   stopOnSignals(stop, log);
   if (options.withParent || env.npm_lifecycle_event === 'start') stopWithParent(stop);

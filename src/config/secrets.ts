@@ -1,6 +1,7 @@
 import { type Redact, redactor } from '../domain/redaction.js';
 import { placeholdersIn } from '../domain/template.js';
 import { knownNames } from '../domain/text.js';
+import { ProxySettings } from '../net/proxy-settings.js';
 import { variableOf } from '../remote/server.js';
 import type { ConfigFile } from './schema.js';
 
@@ -35,6 +36,7 @@ export class Secrets {
     this.#values = [
       ...variables.map((name) => this.variable(name) ?? ''),
       ...vaultKeys,
+      ...new ProxySettings(env).secrets(),
       ...this.#pastedSecrets(),
     ];
     this.redact = redactor(this.#values);

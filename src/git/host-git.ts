@@ -3,6 +3,7 @@ import { devNull } from 'node:os';
 import which from 'which';
 import { Egress } from '../net/egress.js';
 import { EgressProxy } from '../net/proxy.js';
+import { ProxySettings } from '../net/proxy-settings.js';
 import type { BuiltInCall, BuiltInSettings } from '../tools/built-in.js';
 import { removeTree } from '../workspace/remove.js';
 import type { Target } from './remotes.js';
@@ -43,7 +44,10 @@ export async function withHostGit<T>(
     ? undefined
     : new EgressProxy(Egress.toTheWeb(call.environment.network), (reason) => refusals.add(reason));
   try {
-    const env = environmentFor(call, target, await proxy?.listen());
+    const proxyUrl = proxy
+      ? await proxy.listen()
+      : new ProxySettings().proxyFor(new URL(target.url))?.addressWithCredentials();
+    const env = environmentFor(call, target, proxyUrl);
     const maxFileBytes = sizeBytes(call.environment.limits.workspace);
     const run: HostGit['run'] = async (...args) => {
       const git = spawnTied('git', args, {

@@ -1,18 +1,23 @@
+import type { LookupAddress } from 'node:dns';
 import { lookup } from 'node:dns/promises';
 import ipaddr from 'ipaddr.js';
 import type { Network } from '../domain/environment.js';
+import type { Route } from './dispatcher.js';
+import { describeNetworkError } from './errors.js';
+import { hostOf, portOf } from './host-list.js';
+import { ProxyFailure, ProxySettings } from './proxy-settings.js';
 
 const WEB_PORTS = [80, 443];
+/** Names that only a private network can answer. */
+const PRIVATE_NAME = /^[^.]*$|\.(internal|local|localdomain|home\.arpa)$/;
 
 export class EgressRefused extends Error {}
 
-export interface Route {
-  /** Connect to these and no other: looking the name up again could give another answer. */
-  addresses: { address: string; family: number }[];
+export interface CheckedRoute extends Route {
   isFetchOnly: boolean;
 }
 
-type Resolve = (host: string) => Promise<Route['addresses']>;
+type Resolve = (host: string) => Promise<LookupAddress[]>;
 
 /** Decides where traffic that a model chose may go. */
 export class Egress {
@@ -32,20 +37,21 @@ export class Egress {
   }
 
   /** Throws `EgressRefused`, or the error of a failed lookup. */
-  async route(url: URL): Promise<Route> {
+  async route(url: URL): Promise<CheckedRoute> {
     const host = url.hostname.replace(/\.$/, '');
-    const port = Number(url.port) || (url.protocol === 'https:' ? 443 : 80);
+    const port = portOf(url);
     const matching = (patterns: string[]) => patterns.filter((pattern) => matches(pattern, host, port));
     const [allowed, fetchOnly] = [matching(this.network.allow), matching(this.network.fetch_only)];
     if (allowed.length + fetchOnly.length === 0) {
       throw new EgressRefused(`${host}:${port} is not in this agent's network.allow or network.fetch_only.`);
     }
 
-    const bare = host.replace(/^\[|\]$/g, '');
+    const settings = new ProxySettings();
+    const bare = hostOf(url);
     const isLiteral = ipaddr.isValid(bare);
     const addresses = isLiteral
       ? [{ address: bare, family: bare.includes(':') ? 6 : 4 }]
-      : await this.resolve(host);
+      : await this.#lookUp(url, settings);
     // Whoever owns a name can point it anywhere, so listing a name does not list its address.
     const listsAddress = (patterns: string[]) =>
       (isLiteral || host === 'localhost') && patterns.some((pattern) => !pattern.startsWith('*'));
@@ -55,7 +61,31 @@ export class Egress {
         `${host} is a loopback or private address, which this agent's network settings do not list.`,
       );
     }
-    return { addresses, isFetchOnly: isOpen ? allowed.length === 0 : !listsAddress(allowed) };
+    const proxy = settings.proxyFor(
+      url,
+      addresses.map(({ address }) => address),
+    );
+    const isByHost = proxy && (isLiteral || settings.proxyResolves(url));
+    return {
+      proxy,
+      addresses: isByHost ? undefined : addresses,
+      isFetchOnly: isOpen ? allowed.length === 0 : !listsAddress(allowed),
+    };
+  }
+
+  /** Empty only for a name that this machine cannot look up, and that the operator leaves to the proxy. */
+  async #lookUp(url: URL, settings: ProxySettings): Promise<LookupAddress[]> {
+    const host = hostOf(url);
+    try {
+      return await this.resolve(host);
+    } catch (error) {
+      if (!settings.proxyFor(url) || PRIVATE_NAME.test(host)) throw error;
+      if (settings.proxyResolves(url)) return [];
+      throw new ProxyFailure(
+        `${host} could not be looked up (${describeNetworkError(error)}), so its address cannot be checked. ` +
+          'If only the proxy can look names up, the operator can list this one in PERDURE_PROXY_RESOLVES.',
+      );
+    }
   }
 
   #isOpen(text: string): boolean {

@@ -1,20 +1,17 @@
-import type { LookupAddress } from 'node:dns';
 import { once } from 'node:events';
-import { type IncomingMessage, type ServerResponse, createServer, request } from 'node:http';
-import { type AddressInfo, type LookupFunction, connect } from 'node:net';
-import { type Duplex, pipeline } from 'node:stream';
-import { describeNetworkError } from './dispatcher.js';
+import { type IncomingHttpHeaders, type IncomingMessage, type ServerResponse, createServer } from 'node:http';
+import { type AddressInfo, connect } from 'node:net';
+import { type Duplex, PassThrough } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { createDispatcher, describeNetworkError, pinnedLookup } from './dispatcher.js';
 import { type Egress, EgressRefused } from './egress.js';
+import { hostOf, portOf } from './host-list.js';
+import { ProxyFailure } from './proxy-settings.js';
+import { openTunnel } from './tunnel.js';
 
 const TLS_HANDSHAKE = 0x16;
-
-/** For `net.connect` and the like: answers with addresses that have already been checked. */
-export function pinnedLookup(addresses: LookupAddress[]): LookupFunction {
-  return (_host, options, done) => {
-    if (options.all) done(null, addresses);
-    else done(null, addresses[0]?.address ?? '', addresses[0]?.family);
-  };
-}
+/** These are about one connection, and are not passed on to the next. */
+const HOP_BY_HOP = /^(connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect)$/;
 
 /** An HTTP proxy that goes only where its `Egress` allows. */
 export class EgressProxy {
@@ -64,7 +61,7 @@ export class EgressProxy {
   async #forward(incoming: IncomingMessage, response: ServerResponse): Promise<void> {
     const url = new URL(incoming.url ?? '');
     if (url.protocol !== 'http:') throw new EgressRefused(`${url.protocol} addresses need a CONNECT tunnel.`);
-    const { addresses, isFetchOnly } = await this.egress.route(url);
+    const { isFetchOnly, ...route } = await this.egress.route(url);
     // The client may have hung up during the lookup.
     if (incoming.socket.destroyed) return;
     const { method = '' } = incoming;
@@ -73,34 +70,34 @@ export class EgressProxy {
       ['GET', 'HEAD'].includes(method) || (method === 'POST' && url.pathname.endsWith('/git-upload-pack'));
     if (isFetchOnly && !isFetch)
       throw new EgressRefused(`${url.host} is fetch_only, so ${method} is refused.`);
+    // Its answer quotes the request, and the upstream proxy may be the one that answers.
+    if (method === 'TRACE' && route.proxy)
+      throw new EgressRefused('TRACE is refused, since it could show the credentials of the upstream proxy.');
 
-    const { 'proxy-connection': _hop, 'proxy-authorization': _credentials, ...headers } = incoming.headers;
-    const outgoing = request(url, {
+    const dispatcher = createDispatcher({ keepAlive: false, route });
+    response.once('close', () => void dispatcher.destroy());
+    const hasBody = 'content-length' in incoming.headers || 'transfer-encoding' in incoming.headers;
+    const answer = await dispatcher.request({
+      origin: url.origin,
+      path: url.pathname + url.search,
       method,
-      headers: { ...headers, host: url.host },
-      lookup: pinnedLookup(addresses),
-      agent: false,
+      headers: { ...endToEnd(incoming.headers), host: url.host },
+      // undici destroys a body that it could not send, which would leave no connection to explain that on.
+      body: hasBody ? incoming.pipe(new PassThrough()) : null,
     });
-    response.once('close', () => outgoing.destroy());
-    incoming.pipe(outgoing);
-    const [answer] = (await once(outgoing, 'response')) as [IncomingMessage];
-    outgoing.on('error', () => response.destroy());
-    pipeline(answer, response.writeHead(answer.statusCode ?? 502, answer.rawHeaders), () => undefined);
+    await pipeline(answer.body, response.writeHead(answer.statusCode, endToEnd(answer.headers)));
   }
 
   async #tunnel(incoming: IncomingMessage, client: Duplex, head: Buffer): Promise<void> {
     const url = new URL(`https://${incoming.url}`);
-    const { addresses, isFetchOnly } = await this.egress.route(url);
-    const host = url.hostname.replace(/^\[|\]$/g, '');
-    const server = connect({
-      host,
-      port: Number(url.port) || 443,
-      lookup: pinnedLookup(addresses),
-      allowHalfOpen: true,
-    });
-    if (client.destroyed) server.destroy();
+    const { proxy, addresses, isFetchOnly } = await this.egress.route(url);
+    const server = proxy
+      ? await openTunnel(proxy, url, addresses)
+      : connect({ host: hostOf(url), port: portOf(url), lookup: pinnedLookup(addresses ?? []) });
+    server.allowHalfOpen = true;
+    if (client.destroyed) return void server.destroy();
     client.once('close', () => server.destroy());
-    await once(server, 'connect');
+    if (!proxy) await once(server, 'connect');
     server.on('error', () => client.destroy());
     client.write('HTTP/1.1 200 Connected\r\n\r\n');
     server.pipe(client);
@@ -117,8 +114,13 @@ export class EgressProxy {
   }
 
   #explain(error: unknown): { status: number; text: string } {
+    if (error instanceof ProxyFailure) this.onRefusal(error.message);
     if (!(error instanceof EgressRefused)) return { status: 502, text: `${describeNetworkError(error)}\n` };
     this.onRefusal(error.message);
     return { status: 403, text: `${error.message}\n` };
   }
+}
+
+function endToEnd(headers: IncomingHttpHeaders): IncomingHttpHeaders {
+  return Object.fromEntries(Object.entries(headers).filter(([name]) => !HOP_BY_HOP.test(name)));
 }

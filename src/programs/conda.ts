@@ -2,6 +2,9 @@ import { execFile } from 'node:child_process';
 import { basename, join } from 'node:path';
 import { promisify } from 'node:util';
 import which from 'which';
+import { redactor } from '../domain/redaction.js';
+import { messageOf } from '../domain/text.js';
+import { ProxySettings } from '../net/proxy-settings.js';
 import { installOnce } from './cache.js';
 
 export interface CondaPackage {
@@ -24,7 +27,7 @@ const INSTALL_TIMEOUT_MS = 30 * 60_000;
 const INSTALLER_VARIABLES = [
   /^(PATH|HOME|TMPDIR|XDG_(CACHE|CONFIG|DATA)_HOME)$/,
   /^(SYSTEMROOT|USERPROFILE|(LOCAL)?APPDATA|PATHEXT|COMSPEC|TEMP|TMP)$/i,
-  /^(HTTPS?|ALL|NO)_PROXY$/i,
+  /^(ALL|NO)_PROXY$/i,
   /^(SSL_CERT_(FILE|DIR)|(CURL|REQUESTS)_CA_BUNDLE)$/,
   /^(CONDA|MAMBA)(RC$|_(?!.*(KEY|TOKEN|SECRET|PASSWORD)))/,
 ];
@@ -47,9 +50,10 @@ export function cacheName({ name, version }: CondaPackage): string {
 
 /** What an installer needs to reach the network. Packages can run scripts, so API keys stay out. */
 export function installerEnv(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
-  return Object.fromEntries(
-    Object.entries(env).filter(([name]) => INSTALLER_VARIABLES.some((pattern) => pattern.test(name))),
+  const kept = Object.entries(env).filter(([name]) =>
+    INSTALLER_VARIABLES.some((pattern) => pattern.test(name)),
   );
+  return { ...Object.fromEntries(kept), ...new ProxySettings(env).variables({ withCredentials: true }) };
 }
 
 async function findInstaller(env: NodeJS.ProcessEnv): Promise<string> {
@@ -74,6 +78,9 @@ async function createEnvironment(prefix: string, spec: string, { env, progress }
       ['create', '--yes', '--quiet', '--prefix', prefix, '--override-channels', '-c', 'conda-forge', spec],
       { env: installerEnv(env), timeout: INSTALL_TIMEOUT_MS },
     );
+  } catch (error) {
+    // The installer's own words may quote the proxy's address.
+    throw new Error(redactor(new ProxySettings(env).secrets())(messageOf(error)));
   } finally {
     clearInterval(ticker);
   }

@@ -1,4 +1,5 @@
 import { dirname } from 'node:path';
+import { ProxySettings } from '../net/proxy-settings.js';
 import { spawnEnclosure } from './child-enclosure.js';
 import { SYSTEM_PATH, findPython } from './host-python.js';
 import { type Isolation, supervisorCommand } from './isolation.js';
@@ -17,7 +18,11 @@ export function unisolated(settings: SandboxSettings, env: NodeJS.ProcessEnv): I
         ...spawnEnclosure(supervisorCommand(executable, host)),
         inside: host,
         python: executable,
-        env: { PATH: `${dirname(executable)}:${env.PATH ?? SYSTEM_PATH}` },
+        env: {
+          PATH: `${dirname(executable)}:${env.PATH ?? SYSTEM_PATH}`,
+          // A model can read this environment.
+          ...new ProxySettings(env).variables({ withCredentials: false }),
+        },
         hasOwnUsers: false,
       };
     },

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import {
   type Attributes,
   ROOT_CONTEXT,
@@ -7,6 +8,8 @@ import {
   trace,
 } from '@opentelemetry/api';
 import type { Trace } from '../domain/trace.js';
+import { proxyAgents } from '../net/node-agents.js';
+import { ProxySettings } from '../net/proxy-settings.js';
 
 export interface Opening {
   kind: SpanKind;
@@ -40,6 +43,10 @@ export async function openTracer(env: NodeJS.ProcessEnv, version: string): Promi
       ? import('@opentelemetry/exporter-trace-otlp-http')
       : import('@opentelemetry/exporter-trace-otlp-proto'),
   ]);
+  const agents = new ProxySettings(env).isSet ? proxyAgents({ keepAlive: true, ...tlsOf(env) }) : undefined;
+  const exporter = new OTLPTraceExporter({
+    httpAgentOptions: agents && ((scheme) => (scheme === 'http:' ? agents.httpAgent : agents.httpsAgent)),
+  });
   const random = new sdk.RandomIdGenerator();
   let given: Opening['ids'];
   const provider = new sdk.BasicTracerProvider({
@@ -47,7 +54,7 @@ export async function openTracer(env: NodeJS.ProcessEnv, version: string): Promi
       .defaultResource()
       .merge(resources.resourceFromAttributes({ 'service.name': 'perdure', 'service.version': version }))
       .merge(resources.detectResources({ detectors: [resources.envDetector] })),
-    spanProcessors: [new sdk.BatchSpanProcessor(new OTLPTraceExporter())],
+    spanProcessors: [new sdk.BatchSpanProcessor(exporter)],
     idGenerator: {
       generateTraceId: () => given?.traceId ?? random.generateTraceId(),
       generateSpanId: () => given?.spanId ?? random.generateSpanId(),
@@ -65,6 +72,15 @@ export async function openTracer(env: NodeJS.ProcessEnv, version: string): Promi
     },
     close: () => provider.shutdown(),
   };
+}
+
+/** The exporter reads these itself only for an agent of its own. */
+function tlsOf(env: NodeJS.ProcessEnv) {
+  const read = (name: string) => {
+    const path = env[`OTEL_EXPORTER_OTLP_TRACES_${name}`] || env[`OTEL_EXPORTER_OTLP_${name}`];
+    return path ? readFileSync(path) : undefined;
+  };
+  return { ca: read('CERTIFICATE'), cert: read('CLIENT_CERTIFICATE'), key: read('CLIENT_KEY') };
 }
 
 /** With a code and no message, since a message may quote content. */

@@ -2,8 +2,9 @@ import { createHash } from 'node:crypto';
 import { rm, writeFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { extract } from 'tar';
-import { EnvHttpProxyAgent, fetch } from 'undici';
+import { fetch } from 'undici';
 import which from 'which';
+import { createDispatcher } from '../net/dispatcher.js';
 import { findCached, installOnce, userCacheDir } from '../programs/cache.js';
 import { cacheName, installFromConda, type InstallOptions } from '../programs/conda.js';
 
@@ -99,10 +100,9 @@ function archiveName(): string {
 }
 
 async function download(releaseUrl: string, name: string, { env, progress }: InstallOptions) {
-  const dispatcher = new EnvHttpProxyAgent({
-    httpProxy: env.http_proxy ?? env.HTTP_PROXY ?? '',
-    httpsProxy: env.https_proxy ?? env.HTTPS_PROXY ?? '',
-    noProxy: env.no_proxy ?? env.NO_PROXY ?? '',
+  const dispatcher = createDispatcher({
+    keepAlive: true,
+    env,
     headersTimeout: STALL_TIMEOUT_MS,
     bodyTimeout: STALL_TIMEOUT_MS,
   });

@@ -5,6 +5,7 @@ import { DefaultLogger, NativeConnection, type NativeConnectionOptions, Runtime 
 import type { Logger } from 'pino';
 import { RUN_FAILED } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
+import { ProxySettings } from '../net/proxy-settings.js';
 import { cureFor } from './cure.js';
 
 const CALL_TIMEOUT_MS = 5000;
@@ -20,7 +21,30 @@ export function targetFromEnv(env: NodeJS.ProcessEnv): TemporalTarget {
     disableFile: true,
     overrideEnvVars: env as Record<string, string>,
   });
-  return { connection: connectionOptions, namespace: namespace || 'default' };
+  const proxy = proxyOf(connectionOptions, env);
+  return { connection: { ...connectionOptions, proxy }, namespace: namespace || 'default' };
+}
+
+/** A server without TLS is on the operator's own network, like the database, and is reached directly. */
+function proxyOf(
+  { address, tls, apiKey }: NativeConnectionOptions,
+  env: NodeJS.ProcessEnv,
+): NativeConnectionOptions['proxy'] {
+  const url = URL.parse(`https://${address}`);
+  const proxy = url && (tls ?? apiKey) ? new ProxySettings(env).proxyFor(url) : undefined;
+  if (proxy?.url.protocol === 'https:')
+    throw new Error(
+      `${proxy.variable}: Temporal cannot be reached through an https:// proxy. Use an http:// one, or put ${url?.hostname} in NO_PROXY.`,
+    );
+  return proxy && { type: 'http-connect', targetHost: proxy.address, basicAuth: proxy.credentials };
+}
+
+/** Connects once, the way that the service does, and throws if that fails. */
+export async function checkTemporal(env: NodeJS.ProcessEnv): Promise<void> {
+  const { connection } = targetFromEnv(env);
+  const connected = await Promise.race([NativeConnection.connect(connection), sleep(CALL_TIMEOUT_MS)]);
+  if (!connected) throw new Error(`${connection.address} did not answer within ${CALL_TIMEOUT_MS / 1000} s.`);
+  await connected.close();
 }
 
 /** One connection for the client and the worker, which lets a new workflow start without a poll. */

@@ -1,13 +1,12 @@
-import { Agent, request } from 'undici';
+import { request } from 'undici';
 import { z } from 'zod';
 import type { DeliveryRef } from '../domain/control.js';
 import { parseRetryAfter } from '../domain/retry-after.js';
 import { durationMs, timestamp } from '../domain/scalars.js';
 import { DEFAULT_TENANT } from '../domain/tenancy.js';
 import type { Attempt } from '../domain/webhook.js';
-import { describeNetworkError } from '../net/dispatcher.js';
+import { createDispatcher, describeNetworkError } from '../net/dispatcher.js';
 import { Egress } from '../net/egress.js';
-import { pinnedLookup } from '../net/proxy.js';
 import { lookupFor } from '../remote/server.js';
 import type { Services } from '../runs/services.js';
 import type { DeliveryRow } from '../store/integration-tables.js';
@@ -68,9 +67,10 @@ async function send(services: Services, { id, tenant, webhook, body }: DeliveryR
     ...{ 'webhook-id': id, 'webhook-timestamp': String(Math.floor(now.getTime() / 1000)) },
     ...(signature && { 'webhook-signature': signature }),
   };
-  const route =
-    target.isGuarded && (await Egress.forCallers(services.config.file.outbound).route(target.url));
-  const dispatcher = new Agent(route ? { connect: { lookup: pinnedLookup(route.addresses) } } : {});
+  const route = target.isGuarded
+    ? await Egress.forCallers(services.config.file.outbound).route(target.url)
+    : undefined;
+  const dispatcher = createDispatcher({ keepAlive: false, route });
   try {
     // Its body is not read, and no redirect is followed.
     const response = await request(target.url, {

@@ -43,7 +43,7 @@ export async function withService<T>(
   work: (connection: Connection) => Promise<T>,
   { mayCreate = false } = {},
 ): Promise<T> {
-  if (target.url) return work({ client: remoteClient(target.url), isEmbedded: false });
+  if (target.url) return work({ client: await remoteClient(target.url), isEmbedded: false });
   const dataDir = resolve(target.data);
   if (!mayCreate && !existsSync(dataDir))
     throw new Error(
@@ -101,11 +101,13 @@ function keyIn(dataDir: string): Promise<string> {
   );
 }
 
-export function remoteClient(url: string): Perdure {
+export async function remoteClient(url: string): Promise<Perdure> {
   if (!/^https?:\/\/./i.test(url))
     throw new Error(`--url: expected an address such as http://127.0.0.1:7860, and not "${url}".`);
   const key = process.env.PERDURE_API_KEY?.trim();
   if (!key) throw new Error(`Set PERDURE_API_KEY to a key of ${url}.`);
+  // Loaded late, so that commands to a local service start quickly.
+  (await import('../../net/dispatcher.js')).proxyGlobalFetch();
   const send: typeof fetch = (...args) =>
     fetch(...args).catch((error: unknown) => {
       throw new Error(`Cannot reach ${url}: ${causeOf(error)}`, { cause: error });

@@ -1,16 +1,16 @@
 import { constants, existsSync } from 'node:fs';
 import { access, statfs } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
-import { Connection } from '@temporalio/client';
 import { pino } from 'pino';
 import type { Config } from '../../config/config.js';
 import { loadConfig } from '../../config/load.js';
 import { messageOf } from '../../domain/text.js';
+import { describeProxy } from '../../net/proxy-settings.js';
 import { SandboxSettings } from '../../sandbox/settings.js';
 import { openEngine } from '../../store/store.js';
 import { Wakeups } from '../../store/wakeups.js';
 import { findTemporal } from '../../temporal/binary.js';
-import { targetFromEnv } from '../../temporal/link.js';
+import { checkTemporal } from '../../temporal/link.js';
 import { describeMissing, findChromium } from '../../web/browser/find-chromium.js';
 import { findAddress } from '../address.js';
 import { remoteClient } from '../commands/connect.js';
@@ -44,8 +44,9 @@ async function report(title: string, check: Check): Promise<void> {
 }
 
 export async function doctor({ config: path, data, url }: DoctorOptions): Promise<void> {
-  if (url) return checkRemote(url);
   const { env } = process;
+  await report('Proxy', () => describeProxy(env) ?? 'none is set');
+  if (url) return checkRemote(url);
   const dataDir = resolve(data);
   let config: Config | undefined;
   await report('Config', async () => {
@@ -59,7 +60,7 @@ export async function doctor({ config: path, data, url }: DoctorOptions): Promis
   if (env.DATABASE_URL) await report('Database', () => checkDatabase(env.DATABASE_URL ?? ''));
   await report('Temporal', async () => {
     if (!env.TEMPORAL_ADDRESS) return findTemporal({ env, progress: (line) => note(line, 'dim') });
-    await (await Connection.connect({ ...targetFromEnv(env).connection, connectTimeout: '5s' })).close();
+    await checkTemporal(env);
     return `${env.TEMPORAL_ADDRESS} answers`;
   });
 
@@ -111,7 +112,7 @@ async function checkReady(url: string): Promise<string> {
 }
 
 async function checkRemote(url: string): Promise<void> {
-  const client = remoteClient(url);
+  const client = await remoteClient(url);
   let isAdmin = false;
   await report('Key', async () => {
     const { key, tenant, roles } = await client.identity();

@@ -1,5 +1,6 @@
 import { Readable } from 'node:stream';
 import { BedrockRuntimeClient, type BedrockRuntimeClientConfig } from '@aws-sdk/client-bedrock-runtime';
+import { defaultProvider } from '@aws-sdk/credential-provider-node';
 import { type Dispatcher, request } from 'undici';
 import type { Meter } from '../attempt.js';
 import type { Connection } from '../provider.js';
@@ -31,6 +32,7 @@ export function createClient({ settings, apiKey, env }: Connection, meter: Meter
       ? { accessKeyId, secretAccessKey, sessionToken: env.AWS_SESSION_TOKEN || undefined }
       : undefined;
   const regionInUrl = /\.([a-z]{2,4}(?:-[a-z]+)+-\d+)\./.exec(new URL(settings.base_url).hostname)?.[1];
+  const requestHandler = { handle: (sent: SdkRequest, options?: SendOptions) => send(sent, meter, options) };
   const client = new BedrockRuntimeClient({
     endpoint: settings.base_url.replace(/\/v1$/, ''),
     region: settings.region ?? regionInUrl ?? (env.AWS_REGION || 'us-east-1'),
@@ -47,7 +49,10 @@ export function createClient({ settings, apiKey, env }: Connection, meter: Meter
     defaultsMode: 'standard',
     useFipsEndpoint: false,
     useDualstackEndpoint: false,
-    requestHandler: { handle: (sent: SdkRequest, options?: SendOptions) => send(sent, meter, options) },
+    requestHandler,
+    // Of the SDK's sources of credentials, SSO would not otherwise use that handler, nor so the proxy.
+    credentialDefaultProvider: (init: object) =>
+      defaultProvider({ ...init, clientConfig: { requestHandler } }),
   });
   if (!apiKey && !given && !chains.has(settings)) chains.set(settings, client.config.credentials);
   return client;

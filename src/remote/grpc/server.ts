@@ -6,6 +6,10 @@ import protobuf from 'protobufjs';
 import protojson from 'protobufjs/ext/protojson.js';
 import type { Effect } from '../../domain/definition.js';
 import type { Lookup } from '../../domain/template.js';
+import { messageOf } from '../../domain/text.js';
+import { portOf } from '../../net/host-list.js';
+import { ProxySettings } from '../../net/proxy-settings.js';
+import { openTunnel, serveOnce } from '../../net/tunnel.js';
 import { NotCarriedOut, fillHeaders, fillUrl } from '../../tools/http-tool.js';
 import { OutcomeUnknown } from '../../tools/tool.js';
 import { descriptionCache } from '../listings.js';
@@ -14,6 +18,7 @@ import type { ApiSettings } from '../settings.js';
 import { schemaOfMessage } from './schemas.js';
 
 const CONNECT_MS = 5000;
+const UNREACHABLE = 'The gRPC server could not be reached, and nothing was sent.';
 const MAX_STREAMED_CHARS = 16 * 1024 * 1024;
 /** It has Google's own files, which many others import. */
 const PROTOBUF_DIR = dirname(createRequire(import.meta.url).resolve('protobufjs/package.json'));
@@ -130,23 +135,35 @@ export function grpcServer(settings: ApiSettings, lookup: Lookup): ToolServer {
 }
 
 /** Before anything is sent, so that a server that is down leaves no call in doubt. */
-function connect({ protocol, hostname, port }: URL): Promise<Client> {
-  const isSecure = protocol === 'https:';
-  const options = {
-    'grpc.enable_retries': 0,
-    'grpc.use_local_subchannel_pool': 1,
-    'grpc.max_receive_message_length': MAX_STREAMED_CHARS,
-  };
+async function connect(url: URL): Promise<Client> {
+  const authority = `${url.hostname}:${portOf(url)}`;
+  const relay = await relayTo(url).catch((error: unknown) => {
+    throw new NotCarriedOut(`${UNREACHABLE} ${messageOf(error)}`);
+  });
   const client = new Client(
-    `${hostname}:${port || (isSecure ? 443 : 80)}`,
-    isSecure ? credentials.createSsl() : credentials.createInsecure(),
-    options,
+    relay?.address ?? authority,
+    url.protocol === 'https:' ? credentials.createSsl() : credentials.createInsecure(),
+    {
+      'grpc.enable_retries': 0,
+      'grpc.use_local_subchannel_pool': 1,
+      'grpc.max_receive_message_length': MAX_STREAMED_CHARS,
+      // It reads the variables by rules of its own, which would send loopback to the proxy.
+      'grpc.enable_http_proxy': 0,
+      ...(relay && { 'grpc.default_authority': authority, 'grpc.ssl_target_name_override': url.hostname }),
+    },
   );
   return new Promise((resolve, reject) =>
     client.waitForReady(Date.now() + CONNECT_MS, (error) => {
       if (!error) return resolve(client);
       client.close();
-      reject(new NotCarriedOut('The gRPC server could not be reached, and nothing was sent.'));
+      relay?.close();
+      reject(new NotCarriedOut(UNREACHABLE));
     }),
   );
+}
+
+/** Nothing if the way is direct. */
+async function relayTo(url: URL) {
+  const proxy = new ProxySettings().proxyFor(url);
+  return proxy && serveOnce(await openTunnel(proxy, url));
 }

@@ -12,6 +12,7 @@ import type { Logger } from 'pino';
 import { fetch } from 'undici';
 import { messageOf } from '../../domain/text.js';
 import { createDispatcher, describeNetworkError } from '../../net/dispatcher.js';
+import { ProxySettings, overlayEnv } from '../../net/proxy-settings.js';
 
 const IDLE_MS = 30 * 60_000;
 const MAX_MESSAGE_BYTES = 32 * 1024 * 1024;
@@ -85,6 +86,7 @@ export class Connections {
       if ('command' in target) {
         const transport = new StdioClientTransport({
           ...target,
+          env: overlayEnv(new ProxySettings().variables({ withCredentials: true }), target.env),
           stderr: 'pipe',
           maxBufferSize: MAX_MESSAGE_BYTES,
         });

@@ -1,8 +1,10 @@
 import { createReadStream } from 'node:fs';
 import type { Readable } from 'node:stream';
 import { NoSuchKey, NotFound, S3, paginateListObjectsV2 } from '@aws-sdk/client-s3';
+import { defaultProvider } from '@aws-sdk/credential-provider-node';
 import { LRUCache } from 'lru-cache';
 import { messageOf } from '../../domain/text.js';
+import { proxyAgents } from '../../net/node-agents.js';
 import { StorageFault } from '../faults.js';
 import type { Listed, Objects } from './objects.js';
 
@@ -34,13 +36,18 @@ export class S3Objects implements Objects {
     const [, bucket, prefix = ''] = /^s3:\/\/([^/]+)\/?(.*?)\/*$/i.exec(url) ?? [];
     if (!bucket) throw new Error('PERDURE_BLOB_URL: expected s3://BUCKET or s3://BUCKET/PREFIX');
     [this.where, this.#bucket, this.#prefix] = [url, bucket, prefix && `${prefix}/`];
+    const agents = proxyAgents({ keepAlive: true, maxSockets: 50 });
+    const requestHandler = { connectionTimeout: 10_000, socketTimeout: 60_000, ...agents };
     this.#client = new S3({
       ...{ endpoint, credentials, region: region ?? 'us-east-1', followRegionRedirects: true },
       // Other servers seldom have a name for each bucket, and not all take the newer checksums.
       forcePathStyle: endpoint !== undefined,
       requestChecksumCalculation: 'WHEN_REQUIRED',
       responseChecksumValidation: 'WHEN_REQUIRED',
-      requestHandler: { connectionTimeout: 10_000, socketTimeout: 60_000 },
+      requestHandler,
+      // Of the SDK's sources of credentials, SSO would not otherwise use that handler.
+      credentialDefaultProvider: (init: object) =>
+        defaultProvider({ ...init, clientConfig: { requestHandler } }),
     });
   }
 

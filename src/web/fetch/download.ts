@@ -1,6 +1,6 @@
-import { Agent, errors, fetch } from 'undici';
+import { errors, fetch } from 'undici';
+import { createDispatcher } from '../../net/dispatcher.js';
 import { type Egress, EgressRefused } from '../../net/egress.js';
-import { pinnedLookup } from '../../net/proxy.js';
 import { BodyTooLarge, MAX_BODY_BYTES, readBody, unreachable } from '../responses.js';
 import { webUrl } from '../web-url.js';
 import { type MediaType, formatOf, parseMediaType } from './media-type.js';
@@ -49,11 +49,8 @@ async function get(
   signal: AbortSignal,
   isWanted: Wanted,
 ): Promise<Download | string> {
-  const { addresses } = await egress.route(url);
-  const dispatcher = new Agent({
-    connect: { lookup: pinnedLookup(addresses) },
-    maxResponseSize: MAX_BODY_BYTES,
-  });
+  const route = await egress.route(url);
+  const dispatcher = createDispatcher({ keepAlive: true, route, maxResponseSize: MAX_BODY_BYTES });
   try {
     const response = await fetch(url, { headers: HEADERS, redirect: 'manual', dispatcher, signal });
     const { status, headers } = response;
