@@ -102,7 +102,7 @@ function environmentFor(call: BuiltInCall, { remote }: Target, proxy: string | u
     'http.lowSpeedLimit': '1',
     'http.lowSpeedTime': '120',
     ...(credentials && { 'http.extraHeader': `Authorization: Basic ${credentials}` }),
-    ...(proxy && { 'http.proxy': proxy }),
+    ...(proxy && { 'http.proxy': proxy, 'http.proxyAuthMethod': 'basic' }),
   });
   return {
     ...Object.fromEntries(PASSED_ON.map((name) => [name, call.settings.env[name]])),

@@ -2,9 +2,8 @@ import type { LookupAddress } from 'node:dns';
 import type { LookupFunction } from 'node:net';
 import { Agent, type Dispatcher, Pool, buildConnector, setGlobalDispatcher } from 'undici';
 import { markNeverSent } from './errors.js';
-import { hostOf, portOf } from './host-list.js';
 import { ProxySettings, type UpstreamProxy } from './proxy-settings.js';
-import { PROXY_AUTHENTICATION_REQUIRED, openTunnel, refusal, unreachable } from './tunnel.js';
+import { PROXY_AUTHENTICATION_REQUIRED, connectorTo, openTunnel, refusal } from './tunnel.js';
 
 export { describeNetworkError, wasNeverSent } from './errors.js';
 
@@ -67,7 +66,8 @@ function createPool(url: URL, { proxy, addresses }: Route, options: Pool.Options
   if (!proxy)
     return poolOn(addresses ? buildConnector({ lookup: pinnedLookup(addresses) }) : sharedConnector);
   // Proxies often allow tunnels to port 443 only, so plain HTTP takes one only to keep to a checked address.
-  if (url.protocol === 'http:' && !addresses) return poolOn(toProxy(proxy)).compose(forwarding(proxy, url));
+  if (url.protocol === 'http:' && !addresses)
+    return poolOn(connectorTo(proxy)).compose(forwarding(proxy, url));
   return poolOn((target, done) => {
     openTunnel(proxy, url, addresses)
       .then((httpSocket) => {
@@ -82,15 +82,6 @@ function createPool(url: URL, { proxy, addresses }: Route, options: Pool.Options
 function marking(connect: buildConnector.connector): buildConnector.connector {
   return (target, done) =>
     connect(target, (...outcome) => (outcome[0] ? done(markNeverSent(outcome[0]), null) : done(...outcome)));
-}
-
-function toProxy(proxy: UpstreamProxy): buildConnector.connector {
-  const { protocol, host } = proxy.url;
-  const target = { protocol, host, hostname: hostOf(proxy.url), port: String(portOf(proxy.url)) };
-  return (_server, done) =>
-    sharedConnector(target, (...outcome) =>
-      outcome[0] ? done(unreachable(proxy, outcome[0]), null) : done(...outcome),
-    );
 }
 
 /** Hands a plain HTTP request to the proxy. Of its answers, only a demand for credentials shows that nothing went on. */

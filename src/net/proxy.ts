@@ -10,6 +10,8 @@ import { ProxyFailure } from './proxy-settings.js';
 import { openTunnel } from './tunnel.js';
 
 const TLS_HANDSHAKE = 0x16;
+const PAGE_WITHHELD =
+  'This error is from the server or from the upstream proxy. Its page is left out, since a proxy’s may quote its credentials.\n';
 /** These are about one connection, and are not passed on to the next. */
 const HOP_BY_HOP = /^(connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect)$/;
 
@@ -85,6 +87,10 @@ export class EgressProxy {
       // undici destroys a body that it could not send, which would leave no connection to explain that on.
       body: hasBody ? incoming.pipe(new PassThrough()) : null,
     });
+    if (answer.statusCode >= 400 && route.proxy?.credentials && !route.addresses) {
+      answer.body.on('error', () => undefined);
+      return void response.writeHead(answer.statusCode, { 'content-type': 'text/plain' }).end(PAGE_WITHHELD);
+    }
     await pipeline(answer.body, response.writeHead(answer.statusCode, endToEnd(answer.headers)));
   }
 

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { STATUS_CODES } from 'node:http';
 import { type AddressInfo, type Socket, createServer, isIPv6 } from 'node:net';
 import { pipeline } from 'node:stream';
-import { Client } from 'undici';
+import { Client, buildConnector } from 'undici';
 import { describeNetworkError } from './errors.js';
 import { hostOf, portOf } from './host-list.js';
 import { ProxyFailure, type UpstreamProxy } from './proxy-settings.js';
@@ -10,6 +10,8 @@ import { ProxyFailure, type UpstreamProxy } from './proxy-settings.js';
 const ANSWER_TIMEOUT_MS = 10_000;
 const MAX_ADDRESSES_TRIED = 3;
 export const PROXY_AUTHENTICATION_REQUIRED = 407;
+
+const connector = buildConnector({});
 
 /**
  * A connection to the URL's host, made by the proxy on a CONNECT. With `addresses` the proxy is asked for one of
@@ -52,20 +54,28 @@ export async function serveOnce(tunnel: Socket): Promise<{ address: string; clos
 }
 
 async function connect(proxy: UpstreamProxy, target: string) {
-  const client = new Client(proxy.url, { headersTimeout: ANSWER_TIMEOUT_MS });
+  const client = new Client(proxy.url, { headersTimeout: ANSWER_TIMEOUT_MS, connect: connectorTo(proxy) });
   const headers = { ...proxy.headers, host: target };
-  // Without this, the certificate of a proxy that speaks TLS is checked against the Host header.
-  const servername = hostOf(proxy.url);
   try {
-    return await client.connect({ path: target, headers, ...{ servername } });
+    return await client.connect({ path: target, headers });
   } catch (error) {
-    throw unreachable(proxy, error);
+    throw error instanceof ProxyFailure ? error : unreachable(proxy, error);
   } finally {
     await client.destroy();
   }
 }
 
-export function unreachable(proxy: UpstreamProxy, error: unknown): ProxyFailure {
+/** Connects to the proxy itself, and checks any certificate against its name, whichever host is asked for. */
+export function connectorTo(proxy: UpstreamProxy): buildConnector.connector {
+  const { protocol, host } = proxy.url;
+  const target = { protocol, host, hostname: hostOf(proxy.url), port: String(portOf(proxy.url)) };
+  return (_server, done) =>
+    connector(target, (...outcome) =>
+      outcome[0] ? done(unreachable(proxy, outcome[0]), null) : done(...outcome),
+    );
+}
+
+function unreachable(proxy: UpstreamProxy, error: unknown): ProxyFailure {
   return new ProxyFailure(`${nameOf(proxy)} did not answer: ${describeNetworkError(error)}`);
 }
 

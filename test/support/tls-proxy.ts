@@ -18,7 +18,7 @@ export interface Identity {
 export function makeIdentity(dir: string, name: string, issuer?: Identity): Identity {
   const identity = { cert: join(dir, `${name}.crt`), key: join(dir, `${name}.key`) };
   const extensions = issuer
-    ? ['basicConstraints=CA:FALSE', 'subjectAltName=IP:127.0.0.1']
+    ? ['basicConstraints=CA:FALSE', 'subjectAltName=IP:127.0.0.1,DNS:*.example.test']
     : ['basicConstraints=critical,CA:TRUE'];
   execFileSync(
     'openssl',
