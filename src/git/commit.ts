@@ -10,8 +10,7 @@ export const gitCommit = defineBuiltIn({
   description: 'Commit every change in a repository of the workspace.',
   parameters: z.object({
     path: Path.default('.').describe('The repository’s folder'),
-    // Not a pattern: llama.cpp refuses every request whose tools have one that is not anchored.
-    message: z.string().refine((text) => text.trim() !== '', 'must not be empty'),
+    message: z.string().regex(/\S/),
   }),
   effect: 'workspace',
   // The repository's hooks and filters run, so it is code like any other.
