@@ -1,5 +1,7 @@
+import { didYouMean } from '../domain/nearest-names.js';
 import { EMPTY_TREE } from '../domain/workspace.js';
 import type { BlobBatch, Blobs } from '../store/blobs.js';
+import { nearestPaths } from './nearest-paths.js';
 import { MAX_DEPTH, WorkspaceError, comparePaths, leavesWorkspace, splitPath } from './paths.js';
 import {
   DEFAULT_DIR_MODE,
@@ -66,13 +68,26 @@ export class Snapshot {
   async file(path: string): Promise<Placed<FileEntry>> {
     const { names, entry } = await this.resolve(path);
     if (entry?.kind === 'file') return { names, entry };
-    throw new WorkspaceError(entry ? `"${path}" is a folder, not a file.` : `There is no file "${path}".`);
+    throw new WorkspaceError(
+      entry
+        ? `"${path}" is a folder, not a file.`
+        : `There is no file "${path}".${await this.suggestFor(names)}`,
+    );
   }
 
   async folder(path: string): Promise<Placed<DirEntry>> {
     const { names, entry } = await this.resolve(path);
     if (entry?.kind === 'dir') return { names, entry };
-    throw new WorkspaceError(entry ? `"${path}" is a file, not a folder.` : `There is no folder "${path}".`);
+    throw new WorkspaceError(
+      entry
+        ? `"${path}" is a file, not a folder.`
+        : `There is no folder "${path}".${await this.suggestFor(names)}`,
+    );
+  }
+
+  /** The tail of an error about a path that leads nowhere: the nearest that exist, if any are near. */
+  async suggestFor(names: string[]): Promise<string> {
+    return didYouMean(names.join('/'), await nearestPaths(this.blobs, this.tree, names));
   }
 
   /** Everything under a folder, each folder before its contents, starting past the path `after`. */

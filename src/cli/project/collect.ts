@@ -1,9 +1,10 @@
 import { execFile } from 'node:child_process';
 import { openAsBlob } from 'node:fs';
 import { lstat, readdir, realpath, stat } from 'node:fs/promises';
-import { basename, join, resolve } from 'node:path';
+import { basename, dirname, join, normalize, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import type { Upload } from '../../client/index.js';
+import { didYouMean, nearestNames } from '../../domain/nearest-names.js';
 
 const MAX_FILES = 10_000;
 const LEFT_OUT_FOLDERS = new Set(['.git', '.perdure', 'node_modules', '.venv', '__pycache__']);
@@ -18,7 +19,8 @@ export interface Collected {
 /** A project's files: in a git repository those that git does not ignore. `dataDir` holds our own key. */
 export async function collectFolder(dir: string, dataDir: string): Promise<Collected> {
   const root = await realpath(dir).catch(() => '');
-  if (!root || !(await stat(root)).isDirectory()) throw new Error(`There is no folder ${dir}.`);
+  if (!root || !(await stat(root)).isDirectory())
+    throw new Error(`There is no folder ${dir}.${await suggestFor(dir)}`);
   const data = await realpath(dataDir).catch(() => resolve(dataDir));
   const isWanted = (path: string) =>
     !path.split('/').some((name) => LEFT_OUT_FOLDERS.has(name)) &&
@@ -46,7 +48,8 @@ export async function collectPaths(paths: string[], dataDir: string, as?: 'image
   const collected: Collected = { uploads: [], skipped: [] };
   for (const path of paths) {
     const name = basename(resolve(path));
-    const found = await stat(path).catch(() => Promise.reject(new Error(`There is no file ${path}.`)));
+    const found = await stat(path).catch(() => undefined);
+    if (!found) throw new Error(`There is no file ${path}.${await suggestFor(path)}`);
     if (found.isDirectory()) {
       const { uploads, skipped } = await collectFolder(path, dataDir);
       collected.uploads.push(...uploads.map((upload) => ({ ...upload, path: `${name}/${upload.path}` })));
@@ -61,6 +64,15 @@ export async function collectPaths(paths: string[], dataDir: string, as?: 'image
     }
   }
   return collected;
+}
+
+async function suggestFor(path: string): Promise<string> {
+  const names = await readdir(dirname(path)).catch((): string[] => []);
+  const near = names.includes(basename(path)) ? [] : nearestNames(basename(path), names.sort());
+  return didYouMean(
+    normalize(path),
+    near.map((name) => join(dirname(path), name)),
+  );
 }
 
 /** Nothing outside a repository, or in a folder that one ignores. */
