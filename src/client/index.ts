@@ -210,7 +210,11 @@ export class Perdure extends Http {
 
 function formOf(submission: Submission, uploads: Upload[]): FormData {
   const form = new FormData();
-  form.set('run', JSON.stringify(submission));
-  for (const { path: name, content, as } of uploads) form.append(as ? `${as}s` : 'files', content, name);
+  // A form cannot tell a raw U+FFFD from bytes that were not UTF-8, nor `%22` in a name from a quote.
+  form.set('run', JSON.stringify(submission).replaceAll('\uFFFD', '\\ufffd'));
+  const encodesNames = uploads.some(({ path: name }) => /%(22|0A|0D)|\uFFFD/.test(name));
+  if (encodesNames) form.set('filenames', 'percent-encoded');
+  for (const { path: name, content, as } of uploads)
+    form.append(as ? `${as}s` : 'files', content, encodesNames ? encodeURIComponent(name) : name);
   return form;
 }

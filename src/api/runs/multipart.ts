@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { unescape } from 'node:querystring';
 import { Busboy, type BusboyHeaders } from '@fastify/busboy';
 import { type ExecutionContext, createParamDecorator } from '@nestjs/common';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
@@ -68,6 +69,7 @@ function readForm(
     const storing: Promise<Upload>[] = [];
     const streams = new Set<{ destroy(error: Error): unknown }>();
     let bytes = 0;
+    let areNamesEncoded = false;
     const fail = (error: Error) => {
       reject(error);
       payload.unpipe(form).resume();
@@ -77,7 +79,9 @@ function readForm(
     form.on('field', (name, value, _isNameCut, isCut) => {
       try {
         if (isCut) throw tooLarge(`the field "${name}" is over 8 MiB`);
-        Object.assign(fields, name === 'run' ? readRunField(value) : { [name]: value });
+        requireDecoded(value, `the field "${name}"`);
+        if (name === 'filenames' && value === 'percent-encoded') areNamesEncoded = true;
+        else Object.assign(fields, name === 'run' ? readRunField(value) : { [name]: value });
       } catch (error) {
         fail(error as Error);
       }
@@ -91,7 +95,7 @@ function readForm(
         }
       }
       const store = async () => ({
-        path: uploadPath(filename ?? ''),
+        path: uploadPath(nameOf(filename ?? '', areNamesEncoded)),
         isImage: name === 'images',
         ...(name === 'executables' && { isExecutable: true }),
         ...(await batch.addStream(counted())),
@@ -106,6 +110,20 @@ function readForm(
     form.on('finish', () => resolve(Promise.all(storing).then((uploads) => ({ fields, uploads }))));
     payload.on('error', (error) => fail(unreadable(error))).pipe(form);
   });
+}
+
+/** The parser decodes text itself, and leaves this mark where it could not. */
+function requireDecoded(text: string, what: string): void {
+  if (text.includes('\uFFFD')) throw unreadable(`${what} is not valid UTF-8 text, or holds U+FFFD`);
+}
+
+/**
+ * Browsers, curl and `fetch` escape a name's quotes and line breaks, and nothing else. A name that really holds
+ * `%22` looks the same, so its sender must encode every name and say so.
+ */
+function nameOf(filename: string, isEncoded: boolean): string {
+  requireDecoded(filename, `the name "${filename}"`);
+  return isEncoded ? unescape(filename) : filename.replace(/%(22|0A|0D)/g, decodeURIComponent);
 }
 
 function openForm({ headers }: IncomingMessage) {
