@@ -1,4 +1,5 @@
 import type { FastifyInstance } from 'fastify';
+import { charsetOf, decodeText } from '../domain/decode.js';
 import { parseJson } from '../domain/json.js';
 import { Refusal } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
@@ -12,9 +13,9 @@ export function readBodiesAsJson(fastify: FastifyInstance): void {
     if (request.routeOptions.config.isSigned) return done(null, body);
     let value: unknown;
     try {
-      value = parseJson(new TextDecoder('utf-8', { fatal: true }).decode(body) || '{}');
+      value = parseJson(decodeText(body, 'it', charsetOf(request.headers['content-type'])) || '{}');
     } catch (error) {
-      return done(new Refusal('unreadable_request', `The body is not UTF-8 JSON: ${messageOf(error)}`));
+      return done(new Refusal('unreadable_request', `The body is not JSON: ${messageOf(error)}`));
     }
     done(null, value);
   });

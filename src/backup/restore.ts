@@ -6,6 +6,7 @@ import { createInterface } from 'node:readline';
 import { pipeline } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { type Kysely, sql } from 'kysely';
+import { decodeFile } from '../domain/decode.js';
 import type { JsonObject } from '../domain/json.js';
 import { check, describeFields } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
@@ -57,7 +58,7 @@ async function readManifest(folder: string): Promise<Manifest> {
   const file = join(folder, MANIFEST);
   if (!existsSync(file))
     throw new Error(`${folder} has no ${MANIFEST}, so it is no backup, or one that did not finish.`);
-  const checked = check(Manifest, JSON.parse(new TextDecoder().decode(await readFile(file))));
+  const checked = check(Manifest, JSON.parse(decodeFile(await readFile(file), file)));
   if (!checked.ok) throw new Error(`${file}: ${describeFields(checked.errors).join('; ')}`);
   return checked.value;
 }

@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { mkdir, readFile, realpath, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { decodeFile } from '../domain/decode.js';
 import { messageOf } from '../domain/text.js';
 import { tryLockFile } from '../store/file-lock.js';
 import { generateKey } from '../tenants/keys.js';
@@ -35,7 +36,7 @@ export async function adminKeyOf(dir: string, env: NodeJS.ProcessEnv): Promise<A
     await writeFile(`${file}.new`, `${generateKey()}\n`, { mode: 0o600, flush: true });
     await rename(`${file}.new`, file);
   }
-  const value = (await readFile(file, 'utf8')).trim();
+  const value = decodeFile(await readFile(file), file).trim();
   if (!value) throw new Error(`${file} is empty. Delete it, and a new key will be made.`);
   return { value, file };
 }

@@ -31,13 +31,13 @@ addTestingCommands(program.commandsGroup('Test agents:'));
 addServiceCommands(program.commandsGroup('Set up and operate:'));
 addAdminCommands(program);
 
-// Users' tools and the SDKs look there.
-Object.assign(process.env, readEnv());
 // The AWS SDK would print a notice about its own later versions among our JSON lines.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
 // A reader such as `head` may leave early.
 process.stdout.on('error', () => undefined);
 try {
+  // Users' tools and the SDKs look there.
+  Object.assign(process.env, readEnv());
   await program.parseAsync();
 } catch (error) {
   if (!(error instanceof CommanderError)) note(`perdure: ${messageOf(error)}`);

@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pino } from 'pino';
 import { loadConfig } from '../config/load.js';
+import { decodeFile } from '../domain/decode.js';
 import { RECORDING_FORMAT, Recording } from '../domain/recording.js';
 import { check, describeFields } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
@@ -53,9 +54,9 @@ export async function verifyRecording(
 async function readRecording(path: string): Promise<Recording> {
   let data: unknown;
   try {
-    data = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(await readFile(path)));
+    data = JSON.parse(decodeFile(await readFile(path), 'it'));
   } catch (error) {
-    throw new Error(`${path} cannot be read as UTF-8 JSON: ${messageOf(error)}`, { cause: error });
+    throw new Error(`${path} cannot be read as JSON: ${messageOf(error)}`, { cause: error });
   }
   const format = (data as { format?: unknown } | null)?.format;
   if (format !== RECORDING_FORMAT)

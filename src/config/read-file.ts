@@ -1,5 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { parseDocument } from 'yaml';
+import { decodeFile } from '../domain/decode.js';
 import { isJsonObject } from '../domain/json.js';
 import { check } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
@@ -21,12 +22,10 @@ function withPastedServers(file: unknown): unknown {
 
 export async function readYaml(path: string): Promise<unknown> {
   try {
-    const document = parseDocument(new TextDecoder('utf-8', { fatal: true }).decode(await readFile(path)), {
-      merge: true,
-    });
+    const document = parseDocument(decodeFile(await readFile(path), 'it'), { merge: true });
     if (document.errors[0]) throw document.errors[0];
     return document.toJS();
   } catch (error) {
-    throw new Error(`${path} cannot be read as UTF-8 YAML: ${messageOf(error)}`, { cause: error });
+    throw new Error(`${path} cannot be read as YAML: ${messageOf(error)}`, { cause: error });
   }
 }

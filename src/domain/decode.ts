@@ -1,6 +1,7 @@
 import { MIMEType } from 'node:util';
 // Node's own decoder misreads Windows-1252 and EUC-KR, and lacks other charsets of the standard.
 import { TextDecoder, normalizeEncoding } from '@exodus/bytes/encoding.js';
+import { messageOf } from './text.js';
 
 /** Bytes from outside are not text in the charset that they were to be read in. */
 export class UndecodableText extends Error {
@@ -11,16 +12,43 @@ export class UndecodableText extends Error {
  * Turns bytes from outside into text, in the charset that their source declares, or else as UTF-8. It drops
  * that charset's byte order mark. As on the web, an unknown charset counts as none.
  *
- * `subject` starts the message of the `UndecodableText` that it throws: `"bills.csv"`, `The reply`.
+ * `subject` starts the message of the `UndecodableText` that it throws: `"bills.csv"`, `The reply`. Bytes that
+ * were cut off at a limit may end within a character.
  */
-export function decodeText(bytes: Uint8Array, subject: string, charset?: string): string {
+export function decodeText(
+  bytes: Uint8Array,
+  subject: string,
+  charset?: string,
+  { isCut = false } = {},
+): string {
   const encoding = normalizeEncoding(charset ?? '') ?? 'utf-8';
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    return new TextDecoder(encoding, { fatal: true }).decode(bytes, { stream: isCut });
   } catch {
     throw new UndecodableText(
       `${subject} is not valid ${encoding.toUpperCase()} text: it is in another encoding, or is not text.`,
     );
+  }
+}
+
+/** The text, or else a note of why there is none. For a reply whose status matters more than its words. */
+export function decodeOrExplain(bytes: Uint8Array, subject: string, charset?: string): string {
+  try {
+    return decodeText(bytes, subject, charset);
+  } catch (error) {
+    return `[${messageOf(error)}]`;
+  }
+}
+
+/** For a file or a pipe, which declares no charset. The message of its `UndecodableText` ends with `cure`. */
+export function decodeFile(bytes: Uint8Array, subject: string, cure = 'Save it as UTF-8.'): string {
+  try {
+    // UTF-16 with no byte order mark would pass for UTF-8, with a NUL beside each letter.
+    if (bytes.includes(0))
+      throw new Error(`${subject} is not valid UTF-8 text: it has NUL bytes, as UTF-16 and binary files do.`);
+    return decodeText(bytes, subject);
+  } catch (error) {
+    throw new UndecodableText(`${messageOf(error)} ${cure}`);
   }
 }
 

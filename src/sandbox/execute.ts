@@ -97,6 +97,7 @@ export function explain(sandbox: Sandbox, exit: Exit | undefined, output: string
     notes.push(
       `Stopped for using more than ${limits[exit.limit]} ${LIMIT_WORDS[exit.limit]} (limits.${exit.limit}).`,
     );
+  if (output.includes('\uFFFD')) notes.push('Each \uFFFD stands for bytes that are not valid UTF-8 text.');
   if (mode === 'build-unsafe') return notes;
 
   if (/Read-only file system|EROFS/.test(output)) {

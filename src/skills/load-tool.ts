@@ -1,10 +1,9 @@
-import { isUtf8 } from 'node:buffer';
 import { closest } from 'fastest-levenshtein';
 import { z } from 'zod';
 import { imageTypeOf } from '../context/images.js';
 import { sliceText } from '../domain/text.js';
 import { type BuiltInCall, defineBuiltIn } from '../tools/built-in.js';
-import { readBytes } from '../tools/built-in/text-file.js';
+import { readBytes, textOfFile } from '../tools/built-in/text-file.js';
 import { PLACES_INSIDE } from '../sandbox/isolation.js';
 import { WorkspaceError } from '../workspace/paths.js';
 import { Snapshot } from '../workspace/snapshot.js';
@@ -54,12 +53,14 @@ async function readWithin(skill: Skill, file: string, call: BuiltInCall): Promis
   const files = new Snapshot(call.services.store.blobs, skill.entry.hash);
   const mounted = `${PLACES_INSIDE.skills}/${skill.name}/`;
   const path = file.startsWith(mounted) ? file.slice(mounted.length) : file;
-  const { entry } = await files.resolve(path).catch((error: unknown) => {
-    if (error instanceof WorkspaceError) return { entry: undefined };
+  const { names, entry } = await files.resolve(path).catch((error: unknown) => {
+    if (error instanceof WorkspaceError) return { names: [], entry: undefined };
     throw error;
   });
   if (!entry)
-    throw new Error(`The skill "${skill.name}" has no file "${file}". The file "." lists what it has.`);
+    throw new Error(
+      `The skill "${skill.name}" has no file "${file}".${await files.suggestFor(names)} The file "." lists what it has.`,
+    );
   if (entry.kind === 'dir') {
     const listing = [...(await readListing(files.blobs, entry.hash))];
     return listing.map(([name, { kind }]) => (kind === 'dir' ? `${name}/` : name)).join('\n');
@@ -69,7 +70,5 @@ async function readWithin(skill: Skill, file: string, call: BuiltInCall): Promis
     call.showImage(bytes);
     return `${file} is an image of ${bytes.length} bytes.`;
   }
-  if (!isUtf8(bytes) || bytes.includes(0))
-    throw new Error(`"${file}" is not UTF-8 text (${bytes.length} bytes). Only a command can use it.`);
-  return new TextDecoder().decode(bytes) || '(The file is empty.)';
+  return textOfFile(bytes, file) || '(The file is empty.)';
 }

@@ -1,6 +1,7 @@
 import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto';
 import { closeSync, existsSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
+import { decodeFile } from '../domain/decode.js';
 import { Refusal } from '../domain/refusal.js';
 
 const CIPHER = 'aes-256-gcm';
@@ -71,7 +72,9 @@ export class Keyring {
   }
 
   #keys(): Buffer[] {
-    const text = this.fromEnv || (this.file && existsSync(this.file) ? readFileSync(this.file, 'utf8') : '');
+    const text =
+      this.fromEnv ||
+      (this.file && existsSync(this.file) ? decodeFile(readFileSync(this.file), this.file) : '');
     return text
       .split(/[\s,]+/)
       .filter(Boolean)

@@ -1,7 +1,9 @@
 import { request } from 'undici';
+import { charsetOf, decodeText } from '../domain/decode.js';
 import type { Effect, HttpSource } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { type Lookup, contextValue, fillText, fillValue } from '../domain/template.js';
+import { messageOf } from '../domain/text.js';
 import { createDispatcher, describeNetworkError, wasNeverSent } from '../net/dispatcher.js';
 import { type CallContext, OutcomeUnknown } from './tool.js';
 import { imageTypeOf } from '../context/images.js';
@@ -58,8 +60,8 @@ export async function sendRequest(
     return `An image of ${bytes.length} bytes.`;
   }
 
-  const overrun = bytes.length > MAX_BODY_BYTES ? '\n[The response went on past the limit of 16 MiB.]' : '';
-  const text = new TextDecoder().decode(bytes.subarray(0, MAX_BODY_BYTES)) + overrun;
+  const charset = charsetOf(response.headers['content-type']);
+  const text = textOfReply(bytes, charset, { mayRefuse: status < 300 && effect === 'read' });
   if (status < 300) return text;
   const answer = `HTTP ${status}: ${text}`;
   if (status >= 500) throw new OutcomeUnknown(answer);
@@ -68,6 +70,25 @@ export async function sendRequest(
   throw new Error(
     status < 400 ? `HTTP ${status}: the tool answered with a redirect, which is not followed.` : answer,
   );
+}
+
+/**
+ * Only a read may fail for the encoding of its reply. Any other call would then look undone, and its reply, which
+ * may hold a receipt, could not be had again.
+ */
+function textOfReply(
+  whole: Buffer,
+  charset: string | undefined,
+  { mayRefuse }: { mayRefuse: boolean },
+): string {
+  const [bytes, isCut] = [whole.subarray(0, MAX_BODY_BYTES), whole.length > MAX_BODY_BYTES];
+  const overrun = isCut ? '\n[The response went on past the limit of 16 MiB.]' : '';
+  try {
+    return decodeText(bytes, 'The reply', charset, { isCut }) + overrun;
+  } catch (error) {
+    if (mayRefuse) throw error;
+    return `${bytes.toString()}${overrun}\n[${messageOf(error)} Each \uFFFD stands for bytes that could not be read.]`;
+  }
 }
 
 function buildRequest(source: HttpSource, args: JsonObject, call: CallContext) {

@@ -1,5 +1,4 @@
-import { decodeText } from '../domain/decode.js';
-import { messageOf } from '../domain/text.js';
+import { decodeOrExplain } from '../domain/decode.js';
 import { formatOf, parseMediaType } from '../web/fetch/media-type.js';
 
 /**
@@ -8,10 +7,7 @@ import { formatOf, parseMediaType } from '../web/fetch/media-type.js';
  */
 export function textOfInlineFile(bytes: Uint8Array, name: string, mediaType = ''): string | undefined {
   const type = parseMediaType(mediaType);
-  if (!type.essence || !formatOf(type)) return undefined;
-  try {
-    return decodeText(bytes, `The file ${name}`, type.charset);
-  } catch (error) {
-    return `[${messageOf(error)}]`;
-  }
+  return type.essence && formatOf(type)
+    ? decodeOrExplain(bytes, `The file ${name}`, type.charset)
+    : undefined;
 }

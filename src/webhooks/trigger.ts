@@ -1,4 +1,5 @@
 import { createHash, createHmac, timingSafeEqual } from 'node:crypto';
+import { charsetOf, decodeText } from '../domain/decode.js';
 import type { JsonObject } from '../domain/json.js';
 import { Refusal } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
@@ -40,7 +41,7 @@ export async function receive(
   if (repeated) return repeated.run_id;
   const scope = {
     ...firstScope({ input: '', earlier: '', context: {} }),
-    body: new TextDecoder().decode(request.body),
+    body: textOf(request),
   };
   if (when && faultOf(when, scope) !== undefined) return null;
   const caller = { tenant, key: `trigger:${name}`, keyId: `trigger:${name}`, roles: [] };
@@ -71,6 +72,14 @@ async function verify(
     return String(headers['webhook-id']);
   } catch {
     return undefined;
+  }
+}
+
+function textOf({ headers, body }: SignedRequest): string {
+  try {
+    return decodeText(body, 'The body', charsetOf(headers['content-type']));
+  } catch (error) {
+    throw new Refusal('unreadable_request', messageOf(error));
   }
 }
 

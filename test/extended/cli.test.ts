@@ -1,10 +1,19 @@
 import { execFileSync } from 'node:child_process';
-import { chmodSync, existsSync, mkdirSync, readFileSync, readdirSync, statSync, symlinkSync } from 'node:fs';
+import {
+  chmodSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  readdirSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { parse, stringify } from 'yaml';
 import { NO_TERMINAL, Terminal, piped } from '../support/command.js';
-import { useCleanup, useOutside } from '../support/hooks.js';
+import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
 import { describeUnless, testWithSandbox } from '../support/needs.js';
 import { type Reply, answer, configFor, use } from '../support/outside.js';
 import { Service, useService } from '../support/service.js';
@@ -50,6 +59,31 @@ describe('through a pipe', () => {
     expect(stderr).toMatch(/→ read_file notes é.txt.*→ write_file.*completed · 3 turns/s);
     expect(stderr).not.toContain('\x1b');
     expect([readdirSync(join(service.dir, 'saved')), read('saved/out/a.txt')]).toEqual([['out'], 'made']);
+  });
+
+  test.each(['run', 'chat'])('%s refuses input that is not UTF-8, and says so', async (command) => {
+    const { code, stderr } = await piped(service, [command], Buffer.from('Pay Müller\n', 'latin1'));
+    expect(stderr).toMatch(/perdure: Standard input is not valid UTF-8 text/);
+    expect(code).toBe(2);
+  });
+
+  test('a .env in UTF-16, as PowerShell writes it, is named as the fault', async () => {
+    const dir = scratchDir(defer);
+    writeFileSync(join(dir, '.env'), Buffer.from('\ufeffKEY=1\r\n', 'utf16le'));
+    const { stderr } = await piped({ bin: service.bin, env: service.env, dir }, ['runs']);
+    expect(stderr).toMatch(/^perdure: \.env is not valid UTF-8 text: .*UTF-16.* Save it as UTF-8\.\n$/);
+  });
+
+  test('a Python environment named .env is passed over', async () => {
+    const dir = scratchDir(defer);
+    mkdirSync(join(dir, '.env'));
+    expect((await piped({ bin: service.bin, env: service.env, dir }, ['--version'])).code).toBe(0);
+  });
+
+  test('run names the nearest file to one that is missing', async () => {
+    service.write('shots/9.41\u202fAM.png', '');
+    const { stderr } = await perdure('run', 'Look', '-f', 'shots/9.41 AM.png');
+    expect(stderr).toContain('(with U+202F in place of U+0020)?');
   });
 
   test('a run that waits on a question names the command that answers it', async () => {

@@ -213,6 +213,14 @@ describe('webhooks in', () => {
     expect((await service.get('/v1/runs?metadata.trigger=orders')).data).toHaveLength(1);
   });
 
+  test('a signed body that is not UTF-8 is refused with the cause', async () => {
+    const body = Buffer.from('{"title": "Müller"}', 'latin1');
+    const { json } = await service.request('POST', '/v1/triggers/issues', body, {
+      'x-hub-signature-256': `sha256=${createHmac('sha256', SECRET).update(body).digest('hex')}`,
+    });
+    expect(json).toMatchObject({ status: 400, detail: expect.stringMatching(/not valid UTF-8/) });
+  });
+
   test('GitHub’s signature is taken, and a new delivery id does not make an old body new', async () => {
     const body = JSON.stringify({ title: outside.task(answer('ok')).input });
     const signature = {

@@ -127,7 +127,7 @@ describe('a run with an edited approval', () => {
       ),
     });
     const faults = [
-      [text.slice(0, 99), /cannot be read as UTF-8 JSON/],
+      [text.slice(0, 99), /cannot be read as JSON/],
       ['[]', /not a recording/],
       [text.replace('recording/1', 'recording/2'), /newer version/],
       [text.replace('"steps"', '"stops"'), /damaged: runs\W0\W+steps/],

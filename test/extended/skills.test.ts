@@ -90,7 +90,7 @@ describe('with the operator’s skills', () => {
         /nearest is "ledger"/,
         /no skill named "greedy"/,
         /has no file/,
-        /not UTF-8/,
+        /not valid UTF-8/,
         /Give the `name`/,
       ),
     );

@@ -4,6 +4,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
+import { Perdure } from '../../src/client/index.js';
 import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
 import { type Reply, answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
@@ -87,6 +88,22 @@ test('read_file gives ranges and pages, and list_files a tree', async () => {
     expect.stringMatching(/leads out of the workspace/),
     'long (120000)\nsrc/\n  a.txt (14)',
   ]);
+});
+
+test('a download of a missing file names the nearest', async () => {
+  const run = await service.complete(outside.task(answer('ok')), { files: { 'Report.md': '' } });
+  expect((await service.request('GET', `/v1/runs/${run.id}/files/report.md`)).json).toMatchObject({
+    status: 404,
+    detail: 'There is no file "report.md". Did you mean "Report.md" (in another letter case)?',
+  });
+});
+
+test('a JSON body is read in the charset that it declares', async () => {
+  const body = { agent: 'clerk', input: outside.task(answer('ok')).input, files: { f: 'Müller' } };
+  const run = await service.post('/v1/runs?wait=60', Buffer.from(JSON.stringify(body), 'latin1'), {
+    'content-type': 'application/json; charset=ISO-8859-1',
+  });
+  expect(await file(run, 'f')).toBe('Müller');
 });
 
 test('calls on the workspace keep their order within a turn', async () => {
@@ -182,6 +199,52 @@ describe('an upload', () => {
     expect((await service.request('POST', '/v1/runs', formOf(fields, { other: page }), key)).status).toBe(
       409,
     );
+  });
+
+  test('keeps the quotes and line breaks of a name, and its percent signs', async () => {
+    const names = ['100%25 %41.txt', 'a "b".txt', 'two\nlines'];
+    const files = Object.fromEntries(names.map((name) => [name, Buffer.from('x')]));
+    const run = await service.post(
+      '/v1/runs?wait=60',
+      formOf({ agent: 'clerk', input: outside.task(answer('ok')).input }, files),
+    );
+    expect(await paths(`/v1/runs/${run.id}/files`)).toEqual(names);
+  });
+
+  test('by the client keeps a name that looks like an escape', async () => {
+    const names = ['a "b".txt', 'a%22b \uFFFD.html'];
+    const client = new Perdure({ url: service.url, key: service.env.PERDURE_API_KEY! });
+    const run = await client.submit(
+      { agent: 'clerk', input: `${outside.task(answer('ok')).input} \uFFFD` },
+      { uploads: names.map((path) => ({ path, content: new Blob(['x']) })) },
+    );
+    await service.reach(run, 'completed');
+    expect(await paths(`/v1/runs/${run.id}/files`)).toEqual(names);
+  });
+
+  test('with a field that is not UTF-8 is refused with the cause', async () => {
+    const form = Buffer.from(
+      '--b\r\nContent-Disposition: form-data; name="input"\r\n\r\nMüller\r\n--b--\r\n',
+      'latin1',
+    );
+    const { json } = await service.request('POST', '/v1/runs', form, {
+      'content-type': 'multipart/form-data; boundary=b',
+    });
+    expect(json).toMatchObject({ status: 400, detail: expect.stringMatching(/"input" is not valid UTF-8/) });
+  });
+
+  test.each([
+    ['read_file', {}],
+    ['edit_file', { old_text: '5', new_text: '6' }],
+  ])('that is not UTF-8 is named as such by %s', async (tool, args) => {
+    const task = outside.task(use(tool, { path: 'bills.csv', ...args }), answer('ok'));
+    await service.post(
+      '/v1/runs?wait=60',
+      formOf({ agent: 'clerk', input: task.input }, { 'bills.csv': Buffer.from('Müller;5', 'latin1') }),
+    );
+    expect(task.last.results).toEqual([
+      expect.stringMatching(/^Error: "bills.csv" is not valid UTF-8 text.*iconv/),
+    ]);
   });
 
   test.each(['../x', 'a/../../x', '/etc/x', '..\\x', 'C:\\x', 'a/', '', 'a\0b', 'n'.repeat(256)])(

@@ -172,7 +172,28 @@ describeWithSandbox('in the sandbox', () => {
     const { said } = await results([
       sh(String.raw`printf 'a\377\000z\360\237'; sleep 0.1; printf '\230\200\303'`),
     ]);
-    expect(said).toEqual(['a\uFFFD\0z😀\uFFFD']);
+    expect(said).toEqual([
+      'a\uFFFD\0z😀\uFFFD\n[Each \uFFFD stands for bytes that are not valid UTF-8 text.]',
+    ]);
+  });
+
+  test('search_files names the text files whose encoding it cannot search', async () => {
+    const { said } = await results([
+      sh(
+        String.raw`printf 'M\374ller' > old.csv; printf 'M\0\374\0' > wide.txt; printf '\211PNG\0' > a.png; printf 'Müller\n\n' > new.csv`,
+      ),
+      use('search_files', { pattern: 'Müller' }),
+    ]);
+    expect(said[1]).toBe(
+      'new.csv:1:Müller\n[Matches may be missed in files that are not UTF-8 text: old.csv, wide.txt.]',
+    );
+  });
+
+  test('search_files names the nearest folder to one that is missing', async () => {
+    const { said } = await results([use('search_files', { pattern: 'a', path: 'report' })], {
+      files: { 'reports/a': 'a' },
+    });
+    expect(said).toEqual(['Error: There is no file or folder "report". Did you mean "reports"?']);
   });
 
   test.each([

@@ -131,7 +131,31 @@ describe('an HTTP tool', () => {
       /HTTP 500: down\n.*may or may not/,
       3,
     ],
-    ['bytes that are not UTF-8', 'look', Buffer.from([0x61, 0xff, 0x62]), /^a\uFFFDb$/, 1],
+    [
+      'a reply that declares its charset',
+      'look',
+      {
+        status: 200,
+        headers: { 'content-type': 'text/csv; charset=windows-1252' },
+        body: Buffer.from([0x80, 0x35]),
+      },
+      /^€5$/,
+      1,
+    ],
+    [
+      'a read that is not UTF-8',
+      'look',
+      Buffer.from([0x61, 0xff, 0x62]),
+      /^Error: The reply is not valid UTF-8/,
+      1,
+    ],
+    [
+      'a receipt that is not UTF-8',
+      'pay',
+      Buffer.from([0x61, 0xff, 0x62]),
+      /^a\uFFFDb\n\[The reply is not valid UTF-8/,
+      1,
+    ],
     [
       'more than 16 MiB',
       'look',

@@ -8,7 +8,7 @@ import { until } from './until.js';
 
 type Place = Pick<Service, 'bin' | 'dir' | 'env'>;
 
-export async function piped({ bin, dir, env }: Place, args: string[], input = '') {
+export async function piped({ bin, dir, env }: Place, args: string[], input: string | Buffer = '') {
   const child = spawn(process.execPath, [bin, ...args], { cwd: dir, env });
   const result = { code: 0, stdout: '', stderr: '' };
   child.stdout.setEncoding('utf8').on('data', (text) => (result.stdout += text));

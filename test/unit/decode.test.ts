@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { charsetOf, decodeText } from '../../src/domain/decode.js';
+import { charsetOf, decodeFile, decodeText } from '../../src/domain/decode.js';
 
 const latin1 = (text: string) => Buffer.from(text, 'latin1');
 
@@ -26,5 +26,17 @@ describe('decoding bytes from outside', () => {
 
   test('bytes that are not in their declared charset are refused with its name', () => {
     expect(() => decodeText(latin1('\x93'), 'The reply', 'shift_jis')).toThrow('not valid SHIFT_JIS text');
+  });
+
+  test('bytes that were cut off may end within a character', () => {
+    expect(decodeText(Buffer.from('aé').subarray(0, 2), 'It', undefined, { isCut: true })).toBe('a');
+  });
+
+  test.each([
+    ['Windows-1252', latin1('KEY=M\xfcller')],
+    ['UTF-16', Buffer.from('\ufeffKEY=1', 'utf16le')],
+    ['UTF-16 with no byte order mark', Buffer.from('KEY=1', 'utf16le')],
+  ])('a file in %s is refused with the cure', (_encoding, bytes) => {
+    expect(() => decodeFile(bytes, '.env')).toThrow(/^\.env is not valid UTF-8 text: .* Save it as UTF-8\.$/);
   });
 });

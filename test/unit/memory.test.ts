@@ -168,8 +168,9 @@ describeEachDatabase((database) => {
     const write = (name: string, content: string | Buffer) => writeFileSync(join(folder, name), content);
     mkdirSync(join(folder, 'hr'));
     write('hr/leave.md', '# Leave\r\n## Holidays\r\nStaff get 25 days.\r\n## Sickness\r\nCall your manager.');
-    write('wide.TXT', Buffer.from('\ufeffParking is free', 'utf16le'));
-    write('old.txt', Buffer.from('The café opens at nine', 'latin1'));
+    write('marked.TXT', '\ufeffParking is free');
+    write('new.txt', 'The café opens at nine');
+    write('old.txt', Buffer.from('The café opens at ten', 'latin1'));
     write('staff.json', String.raw`{"city": "\u5317\u4eac"}`);
     write('scan.pdf', 'holidays');
     write('.draft.md', 'holidays');
@@ -191,9 +192,12 @@ describeEachDatabase((database) => {
       ['{"city": "北京"}'],
     ]);
     await until('a word on the PDF', () => logged.join().includes('handbook/scan.pdf is not indexed'));
+    await until('a word on the encoding', () =>
+      /old\.txt is not indexed.*not valid UTF-8/.test(logged.join('\n')),
+    );
 
     write('hr/leave.md', '# Leave\n## Holidays\nStaff get 30 days.');
-    rmSync(join(folder, 'wide.TXT'));
+    rmSync(join(folder, 'marked.TXT'));
     await until(
       'the change',
       async () => (await find('holiday sickness parking')).join() === 'Leave > Holidays\nStaff get 30 days.',

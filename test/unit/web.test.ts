@@ -121,9 +121,33 @@ describe('web_fetch', () => {
       'é',
     ],
     ['a byte order mark', 'text/plain; charset=utf-8', Buffer.from('\ufeffé', 'utf16le'), 'é'],
+    [
+      'an XML declaration',
+      'text/xml',
+      Buffer.from('<?xml version="1.0" encoding="ISO-8859-1"?>é', 'latin1'),
+      '<?xml version="1.0" encoding="ISO-8859-1"?>é',
+    ],
+    [
+      'nobody, in a text that quotes a meta tag',
+      'text/plain',
+      Buffer.from('<meta charset=koi8-r>é'),
+      '<meta charset=koi8-r>é',
+    ],
     ['nobody who knows', 'text/plain; charset=nonsense', Buffer.from('é'), 'é'],
   ])('the charset is as given by %s', async (_name, type, body, expected) => {
     expect(await fetched(type, body)).toBe(expected);
+  });
+
+  test('a CSV that is not UTF-8 and declares no charset is refused with the cause', async () => {
+    await expect(fetched('text/csv', Buffer.from('Müller;5', 'latin1'))).rejects.toThrow(
+      'is not valid UTF-8 text',
+    );
+  });
+
+  test('a page with a stray byte is read, with a note of what the mark stands for', async () => {
+    expect(await fetched('text/html', Buffer.from('<p>Müller', 'latin1'))).toMatch(
+      /^\[Each .* encoding .*\]\n\nM\uFFFDller$/,
+    );
   });
 
   test('the pages of a long text add up to it, and each says how to get the next', async () => {
@@ -225,6 +249,15 @@ describe('web_search', () => {
   test('with no provider, it says what to set', () => {
     expect(webSearch.lacks?.(settingsWith())).toContain('set web.search');
     expect(webSearch.lacks?.(settingsWith({ provider: 'brave', secret: 'brave' }))).toBeUndefined();
+  });
+
+  test('an answer is read in the charset that it declares', async () => {
+    const body = Buffer.from(
+      JSON.stringify({ results: [{ title: 'Müller', url: 'https://a.test/' }] }),
+      'latin1',
+    );
+    const site = await serve(sending('application/json; charset=iso-8859-1', body));
+    expect(await search('searxng', site.url)).toContain('Müller');
   });
 
   test('SearXNG is asked under its base path, though no network setting lists it', async () => {

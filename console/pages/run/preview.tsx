@@ -72,10 +72,20 @@ export function Picture({ runId, step, path, alt }: Place & { path: string; alt:
   );
 }
 
+/** Null for anything but UTF-8 text. */
+function textOf(bytes: ArrayBuffer): string | null {
+  try {
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    return text.includes('\0') ? null : text;
+  } catch {
+    return null;
+  }
+}
+
 function TextFile({ runId, step, path }: Place & { path: string }) {
   const [isSource, setSource] = useState(false);
   const text = useRead(['text', runId, step, path], async (client) =>
-    (await client.file(runId, path, { step })).text(),
+    textOf(await (await client.file(runId, path, { step })).arrayBuffer()),
   );
   const image = useCallback(
     (source: string, alt: string) => {
@@ -89,8 +99,8 @@ function TextFile({ runId, step, path }: Place & { path: string }) {
   return (
     <Loaded query={text}>
       {(text) =>
-        text.includes('\0') ? (
-          <p className="muted">It is not text.</p>
+        text === null ? (
+          <p className="muted">It is not text, or its encoding is not UTF-8.</p>
         ) : (
           <>
             {isMarkdown && (

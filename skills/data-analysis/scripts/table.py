@@ -23,8 +23,12 @@ def read(args):
             lines = file.readlines()[args.skip:]
     except UnicodeError:
         sys.exit(f"{args.file} is not {args.encoding}. Try --encoding cp1252 or utf-16.")
+    except LookupError:
+        sys.exit(f"--encoding: there is no encoding named {args.encoding}.")
     except OSError as error:
         sys.exit(f"{args.file}: {error.strerror}")
+    if any("\0" in line for line in lines):
+        sys.exit(f"{args.file} has NUL bytes, so it is not {args.encoding} text. Try --encoding utf-16-le.")
     first = next((line for line in lines if line.strip()), "")
     reader = csv.reader(lines, delimiter=args.delimiter or max(",;\t|", key=first.count))
     rows = []

@@ -29,6 +29,10 @@ def faults_of(report):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("report", type=argparse.FileType(encoding="utf-8-sig"))
-    faults = list(faults_of(parser.parse_args().report.read()))
+    file = parser.parse_args().report
+    try:
+        faults = list(faults_of(file.read()))
+    except UnicodeError:
+        sys.exit(f"{file.name} is not valid UTF-8 text. Save it as UTF-8.")
     print("\n".join(faults) or "The marks and the sources agree.")
     sys.exit(1 if faults else 0)

@@ -10,6 +10,8 @@ import {
 import { TaskNotCancelableError, TaskNotFoundError } from '@a2a-js/sdk/errors';
 import { request } from 'undici';
 import type { RemoteAgentSettings } from '../../config/schema.js';
+import { charsetOf, decodeOrExplain, decodeText } from '../../domain/decode.js';
+import { messageOf } from '../../domain/text.js';
 import { createDispatcher, describeNetworkError, wasNeverSent } from '../../net/dispatcher.js';
 import { MAX_BODY_BYTES, readBody } from '../../tools/http-tool.js';
 import { OutcomeUnknown } from '../../tools/tool.js';
@@ -88,7 +90,11 @@ function fetchFor(
       const cause = describeNetworkError(error);
       throw wasNeverSent(error) ? new Error(cause) : new OutcomeUnknown(`the connection broke: ${cause}`);
     };
-    const { statusCode: status, body } = await request(url, {
+    const {
+      statusCode: status,
+      headers: { 'content-type': type },
+      body,
+    } = await request(url, {
       method: init.method ?? 'GET',
       headers: { ...Object.fromEntries(new Headers(init.headers)), ...headers },
       body: init.body as string | undefined,
@@ -96,9 +102,19 @@ function fetchFor(
       signal: init.signal ?? AbortSignal.timeout(ASK_TIMEOUT_MS),
     }).catch(cutOff);
     const bytes = await readBody(body).catch(cutOff);
-    if (status >= 500) throw new OutcomeUnknown(`HTTP ${status}: ${bytes.toString()}`);
+    if (status >= 500)
+      throw new OutcomeUnknown(`HTTP ${status}: ${decodeOrExplain(bytes, 'its answer', charsetOf(type))}`);
     if (status >= 300 && status < 400) throw new Error(`HTTP ${status}, a redirect, which is not followed`);
     if (bytes.length > MAX_BODY_BYTES) throw new Error('its answer went on past the limit of 16 MiB');
-    return new Response(bytes.length > 0 ? new Uint8Array(bytes) : null, { status });
+    return new Response(textOf(bytes, charsetOf(type)) || null, { status });
   };
+}
+
+/** A request whose answer cannot be read may well have been carried out. */
+function textOf(bytes: Buffer, charset: string | undefined): string {
+  try {
+    return decodeText(bytes, 'its answer', charset);
+  } catch (error) {
+    throw new OutcomeUnknown(messageOf(error));
+  }
 }

@@ -1,4 +1,3 @@
-import { text as readText } from 'node:stream/consumers';
 import { type Command, Option } from 'commander';
 import { duration, oneLine, relativeTime, usd } from '../../client/format.js';
 import { path } from '../../client/http.js';
@@ -7,7 +6,7 @@ import type { ProviderInfo } from '../../config/providers.js';
 import type { ApiKey, Token } from '../../domain/tenancy.js';
 import type { ProbeResult } from '../../models/probe.js';
 import { signInLink } from '../address.js';
-import { Input, isInteractive } from '../terminal/input.js';
+import { Input, isInteractive, readPiped } from '../terminal/input.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 import { type Target, connecting, withService } from './connect.js';
 import { EXIT, examples, jsonOption, names } from './options.js';
@@ -190,7 +189,7 @@ function addSecrets(group: Command): void {
       const input = new Input();
       const value = await (isInteractive()
         ? input.ask('Value: ', { isSecret: true }).finally(() => input.close())
-        : readText(process.stdin));
+        : readPiped());
       await withService(
         options,
         async ({ client }) => {

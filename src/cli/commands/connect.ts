@@ -3,6 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { type Command, type CommandOptions, Option } from 'commander';
 import { Perdure } from '../../client/index.js';
+import { decodeFile } from '../../domain/decode.js';
 import { findAddress } from '../address.js';
 import { type Launched, launchService } from '../launch.js';
 import { note } from '../terminal/output.js';
@@ -95,8 +96,9 @@ function embed({ config, model, data, detach }: Target, dataDir: string): Promis
 }
 
 function keyIn(dataDir: string): Promise<string> {
-  return readFile(join(dataDir, 'api-key'), 'utf8').then(
-    (text) => text.trim(),
+  const file = join(dataDir, 'api-key');
+  return readFile(file).then(
+    (bytes) => decodeFile(bytes, file).trim(),
     () => Promise.reject(new Error(`${dataDir} holds no key. Set PERDURE_API_KEY to the service's.`)),
   );
 }

@@ -1,10 +1,9 @@
-import { text as readText } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import { count } from '../../client/format.js';
 import { type Mode, type Upload, hasEnded } from '../../client/index.js';
 import { collectFolder, collectPaths } from '../project/collect.js';
 import { fetchArtifacts, reviewAndApply } from '../project/review.js';
-import { Input, isInteractive } from '../terminal/input.js';
+import { Input, isInteractive, readPiped } from '../terminal/input.js';
 import { note } from '../terminal/output.js';
 import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
 import { type Target, chooseAgent, connecting, withService } from './connect.js';
@@ -121,7 +120,7 @@ async function runTask(words: string[], options: RunOptions): Promise<void> {
       'With --detach there is nothing to apply or save yet. Use `perdure apply` or `perdure fetch` later.',
     );
   const isPiped = words.join() === '-' || (words.length === 0 && !isInteractive());
-  const task = isPiped ? await readText(process.stdin) : words.join(' ');
+  const task = isPiped ? await readPiped() : words.join(' ');
   if (!task.trim()) throw new Error('Give a task, as in: perdure run "Plan my week"');
   const uploads = await uploadsOf(options);
 

@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { appendFile, readFile, writeFile } from 'node:fs/promises';
 import { stringify } from 'yaml';
 import { DEFAULT_MODELS } from '../../config/built-ins.js';
+import { decodeFile } from '../../domain/decode.js';
 import { knownNames } from '../../domain/text.js';
 import { PRESETS } from '../../models/presets.js';
 import type { Preset } from '../../models/settings.js';
@@ -118,7 +119,7 @@ function faultOfModel(model: string): string | false {
 
 /** Those that the file lacks. */
 async function addLines(file: string, lines: string[], mode?: number): Promise<void> {
-  const text = existsSync(file) ? await readFile(file, 'utf8') : '';
+  const text = existsSync(file) ? decodeFile(await readFile(file), file) : '';
   const present = new Set(text.split('\n').map((line) => line.trim()));
   const added = lines.filter((line) => !present.has(line));
   if (added.length > 0)

@@ -1,5 +1,7 @@
 import { type Interface, createInterface } from 'node:readline';
 import { Writable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { decodeFile } from '../../domain/decode.js';
 import { endLine, note } from './output.js';
 
 interface Question {
@@ -12,6 +14,13 @@ interface Question {
 
 export const isInteractive = () => process.stdin.isTTY === true;
 
+const decodePiped = (bytes: Buffer) => decodeFile(bytes, 'Standard input', 'Send it as UTF-8.');
+
+/** All of standard input. */
+export async function readPiped(): Promise<string> {
+  return decodePiped(await buffer(process.stdin));
+}
+
 /** Lines from standard input. Those from a pipe wait their turn. Those typed at no question answer none. */
 export class Input {
   /** Gets what is typed while nothing is asked. */
@@ -23,7 +32,12 @@ export class Input {
   #isClosed = false;
 
   /** Returns nothing if input has ended, or the question was withdrawn. */
-  async ask(prompt: string, { draft, isSecret, signal }: Question = {}): Promise<string | undefined> {
+  async ask(prompt: string, question: Question = {}): Promise<string | undefined> {
+    const line = await this.#nextLine(prompt, question);
+    return line === undefined || isInteractive() ? line : decodePiped(Buffer.from(line, 'latin1'));
+  }
+
+  async #nextLine(prompt: string, { draft, isSecret, signal }: Question): Promise<string | undefined> {
     const reader = (this.#reader ??= this.#open());
     if (this.#piped.length > 0 || this.#isClosed || signal?.aborted) return this.#piped.shift();
     endLine();
@@ -65,10 +79,12 @@ export class Input {
       },
     });
     Object.defineProperty(output, 'columns', { get: () => process.stderr.columns });
+    // Latin-1 keeps each byte of a piped line, for `ask` to decode.
+    if (!isInteractive()) process.stdin.setEncoding('latin1');
     return (
       createInterface({ input: process.stdin, output, terminal: isInteractive(), prompt: '' })
-        .on('line', (typed) => {
-          const [line, answer] = [typed.replace(/^\uFEFF/, ''), this.#answer];
+        .on('line', (line) => {
+          const answer = this.#answer;
           this.#answer = undefined;
           if (answer) answer(line);
           else if (isInteractive()) this.onStrayLine?.(line);

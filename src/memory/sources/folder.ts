@@ -1,8 +1,7 @@
-import { isUtf8 } from 'node:buffer';
 import { readFile, readdir, realpath, stat } from 'node:fs/promises';
 import { extname, join, sep } from 'node:path';
 import { stripVTControlCharacters } from 'node:util';
-import { decode } from '../../web/fetch/decode.js';
+import { UndecodableText, decodeFile } from '../../domain/decode.js';
 
 const TEXT_FORMATS = '.md .markdown .mdx .txt .text .rst .adoc .org .csv .tsv .json .yaml .yml'.split(' ');
 const MAX_FILE_BYTES = 2 * 2 ** 20;
@@ -54,10 +53,13 @@ export async function readDocument({
   const format = extname(name).toLowerCase();
   if (!TEXT_FORMATS.includes(format)) return { skipped: `only these are read: ${TEXT_FORMATS.join(' ')}` };
   if (size > MAX_FILE_BYTES) return { skipped: `it has more than ${MAX_FILE_BYTES} bytes; split it` };
-  const bytes = await readFile(path);
-  const text = decode(bytes, { essence: 'text/plain', charset: isUtf8(bytes) ? 'utf-8' : 'windows-1252' });
-  if (text.includes('\0')) return { skipped: 'it has a NUL, so is not text; save it as UTF-8' };
-  return { text: stripVTControlCharacters(format === '.json' ? withoutEscapes(text) : text) };
+  try {
+    const text = decodeFile(await readFile(path), 'it');
+    return { text: stripVTControlCharacters(format === '.json' ? withoutEscapes(text) : text) };
+  } catch (error) {
+    if (error instanceof UndecodableText) return { skipped: error.message };
+    throw error;
+  }
 }
 
 /** Many programs write every letter beyond ASCII as an escape, which no search would match. */

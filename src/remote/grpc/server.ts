@@ -4,6 +4,7 @@ import { dirname, resolve } from 'node:path';
 import { Client, Metadata, type ServiceError, credentials, status } from '@grpc/grpc-js';
 import protobuf from 'protobufjs';
 import protojson from 'protobufjs/ext/protojson.js';
+import { decodeFile } from '../../domain/decode.js';
 import type { Effect } from '../../domain/definition.js';
 import type { Lookup } from '../../domain/template.js';
 import { messageOf } from '../../domain/text.js';
@@ -43,7 +44,7 @@ const methodsOf = descriptionCache(async ({ spec, include }) => {
   root.fetch = (path, done) =>
     queueMicrotask(() => {
       try {
-        done(null as never, new TextDecoder().decode(readFileSync(path)));
+        done(null as never, decodeFile(readFileSync(path), path));
       } catch (error) {
         done(error as Error);
       }

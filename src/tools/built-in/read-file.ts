@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { cutMiddle } from '../../domain/text.js';
 import { defineBuiltIn } from '../built-in.js';
-import { Path, readBytes } from './text-file.js';
+import { Path, readBytes, textOfFile } from './text-file.js';
 import { imageTypeOf } from '../../context/images.js';
 
 /** Under the cut that every result gets, so that a page has no hole in it. */
@@ -23,11 +23,7 @@ export const readFile = defineBuiltIn({
       call.showImage(bytes);
       return `${path} is an image of ${bytes.length} bytes.`;
     }
-    if (bytes.subarray(0, 8000).includes(0))
-      throw new Error(
-        `"${path}" is binary or UTF-16 (${bytes.length} bytes). Use a command to look into it.`,
-      );
-    const text = call.redact(new TextDecoder().decode(bytes), { keepsLines: true });
+    const text = call.redact(textOfFile(bytes, path), { keepsLines: true });
     if (text === '') return '(The file is empty.)';
     if (end < start) throw new Error('end_line is before start_line.');
 

@@ -1,12 +1,16 @@
+import isBinaryPath from 'is-binary-path';
 import { z } from 'zod';
 import { cutMiddle } from '../../domain/text.js';
-import { describe, execute } from '../../sandbox/execute.js';
+import { type Finished, describe, execute } from '../../sandbox/execute.js';
 import { defineBuiltIn } from '../built-in.js';
 import { Path } from './text-file.js';
 
 const MAX_MATCHES = 200;
 const MAX_LINE_CHARS = 400;
+const MAX_UNREAD_NAMED = 5;
 const TIMEOUT_S = 60;
+/** Lists the files with a line that has a NUL, or bytes that are no character. */
+const NOT_UTF8 = ['-laxv', '-e', String.raw`[^\x00]*+`];
 
 export const searchFiles = defineBuiltIn({
   name: 'search_files',
@@ -27,30 +31,53 @@ export const searchFiles = defineBuiltIn({
   effect: 'read',
   workspace: 'reads',
   async run({ pattern, path, glob, ignore_case }, { workspace, redact }) {
-    const { names } = await (await workspace.files()).resolve(path);
+    const files = await workspace.files();
+    const { names, entry } = await files.resolve(path);
     // In the sandbox, where a pattern that never ends can be stopped.
-    const argv = [
-      ...[
+    const grep = async (...options: string[]) => {
+      const argv = [
         'grep',
-        '-rnHIP',
+        '-rP',
         '--devices=skip',
         '--exclude-dir=.git',
         ...(names.includes('node_modules') ? [] : ['--exclude-dir=node_modules']),
-      ],
-      ...(glob ? [`--include=${glob.replace(/^.*\//, '')}`] : []),
-      ...(ignore_case ? ['-i'] : []),
-      ...['-e', pattern, '--', `./${names.join('/')}`],
-    ];
-    const finished = await execute(await workspace.sandbox(), { argv, timeoutS: TIMEOUT_S });
-    if (finished.code === 1) return 'No matches.';
-    if (finished.code !== 0) throw new Error(cutMiddle(describe(finished), 10_000));
-    const lines = finished.output.trimEnd().split('\n', MAX_MATCHES + 1);
-    const shown = lines
-      .slice(0, MAX_MATCHES)
-      .map((line) => cutMiddle(redact(line.replace(/^\.\//, '')), MAX_LINE_CHARS));
-    return [
-      ...shown,
-      ...(lines.length > MAX_MATCHES ? [`[Only the first ${MAX_MATCHES} matches are shown.]`] : []),
-    ].join('\n');
+        ...(glob ? [`--include=${glob.replace(/^.*\//, '')}`] : []),
+        ...options,
+        '--',
+        `./${names.join('/')}`,
+      ];
+      return execute(await workspace.sandbox(), { argv, timeoutS: TIMEOUT_S });
+    };
+
+    const finished = await grep('-nHI', ...(ignore_case ? ['-i'] : []), '-e', pattern);
+    // Only now, as the sandbox also has the folders that snapshots leave out.
+    if (finished.code > 1 && !entry && finished.output.includes('No such file'))
+      throw new Error(`There is no file or folder "${path}".${await files.suggestFor(names)}`);
+    if (finished.code !== 0 && finished.code !== 1) throw new Error(cutMiddle(describe(finished), 10_000));
+    const lines = linesOf(finished);
+    const shown = lines.slice(0, MAX_MATCHES).map((line) => cutMiddle(redact(line), MAX_LINE_CHARS));
+    if (lines.length > MAX_MATCHES)
+      return [...shown, `[Only the first ${MAX_MATCHES} matches are shown.]`].join('\n');
+
+    const unread = linesOf(await grep(...NOT_UTF8)).filter((file) => !isBinaryPath(file));
+    return [shown.join('\n') || 'No matches.', ...noteOfUnread(unread)].join('\n');
   },
 });
+
+function linesOf({ code, output }: Finished): string[] {
+  return code === 0
+    ? output
+        .trimEnd()
+        .split('\n')
+        .map((line) => line.replace(/^\.\//, ''))
+    : [];
+}
+
+/** grep passes over such text in silence, which would read as the absence of a match. */
+function noteOfUnread(files: string[]): string[] {
+  if (files.length === 0) return [];
+  const more = files.length > MAX_UNREAD_NAMED ? `, and ${files.length - MAX_UNREAD_NAMED} more` : '';
+  return [
+    `[Matches may be missed in files that are not UTF-8 text: ${files.sort().slice(0, MAX_UNREAD_NAMED).join(', ')}${more}.]`,
+  ];
+}

@@ -1,5 +1,5 @@
-import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
+import { decodeFile } from '../../domain/decode.js';
 import type { Snapshot } from '../../workspace/snapshot.js';
 
 const MAX_TEXT_BYTES = 32 * 1024 * 1024;
@@ -15,9 +15,13 @@ export async function readBytes(files: Snapshot, path: string): Promise<Buffer> 
   return files.blobs.read(entry.hash);
 }
 
-/** For text that is to be written back, which must therefore decode with no loss. A BOM is kept. */
+export function textOfFile(bytes: Buffer, path: string): string {
+  return decodeFile(bytes, `"${path}"`, 'Use a command to look into it, or to convert it, as `iconv` does.');
+}
+
+/** For text that is to be written back, so a byte order mark is kept. */
 export async function readWholeText(files: Snapshot, path: string): Promise<string> {
   const bytes = await readBytes(files, path);
-  if (!isUtf8(bytes)) throw new Error(`"${path}" is not UTF-8, so an edit could damage it. Use a command.`);
-  return bytes.toString();
+  const text = textOfFile(bytes, path);
+  return Buffer.byteLength(text) < bytes.length ? `\uFEFF${text}` : text;
 }

@@ -6,11 +6,13 @@ import { pageOf } from '../paging.js';
 import { statusError } from '../responses.js';
 import { webUrl } from '../web-url.js';
 import { convert } from './convert.js';
-import { decode } from './decode.js';
+import { decodeDocument, decodePage } from './decode.js';
 import { type Download, download } from './download.js';
 import { formatOf } from './media-type.js';
 
 const MAX_ERROR_CHARS = 1000;
+const GARBLED_NOTE =
+  '[Each \uFFFD below stands for bytes that are not in the encoding that the page declares, or UTF-8 if it declares none.]';
 
 export const webFetch = defineBuiltIn({
   name: 'web_fetch',
@@ -37,12 +39,15 @@ export const webFetch = defineBuiltIn({
 
 async function textOf({ url, type, body }: Download, signal: AbortSignal): Promise<string> {
   const format = formatOf(type);
-  const text = decode(body, type);
-  if (!format || (format === 'unknown' && text.includes('\0'))) {
+  if (format === 'html') {
+    const markdown = await convert(decodePage(body, type), url, signal);
+    return markdown.includes('\uFFFD') ? `${GARBLED_NOTE}\n\n${markdown}` : markdown;
+  }
+  if (!format || (format === 'unknown' && body.includes(0))) {
     throw new Error(
       `${url.href} is ${type.essence ?? 'binary'}, and web_fetch reads only HTML, text and JSON. Look for a version in one of those.`,
     );
   }
-  const isHtml = format === 'html' || (format === 'unknown' && /^\s*<(!doctype )?html/i.test(text));
-  return isHtml ? convert(text, url, signal) : text;
+  const text = decodeDocument(body, type, url);
+  return format === 'unknown' && /^\s*<(!doctype )?html/i.test(text) ? convert(text, url, signal) : text;
 }

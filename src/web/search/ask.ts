@@ -1,4 +1,5 @@
 import { fetch } from 'undici';
+import { charsetOf, decodeOrExplain, decodeText } from '../../domain/decode.js';
 import { cutMiddle } from '../../domain/text.js';
 import { createDispatcher } from '../../net/dispatcher.js';
 import { BodyTooLarge, readBody, statusError, unreachable } from '../responses.js';
@@ -29,16 +30,18 @@ export async function ask(
   // Following a redirect would take the API key to an address that nobody chose.
   const headers = { accept: 'application/json', ...provider.headers };
   const response = await fetch(url, { headers, redirect: 'manual', dispatcher, signal }).catch(failed);
-  const text = (await readBody(response).catch(failed)).toString();
+  const body = await readBody(response).catch(failed);
+  const charset = charsetOf(response.headers.get('content-type'));
 
   const { ok, status } = response;
   if (!ok) {
     const cure = status < 400 ? 'Set web.search.base_url to where it redirects.' : provider.cures[status];
     throw statusError(
       status,
-      `${provider.name} answered HTTP ${status}. ${cure ?? cutMiddle(text, MAX_ERROR_CHARS)}`,
+      `${provider.name} answered HTTP ${status}. ${cure ?? cutMiddle(decodeOrExplain(body, 'Its answer', charset), MAX_ERROR_CHARS)}`,
     );
   }
+  const text = decodeText(body, `The answer of ${provider.name}`, charset);
   try {
     return provider.reply.parse(JSON.parse(text));
   } catch {
