@@ -71,7 +71,7 @@ export async function openServices(
   });
   const memory = new Memory(foundation);
   teardown.defer(() => memory.close());
-  return Object.assign(foundation, { skills: new Skills(foundation), memory });
+  return Object.assign(foundation, { skills: new Skills(foundation, dataDir), memory });
 }
 
 /** Says at start, and not at some run's first command, that code cannot be run. */

@@ -11,8 +11,19 @@ import type { DirEntry } from '../workspace/tree.js';
 import { SkillError } from './frontmatter.js';
 import { type Skill, manifestAmong, readSkill } from './skill.js';
 
-/** Collections group their skills, as in `documents/pdf/SKILL.md`. */
-const MAX_DEPTH = 3;
+/** Collections group their skills, as in `skills/.curated/pdf` or `plugins/office/skills/pdf`. */
+const MAX_DEPTH = 5;
+/** What tools keep for themselves. A SKILL.md in there is an old copy, or a dependency's. */
+const NEVER_SEARCHED = new Set([
+  '.git',
+  '.hg',
+  '.svn',
+  '.jj',
+  '.venv',
+  'node_modules',
+  '__pycache__',
+  '__MACOSX',
+]);
 const AT_ONCE = 16;
 const SCAN = {
   limits: Limits.parse({ workspace: '50MB', files: 5000 }),
@@ -28,14 +39,31 @@ const REASON_BY_CODE: Record<string, string> = {
 /** `location` starts at the listed folder, so that it tells a tenant nothing of the host. */
 export type Found = { location: string } & ({ skill: Skill } | { skill?: undefined; reason: string });
 
+interface Searched {
+  found: Found[];
+  /** It holds no skill, not even a faulty one. */
+  isEmpty?: boolean;
+  /** It is empty as far as the search went. */
+  goesDeeper?: boolean;
+}
+
 /** Reads the skills on this host's disk into the blob store. A file that has not changed costs one `lstat`. */
 export class SkillFolders {
   readonly #known = new LRUCache<string, Known>({ max: 20_000 });
+  readonly #dataDir: Promise<string> | undefined;
 
-  constructor(private readonly blobs: Blobs) {}
+  constructor(
+    private readonly blobs: Blobs,
+    dataDir?: string,
+  ) {
+    this.#dataDir = dataDir === undefined ? undefined : realpath(dataDir).catch(() => dataDir);
+  }
 
-  read(root: string): Promise<Found[]> {
-    return this.#search(root, basename(root), 0);
+  /** Those under a dot folder come last, so that a copy in `.archive` never overrides the skill in use. */
+  async read(root: string): Promise<Found[]> {
+    const { found } = await this.#search(root, basename(root), []);
+    const isHidden = ({ location }: Found) => location.includes('/.');
+    return [...found.filter((each) => !isHidden(each)), ...found.filter(isHidden)];
   }
 
   async snapshot(folder: string): Promise<DirEntry> {
@@ -46,35 +74,53 @@ export class SkillFolders {
     return root.entry;
   }
 
-  async #search(path: string, location: string, depth: number): Promise<Found[]> {
+  /** `outer` holds the real path of each folder above this one, from the listed folder down. */
+  async #search(path: string, location: string, outer: string[]): Promise<Searched> {
+    const skipped = (reason: string): Searched => ({ found: [{ location, reason }] });
     try {
+      const real = await realpath(path);
+      if (outer.includes(real)) return skipped('it is a link to a folder that holds it');
+      // Agents write there, and what one wrote must not become a skill of every tenant's.
+      if (outer.length > 0 && real === (await this.#dataDir))
+        return skipped('it is the service’s data folder');
       const entries = await readdir(path, { withFileTypes: true });
-      const hasManifest = manifestAmong(entries.map(({ name }) => name)) !== undefined;
-      if (hasManifest && depth > 0) {
+      if (manifestAmong(entries.map(({ name }) => name))) {
+        // It may hold the config, keys and data too, which must not reach a sandbox.
+        if (outer.length === 0)
+          return skipped('it is a skill itself; under `skills`, list the folder that holds it');
         const { hash } = await this.snapshot(path);
-        return [{ location, skill: await readSkill(this.blobs, hash, basename(path)) }];
+        return { found: [{ location, skill: await readSkill(this.blobs, hash, basename(path)) }] };
       }
-      // It may hold the config, keys and data too, which must not reach a sandbox.
-      if (hasManifest)
-        throw new SkillError('it is a skill itself; under `skills`, list the folder that holds it');
 
       const names = entries
-        .filter((entry) => depth < MAX_DEPTH && (entry.isDirectory() || entry.isSymbolicLink()))
+        .filter((entry) => (entry.isDirectory() || entry.isSymbolicLink()) && !NEVER_SEARCHED.has(entry.name))
         .map(({ name }) => name)
-        .filter((name) => !name.startsWith('.') && name !== 'node_modules')
         .sort();
-      const found: Found[] = [];
+      if (outer.length === MAX_DEPTH) return empty(location, names.length > 0);
+      const inner: Searched[] = [];
       for (let from = 0; from < names.length; from += AT_ONCE) {
         const searches = names
           .slice(from, from + AT_ONCE)
-          .map((name) => this.#search(join(path, name), `${location}/${name}`, depth + 1));
-        found.push(...(await Promise.all(searches)).flat());
+          .map((name) => this.#search(join(path, name), `${location}/${name}`, [...outer, real]));
+        inner.push(...(await Promise.all(searches)));
       }
-      return found.length === 0 && depth === 1 ? [{ location, reason: 'the folder has no SKILL.md' }] : found;
+      // A tree with no skill in it is reported once, and not folder by folder.
+      if (inner.every(({ isEmpty }) => isEmpty))
+        return empty(
+          location,
+          inner.some(({ goesDeeper }) => goesDeeper),
+        );
+      return { found: inner.flatMap(({ found }) => found) };
     } catch (error) {
-      return [{ location, reason: reasonOf(error) }];
+      const isLinkToFile = outer.length > 0 && (error as NodeJS.ErrnoException).code === 'ENOTDIR';
+      return isLinkToFile ? { found: [], isEmpty: true } : skipped(reasonOf(error));
     }
   }
+}
+
+function empty(location: string, goesDeeper: boolean): Searched {
+  const limit = goesDeeper ? `, and the search stops ${MAX_DEPTH} folders below the listed one` : '';
+  return { found: [{ location, reason: `the folder has no SKILL.md${limit}` }], isEmpty: true, goesDeeper };
 }
 
 /** Rethrows what is no fault of the folder's, such as a full disk: a run must not lose a skill to that. */

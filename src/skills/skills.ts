@@ -29,13 +29,16 @@ export class Skills {
   #readers: { folders: SkillFolders; builtIn: BuiltInSkills; since: number } | undefined;
   #reported = new Set<string>();
 
-  constructor(private readonly services: Foundation) {}
+  constructor(
+    private readonly services: Foundation,
+    private readonly dataDir: string,
+  ) {}
 
   /** What they remember may be in no run, and so be collected. Reading it anew stores it anew. */
   #freshReaders() {
     const { store, config } = this.services;
     if (!this.#readers || Date.now() - this.#readers.since > durationMs(config.file.housekeeping.grace) / 2) {
-      const folders = new SkillFolders(store.blobs);
+      const folders = new SkillFolders(store.blobs, this.dataDir);
       this.#readers = { folders, builtIn: new BuiltInSkills(store.blobs, folders), since: Date.now() };
     }
     return this.#readers;

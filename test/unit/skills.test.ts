@@ -167,6 +167,56 @@ describe('a folder of skills', () => {
     ]);
   });
 
+  test.each(['.curated/pdf', 'skills/.system/pdf', '.claude/skills/pdf', 'market/plugins/office/skills/pdf'])(
+    'gives the skill at %s',
+    async (path) => {
+      const root = collection({ [`${path}/SKILL.md`]: skillText('pdf', 'x') });
+      expect(await outline(root)).toEqual([[`mine/${path}`, 'pdf']]);
+    },
+  );
+
+  test('puts a copy under a dot folder after the skill in use, which therefore wins', async () => {
+    const text = skillText('pdf', 'x');
+    expect(await outline(collection({ '.archive/pdf/SKILL.md': text, 'pdf/SKILL.md': text }))).toEqual([
+      ['mine/pdf', 'pdf'],
+      ['mine/.archive/pdf', 'pdf'],
+    ]);
+  });
+
+  test('reports a folder with no SKILL.md among a group’s skills, once', async () => {
+    const root = collection({
+      '.curated/pdf/SKILL.md': skillText('pdf', 'x'),
+      '.curated/typo/SKILLS.md': skillText('typo', 'x'),
+      '.curated/typo/scripts/run.py': '',
+    });
+    expect(await outline(root)).toEqual([
+      ['mine/.curated/pdf', 'pdf'],
+      ['mine/.curated/typo', 'the folder has no SKILL.md'],
+    ]);
+  });
+
+  test('says so when a skill may lie too deep to be found', async () => {
+    expect(await outline(collection({ 'a/b/c/d/e/pdf/SKILL.md': skillText('pdf', 'x') }))).toEqual([
+      ['mine', expect.stringMatching(/the search stops 5 folders below/)],
+    ]);
+  });
+
+  test('does not go round a link to a folder above', async () => {
+    const root = collection({ 'office/pdf/SKILL.md': skillText('pdf', 'x') });
+    symlinkSync('..', join(root, 'office/up'));
+    expect(await outline(root)).toEqual([
+      ['mine/office/pdf', 'pdf'],
+      ['mine/office/up', 'it is a link to a folder that holds it'],
+    ]);
+  });
+
+  test('takes no skill from the data folder, where agents write', async () => {
+    const root = collection({ '.perdure/workspaces/one/SKILL.md': skillText('planted', 'x') });
+    expect(await new SkillFolders(blobs, join(root, '.perdure')).read(root)).toEqual([
+      { location: 'mine/.perdure', reason: 'it is the service’s data folder' },
+    ]);
+  });
+
   test('is not itself taken for a skill, since it may hold the config', async () => {
     expect(await outline(collection({ 'SKILL.md': skillText('mine', 'x') }))).toEqual([
       ['mine', expect.stringMatching(/list the folder that holds it/)],
