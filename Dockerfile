@@ -2,7 +2,7 @@
 FROM node:22.22.0-bookworm-slim AS base
 # Temporal's SDK reads the system's root certificates, not Node's.
 RUN apt-get update \
-  && apt-get install --yes --no-install-recommends ca-certificates bubblewrap git python3 tini \
+  && apt-get install --yes --no-install-recommends ca-certificates bubblewrap git python3 python3-pip python3-venv tini \
   && rm -rf /var/lib/apt/lists/*
 WORKDIR /app
 

@@ -1,4 +1,4 @@
-import { existsSync, lstatSync, readdirSync, readlinkSync } from 'node:fs';
+import { existsSync, lstatSync, readlinkSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import which from 'which';
@@ -9,22 +9,11 @@ import { type Bind, hiddenWithin } from './binds.js';
 import { type HostPython, SYSTEM_PATH, findPython } from './host-python.js';
 import { type EnclosureSpec, type Isolation, PLACES_INSIDE, supervisorCommand } from './isolation.js';
 import type { SandboxSettings } from './settings.js';
+import { findSystemFiles } from './system-files.js';
 
 const PACKAGE = { name: 'bubblewrap', version: '0.11.1', program: 'bwrap' };
 const USER_ID = '1000';
 const NODE_INSIDE = '/opt/node';
-
-/** What programs need from /etc to run. The rest of it says too much about the host. */
-const NEEDED_IN_ETC =
-  /^(alternatives|ld\.so\..*|localtime|fonts|mime\.types|protocols|services|os-release|matplotlibrc|python3.*|java-.*|perl|crypto-policies)$/;
-const CERTIFICATES = [
-  '/etc/ssl/certs',
-  '/etc/ssl/cert.pem',
-  '/etc/ssl/openssl.cnf',
-  '/etc/pki/ca-trust',
-  '/etc/pki/tls/certs',
-  '/etc/ca-certificates',
-];
 
 const OWN_ETC = {
   passwd: `agent:x:${USER_ID}:${USER_ID}:agent:${PLACES_INSIDE.scratch}/home:/bin/sh\n`,
@@ -54,13 +43,15 @@ export function bubblewrap(settings: SandboxSettings, env: NodeJS.ProcessEnv): I
         findBubblewrap(env, console.error),
         findPython(settings.python, env),
       ]));
+      const missing = settings.expose.find((path) => !existsSync(path));
+      if (missing) throw new Error(`sandbox.expose names ${missing}, which does not exist`);
       await Promise.all(
         Object.entries(OWN_ETC).map(([name, text]) => writeFile(join(spec.host.runtime, name), text)),
       );
       return {
         ...spawnEnclosure([
           bwrap,
-          ...flagsFor(spec, python),
+          ...flagsFor(spec, python, settings.expose),
           ...supervisorCommand(python.executable, PLACES_INSIDE),
         ]),
         inside: PLACES_INSIDE,
@@ -83,16 +74,17 @@ export function bubblewrap(settings: SandboxSettings, env: NodeJS.ProcessEnv): I
 function flagsFor(
   { host, isWorkspaceWritable, mounts, hidden }: EnclosureSpec,
   python: HostPython,
+  exposed: string[],
 ): string[] {
   const same = (path: string): Bind => ({ host: path, at: path });
   const system = ['/usr', '/bin', '/sbin', '/lib', '/lib32', '/lib64'].filter((path) => existsSync(path));
   const isLink = (path: string) => lstatSync(path).isSymbolicLink();
-  const etc = readdirSync('/etc').filter((name) => NEEDED_IN_ETC.test(name));
+  const systemFiles = findSystemFiles();
   const npm = join(process.execPath, '../../lib/node_modules/npm');
 
   const shared: Bind[] = [
     ...system.filter((path) => !isLink(path)).map(same),
-    ...[...etc.map((name) => `/etc/${name}`), ...CERTIFICATES].filter((path) => existsSync(path)).map(same),
+    ...[...systemFiles.shown, ...exposed].map(same),
     ...[...new Set(python.prefixes)].filter((prefix) => !/^\/(usr(\/|$)|$)/.test(prefix)).map(same),
     // The service's own Node, which under a version manager is not among the system's programs.
     { host: process.execPath, at: `${NODE_INSIDE}/bin/node` },
@@ -130,7 +122,7 @@ function flagsFor(
       `../npm/bin/${name}-cli.js`,
       `${NODE_INSIDE}/bin/${name}`,
     ]),
-    ...hiddenWithin(shared, hidden).flatMap(({ at, isFolder }) =>
+    ...hiddenWithin(shared, [...hidden, ...systemFiles.private]).flatMap(({ at, isFolder }) =>
       isFolder ? ['--tmpfs', at, '--remount-ro', at] : ['--ro-bind', '/dev/null', at],
     ),
     ...['--remount-ro', '/dev', '--remount-ro', '/'],

@@ -7,6 +7,7 @@ import { Egress } from '../net/egress.js';
 import { EgressProxy } from '../net/proxy.js';
 import { Channel, type Send } from './channel.js';
 import type { Enclosure } from './isolation.js';
+import { COMMANDS_FOLDER } from './python-commands.js';
 
 const PING_EVERY_MS = 5000;
 /** Counted in pings and not in time, so that a pause of our own is not taken for the sandbox's. */
@@ -250,8 +251,8 @@ export class Sandbox {
     );
     return {
       ...env,
-      // Last, so that nothing which code installs can stand in for a program that a tool relies on.
-      PATH: `${env.PATH}:${home}/.local/bin`,
+      // HOME comes last, so that nothing which code installs can stand in for a program that a tool relies on.
+      PATH: `${inside.runtime}/${COMMANDS_FOLDER}:${env.PATH}:${home}/.local/bin`,
       HOME: home,
       TMPDIR: inside.scratch,
       SKILLS_DIR: inside.skills,
@@ -261,11 +262,23 @@ export class Sandbox {
       PYTHONUNBUFFERED: '1',
       PYTHONDONTWRITEBYTECODE: '1',
       MPLBACKEND: 'Agg',
-      // The system's folders are read-only, so this only lets pip install under HOME.
-      ...(this.environment.mode !== 'build-unsafe' && { PIP_BREAK_SYSTEM_PACKAGES: '1' }),
+      ...(this.environment.mode !== 'build-unsafe' && installingUnder(home, env)),
       GIT_TERMINAL_PROMPT: '0',
       ...(this.#proxyPort !== null && Object.fromEntries(proxyVariables)),
       ...this.environment.env,
     };
   }
+}
+
+/** The system's folders are read-only, so `pip install` and `npm install -g` go under `home`. */
+function installingUnder(home: string, env: Record<string, string>): Record<string, string> {
+  const globalModules = [`${home}/.local`, '/usr/local', '/usr'].map(
+    (prefix) => `${prefix}/lib/node_modules`,
+  );
+  return {
+    PIP_BREAK_SYSTEM_PACKAGES: '1',
+    NPM_CONFIG_PREFIX: `${home}/.local`,
+    // Skills tell the model to `require` what it has installed globally.
+    NODE_PATH: [env.NODE_PATH ?? [], globalModules].flat().join(':'),
+  };
 }

@@ -6,6 +6,7 @@ import { messageOf } from '../domain/text.js';
 import { bubblewrap } from './bubblewrap.js';
 import { docker } from './docker/docker.js';
 import type { Isolation, Places } from './isolation.js';
+import { writePythonCommands } from './python-commands.js';
 import { Sandbox } from './sandbox.js';
 import type { SandboxSettings } from './settings.js';
 import { unisolated } from './unisolated.js';
@@ -71,7 +72,12 @@ export class Sandboxes {
         limits,
         hidden: [this.host.dataDir, ...this.host.secretFiles],
       });
-      return await Sandbox.open(enclosure, environment);
+      const sandbox = await Sandbox.open(enclosure, environment);
+      await writePythonCommands(host.runtime, enclosure.python).catch(async (error: unknown) => {
+        await sandbox.close();
+        throw error;
+      });
+      return sandbox;
     } catch (error) {
       const cause = messageOf(error).replace(/\.$/, '');
       throw new SandboxUnavailable(`The sandbox cannot start: ${cause}. ${isolation.cure(cause)}`, {
