@@ -2,6 +2,9 @@ import { z } from 'zod';
 import { JsonObject } from './json.js';
 import { Failure, Timestamp } from './scalars.js';
 
+/** A longer result of a tool loses its middle before the model sees it. */
+export const MAX_RESULT_CHARS = 64_000;
+
 /** `cancelled` is what an open step gets when its run ends. */
 export const StepStatus = z.enum(['pending', 'running', 'completed', 'failed', 'denied', 'cancelled']);
 export type StepStatus = z.infer<typeof StepStatus>;

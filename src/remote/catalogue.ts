@@ -3,18 +3,27 @@ import { stemmer } from 'stemmer';
 import { z } from 'zod';
 import type { ToolSpec } from '../domain/definition.js';
 import { JsonObject } from '../domain/json.js';
+import { MAX_RESULT_CHARS } from '../domain/step.js';
+import { sliceText } from '../domain/text.js';
 import { type ToolCall, readArguments } from '../domain/transcript.js';
 import { toJsonSchema } from '../tools/arguments.js';
 import { repairArguments } from '../tools/repair-arguments.js';
 import { Slices } from '../workspace/known.js';
+import { inlineSchema } from './inline-schema.js';
+import { resolverOf } from './references.js';
 
 // For a run with more tools than a prompt should hold.
 
 export const [SEARCH_TOOLS, CALL_ENDPOINT] = ['search_tools', 'call_endpoint'] as const;
 
+const MAX_MATCHES = 20;
+const SUMMARY_CHARS = 200;
+/** The rest of a result is kept for the tools that are only named, each with its summary and a note. */
+const ROOM_FOR_SCHEMAS = MAX_RESULT_CHARS - MAX_MATCHES * 3 * SUMMARY_CHARS;
+
 const Search = z.object({
-  query: z.string().min(1).max(1000).describe('What you want to do, in a few words'),
-  limit: z.int().min(1).max(20).default(5),
+  query: z.string().min(1).max(1000).describe('What you want to do, in a few words, or a tool’s name'),
+  limit: z.int().min(1).max(MAX_MATCHES).default(5),
 });
 const Endpoint = z.object({ name: z.string(), arguments: JsonObject.optional() });
 const ENDPOINT_SCHEMA = toJsonSchema(Endpoint);
@@ -72,11 +81,41 @@ export async function callCatalogue(tools: ToolSpec[], name: string, args: JsonO
   const found =
     (await indexes.get(first))?.search(query, { boost: { name: 2 }, prefix: (term) => term.length > 3 }) ??
     [];
-  const lines = found.slice(0, limit).map(({ id }) => {
-    const { name, description, parameters } = unlisted[Number(id)] ?? first;
-    return JSON.stringify({ name, description, parameters });
+  const named = unlisted.find((tool) => [tool.name, tool.real_name].includes(query.trim()));
+  const matches = named ? [named] : found.slice(0, limit).flatMap(({ id }) => unlisted[Number(id)] ?? []);
+  return describeMatches(matches) || 'No tool matches. Other words might.';
+}
+
+/** A line of JSON for each tool. A schema is never cut: one that has no room is left for a search of its own. */
+function describeMatches(tools: ToolSpec[]): string {
+  let room = ROOM_FOR_SCHEMAS;
+  const lines = tools.map((tool, rank) => {
+    const { name, description, parameters } = tool;
+    const whole = JSON.stringify({ name, description, parameters });
+    const line = whole.length <= room ? whole : rank === 0 ? simplified(tool) : undefined;
+    room -= line?.length ?? 0;
+    const summary = sliceText(description, 0, SUMMARY_CHARS).text;
+    return (
+      line ??
+      JSON.stringify({ name, description: summary, note: 'Search for its name to get its parameters.' })
+    );
   });
-  return lines.join('\n') || 'No tool matches. Other words might.';
+  return lines.join('\n');
+}
+
+/** For a tool whose schema would not fit a result even alone. */
+function simplified({ name, description, parameters }: ToolSpec): string {
+  try {
+    return JSON.stringify({
+      name,
+      description,
+      parameters: inlineSchema(parameters, { resolve: resolverOf(() => parameters) }),
+      note: 'The schema is very large, so its finer details are left out.',
+    });
+  } catch {
+    // It has a reference that only a validator can follow, such as one to an anchor.
+    return JSON.stringify({ name, description, note: 'Its schema is too large to show.' });
+  }
 }
 
 async function indexOf(tools: ToolSpec[]): Promise<MiniSearch> {

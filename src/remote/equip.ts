@@ -124,6 +124,7 @@ function choose(
           timeout_ms: durationMs(settings.timeout),
           ...(isUnlisted && { isUnlisted }),
         },
+        ...(tool.readsFiles && { workspace: 'reads' }),
         source: { type: 'remote', server, tool: tool.name, recipe: tool.recipe },
       });
     } catch (error) {

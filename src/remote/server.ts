@@ -2,6 +2,7 @@ import type { Effect, RemoteSource, ToolSpec } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { type Lookup, type Placeholder, contextValue } from '../domain/template.js';
 import type { CallContext } from '../tools/tool.js';
+import type { Snapshot } from '../workspace/snapshot.js';
 
 export interface RemoteTool {
   name: string;
@@ -9,6 +10,8 @@ export interface RemoteTool {
   parameters: JsonObject;
   /** Unless the config says otherwise. */
   effect: Effect;
+  /** A call may send files of the workspace. */
+  readsFiles?: boolean;
   recipe?: unknown;
 }
 
@@ -21,7 +24,13 @@ export interface Listing {
 /** One entry of `mcp_servers` or `apis`, as one run reaches it. */
 export interface ToolServer {
   list(): Promise<Listing>;
-  call(tool: ToolSpec & { source: RemoteSource }, args: JsonObject, call: CallContext): Promise<string>;
+  /** `files` are the workspace's, and only a tool that reads files gets them. */
+  call(
+    tool: ToolSpec & { source: RemoteSource },
+    args: JsonObject,
+    call: CallContext,
+    files?: Snapshot,
+  ): Promise<string>;
 }
 
 /** The variable of `${NAME}`, `${env:NAME}` or `${NAME:-default}`, as other clients write them. */

@@ -1,6 +1,6 @@
 import type { Updateable } from 'kysely';
 import type { Effect } from '../domain/definition.js';
-import type { StepStatus } from '../domain/step.js';
+import { MAX_RESULT_CHARS, type StepStatus } from '../domain/step.js';
 import { cutMiddle } from '../domain/text.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
@@ -8,7 +8,6 @@ import type { Db, StepRow, Tables } from '../store/tables.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import { type Image, readMoreHint } from '../domain/transcript.js';
 
-const MAX_RESULT_CHARS = 64_000;
 const PREVIEW_CHARS = 200;
 
 /** One attempt's right to work on a step and to record what came of it. */

@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import { request } from 'undici';
 import { charsetOf, decodeText } from '../domain/decode.js';
 import type { Effect, HttpSource } from '../domain/definition.js';
@@ -23,7 +24,7 @@ export interface HttpRequest {
   method: string;
   url: URL;
   headers: Record<string, string>;
-  body?: string | Buffer;
+  body?: string | Buffer | Readable;
 }
 
 export async function callHttpTool(

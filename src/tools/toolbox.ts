@@ -113,6 +113,7 @@ export class Toolbox {
         { ...spec, source },
         args,
         call,
+        await facilities.workspace?.files(),
       );
     if (source.type === 'catalogue')
       return callCatalogue(facilities.origin.definition.tools, spec.name, args);

@@ -86,9 +86,10 @@ test('an OpenAPI document over two files gives tools with effects by method, and
   expect(tools.map(({ name, effect }) => `${name} ${effect}`)).toEqual([
     'getPet read',
     'put_pets_id idempotent',
+    'photo external',
     'form external',
   ]);
-  expect(faults.map(({ name }) => name)).toEqual(['photo', 'broken']);
+  expect(faults.map(({ name }) => name)).toEqual(['broken']);
   expect(Object.keys(tools[0]!.parameters.properties as object)).toEqual([
     'id',
     'query_id',
@@ -116,7 +117,7 @@ test('arguments stay text in a path, a query and a header, and cannot replace wh
     'X-Note': 'a\r\nx-key: mine',
   };
   expect(JSON.parse(await call(shop, 'getPet', args))).toMatchObject({
-    url: '/v2/pets/..%2Fa%2Fb%3Fc%23d?id=2&tags%5B%5D=x%26y&tags%5B%5D=z&sizes=1%2C2&filter%5Bage%5D=3&api_key=a+secret',
+    url: '/v2/pets/..%2Fa%2Fb%3Fc%23d?id=2&tags%5B%5D=x%26y&tags%5B%5D=z&sizes=1,2&filter%5Bage%5D=3&api_key=a%20secret',
     headers: { 'x-key': 'a secret', 'x-note': 'a%0D%0Ax-key: mine' },
   });
   for (const id of ['..', '']) await expect(call(shop, 'getPet', { id })).rejects.toThrow(/cannot/);

@@ -1,91 +1,86 @@
-import { type JsonObject, isJsonObject } from '../../domain/json.js';
-import { type HttpRequest, escapeForHeader, escapeForUrl } from '../../tools/http-tool.js';
-import type { Recipe } from './operations.js';
+import type { JsonObject } from '../../domain/json.js';
+import { type HttpRequest, escapeForHeader } from '../../tools/http-tool.js';
+import type { Snapshot } from '../../workspace/snapshot.js';
+import { bodyOf } from './body.js';
+import { type ParameterRecipe, type Recipe, kindOf } from './recipe.js';
+import { contentOf, encodeField, expand, fieldsOf, percentEncode } from './styles.js';
 
-const DELIMITERS: Record<string, string> = { spaceDelimited: ' ', pipeDelimited: '|' };
+/** What the config sets. No argument can take its place. */
+interface Fixed {
+  base: URL;
+  headers: Record<string, string>;
+  query: Record<string, string>;
+}
 
-const textOf = (value: unknown) => (typeof value === 'string' ? value : JSON.stringify(value));
-const joined = (value: unknown, by = ',') =>
-  (Array.isArray(value) ? value : isJsonObject(value) ? Object.entries(value).flat() : [value])
-    .map(textOf)
-    .join(by);
+type Given = ParameterRecipe & { value: unknown };
 
-/** `fixed` is the config's, and no argument can take its place. */
+/** `files` are the workspace's, for a recipe that can upload them. */
 export async function requestOf(
-  { method, path, parameters, mediaType }: Recipe,
+  recipe: Recipe,
   args: JsonObject,
-  fixed: { base: URL; headers: Record<string, string>; query: Record<string, string> },
+  fixed: Fixed,
+  files?: Snapshot,
 ): Promise<HttpRequest> {
-  const given = parameters.flatMap((parameter) =>
-    Object.hasOwn(args, parameter.argument) && args[parameter.argument] !== null
-      ? [{ ...parameter, value: args[parameter.argument] }]
-      : [],
-  );
-  const placed = (where: string) => given.filter((parameter) => parameter.in === where);
+  const given = (where: string): Given[] =>
+    recipe.parameters
+      .filter(({ argument, in: place }) => place === where && Object.hasOwn(args, argument))
+      .map((parameter) => ({ ...parameter, value: args[parameter.argument] }))
+      .filter(({ value }) => value !== null);
 
+  // Some documents tell operations on one path apart by a fragment, or by a query that must be sent.
+  const [path = '', ownQuery = ''] = recipe.path.replace(/#.*/, '').split('?');
   const url = new URL(fixed.base);
-  const segments = path.replace(/[?#].*/, '').replace(/\{([^}]*)\}/g, (_whole, name: string) => {
-    const text = joined(placed('path').find((parameter) => parameter.name === name)?.value ?? '');
-    // With nothing there, it would be the path of another operation.
-    if (text === '') throw new Error(`${name} cannot be empty.`);
-    return escapeForUrl(text);
-  });
-  url.pathname = url.pathname.replace(/\/$/, '') + segments;
-  for (const {
-    name,
-    value,
-    style,
-    explode = (style ?? 'form') === 'form' || style === 'deepObject',
-  } of placed('query')) {
-    const pairs = explode
-      ? pairsOf(name, value, style === 'deepObject')
-      : [[name, joined(value, DELIMITERS[style ?? ''])] as const];
-    for (const [key, text] of pairs) url.searchParams.append(key, text);
-  }
-  for (const [name, value] of Object.entries(fixed.query)) url.searchParams.set(name, value);
+  url.pathname = url.pathname.replace(/\/$/, '') + fillPath(path, given('path'));
+  url.search = queryOf(ownQuery, given('query'), fixed);
 
-  const own = placed('header').map(
-    ({ name, value }) => [name.toLowerCase(), escapeForHeader(joined(value))] as const,
-  );
-  const { type, body } =
-    mediaType && args.body !== undefined
-      ? await bodyOf(mediaType, args.body)
-      : { type: undefined, body: undefined };
+  const { body, headers: ofBody } = (await bodyOf(recipe, args.body, files)) ?? {};
   const headers = {
     accept: 'application/json, */*;q=0.5',
     'user-agent': 'Perdure',
-    ...Object.fromEntries(own),
-    ...(type && { 'content-type': type }),
+    ...Object.fromEntries(given('header').map((each) => [each.name.toLowerCase(), headerOf(each)])),
+    ...ofBody,
     ...fixed.headers,
   };
-  return { method, url, headers, body };
+  return { method: recipe.method, url, headers, body };
 }
 
-function pairsOf(name: string, value: unknown, isDeep: boolean): [string, string][] {
-  if (Array.isArray(value))
-    return value.flatMap((item, index) =>
-      isDeep && isJsonObject(item) ? pairsOf(`${name}[${index}]`, item, true) : [[name, textOf(item)]],
-    );
-  if (!isJsonObject(value)) return value === null ? [] : [[name, textOf(value)]];
-  return Object.entries(value).flatMap(([key, item]) =>
-    pairsOf(isDeep ? `${name}[${key}]` : key, item, isDeep),
+/** With an empty value or a segment of dots, it would be the path of another operation. */
+function fillPath(template: string, given: Given[]): string {
+  const path = template.replace(/\{([^}]*)\}/g, (_whole, name: string) => {
+    const parameter = given.find((each) => each.name === name);
+    const text = parameter ? expand(parameter, parameter.value, percentEncode) : '';
+    if (text === '') throw new Error(`${name} cannot be empty.`);
+    return text;
+  });
+  const dots = path.split('/').find((segment) => segment === '.' || segment === '..');
+  if (dots) throw new Error(`"${dots}" cannot stand in a URL.`);
+  return path;
+}
+
+function queryOf(ownQuery: string, given: Given[], { base, query }: Fixed): string {
+  const asked = given.flatMap(({ name, value, contentType, ...encoding }) =>
+    fieldsOf(name, contentType ? contentOf(value, contentType) : value, encoding)
+      // The keys of an exploded object are the model's own.
+      .filter((field) => !Object.hasOwn(query, field.name) && !base.searchParams.has(field.name))
+      .map((field) => encodeField(field, encoding)),
   );
+  const nameOf = (pair: string) => [...new URLSearchParams(pair).keys()][0] ?? '';
+  const written = [
+    ...base.search.slice(1).split('&'),
+    ...ownQuery
+      .split('&')
+      .filter((pair) => !pair.includes('{') && !given.some(({ name }) => name === nameOf(pair))),
+  ].filter((pair) => pair && !Object.hasOwn(query, nameOf(pair)));
+  const bound = Object.entries(query).map(([name, value]) => encodeField({ name, values: [value] }));
+  return [...written, ...asked, ...bound].join('&');
 }
 
-async function bodyOf(type: string, value: unknown): Promise<{ type: string; body: string | Buffer }> {
-  if (/json/i.test(type)) return { type, body: JSON.stringify(value) };
-  if (!/form/i.test(type)) return { type, body: textOf(value) };
-  const fields = Object.entries(isJsonObject(value) ? value : {});
-  if (/urlencoded/i.test(type))
-    return {
-      type,
-      body: new URLSearchParams(fields.flatMap(([name, item]) => pairsOf(name, item, true))).toString(),
-    };
-  const form = new FormData();
-  for (const [name, item] of fields) for (const each of [item].flat()) form.append(name, textOf(each));
-  const encoded = new Response(form);
-  return {
-    type: encoded.headers.get('content-type') ?? type,
-    body: Buffer.from(await encoded.arrayBuffer()),
-  };
+function headerOf(parameter: Given): string {
+  const isJson = parameter.contentType && kindOf(parameter.contentType) === 'json';
+  return expand(parameter, parameter.value, isJson ? escapeJson : escapeForHeader);
+}
+
+/** JSON has its own escapes for what a header cannot hold, and its reader would not undo any others. */
+function escapeJson(json: string): string {
+  return json.replace(/[^ -~]/g, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`);
 }
