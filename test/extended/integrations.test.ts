@@ -65,6 +65,15 @@ const service = useService(outside, async (service) => {
     paths[`/tool/thing${n}`] = { get: { operationId: `things/get${n}`, summary: `Read thing number ${n}` } };
   service.write('huge.json', JSON.stringify({ openapi: '3.1.0', paths }));
   config.apis = { huge: { spec: 'huge.json', base_url: outside.url } };
+  const requestBody = { content: { 'text/csv': { schema: { type: 'string', format: 'binary' } } } };
+  const put = { operationId: 'store', requestBody };
+  service.write('drive.json', JSON.stringify({ openapi: '3.0.3', paths: { '/drive': { put } } }));
+  config.apis.drive = { spec: 'drive.json', base_url: receiver };
+  config.agents.filer = {
+    model: 'small',
+    tools: ['write_file', 'drive__store'],
+    approval: { policy: 'auto' },
+  };
   config.agents.wide = {
     model: 'small',
     tools: ['huge__*'],
@@ -102,6 +111,17 @@ test('among thousands of operations the model searches, and each call is judged 
     ),
   );
   expect(outside.hits.map(({ url }) => url)).toEqual(['/tool/thing7', '/tool/pay?amount=5']);
+});
+
+test('an operation uploads the file that an earlier call of the same turn wrote', async () => {
+  const calls: [string, object][] = [
+    ['write_file', { path: 'bills.csv', content: 'total\n5\n' }],
+    ['drive__store', { body: { workspace_file: 'bills.csv' } }],
+  ];
+  await service.complete(outside.task({ calls }, answer('ok')), { agent: 'filer' });
+  expect(received.filter(({ path }) => path === '/drive')).toMatchObject([
+    { headers: { 'content-type': 'text/csv' }, body: 'total\n5\n' },
+  ]);
 });
 
 describe('webhooks out', () => {
