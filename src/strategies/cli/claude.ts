@@ -9,6 +9,7 @@ export const HOOK_PATH = '/pre-tool-use';
 export const claude: Dialect = {
   title: 'Claude Code',
   npmPackage: '@anthropic-ai/claude-code',
+  linuxBinary: (arch) => `@anthropic-ai/claude-code-linux-${arch}/claude`,
   wire: messagesWire,
   own: {
     Bash: renamed('shell', { command: 'command' }),

@@ -16,6 +16,8 @@ const OFF = [
 export const codex: Dialect = {
   title: 'Codex',
   npmPackage: '@openai/codex',
+  linuxBinary: (arch) =>
+    `@openai/codex-linux-${arch}/vendor/${arch === 'arm64' ? 'aarch64' : 'x86_64'}-unknown-linux-musl/bin/codex`,
   wire: responsesWire,
   own: {
     exec_command: {

@@ -65,6 +65,8 @@ export interface Launch {
 export interface Dialect {
   title: string;
   npmPackage: string;
+  /** Where npm puts the binary for Linux, under `node_modules`. It needs nothing else, not even Node.js. */
+  linuxBinary(arch: string): string;
   wire: Wire;
   own: Record<string, OwnTool>;
   /** Offered beside its own tools, though their calls are no steps: they can start nothing. */

@@ -11,7 +11,7 @@ import { Calls } from './calls.js';
 import { Conversation, ownToolsOf } from './conversation.js';
 import { createGateway } from './gateway.js';
 import { Paused } from './model-calls.js';
-import { findProgram } from './program.js';
+import { findProgram, requireRunnable } from './program.js';
 import { type MakeCall, briefingOf, finishOpenSteps } from './resume.js';
 import type { Session } from './session.js';
 import { UNFINISHED } from './strategy.js';
@@ -39,7 +39,8 @@ export async function runSession(session: Session, makeCall: MakeCall): Promise<
   const briefing = await briefingOf(session);
   const conversation = new Conversation(session, calls, briefing.told);
   const gateway = createGateway(session, conversation, calls);
-  const finished = await runProgram(session, await workspace.sandbox([program.mount]), {
+  const sandbox = await workspace.sandbox([program.mount]);
+  const finished = await runProgram(session, sandbox, {
     path: program.path,
     input: briefing.text,
     accept: (connection) => gateway.emit('connection', connection),
@@ -52,6 +53,9 @@ export async function runSession(session: Session, makeCall: MakeCall): Promise<
     return returned('The session was paused. The next takes up from here.', UNFINISHED);
   if (cutShortBy) throw cutShortBy as Error;
   await conversation.checkpoint(new Map());
+  // Only after a failure, so that a CLI that works is not started twice.
+  if (finished.code !== 0 && finished.notes.length === 0)
+    await requireRunnable(sandbox, program.path, options.cli, dialect);
   const { answer } = conversation;
   if (finished.code !== 0 || answer === undefined)
     return { kind: 'failed', text: session.redact(`${dialect.title} failed: ${describe(finished)}`) };
