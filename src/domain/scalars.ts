@@ -31,9 +31,13 @@ export function idOf(kind: IdKind) {
 
 const DURATION_HINT = 'expected a duration with a unit, such as "30s", "15m", "24h" or "7d"';
 
+/** Text that is no duration stops here, so a further check can safely call `durationMs`. */
 export const Duration = z
   .string(DURATION_HINT)
-  .regex(/^\d{1,6}(\.\d{1,3})? ?(ms|[smhdMHDS]|(sec|second|min|minute|hour|day)s?)$/, DURATION_HINT);
+  .regex(/^\d{1,6}(\.\d{1,3})? ?(ms|[smhdMHDS]|(sec|second|min|minute|hour|day)s?)$/, {
+    error: DURATION_HINT,
+    abort: true,
+  });
 
 /** The most that `setTimeout` takes. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { MAX_TIMER_MS } from '../domain/scalars.js';
 
 /** Work that is done over and over, one pass at a time. */
 export class Chore {
@@ -31,7 +32,8 @@ export class Chore {
     while (!this.#stop.signal.aborted) {
       this.#rest = new AbortController();
       await this.pass(this.#stop.signal);
-      await sleep(this.restMs(), undefined, { signal: this.#rest.signal, ref: false }).catch(() => undefined);
+      const restMs = Math.min(this.restMs(), MAX_TIMER_MS);
+      await sleep(restMs, undefined, { signal: this.#rest.signal, ref: false }).catch(() => undefined);
     }
   }
 }

@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { Environment } from '../domain/environment.js';
-import { durationMs } from '../domain/scalars.js';
+import { MAX_TIMER_MS, durationMs } from '../domain/scalars.js';
 import { messageOf } from '../domain/text.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import { execute } from '../sandbox/execute.js';
@@ -61,7 +61,7 @@ export class Workspaces {
         slot.recorded = recorded;
         slot.idle = setTimeout(
           () => this.#rest(threadId, slot),
-          durationMs(this.options.sandboxes.settings.idle_timeout),
+          Math.min(durationMs(this.options.sandboxes.settings.idle_timeout), MAX_TIMER_MS),
         ).unref();
       },
     };
