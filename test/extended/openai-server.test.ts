@@ -142,6 +142,14 @@ test('a failed run is an error, in a stream too, and the SDK does not answer it 
   await expect(streamed(request)).rejects.toMatchObject({ code: runs[0].error.code });
 });
 
+test('a run that fails on the caller’s own limit is no server error', async () => {
+  const request = chat(outside.task(use('look')), { budget: { max_turns: 1, on_exceeded: 'fail' } });
+  await expect(client().chat.completions.create(request)).rejects.toMatchObject({
+    status: 422,
+    code: 'budget_exceeded',
+  });
+});
+
 test('response_format gives JSON that fits, and a stream shows no answer that was sent back', async () => {
   const schema = { type: 'object', properties: { n: { type: 'number' } }, required: ['n'] };
   const task = outside.task(answer('{"n":"x"}'), answer('Here: {"n": 4}'));

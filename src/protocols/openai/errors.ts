@@ -16,6 +16,17 @@ const PARAMS: Record<string, string> = {
   files: 'messages',
 };
 
+/** The ways in which a run fails through the service itself. */
+const SERVICE_FAULTS = [
+  'internal_error',
+  'workflow_ended',
+  'workflow_lost',
+  'restored',
+  'storage_unavailable',
+  'disk_full',
+  'blob_missing',
+];
+
 export function errorOf(status: number, code: string, message: string, param: string | null = null) {
   const type = TYPES[status] ?? (status >= 500 ? 'server_error' : 'invalid_request_error');
   return { status, body: { error: { message, type, param, code } } };
@@ -40,6 +51,11 @@ export function whyNoAnswer(standing: Standing, isStopping: boolean) {
   }
   const { code, message } = failureOf(run);
   if (code === 'context_overflow') return errorOf(400, 'context_length_exceeded', message, 'messages');
-  const status = run.status === 'cancelled' ? 409 : code.startsWith('provider_') ? 502 : 500;
-  return errorOf(status, code, `${message} (${run.id})`);
+  return errorOf(run.status === 'cancelled' ? 409 : statusOfFailure(code), code, `${message} (${run.id})`);
+}
+
+/** A run that met its limit, or that its model could not finish, is no fault of the server's. */
+function statusOfFailure(code: string): number {
+  if (code.startsWith('provider_') || code === 'model_not_found') return 502;
+  return SERVICE_FAULTS.includes(code) ? 500 : 422;
 }
