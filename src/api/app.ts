@@ -1,4 +1,5 @@
 import 'reflect-metadata';
+import type { IncomingMessage } from 'node:http';
 import { type DynamicModule, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter, type NestFastifyApplication } from '@nestjs/platform-fastify';
@@ -70,6 +71,8 @@ export async function startApi(
   };
   const adapter = new FastifyAdapter({
     bodyLimit: MAX_BODY_BYTES,
+    // Clients that take a protocol's endpoint for a base URL add a slash to it.
+    rewriteUrl: ({ url = '' }: IncomingMessage) => url.replace(/^(\/mcp|\/a2a(?:\/[^/?]+)?)\/(?=\?|$)/, '$1'),
     loggerInstance: backend.services.log,
     logController: new LogController({ disableRequestLogging: true }),
     frameworkErrors: (error: unknown, _request: unknown, reply: FastifyReply) => sendProblem(error, reply),

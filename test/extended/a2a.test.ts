@@ -263,3 +263,29 @@ test('a request of an older version is told which to use', async () => {
     message: expect.stringContaining('A2A-Version: 1.0'),
   });
 });
+
+test.each(['/a2a/', '/a2a/clerk/', '/a2a/?A2A-Version=1.0'])(
+  '%s is served with its last slash',
+  async (path) => {
+    const request = { jsonrpc: '2.0', id: 1, method: 'ListTasks', params: { pageSize: 1 } };
+    const { json } = await service.request('POST', path, request, { 'a2a-version': '1.0' });
+    expect(json.result.pageSize).toBe(1);
+  },
+);
+
+test.each([
+  ['/.well-known/agent-card.json', 'public, max-age=300'],
+  ['/a2a/clerk/.well-known/agent-card.json', 'private, max-age=300'],
+])('the card at %s can be cached, and is not sent again while it is the same', async (path, caching) => {
+  const { headers } = await service.request('GET', path);
+  expect(headers.get('cache-control')).toBe(caching);
+  const ask = (etag: string) => service.request('GET', path, undefined, { 'if-none-match': etag });
+  expect((await ask(headers.get('etag')!)).status).toBe(304);
+  expect((await ask('"older"')).status).toBe(200);
+});
+
+test('a file that a task made has its media type', async () => {
+  const { input } = outside.task(use('write_file', { path: 'sums.csv', content: '1,2' }), answer('ok'));
+  const { artifacts } = await (await connect()).send(input);
+  expect(artifacts[1]?.parts).toMatchObject([{ filename: 'sums.csv', mediaType: 'text/csv' }]);
+});

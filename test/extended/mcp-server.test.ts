@@ -35,6 +35,14 @@ async function connect(key = API_KEY, mode: 'legacy' | 'auto' = 'auto') {
 const keyFor = async (tenant: string, ...roles: string[]) =>
   (await service.post('/v1/keys', { tenant, roles })).key;
 
+test('the endpoint is also served with a slash at its end', async () => {
+  const client = new Client({ name: 'test', version: '1' });
+  const requestInit = { headers: { authorization: `Bearer ${API_KEY}` } };
+  await client.connect(new StreamableHTTPClientTransport(new URL(`${service.url}/mcp/`), { requestInit }));
+  defer(() => client.close());
+  expect((await client.listTools()).tools.map(({ name }) => name)).toContain('look');
+});
+
 describe.each([
   ['legacy', '2025-11-25'],
   ['auto', '2026-07-28'],

@@ -6,9 +6,12 @@ import { getAgent } from '../../agents/manage.js';
 import { Public, Who } from '../../api/auth.js';
 import { Backend } from '../../api/backend.js';
 import { HeldRequests } from '../../api/held-requests.js';
+import { hashOf } from '../../runs/create.js';
 import type { Caller } from '../../tenants/caller.js';
 import { JsonRpc, exchangeOf } from '../exchange.js';
 import { agentCard, serviceCard } from './card.js';
+
+const CARD_MAX_AGE_S = 300;
 
 @Controller()
 @ApiExcludeController()
@@ -20,19 +23,17 @@ export class A2aController {
 
   @Get('.well-known/agent-card.json')
   @Public()
-  card(@Res({ passthrough: true }) reply: FastifyReply) {
-    return serviceCard({ services: this.backend.services, version: this.backend.version, reply });
+  card(@Res() reply: FastifyReply) {
+    const { services, version } = this.backend;
+    return sendCard(reply, serviceCard({ services, version, reply }), 'public');
   }
 
   @Get('a2a/:agent/.well-known/agent-card.json')
   @RouteConfig({ role: 'any' })
-  async cardOf(
-    @Who() caller: Caller,
-    @Param('agent') name: string,
-    @Res({ passthrough: true }) reply: FastifyReply,
-  ) {
+  async cardOf(@Who() caller: Caller, @Param('agent') name: string, @Res() reply: FastifyReply) {
     const { services, version } = this.backend;
-    return agentCard({ services, version, reply }, await getAgent(services, caller.tenant, name));
+    const agent = await getAgent(services, caller.tenant, name);
+    await sendCard(reply, agentCard({ services, version, reply }, agent), 'private');
   }
 
   @Post(['a2a', 'a2a/:agent'])
@@ -43,4 +44,13 @@ export class A2aController {
     const { serveA2a } = await import('./serve.js');
     await serveA2a(exchangeOf(this.backend, this.held, caller, reply), agent);
   }
+}
+
+/** With the headers for caching that A2A asks for. */
+async function sendCard(reply: FastifyReply, card: object, cache: 'public' | 'private'): Promise<void> {
+  const etag = `"${hashOf(card)}"`;
+  reply.headers({ etag, 'cache-control': `${cache}, max-age=${CARD_MAX_AGE_S}`, vary: 'authorization' });
+  await (reply.request.headers['if-none-match']?.includes(etag)
+    ? reply.status(304).send()
+    : reply.send(card));
 }

@@ -1,6 +1,8 @@
 // A run, as an A2A task.
+import { extname } from 'node:path/posix';
 import { Artifact, Message, type Task, TaskState, type TaskStatus } from '@a2a-js/sdk';
 import { TaskNotFoundError } from '@a2a-js/sdk/errors';
+import { lookup } from 'mime-types';
 import { Refusal } from '../../domain/refusal.js';
 import type { Run, RunStatus } from '../../domain/run.js';
 import { timestamp } from '../../domain/scalars.js';
@@ -76,7 +78,8 @@ export function artifactsOf(exchange: Exchange, { id, status, output, artifacts 
   const files = artifacts.map(({ path }) => {
     const escaped = path.toWellFormed().split('/').map(encodeURIComponent).join('/');
     const url = `${baseUrlOf(exchange)}/v1/runs/${id}/files/${escaped}`;
-    return Artifact.fromJSON({ artifactId: `file:${path}`, name: path, parts: [{ url, filename: path }] });
+    const part = { url, filename: path, mediaType: lookup(extname(path)) || 'application/octet-stream' };
+    return Artifact.fromJSON({ artifactId: `file:${path}`, name: path, parts: [part] });
   });
   return status === 'completed' ? [answerOf(output), ...files] : files;
 }
