@@ -29,12 +29,29 @@ function describe(app: NestFastifyApplication, version: string): OpenAPIObject {
     description: 'A problem',
     content: { 'application/problem+json': { schema: { $ref: getSchemaPath(ProblemDto) } } },
   };
-  for (const { get, post, put, delete: remove } of Object.values(document.paths)) {
-    for (const operation of [get, post, put, remove].filter((each) => each !== undefined)) {
+  for (const { get, post, put, patch, delete: remove } of Object.values(document.paths)) {
+    for (const operation of [get, post, put, patch, remove].filter((each) => each !== undefined)) {
       operation.responses.default ??= problem;
-      // Swagger leaves this keyword beside a parameter's schema, where it is not allowed.
-      for (const parameter of operation.parameters ?? []) Reflect.deleteProperty(parameter, 'propertyNames');
+      operation.parameters = operation.parameters?.map(tidyParameter);
     }
   }
   return document;
+}
+
+type Parameter = NonNullable<NonNullable<OpenAPIObject['paths'][string]['get']>['parameters']>[number];
+
+/** Swagger leaves the keywords that it does not know beside a parameter's schema, where they are not allowed. */
+function tidyParameter(parameter: Parameter): Parameter {
+  if ('$ref' in parameter) return parameter;
+  const { name, in: place, required, description, style, explode, schema, ...keywords } = parameter;
+  return {
+    name,
+    in: place,
+    required,
+    description,
+    style,
+    // OpenAPI defines this style only in its exploded form.
+    explode: style === 'deepObject' || explode,
+    schema: { ...schema, ...(keywords as object) },
+  };
 }

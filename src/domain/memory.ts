@@ -25,7 +25,7 @@ export const MemorySettings = z.strictObject({
   ),
   /** Folders, by the name that agents list them under. */
   documents: z.record(Name, z.string().min(1)).default({}),
-  index_every: Duration.refine((every) => !(durationMs(every) < 50), 'use 50ms or more').default('15s'),
+  index_every: Duration.refine((every) => durationMs(every) >= 50, 'use 50ms or more').default('15s'),
 });
 
 const AgentMemorySettings = z.strictObject({
@@ -61,12 +61,11 @@ export interface FrozenMemory extends z.infer<typeof AgentMemorySettings> {
 export const SourceKind = z.enum(['note', 'document', 'thread']);
 export type SourceKind = z.infer<typeof SourceKind>;
 
-export const Scope = z
-  .string()
-  .regex(
-    new RegExp(`^(agent|key|shared):[^]{1,${MAX_KEY_CHARS}}$`),
-    'expected "agent:NAME", "key:VALUE" or "shared:NAME"',
-  );
+export const Scope = z.string().regex(
+  // It is published in the OpenAPI document, and only JavaScript reads `[^]`.
+  new RegExp(`^(agent|key|shared):[\\s\\S]{1,${MAX_KEY_CHARS}}$`),
+  'expected "agent:NAME", "key:VALUE" or "shared:NAME"',
+);
 
 export const NoteText = z.string().trim().min(1).max(MAX_NOTE_CHARS);
 export const QueryText = z.string().min(1).max(MAX_QUERY_CHARS);

@@ -62,7 +62,7 @@ const RecordedCall = z.object({
 });
 export type RecordedCall = z.infer<typeof RecordedCall>;
 
-const RecordedRun = z.object({
+export const RecordedRun = z.object({
   id: z.string(),
   agent: z.string(),
   is_directed: z.boolean(),

@@ -1,4 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
+import { validate } from '@readme/openapi-parser';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import { useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
@@ -291,6 +292,33 @@ test('every route in the OpenAPI document needs a key, unless it is marked publi
   }
   expect(open.sort()).toEqual(['/healthz', '/readyz', '/v1/session/from-link', '/v1/triggers/{name}']);
   expect(document.components.schemas.SubmissionDto.required).toEqual(['agent', 'input']);
+});
+
+test('the OpenAPI document is valid', async () => {
+  const document = await service.get('/openapi.json');
+  expect(await validate(document, { resolve: { external: false } })).toMatchObject({
+    valid: true,
+    warnings: [],
+  });
+});
+
+test('every route in the OpenAPI document describes its errors', async () => {
+  const { paths } = await service.get('/openapi.json');
+  const without = Object.entries<object>(paths).flatMap(([path, operations]) =>
+    Object.entries(operations).flatMap(([method, { responses }]) =>
+      responses.default ? [] : `${method} ${path}`,
+    ),
+  );
+  expect(without).toEqual([]);
+});
+
+test('a blank duration is refused, naming its field', async () => {
+  const schedule = { cron: '@daily', catch_up: '', run: { agent: 'clerk', input: 'x' } };
+  const { status, json } = await service.request('PUT', '/v1/schedules/daily', schedule);
+  expect(status).toBe(422);
+  expect(json.errors).toEqual([
+    { field: 'catch_up', message: expect.stringMatching(/duration with a unit/) },
+  ]);
 });
 
 test('replies match the OpenAPI document', async () => {

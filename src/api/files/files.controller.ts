@@ -40,6 +40,7 @@ export class FilesController {
   @Get('files/*')
   @Needs('read')
   @ApiOperation({ summary: 'Download a file' })
+  @ApiParam({ name: 'id', type: String })
   @ApiParam({ name: 'path', type: String })
   @ApiProduces('application/octet-stream')
   @Bytes

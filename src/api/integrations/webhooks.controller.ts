@@ -1,6 +1,7 @@
 import { Body, Controller, Delete, Get, HttpCode, Param, Post, Query, Req } from '@nestjs/common';
 import {
   ApiAcceptedResponse,
+  ApiBody,
   ApiCreatedResponse,
   ApiNoContentResponse,
   ApiOkResponse,
@@ -78,6 +79,7 @@ export class WebhooksController {
   @Signed()
   @HttpCode(202)
   @ApiOperation({ summary: 'Start a run by a signed request, once for each delivery' })
+  @ApiBody({ description: 'The sender’s event, as the bytes that it signed', schema: {} })
   @ApiAcceptedResponse({ type: TriggeredDto })
   async trigger(@Param('name') name: string, @Req() { headers, body }: FastifyRequest) {
     return {

@@ -6,7 +6,7 @@ import { Message, ReplayRequest, Run, RunQuery, Submission } from '../../domain/
 import { Step } from '../../domain/step.js';
 import { dto } from '../dto.js';
 import { ModelRequest } from '../../domain/prompt.js';
-import { Recording } from '../../domain/recording.js';
+import { RecordedRun, Recording } from '../../domain/recording.js';
 
 const WaitQuery = z.strictObject({
   wait: z.coerce
@@ -50,4 +50,7 @@ export class ExportQueryDto extends dto(
     context: z.stringbool().default(false).describe('Keeps the values of `context`; for admins'),
   }),
 ) {}
-export class RecordingDto extends dto(Recording) {}
+/** `runs` is described as a plain list, since some tools for OpenAPI cannot read a tuple with a rest. */
+export class RecordingDto extends dto(
+  Recording.extend({ runs: z.array(RecordedRun).min(1).describe('The run, then its sub-agents') }),
+) {}
