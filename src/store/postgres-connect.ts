@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { messageOf } from '../domain/text.js';
-import { cureForTls, waysToConnect } from './postgres-tls.js';
+import { cureForTls, lacksTls, waysToConnect } from './postgres-tls.js';
 
 const COMMON = { keepAlive: true, connectionTimeoutMillis: 30_000 };
 const NOTIFICATION_LOOKS = 20;
@@ -11,14 +11,14 @@ const NOTIFICATION_LOOK_MS = 100;
 
 /** Throws, with the cause and the cure, if `url` leads to no database that Perdure can work with. */
 export async function findConnectionSettings(url: string, env: NodeJS.ProcessEnv): Promise<pg.ClientConfig> {
-  const failures = new Set<string>();
+  const failures: unknown[] = [];
   for (const way of waysToConnect(url, env)) {
     const settings = { ...COMMON, ...way };
     let client: pg.Client;
     try {
       client = await connect(settings);
     } catch (error) {
-      failures.add([messageOf(error), cureForTls(error)].filter(Boolean).join('. '));
+      failures.push(error);
       if (isDown(error)) break;
       continue;
     }
@@ -26,8 +26,9 @@ export async function findConnectionSettings(url: string, env: NodeJS.ProcessEnv
     return settings;
   }
   // Where there are two ways, a server without TLS is not what went wrong.
-  const causes = [...failures].filter((cause) => failures.size === 1 || !/does not support SSL/.test(cause));
-  throw new Error(causes.join('; '));
+  const causes = failures.filter((error) => failures.length === 1 || !lacksTls(error));
+  const cure = causes.map(cureForTls).find(Boolean);
+  throw new Error([...new Set(causes.map(messageOf))].join('; ') + (cure ? `. ${cure}` : ''));
 }
 
 /** Such a failure says nothing about TLS, so it must not make a process settle for going without. */

@@ -83,6 +83,8 @@ function tlsOptionsOf(parameters: TlsParameters, env: NodeJS.ProcessEnv): Connec
   return { ...files, rejectUnauthorized: ca !== undefined, checkServerIdentity: () => undefined };
 }
 
+export const lacksTls = (error: unknown) => messageOf(error).includes('does not support SSL');
+
 /** What to change in the URL, if the failure is one of TLS. */
 export function cureForTls(error: unknown): string | undefined {
   const code = String((error as NodeJS.ErrnoException).code);
@@ -90,7 +92,6 @@ export function cureForTls(error: unknown): string | undefined {
     return 'Use a host name that the certificate has, or sslmode=verify-ca with sslrootcert, which does not check the name.';
   if (/SELF_SIGNED|UNABLE_TO_(GET_ISSUER|VERIFY)/.test(code))
     return 'Name the certificate of its authority in sslrootcert=PATH. With no root certificate, sslmode=require encrypts without checking the server.';
-  if (/does not support SSL/.test(messageOf(error)))
-    return 'Turn TLS on at the server, or use sslmode=prefer.';
+  if (lacksTls(error)) return 'Turn TLS on at the server, or use sslmode=prefer.';
   return undefined;
 }
