@@ -119,4 +119,5 @@ def as_codex(task):
             items.append({"type": "function_call_output", "call_id": call["call_id"], "output": text})
 
 
-(as_codex if sys.argv[1] == "exec" else as_claude)(sys.stdin.buffer.read().decode())
+if sys.argv[1] != "--version":
+    (as_codex if sys.argv[1] == "exec" else as_claude)(sys.stdin.buffer.read().decode())
