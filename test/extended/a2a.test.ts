@@ -154,6 +154,16 @@ test('words answer a question, and a budget lets a paused task go on', async () 
   ]);
 });
 
+test('the history has the answers to a task’s questions, in order', async () => {
+  const client = await connect();
+  const ask = (question: string) => use('ask_human', { question });
+  const { input } = outside.task(ask('Which year?'), ask('Which month?'), answer('Done.'));
+  const { id: taskId } = await client.send(input);
+  await client.send('2020', { taskId });
+  const { history } = await client.send('May', { taskId });
+  expect(history.map(({ parts }) => parts[0]?.content?.value)).toEqual([input, '2020', 'May']);
+});
+
 test('a stream ends where input is required, and a subscription goes on to the end', async () => {
   const client = await connect();
   const held = latch<string>();
@@ -231,7 +241,7 @@ test('tasks are listed by page and filter, and only to their own tenant', async 
     () => collect(stranger.resubscribeTask(ref(waiting))).ended,
   ];
   for (const attempt of tries) await expect(attempt()).rejects.toBeInstanceOf(TaskNotFoundError);
-  await expect(stranger.send('x', { contextId: done.contextId }, AT_ONCE)).rejects.toThrow(/no thread/);
+  await expect(stranger.send('x', { contextId: done.contextId }, AT_ONCE)).rejects.toThrow(/no such context/);
   await expect((await connect(await keyFor('lister', 'submit'))).list()).rejects.toThrow(/role "read"/);
   await expect((await connect(await keyFor('lister', 'read'))).send('x')).rejects.toThrow(/role "submit"/);
 });
@@ -247,6 +257,7 @@ test.each([
   ['a part that is nothing', sending({ parts: [null] }), -32602, /message\.parts\[0\]/],
   ['an unknown agent', sending({ metadata: { perdure: { agent: 'clark' } } }), -32602, /clerk/],
   ['a file outside the workspace', sending({ parts: [{ raw: 'eA==', filename: '../x' }] }), -32602, /\.\./],
+  ['a made-up context', sending({ contextId: 'mine' }), -32602, /message\.contextId.*Leave it out/],
   ['a made-up page token', rpc('ListTasks', { pageToken: 'x' }), -32602, /pageToken/],
   ['a push notification', rpc('CreateTaskPushNotificationConfig', {}), -32003, /SubscribeToTask/],
 ])('%s is refused with its cause', async (_name, body, code, message) => {

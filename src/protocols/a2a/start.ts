@@ -9,6 +9,7 @@ import type { Upload } from '../../domain/workspace.js';
 import { NO_TEXT } from '../../models/replay.js';
 import { findEarlierRun, hashOf } from '../../runs/create.js';
 import { submitRun } from '../../runs/submit.js';
+import { findThread } from '../../threads/find.js';
 import { usableAgents } from '../agents.js';
 import { Attachments } from '../attachments.js';
 import type { Exchange } from '../exchange.js';
@@ -43,12 +44,24 @@ export async function startTask(
   const input = textOf(message.parts);
   if (!input && uploads.length === 0) throw Refusal.ofField('message.parts', 'the message is blank');
   const thread_id = message.contextId || undefined;
+  if (thread_id) await requireContext(exchange, thread_id);
   return submitRun(
     services,
     caller,
     { ...terms, agent, input: input || NO_TEXT, thread_id, uploads },
     idempotency,
   );
+}
+
+/** Many clients make up their own ids, and need to be told so in A2A's words. */
+async function requireContext({ services, caller }: Exchange, contextId: string): Promise<void> {
+  await findThread(services.store.db, caller.tenant, contextId).catch((error: unknown) => {
+    if (!(error instanceof Refusal)) throw error;
+    throw Refusal.ofField(
+      'message.contextId',
+      'there is no such context. Leave it out to start one, and use the id in the reply',
+    );
+  });
 }
 
 /** Of all but the files. */

@@ -84,18 +84,30 @@ export function artifactsOf(exchange: Exchange, { id, status, output, artifacts 
   return status === 'completed' ? [answerOf(output), ...files] : files;
 }
 
-/** What people have said to it, for a key that may read that. */
+/** What people have said to it, in the order in which its model reads that. Only for a key that may read. */
 async function historyOf({ services, caller }: Exchange, run: Run): Promise<Message[]> {
   if (!hasRole(caller, 'read')) return [];
-  return (await messagesOf(services.store.db, run.id))
+  const { db } = services.store;
+  const inputs = (await messagesOf(db, run.id))
     .filter(({ kind }) => kind === 'input')
-    .map(({ position, text }) =>
-      messageOf(run, {
-        messageId: `${run.id}-${position}`,
-        role: 'ROLE_USER',
-        parts: [{ text: unpack(text) }],
-      }),
-    );
+    .map(({ position, step, text }, index) => ({
+      messageId: `${run.id}-${position}`,
+      // The task comes first, and a message that no step has read yet comes last.
+      step: index === 0 ? 0 : (step ?? Number.MAX_SAFE_INTEGER),
+      text: unpack(text),
+    }));
+  const questions = await db
+    .selectFrom('approvals')
+    .select(['id', 'step', 'decision'])
+    .where((eb) => eb.and({ run_id: run.id, kind: 'question' }))
+    .execute();
+  const answers = questions.flatMap(({ id, step, decision }) => {
+    const given = unpack(decision)?.decision;
+    return given?.decision === 'answer' ? [{ messageId: id, step, text: given.answer }] : [];
+  });
+  return [...inputs, ...answers]
+    .sort((a, b) => a.step - b.step)
+    .map(({ messageId, text }) => messageOf(run, { messageId, role: 'ROLE_USER', parts: [{ text }] }));
 }
 
 function messageOf({ id, thread_id }: Run, fields: object): Message {
