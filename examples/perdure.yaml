@@ -1,6 +1,6 @@
 # Needs OPENAI_API_KEY and BILLING_TOKEN, and an endpoint of your own at the tool's URL.
 models:
-  small: { provider: openai, id: gpt-5-mini }
+  small: { provider: openai, id: gpt-6-luna }
 
 secrets:
   billing_token: { env: BILLING_TOKEN }

@@ -13,8 +13,14 @@ try {
 } catch {
   process.exit(1);
 }
-for (const asset of ['src/sandbox/runtime', 'src/demo/sales.csv', 'src/testing/coding-cli.py'])
-  cpSync(asset, `dist/${asset}`, { recursive: true });
+const assets = [
+  'src/sandbox/runtime',
+  'src/demo/sales.csv',
+  'src/testing/coding-cli.py',
+  'src/models/catalogue/prices.json',
+  'src/models/catalogue/shutdowns.json',
+];
+for (const asset of assets) cpSync(asset, `dist/${asset}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);
 const { writeWorkflowBundle } = await import('../dist/src/temporal/bundle.js');
 await writeWorkflowBundle();

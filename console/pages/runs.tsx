@@ -1,6 +1,6 @@
 import { useState } from 'react';
 import { Link, useLocation } from 'wouter';
-import { count, elapsed, usd } from '../../src/client/format.js';
+import { count, elapsed, costOf } from '../../src/client/format.js';
 import type { Run } from '../../src/client/index.js';
 import { POLL_MS, useAgents, usePages } from '../data/queries.js';
 import { useMay } from '../data/session.js';
@@ -74,7 +74,7 @@ export function RunList({ runs, to }: { runs: Run[]; to: (run: Run) => string })
               </small>
             </span>
             <span className="figure took">{elapsed(run)}</span>
-            <span className="figure">{usd(run.usage.cost_usd)}</span>
+            <span className="figure">{costOf(run.usage)}</span>
             <span className="figure when">
               <When at={run.created_at} />
             </span>

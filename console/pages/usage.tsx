@@ -1,5 +1,5 @@
 import { useState } from 'react';
-import { usd } from '../../src/client/format.js';
+import { costOf, usd } from '../../src/client/format.js';
 import type { Usage } from '../../src/client/index.js';
 import { useRead } from '../data/queries.js';
 import { Choice } from '../parts/forms.js';
@@ -22,7 +22,10 @@ const NAMES = Object.keys(MEASURES) as Measure[];
 
 const total = (rows: Usage[], measure: Measure) =>
   rows.reduce((sum, row) => sum + MEASURES[measure].of(row), 0);
-const shown = (rows: Usage[], measure: Measure) => MEASURES[measure].show(total(rows, measure));
+const shown = (rows: Usage[], measure: Measure) =>
+  measure === 'Spend'
+    ? costOf({ cost_usd: total(rows, measure), unpriced: rows.some((row) => row.unpriced_calls > 0) })
+    : MEASURES[measure].show(total(rows, measure));
 
 export function UsagePage() {
   const [now] = useState(Date.now);

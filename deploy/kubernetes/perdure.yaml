@@ -1,4 +1,4 @@
 agents:
   default:
-    model: openai/gpt-5-mini
+    model: openai/gpt-6.1-terra
     tools: [shell, python, read_file, write_file]

@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import { describeOutput, requirePrice } from '../config/config.js';
+import { describeOutput, requirePrices } from '../config/config.js';
 import type { Budget } from '../domain/budget.js';
 import type { AgentDefinition, AgentSource, ToolSpec } from '../domain/definition.js';
 import { Refusal } from '../domain/refusal.js';
@@ -67,7 +67,7 @@ export async function assign(
   const judge =
     parent.approval.policy === 'smart' ? (parent.judge ?? parent.model) : (parent.judge ?? definition.judge);
   if (work.max_usd !== undefined || (isCappedAbove && !source.role))
-    [definition.model, judge ?? definition.model].forEach(requirePrice);
+    requirePrices({ model: definition.model, judge });
   const evidence = work.evidence_of ? await evidenceOf(db, call.run.id, work.evidence_of) : '';
   return {
     ...frozen,

@@ -3,8 +3,8 @@ import { resolve } from 'node:path';
 import { setFlagsFromString } from 'node:v8';
 import type { Logger } from 'pino';
 import { startApi } from '../api/app.js';
-import type { Config } from '../config/config.js';
 import { loadConfig } from '../config/load.js';
+import { modelWarnings } from '../config/model-warnings.js';
 import { DEFAULT_POOL } from '../domain/control.js';
 import { messageOf } from '../domain/text.js';
 import { proxyGlobalFetch } from '../net/dispatcher.js';
@@ -99,7 +99,7 @@ async function start(
         ? { modelUrl: options.standInModel, codingCli: options.standInCli }
         : undefined,
     });
-    warnOfUnpricedCaps(config, log);
+    for (const warning of modelWarnings(config)) log.warn(warning);
     return config;
   };
   const live = new LiveConfig(await load(), load, log);
@@ -155,22 +155,6 @@ async function start(
   log.info({ temporal: engine.target?.connection.address }, 'ready');
   if (role !== 'worker')
     console.log(banner({ url, link: link && signInLink(url, link.token), config: live.current, key }));
-}
-
-function warnOfUnpricedCaps(config: Config, log: Logger): void {
-  for (const name of config.file.agents.keys()) {
-    const { definition, budget } = config.freeze(name, {});
-    if (budget.max_usd === null) continue;
-    for (const fallback of definition.fallbacks.filter(({ price }) => !price)) {
-      log.warn(
-        `agents.${name}.fallback: "${fallback.name}" has no known price, so it is skipped under a cap in dollars`,
-      );
-    }
-    if (definition.model.price || typeof config.file.agents.get(name)?.budget.max_usd !== 'number') continue;
-    log.warn(
-      `agents.${name}.budget.max_usd: "${definition.model.name}" has no known price, so its runs will be refused; give the model a price`,
-    );
-  }
 }
 
 function requireSharedServices(role: string, env: NodeJS.ProcessEnv): void {

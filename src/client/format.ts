@@ -89,7 +89,13 @@ export function visible(text: string): string {
   );
 }
 
+/** A model with no price must not read as free. */
+export function costOf({ cost_usd, unpriced }: { cost_usd: number; unpriced?: boolean }): string {
+  if (!unpriced) return usd(cost_usd);
+  return cost_usd > 0 ? `${usd(cost_usd)} + unpriced` : 'unpriced';
+}
+
 export function spendOf({ usage, budget }: Run): string {
   const cap = budget.max_usd === null ? '' : ` of ${usd(budget.max_usd)}`;
-  return `${usage.estimated ? 'at most ' : ''}${usd(usage.cost_usd)}${cap}`;
+  return `${usage.estimated && !usage.unpriced ? 'at most ' : ''}${costOf(usage)}${cap}`;
 }

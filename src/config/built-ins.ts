@@ -1,17 +1,13 @@
 import type { Price } from '../domain/money.js';
 import { check } from '../domain/refusal.js';
 import { PRESETS, type PresetName } from '../models/presets.js';
+import { DEFAULT_MODELS } from '../models/recommended.js';
 import { type Preset, ProviderSettings } from '../models/settings.js';
 import { usableBuiltIns } from '../tools/toolbox.js';
 import { ConfigError } from './config-error.js';
 import { AgentSettings, type ConfigFile } from './schema.js';
 
 export const DEMO_PROVIDER = 'demo';
-/** By the first of these keys that is set. */
-export const DEFAULT_MODELS = {
-  OPENAI_API_KEY: 'openai/gpt-5-mini',
-  ANTHROPIC_API_KEY: 'anthropic/claude-sonnet-5-5',
-};
 /** Variables that move a provider, as its own SDK would read them. */
 const MOVED_BY: Partial<Record<PresetName, string>> = {
   openai: 'OPENAI_BASE_URL',
@@ -19,6 +15,7 @@ const MOVED_BY: Partial<Record<PresetName, string>> = {
   anthropic: 'ANTHROPIC_BASE_URL',
   ollama: 'OLLAMA_HOST',
 };
+const BEDROCK_KEY = 'AWS_BEARER_TOKEN_BEDROCK';
 const FREE: Price = { input: 0, output: 0 };
 
 const DEFAULT_INSTRUCTIONS =
@@ -36,7 +33,12 @@ export function withBuiltIns(
   env: NodeJS.ProcessEnv,
   modelFlag: string | undefined,
 ): ConfigFile {
-  const providers = new Map([...presetProviders(env), ...file.providers]);
+  const providers = new Map(
+    [...presetProviders(env), ...file.providers].map(([name, settings]) => [
+      name,
+      withAmbient(settings, env),
+    ]),
+  );
   const agents = new Map(file.agents);
   const byKey = Object.entries(DEFAULT_MODELS).find(([variable]) => env[variable])?.[1];
   const model = modelFlag ?? (agents.size === 0 ? byKey : undefined);
@@ -69,8 +71,7 @@ function presetProviders(env: NodeJS.ProcessEnv): [string, ProviderSettings][] {
         base_url: type === 'ollama' ? ollamaUrl(env[variable]) : env[variable],
         api_key_env,
       };
-      const region = type === 'bedrock' && { region: env.AWS_REGION || env.AWS_DEFAULT_REGION };
-      const checked = check(ProviderSettings, { type, ...moved, ...region });
+      const checked = check(ProviderSettings, { type, ...moved, ...placeOf(type, env) });
       if (checked.ok) return [[type, checked.value]];
       if (!moved) return [];
       throw new ConfigError(
@@ -79,6 +80,25 @@ function presetProviders(env: NodeJS.ProcessEnv): [string, ProviderSettings][] {
       );
     },
   );
+}
+
+/** Where a cloud's own tools would send their calls. */
+function placeOf(type: PresetName, env: NodeJS.ProcessEnv): object | undefined {
+  if (type === 'vertex') return { location: env.GOOGLE_CLOUD_LOCATION || env.CLOUD_ML_REGION || undefined };
+  if (type !== 'bedrock') return undefined;
+  return { region: env.AWS_REGION || env.AWS_DEFAULT_REGION || (env[BEDROCK_KEY] && 'us-east-1') };
+}
+
+/** Fills in what a cloud's own tools take from the environment. Bedrock's key goes only to Amazon's hosts. */
+function withAmbient(settings: ProviderSettings, env: NodeJS.ProcessEnv): ProviderSettings {
+  const { type, base_url, api_key_env, project } = settings;
+  if (type === 'vertex')
+    return {
+      ...settings,
+      project: project ?? (env.GOOGLE_CLOUD_PROJECT || env.ANTHROPIC_VERTEX_PROJECT_ID || undefined),
+    };
+  const isAtAmazon = type === 'bedrock' && new URL(base_url).hostname.endsWith('.amazonaws.com');
+  return isAtAmazon && env[BEDROCK_KEY] ? { ...settings, api_key_env: api_key_env ?? BEDROCK_KEY } : settings;
 }
 
 /** As Ollama reads OLLAMA_HOST: a bare host means plain HTTP on its own port. */

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { scriptedModel } from '../demo/scripted-model.js';
-import { type Budget, defaultBudget } from '../domain/budget.js';
+import { type Budget, GIVE_A_PRICE, defaultBudget } from '../domain/budget.js';
 import { DEFAULT_POOL } from '../domain/control.js';
 import {
   type AgentDefinition,
@@ -11,7 +11,9 @@ import {
 } from '../domain/definition.js';
 import { Refusal } from '../domain/refusal.js';
 import { knownNames, messageOf } from '../domain/text.js';
-import { lookUpModel } from '../models/catalogue.js';
+import type { Catalogue, CatalogueEntry } from '../models/catalogue/catalogue.js';
+import { priceAtTier } from '../models/cost.js';
+import { PRESETS } from '../models/presets.js';
 import { createProvider } from '../models/providers.js';
 import { type Provider, unusableProvider } from '../models/provider.js';
 import type { Strategy } from '../strategies/strategy.js';
@@ -28,7 +30,7 @@ import { describeGraph } from '../domain/policy/graph.js';
 import { type Quotas, capsDollars } from '../domain/tenancy.js';
 import type { Hooks } from '../middleware/hooks.js';
 import { requireWorkable } from './strategies.js';
-import type { ProviderSettings } from '../models/settings.js';
+import type { Preset, ProviderSettings } from '../models/settings.js';
 
 const DEFAULT_OUTPUT_TOKENS = 16_384;
 const MAX_SCHEMA_CHARS = 100_000;
@@ -40,6 +42,7 @@ export class Config {
     readonly tools: Toolbox,
     readonly secrets: Secrets,
     readonly hooks: Hooks,
+    readonly catalogue: Catalogue,
     /** The directed ones. */
     readonly strategies: Map<string, Strategy<unknown>>,
     /** Of the file, if there is one. */
@@ -103,9 +106,8 @@ export class Config {
     const judge =
       agent.approval.judge === undefined ? undefined : this.model(agent.approval.judge, 'approval.judge');
     const stated = { ...agent.budget, ...overrides.budget };
-    const budget = { ...defaultBudget([model, ...fallbacks].some(({ price }) => price)), ...stated };
-    if (tenant !== undefined && (hasQuota || typeof stated.max_usd === 'number')) requirePrice(model);
-    if (tenant !== undefined && judge && (hasQuota || budget.max_usd !== null)) requirePrice(judge);
+    const budget = { ...defaultBudget(model.price !== null), ...stated };
+    if (tenant !== undefined && (hasQuota || budget.max_usd !== null)) requirePrices({ model, judge });
     const output_schema = overrides.output_schema ?? agent.output_schema;
     const { tools, delegates } = toolsOf(agent, {
       all: [...this.tools.specs.values()],
@@ -160,7 +162,9 @@ export class Config {
     const settings = this.#modelSettings(effort ? name.slice(0, -effort.length - 1) : name, field);
     const { provider, id } = settings;
     const served = this.file.providers.get(provider);
-    const listed = lookUpModel(served?.base_url ?? '', id);
+    const listed = this.listingOf(settings);
+    const params = settings.params ?? {};
+    const ownPrice = settings.price ?? builtInPrice(served, id);
     const window = settings.context_window ?? listed.contextWindow;
     return {
       name,
@@ -169,12 +173,21 @@ export class Config {
       context_window: window,
       max_output_tokens:
         settings.max_output_tokens ?? Math.min(DEFAULT_OUTPUT_TOKENS, Math.ceil((window ?? 32_768) / 8)),
-      price: settings.price ?? builtInPrice(served, id) ?? listed.price,
-      params: settings.params ?? {},
+      uncapped_output_tokens: served?.uncapped_output_tokens || undefined,
+      ...(ownPrice ? { price: ownPrice } : priceAtTier(listed, params)),
+      params,
       effort: effort ?? settings.effort,
       images: settings.images ?? served?.images,
+      max_images: served?.max_images,
       structured_output: settings.structured_output ?? served?.structured_output,
     };
+  }
+
+  /** What the catalogue says of a model. */
+  listingOf({ provider, id }: Pick<ModelSpec, 'provider' | 'id'>): CatalogueEntry {
+    const served = this.file.providers.get(provider);
+    const preset: Preset | undefined = served && PRESETS[served.type];
+    return this.catalogue.lookUp(id, { baseUrl: served?.base_url, presetUrl: preset?.base_url });
   }
 
   /** Where a provider's calls go. */
@@ -218,9 +231,11 @@ export class Config {
   }
 }
 
-export function requirePrice(model: ModelSpec): void {
-  if (model.price) return;
-  const message = `"${model.name}" has no known price, so a cap or a quota in dollars cannot be kept. Give the model a price in the config, or cap it with max_tokens.`;
+/** For a run under a cap in dollars. Its fallbacks need no price, since one that has none is skipped. */
+export function requirePrices({ model, judge }: Pick<AgentDefinition, 'model' | 'judge'>): void {
+  const unpriced = [model, judge ?? model].find(({ price }) => !price);
+  if (!unpriced) return;
+  const message = `"${unpriced.name}" has no known price, so a cap or a quota in dollars cannot be kept. ${GIVE_A_PRICE} Or cap it with max_tokens alone.`;
   throw Refusal.ofField('budget.max_usd', message, 'model_unpriced');
 }
 

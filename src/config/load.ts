@@ -26,6 +26,7 @@ import { loadHooks } from './middleware.js';
 import { policyFaults } from './policy-faults.js';
 import { protocolFaults, remoteAgentFaults } from './protocol-faults.js';
 import { loadStrategies, requireSoundDelegates } from './strategies.js';
+import { Catalogue, updatedPricesPath } from '../models/catalogue/catalogue.js';
 import { ProviderSettings } from '../models/settings.js';
 import { DEFAULT_PATHS, defaultConfigPath } from './path.js';
 
@@ -62,6 +63,7 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
       [
         ...(path ? [path] : DEFAULT_PATHS),
         '.env',
+        updatedPricesPath(options.dataDir),
         ...modules,
         ...[...file.middleware, ...file.strategies.values()].map((each) => resolve(baseDir, each)),
       ].map((each) => resolve(each)),
@@ -76,6 +78,7 @@ export async function loadConfig(options: ConfigOptions): Promise<Config> {
     toolbox,
     new Secrets(file, options.env),
     hooks,
+    Catalogue.open(options.dataDir),
     strategies,
     path && resolve(path),
     sources,

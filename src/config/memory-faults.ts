@@ -37,7 +37,7 @@ function embeddingFaults(config: Config, isWorker: boolean): FieldError[] {
   try {
     const { provider } = config.model(embedding.model, field);
     const settings = config.file.providers.get(provider);
-    if (!settings?.protocol.startsWith('openai'))
+    if (settings?.protocol !== 'openai')
       return [
         { field, message: `"${provider}" does not serve OpenAI’s /embeddings; use a provider that does` },
       ];

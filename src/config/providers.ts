@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { ModelSpec } from '../domain/definition.js';
 import { Price } from '../domain/money.js';
-import { type ProbeResult, probeModel } from '../models/probe.js';
+import { type ProbeResult, probeEmbeddings, probeModel } from '../models/probe.js';
 import type { Config } from './config.js';
 
 export const ProviderInfo = z.object({
@@ -23,10 +23,17 @@ export const ProviderInfo = z.object({
 });
 export type ProviderInfo = z.infer<typeof ProviderInfo>;
 
-/** Those under `models`, and those that agents name in full. */
+/** Those under `models`, and those that agents and memory name in full. */
 function namedModels(config: Config): ModelSpec[] {
-  const used = [...config.file.agents.values()].flatMap(({ model, fallback }) => [model, ...fallback]);
-  return [...new Set([...config.file.models.keys(), ...used])].map((name) => config.model(name));
+  const used = [...config.file.agents.values()].flatMap(({ model, fallback, approval }) => [
+    model,
+    ...fallback,
+    approval.judge ?? model,
+  ]);
+  const embedding = config.file.memory.embedding?.model ?? [];
+  return [...new Set([...config.file.models.keys(), ...used].concat(embedding))].map((name) =>
+    config.model(name),
+  );
 }
 
 export function listProviders(config: Config): ProviderInfo[] {
@@ -52,9 +59,17 @@ export function listProviders(config: Config): ProviderInfo[] {
 
 export function probeModels(config: Config, name: string | undefined): Promise<ProbeResult[]> {
   const models = name === undefined ? namedModels(config) : [config.model(name)];
+  const { redact, env } = config.secrets;
   return Promise.all(
-    models.map((model) =>
-      probeModel(config.provider(model.provider), model, (text) => config.secrets.redact(text)),
-    ),
+    models.map((model) => {
+      const settings = config.connectionOf(model.provider);
+      if (!settings || model.name !== config.file.memory.embedding?.model)
+        return probeModel(config.provider(model.provider), model, redact);
+      return probeEmbeddings(
+        { settings, apiKey: config.secrets.variable(settings.api_key_env), env },
+        model,
+        redact,
+      );
+    }),
   );
 }

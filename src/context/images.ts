@@ -1,10 +1,21 @@
+import type { Sharp } from 'sharp';
+import { messageOf } from '../domain/text.js';
 import type { Image, TranscriptEntry } from '../domain/transcript.js';
-import type { Blobs } from '../store/blobs.js';
+import { BlobMissing, type Blobs } from '../store/blobs.js';
 import { imagesOf } from './size.js';
 
-/** In base64 this is 5 MB, the lowest limit among the providers. */
-export const MAX_IMAGE_BYTES = 3_750_000;
+/** Limits on what we take in. */
+export const MAX_IMAGE_BYTES = 20_000_000;
+const MAX_IMAGE_PIXELS = 64_000_000;
 export const MAX_IMAGES = 20;
+
+// Limits on what we send, each the lowest among the providers.
+/** Anthropic's, once a request holds more than 20 images. */
+const MAX_SIDE = 2000;
+/** In base64 this is 5 MB. */
+const MAX_SENT_BYTES = 3_750_000;
+/** In base64 this leaves room for the text in a request of 20 MB. */
+export const MAX_REQUEST_IMAGE_BYTES = 12_000_000;
 
 const SIGNATURES: [Image['media_type'], RegExp][] = [
   ['image/png', /^89504e470d0a1a0a/],
@@ -19,49 +30,109 @@ export function imageTypeOf(bytes: Buffer): Image['media_type'] | undefined {
   return SIGNATURES.find(([, signature]) => signature.test(start))?.[0];
 }
 
-/** Why no model can be shown these bytes, if that is so. */
-export function faultOfImage(bytes: Buffer): string | undefined {
-  if (!imageTypeOf(bytes)) return 'it is not a PNG, JPEG, GIF or WebP image';
-  return bytes.length > MAX_IMAGE_BYTES
-    ? `it has ${bytes.length} bytes, and an image may have ${MAX_IMAGE_BYTES}`
-    : undefined;
+/** An image that every provider takes: a whole, upright PNG or JPEG within their limits. */
+export interface FittedImage {
+  bytes: Buffer;
+  width: number;
+  height: number;
+  /** Its size before, such as `1280×9000`, if it had to be scaled down. */
+  scaledFrom?: string;
 }
 
-/** Takes only images that have no fault. */
-export function storeImages(blobs: Blobs, images: Buffer[]): Promise<Image[]> {
+/**
+ * Returns the image, converted if it must be, or why no model can be shown it.
+ * `among` is how many images must fit one request together.
+ */
+export async function fitImage(bytes: Buffer, among = 1): Promise<FittedImage | string> {
+  const type = imageTypeOf(bytes);
+  if (!type) return 'it is not a PNG, JPEG, GIF or WebP image';
+  if (bytes.length > MAX_IMAGE_BYTES)
+    return `it has ${bytes.length} bytes, and an image may have ${MAX_IMAGE_BYTES}`;
+  const maxBytes = Math.min(MAX_SENT_BYTES, MAX_REQUEST_IMAGE_BYTES / among);
+  const { default: sharp } = await import('sharp');
+  try {
+    const source = sharp(bytes, { failOn: 'error', limitInputPixels: false, autoOrient: true });
+    const { autoOrient: size, orientation = 1, space } = await source.metadata();
+    if (size.width * size.height > MAX_IMAGE_PIXELS)
+      return `it has ${size.width}×${size.height} pixels, and an image may have ${MAX_IMAGE_PIXELS / 1e6} million`;
+
+    const isPlain = (type === 'image/png' || type === 'image/jpeg') && orientation === 1 && space !== 'cmyk';
+    if (isPlain && Math.max(size.width, size.height) <= MAX_SIDE && bytes.length <= maxBytes) {
+      // Only decoding it shows that it is whole.
+      await source.raw().toBuffer();
+      return { bytes, ...size };
+    }
+    const fitted = await convert(source, { isPhoto: type === 'image/jpeg', maxBytes });
+    const isScaled = fitted.width < size.width || fitted.height < size.height;
+    return isScaled ? { ...fitted, scaledFrom: `${size.width}×${size.height}` } : fitted;
+  } catch (error) {
+    return `it is damaged or cut short (${messageOf(error).split('\n')[0]})`;
+  }
+}
+
+/** PNG keeps text sharp, so it comes first. After it, each try is a smaller JPEG. */
+async function convert(
+  source: Sharp,
+  { isPhoto, maxBytes }: { isPhoto: boolean; maxBytes: number },
+): Promise<FittedImage> {
+  for (let side = MAX_SIDE, isLossy = isPhoto; ; isLossy = true) {
+    const scaled = source.clone().resize(side, side, { fit: 'inside', withoutEnlargement: true });
+    const encoded = isLossy ? scaled.flatten({ background: 'white' }).jpeg({ quality: 85 }) : scaled.png();
+    const { data, info } = await encoded.toBuffer({ resolveWithObject: true });
+    if (data.length <= maxBytes) return { bytes: data, width: info.width, height: info.height };
+    if (isLossy) side = Math.floor(Math.max(info.width, info.height) * 0.7);
+  }
+}
+
+export function storeImages(blobs: Blobs, images: FittedImage[]): Promise<Image[]> {
   return blobs.write((batch) =>
     Promise.all(
-      images.map(async (bytes) => ({
+      images.map(async ({ bytes, width, height }) => ({
         media_type: imageTypeOf(bytes) ?? 'image/png',
         hash: (await batch.add(bytes)).hash,
+        size: { width, height, bytes: bytes.length },
       })),
     ),
   );
 }
 
+/** Stores the images of a tool's result. `notes` tells the model of each that was changed or left out. */
+export async function storeResultImages(
+  blobs: Blobs,
+  given: Buffer[],
+): Promise<{ images: Image[]; notes: string }> {
+  const taken = given.slice(0, MAX_IMAGES);
+  const images: FittedImage[] = [];
+  let notes = '';
+  for (const bytes of taken) {
+    const image = await fitImage(bytes, taken.length);
+    if (typeof image === 'string') {
+      notes += `\n[An image is not shown: ${image}.]`;
+      continue;
+    }
+    images.push(image);
+    if (image.scaledFrom)
+      notes += `\n[An image of ${image.scaledFrom} pixels is shown at ${image.width}×${image.height}. Crop it to see more detail.]`;
+  }
+  if (given.length > taken.length) notes += `\n[An image is not shown: a result may have ${MAX_IMAGES}.]`;
+  return { images: await storeImages(blobs, images), notes };
+}
+
+/** The images of a transcript in base64, and the hashes of any that are no longer stored. */
 export async function loadImages(
   blobs: Blobs,
   transcript: TranscriptEntry[],
-): Promise<(image: Image) => string> {
-  const hashes = new Set(transcript.flatMap(imagesOf).map(({ hash }) => hash));
-  const data = new Map(
-    await Promise.all(
-      [...hashes].map(async (hash) => [hash, (await blobs.read(hash)).toString('base64')] as const),
-    ),
-  );
-  return ({ hash }) => data.get(hash) ?? '';
-}
-
-/** For a model that takes none. It is told that there was one, so that it does not describe what it never saw. */
-export function withoutImages(entry: TranscriptEntry): TranscriptEntry {
-  if (imagesOf(entry).length === 0) return entry;
-  const noted = <Part extends { text: string; images?: Image[] }>(part: Part): Part =>
-    part.images?.length
-      ? {
-          ...part,
-          images: undefined,
-          text: `${part.text}\n[${part.images.length} image(s) here cannot be shown to this model.]`,
-        }
-      : part;
-  return entry.role === 'user' ? noted(entry) : { ...entry, results: entry.results.map(noted) };
+): Promise<{ imageData: (image: Image) => string; missing: string[] }> {
+  const data = new Map<string, string>();
+  const missing: string[] = [];
+  const load = async (hash: string) => {
+    try {
+      data.set(hash, (await blobs.read(hash)).toString('base64'));
+    } catch (error) {
+      if (!(error instanceof BlobMissing)) throw error;
+      missing.push(hash);
+    }
+  };
+  await Promise.all([...new Set(transcript.flatMap(imagesOf).map(({ hash }) => hash))].map(load));
+  return { imageData: ({ hash }) => data.get(hash) ?? '', missing };
 }

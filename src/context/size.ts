@@ -1,18 +1,17 @@
 import type { Image, TranscriptEntry } from '../domain/transcript.js';
-import type { Prompt } from '../domain/prompt.js';
+import type { Prompt, Size } from '../domain/prompt.js';
 
 /** Room for what a server's template adds to a prompt, until the server has counted one. */
 const TEMPLATE_TOKENS = 1024;
-/** The dearest that we know of is gpt-4o-mini's, at about 48,000. */
-const MOST_TOKENS_AN_IMAGE = 50_000;
 const USUAL_BYTES_A_TOKEN = 4;
 const USUAL_TOKENS_AN_IMAGE = 1600;
 
-export interface Size {
-  /** No fewer than the UTF-8 bytes of all of its text. */
-  bytes: number;
-  images: number;
-}
+// A bound on an image's tokens. Mistral counts the most for a large one, at a token for each square of 16 pixels.
+// Others count up to some 2,300 for any image, however small.
+const PATCH_PIXELS = 16;
+const BASE_TOKENS_AN_IMAGE = 2500;
+/** For an image of unknown size, and for gpt-4o-mini, which counts up to 48,000 of its cheap tokens. */
+const MOST_TOKENS_AN_IMAGE = 50_000;
 
 /** An earlier prompt, of which the next is an extension, with its model's own count of it. */
 export interface Measured extends Size {
@@ -39,24 +38,42 @@ function measure(entry: TranscriptEntry): Size {
     entry.role === 'user'
       ? entry
       : { ...entry, reply: [entry.reply.text, entry.reply.calls, entry.reply.extra] };
-  return { bytes: Buffer.byteLength(JSON.stringify(sent)), images: imagesOf(entry).length };
+  const images = imagesOf(entry);
+  return {
+    bytes: Buffer.byteLength(JSON.stringify(sent)),
+    images: images.length,
+    imageTokens: images.reduce((sum, image) => sum + mostTokensOf(image), 0),
+  };
 }
 
-export function sizeOf({ instructions, tools, transcript, outputSchema }: Prompt): Size {
+function mostTokensOf({ size }: Image): number {
+  if (!size) return MOST_TOKENS_AN_IMAGE;
+  return BASE_TOKENS_AN_IMAGE + Math.ceil(size.width / PATCH_PIXELS) * Math.ceil(size.height / PATCH_PIXELS);
+}
+
+export function sizeOf({ instructions, tools, transcript, outputSchema }: Prompt, withheld = 0): Size {
   const offered = tools.map(({ name, description, parameters }) => ({ name, description, parameters }));
-  const size = { bytes: Buffer.byteLength(JSON.stringify([instructions, offered, outputSchema])), images: 0 };
-  for (const { bytes, images } of transcript.map(sizeOfEntry)) {
+  const fixedBytes = Buffer.byteLength(JSON.stringify([instructions, offered, outputSchema]));
+  const size = { bytes: fixedBytes, images: 0, imageTokens: 0, withheld };
+  for (const { bytes, images, imageTokens = 0 } of transcript.map(sizeOfEntry)) {
     size.bytes += bytes;
     size.images += images;
+    size.imageTokens += imageTokens;
   }
   return size;
 }
 
 /** For money, so never too low: a token is at least a byte, and a prompt only grows at its end. */
-export function mostTokens(size: Size, measured: Measured | undefined): number {
-  const base =
-    measured && measured.bytes <= size.bytes ? measured : { bytes: 0, images: 0, tokens: TEMPLATE_TOKENS };
-  return base.tokens + (size.bytes - base.bytes) + (size.images - base.images) * MOST_TOKENS_AN_IMAGE;
+export function mostTokens(size: Size, measured: Measured | undefined, modelId = ''): number {
+  const isExtension =
+    measured && measured.bytes <= size.bytes && (measured.withheld ?? 0) === (size.withheld ?? 0);
+  const base: Measured = isExtension ? measured : { bytes: 0, images: 0, tokens: TEMPLATE_TOKENS };
+  const ofNewImages = modelId.includes('gpt-4o-mini')
+    ? (size.images - base.images) * MOST_TOKENS_AN_IMAGE
+    : size.images === base.images
+      ? 0
+      : (size.imageTokens ?? 0) - (base.imageTokens ?? 0);
+  return base.tokens + (size.bytes - base.bytes) + ofNewImages;
 }
 
 /** A size as one number: bytes, with each image as the text that would take as much of the window. */

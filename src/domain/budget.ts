@@ -18,10 +18,15 @@ export type Budget = z.infer<typeof Budget>;
 export const BudgetChange = Budget.partial();
 export type BudgetChange = z.infer<typeof BudgetChange>;
 
+/** Dollars cannot be counted for a model with no price, and this many tokens cost a few of them at usual rates. */
+const UNPRICED_MAX_TOKENS = 1_000_000;
+
+export const GIVE_A_PRICE = 'Give the model a price in the config, or run `perdure models update`.';
+
 export function defaultBudget(isPriced: boolean): Budget {
   return {
     max_usd: isPriced ? 5 : null,
-    max_tokens: null,
+    max_tokens: isPriced ? null : UNPRICED_MAX_TOKENS,
     max_turns: 60,
     soft_turns: 40,
     max_working_time: null,
@@ -41,11 +46,11 @@ export interface PlannedCall {
   price: Price | null;
   inputTokens: number;
   outputTokens: number;
+  /** Output that may be billed beyond `outputTokens`, and so cannot be lowered. */
+  uncappedTokens?: number;
 }
 
-export interface Allowance {
-  inputTokens: number;
-  outputTokens: number;
+export interface Allowance extends PlannedCall {
   nanos: number;
   timeLeftMs: number | null;
 }
@@ -69,15 +74,19 @@ export function fitCall(budget: Budget, used: Used, call: PlannedCall): Allowanc
     return { limit: 'max_working_time', message: `the run has worked for its ${budget.max_working_time}` };
   }
 
-  const { price, inputTokens } = call;
+  const { price, inputTokens, uncappedTokens = 0 } = call;
+  if (!price && budget.max_usd !== null) {
+    return { limit: 'max_usd', message: 'the model has no known price, so a cap in dollars cannot be kept' };
+  }
   const floor = Math.min(call.outputTokens, USEFUL_OUTPUT_TOKENS);
-  const tokenRoom = (budget.max_tokens ?? Infinity) - used.tokens - inputTokens;
+  const tokenRoom = (budget.max_tokens ?? Infinity) - used.tokens - inputTokens - uncappedTokens;
   if (tokenRoom < floor) {
-    const message = `${used.tokens} of ${budget.max_tokens} tokens are used, and the next call may take ${inputTokens + floor}`;
+    const message = `${used.tokens} of ${budget.max_tokens} tokens are used, and the next call may take ${inputTokens + uncappedTokens + floor}`;
     return { limit: 'max_tokens', message };
   }
 
-  const worstCase = (outputTokens: number) => (price ? worstCaseNanos(price, inputTokens, outputTokens) : 0);
+  const worstCase = (outputTokens: number) =>
+    price ? worstCaseNanos(price, inputTokens, outputTokens + uncappedTokens) : 0;
   const nanosLeft = budget.max_usd === null ? Infinity : usdToNanos(budget.max_usd) - used.nanos;
   if (worstCase(floor) > nanosLeft) {
     const message = `$${nanosToUsd(used.nanos)} of $${budget.max_usd} is spent, and the next call may cost $${nanosToUsd(worstCase(floor))}`;
@@ -89,13 +98,18 @@ export function fitCall(budget: Budget, used: Used, call: PlannedCall): Allowanc
     Math.min(call.outputTokens, tokenRoom),
     (n) => worstCase(n) <= nanosLeft,
   );
-  return { inputTokens, outputTokens, nanos: worstCase(outputTokens), timeLeftMs };
+  return { price, inputTokens, outputTokens, uncappedTokens, nanos: worstCase(outputTokens), timeLeftMs };
+}
+
+/** The most tokens that the call may be charged for. */
+export function tokensOf({ inputTokens, outputTokens, uncappedTokens = 0 }: PlannedCall): number {
+  return inputTokens + outputTokens + uncappedTokens;
 }
 
 /** The same call with its output lowered to cost no more than `nanos`, if it can be. */
-export function lowerToFit(allowance: Allowance, price: Price | null, nanos: number): Allowance | undefined {
-  const budget = { ...defaultBudget(false), max_usd: nanosToUsd(Math.max(0, nanos)) };
-  const fit = fitCall(budget, { nanos: 0, tokens: 0, turns: 0, workingMs: 0 }, { ...allowance, price });
+export function lowerToFit(allowance: Allowance, nanos: number): Allowance | undefined {
+  const budget = { ...defaultBudget(true), max_usd: nanosToUsd(Math.max(0, nanos)) };
+  const fit = fitCall(budget, { nanos: 0, tokens: 0, turns: 0, workingMs: 0 }, allowance);
   return 'limit' in fit ? undefined : { ...fit, timeLeftMs: allowance.timeLeftMs };
 }
 

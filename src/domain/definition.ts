@@ -19,6 +19,9 @@ export type Effort = z.infer<typeof Effort>;
 export const StatusRate = z.enum(['each_turn', 'on_change', 'never']);
 export type StatusRate = z.infer<typeof StatusRate>;
 
+/** Anthropic's limit for one request, which most providers meet. */
+export const DEFAULT_MAX_IMAGES = 100;
+
 export interface ModelSpec {
   /** What the config or the request called it. */
   name: string;
@@ -26,11 +29,17 @@ export interface ModelSpec {
   id: string;
   context_window: number | null;
   max_output_tokens: number;
+  /** Output that the provider may bill beyond `max_output_tokens`. */
+  uncapped_output_tokens?: number;
+  /** At the service tier that `params` asks for. */
   price: Price | null;
+  /** By service tier, for a reply that names another. */
+  tier_prices?: Record<string, Price>;
   params: JsonObject;
   /** How hard it should think. Unset, nothing is asked for. */
   effort?: Effort;
   images?: boolean;
+  max_images?: number;
   structured_output?: 'always' | 'without_tools' | 'never';
 }
 
@@ -147,6 +156,11 @@ export interface AgentDefinition {
   pool?: string;
   /** Its `mode` is the loosest that a run may have. */
   environment: Environment;
+}
+
+/** Every model that its runs may call. */
+export function modelsIn({ model, fallbacks, judge }: AgentDefinition): ModelSpec[] {
+  return [model, ...fallbacks, ...(judge ? [judge] : [])];
 }
 
 /** What the operator's rules and hooks know it by. A new name must not be a way round them. */

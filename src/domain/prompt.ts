@@ -19,11 +19,30 @@ export interface Prompt {
   outputSchema?: JsonObject;
 }
 
+export interface Size {
+  /** No fewer than the UTF-8 bytes of all of its text. */
+  bytes: number;
+  images: number;
+  /** No fewer than its images will be counted as. */
+  imageTokens?: number;
+  /** How many items of the transcript it leaves out. */
+  withheld?: number;
+}
+
+/** What a model is not sent of a transcript, since its provider has refused it. */
+export interface Withheld {
+  /** By their hashes. */
+  images?: string[];
+  /** The reasoning of the entries before this position. */
+  reasoningBefore?: number;
+}
+
 /** What a model step keeps of its request: only what its run's definition and transcript do not say. */
 export interface Sent {
   maxOutputTokens: number;
   withoutTools?: string[];
   hasSchema?: true;
+  withheld?: Withheld;
   /** A prompt that is not the run's transcript: the whole of it, or what it adds to that of an earlier step. */
   own?: Prompt | { after: number; added: TranscriptEntry[] };
 }

@@ -1,3 +1,5 @@
+import type { Withheld } from './prompt.js';
+
 /** What a run keeps in mind between its model steps. Models are given by name. */
 export interface Recovery {
   /** The model that is in use in place of the first. */
@@ -5,6 +7,16 @@ export interface Recovery {
   /** For the current step: failures in a row on the current model, and the models that are given up on. */
   failures?: number;
   spent?: string[];
+  /** For the current step: what its lost calls have cost, in reservations, and how many were lost past the first whole one. */
+  losses?: { reservations: number; beyondOne: number };
+  /** For the current step: its attempts that ended in a crash or an error of our own. */
+  crashes?: number;
+  /** Providers that have lost a call, and so must answer a free request before they are sent another. */
+  suspects?: string[];
+  /** What each model's provider has refused of the transcript. */
+  withheld?: Record<string, Withheld>;
+  /** For the current step: what else to try leaving out, if the request is refused again. */
+  guesses?: { model: string; left: Withheld[] };
   /** The weight of the smallest prompt that each model has found too long. */
   overflowedAt?: Record<string, number>;
   /** Models that have refused the output schema in their protocol's own form. */
@@ -16,6 +28,7 @@ export interface Recovery {
   /** The rut that the model was last warned of, and after how many turns. */
   stuck?: { rut: string; atTurn: number };
   hasWarnedOfTruncation?: boolean;
+  hasWarnedOfNoPrice?: boolean;
   /** What was found for the input at that position among the run's messages. */
   briefing?: { position: number; lines: string[] };
   /** The version of the thread's state that a step last recorded. */

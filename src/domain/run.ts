@@ -84,6 +84,7 @@ export const Run = z.object({
     turns: z.int(),
     working_seconds: z.number(),
     estimated: z.boolean().describe('Some call was charged an upper bound, as its usage is not known'),
+    unpriced: z.boolean().describe('Some call’s cost is not in `cost_usd`, as its model has no price'),
   }),
   artifacts: z
     .array(FileInfo)

@@ -40,6 +40,7 @@ const ModelStep = z.object({
   reply: JsonObject.nullable().describe('All that the provider sent'),
   error: Failure.nullable(),
   cost_usd: z.number(),
+  unpriced: z.boolean().describe('Its cost is not in `cost_usd`, as the model has no price'),
 });
 
 const ToolStep = z.object({

@@ -68,6 +68,7 @@ export const Usage = z.object({
   input_tokens: z.int(),
   output_tokens: z.int(),
   cost_usd: z.number(),
+  unpriced_calls: z.int().describe('Calls whose cost is not in `cost_usd`, as the model has no price'),
 });
 export type Usage = z.infer<typeof Usage>;
 

@@ -23,6 +23,8 @@ export const ModelReply = z.object({
   /** After `pause`, the model is to go on from this reply. */
   stop: z.enum(['end', 'length', 'refusal', 'pause', 'cut_off']),
   usage: TokenUsage.optional(),
+  /** What the provider says that it billed. */
+  billed_usd: z.number().min(0).optional(),
   /** Message fields that we do not know, such as reasoning. */
   extra: JsonObject.optional(),
   /** The response's own id, finish reason, usage and the like, in the provider's words. */
@@ -34,6 +36,8 @@ export const Image = z.object({
   media_type: z.enum(['image/png', 'image/jpeg', 'image/gif', 'image/webp']),
   /** Of its blob. */
   hash: z.string(),
+  /** Not known of an image that was stored without being decoded. */
+  size: z.object({ width: z.int(), height: z.int(), bytes: z.int() }).optional(),
 });
 export type Image = z.infer<typeof Image>;
 

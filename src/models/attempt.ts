@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { fitsDepth } from '../domain/depth.js';
+import type { TokenUsage } from '../domain/money.js';
 import type { ModelReply } from '../domain/transcript.js';
 import { describeNetworkError, wasNeverSent } from '../net/dispatcher.js';
-import type { Connection, ModelCall, ModelFailure, ModelResult } from './provider.js';
+import type { Connection, KnownUsage, ModelCall, ModelFailure, ModelResult } from './provider.js';
 
 // An event that holds one token takes some 300 bytes, so only a server that ignores the cap gets this far.
 const REPLY_BYTES_PER_TOKEN = 1024;
@@ -17,6 +18,8 @@ export interface StreamReader {
   close?(): void;
   /** Its `stop` is `cut_off` until the reply is whole. */
   build(): ModelReply;
+  /** What the provider has reported of a reply that was cut off, by its own error or by something else. */
+  knownUsage?(isProvidersError: boolean): KnownUsage;
   /** Why the reply, though whole, cannot be used. */
   faultOf?(reply: ModelReply): ModelFailure | undefined;
 }
@@ -43,10 +46,15 @@ export async function attempt(
 ): Promise<ModelResult> {
   const { base_url: baseUrl } = connection.settings;
   const { reader } = exchange;
-  const failed = (failure: ModelFailure, isBilled: boolean): ModelResult => ({
+  const failed = (
+    failure: ModelFailure,
+    isBilled: boolean,
+    known = reader.knownUsage?.(false),
+  ): ModelResult => ({
     ok: false,
     failure,
     partial: isBilled ? { ...reader.build(), stop: 'cut_off' } : null,
+    ...(isBilled && known && { known }),
   });
   if (call.signal.aborted) return failed(unavailable('The call was stopped before it was sent.'), false);
 
@@ -55,7 +63,7 @@ export async function attempt(
     await read(call, exchange);
   } catch (error) {
     const failure = exchange.classify(error);
-    if (failure) return failed(failure, reader.hasStarted);
+    if (failure) return failed(failure, reader.hasStarted, reader.knownUsage?.(true));
     if (error instanceof UnreadableReply || error instanceof z.ZodError)
       return failed(unreadable(baseUrl, error), true);
     const cause = describeNetworkError(error);
@@ -64,8 +72,15 @@ export async function attempt(
   }
   // Once the reply is whole, only its usage can have been lost.
   const reply = reader.build();
-  const fault = reply.stop === 'cut_off' ? unavailable(loss) : reader.faultOf?.(reply);
-  return fault ? failed(fault, true) : { ok: true, reply };
+  if (reply.stop === 'cut_off') return failed(unavailable(loss), true);
+  const fault = reader.faultOf?.(reply);
+  return fault ? failed(fault, true, knownFrom(reply.usage)) : { ok: true, reply };
+}
+
+export function knownFrom(usage: TokenUsage | undefined): KnownUsage {
+  if (!usage) return {};
+  const { output, ...input } = usage;
+  return { input, output };
 }
 
 async function read(call: ModelCall, exchange: Exchange): Promise<void> {
@@ -93,6 +108,6 @@ function unreadable(baseUrl: string, error: Error): ModelFailure {
   return { code: 'provider_bad_response', message, isTransient: false };
 }
 
-function unavailable(message: string): ModelFailure {
+export function unavailable(message: string): ModelFailure {
   return { code: 'provider_unavailable', message, isTransient: true };
 }

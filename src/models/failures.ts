@@ -18,6 +18,9 @@ const TOO_MANY_TOKENS =
 const PER_MINUTE = /tokens per min|\bI?TPM\b/i;
 /** Gemini's daily quota, and one request that is more than a whole minute's allowance: no retry helps. */
 const BEYOND_ALLOWANCE = /PerDayPerProject|request too large for .*tokens per min/i;
+/** Local servers report an image that they cannot use as a 500, which no retry would get past. */
+const UNUSABLE_ITEM =
+  /Item with id .* not found|(failed|unable) to (load|decode|process)( input)? image|image input is not supported/i;
 const SPENT_QUOTA = /insufficient_quota|billing_hard_limit|insufficient[_ ](balance|credits)/i;
 
 /** Sorts a provider's error by what can be done about it. */
@@ -42,6 +45,9 @@ export function classifyError({ status, labels, message, headers }: ProviderErro
   // Gemini answers a wrong key with a 400.
   if (/API key not valid|pass a valid API key/i.test(message)) return final('provider_auth');
   if (status === 401 || status === 403) return final('provider_auth');
+  // Responses answers an unknown model with a 400, and reasoning that it no longer knows with a 404.
+  if (/model_not_found|model_decommissioned/.test(labels)) return final('model_not_found');
+  if (UNUSABLE_ITEM.test(message)) return final('provider_rejected');
   if (status === 404) return final('model_not_found');
   const isRejection = status === undefined ? /invalid_request/.test(labels) : status < 500 && status !== 408;
   return isRejection ? final('provider_rejected') : transient('provider_unavailable');

@@ -7,7 +7,15 @@ const OPENAI_MODELS = {
   max_tokens_field: 'max_completion_tokens',
 } as const;
 
-const AT_OPENAI = { hosts: /(^|\.)(api\.openai\.com|openai\.azure\.com)$/, settings: OPENAI_MODELS };
+const AZURE = { ...OPENAI_MODELS, max_images: 50 } as const;
+
+/** From GPT-5.6, Chat Completions refuses tools unless reasoning is switched off. */
+const AT_OPENAI: Preset['onlyAt'] = [
+  { hosts: /(^|\.)api\.openai\.com$/, settings: { ...OPENAI_MODELS, api: 'responses' } },
+  { hosts: /\.openai\.azure\.com$/, settings: AZURE },
+];
+
+const GEMINI = { images: true, structured_output: 'without_tools', thought_signatures: true } as const;
 
 /** A provider's `type`. Each row with a `base_url` can also be used by its name, with no config. */
 export const PRESETS = {
@@ -18,7 +26,8 @@ export const PRESETS = {
     onlyAt: AT_OPENAI,
   },
   'openai-responses': {
-    protocol: 'openai-responses',
+    protocol: 'openai',
+    api: 'responses',
     base_url: 'https://api.openai.com/v1',
     api_key_env: 'OPENAI_API_KEY',
     onlyAt: AT_OPENAI,
@@ -30,15 +39,25 @@ export const PRESETS = {
     images: true,
     structured_output: 'always',
   },
-  bedrock: { protocol: 'bedrock', images: true, structured_output: 'always' },
-  azure: { protocol: 'openai', api_key_env: 'AZURE_OPENAI_API_KEY', ...OPENAI_MODELS },
+  bedrock: { protocol: 'bedrock', images: true, max_images: 20, structured_output: 'always' },
+  vertex: { protocol: 'vertex', ...GEMINI },
+  azure: { protocol: 'openai', api_key_env: 'AZURE_OPENAI_API_KEY', ...AZURE },
   gemini: {
     protocol: 'openai',
     base_url: 'https://generativelanguage.googleapis.com/v1beta/openai',
     api_key_env: 'GEMINI_API_KEY',
+    ...GEMINI,
+  },
+  xai: {
+    protocol: 'openai',
+    base_url: 'https://api.x.ai/v1',
+    api_key_env: 'XAI_API_KEY',
     images: true,
     structured_output: 'without_tools',
-    thought_signatures: true,
+    max_tokens_field: 'max_completion_tokens',
+    // Its output cap counts only visible text, in both of its protocols.
+    uncapped_output_tokens: 64_000,
+    reports_cost: true,
   },
   deepseek: {
     protocol: 'openai',
@@ -53,11 +72,14 @@ export const PRESETS = {
     api_key_env: 'OPENROUTER_API_KEY',
     structured_output: 'without_tools',
     effort_field: 'reasoning',
+    cache_control: true,
+    reports_cost: true,
   },
   mistral: {
     protocol: 'openai',
     base_url: 'https://api.mistral.ai/v1',
     api_key_env: 'MISTRAL_API_KEY',
+    max_images: 8,
     structured_output: 'without_tools',
     stream_usage: false,
     alternate_roles: true,
@@ -66,6 +88,7 @@ export const PRESETS = {
     protocol: 'openai',
     base_url: 'https://api.groq.com/openai/v1',
     api_key_env: 'GROQ_API_KEY',
+    max_images: 5,
     max_tokens_field: 'max_completion_tokens',
     stream_usage: false,
     send_reasoning: 'never',

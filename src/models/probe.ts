@@ -2,7 +2,8 @@ import { z } from 'zod';
 import type { ModelSpec } from '../domain/definition.js';
 import { costNanos, nanosToUsd } from '../domain/money.js';
 import { Failure } from '../domain/scalars.js';
-import type { Provider } from './provider.js';
+import { costOfReply } from './cost.js';
+import type { Connection, Provider } from './provider.js';
 
 const OUTPUT_TOKENS = 64;
 const TIMEOUT_MS = 60_000;
@@ -36,15 +37,35 @@ export async function probeModel(
   clearTimeout(timer);
   const outcome = { model: model.name, ok: result.ok, ms: Math.round(performance.now() - startedAt) };
   if (result.ok) {
-    const { usage } = result.reply;
-    return {
-      ...outcome,
-      cost_usd: usage && model.price ? nanosToUsd(costNanos(model.price, usage)) : null,
-      error: null,
-    };
+    const nanos = costOfReply(result.reply, model);
+    return { ...outcome, cost_usd: nanos === undefined ? null : nanosToUsd(nanos), error: null };
   }
   const { code, message } = timeUp.signal.aborted
     ? { code: 'provider_timeout', message: `No reply in ${TIMEOUT_MS / 1000} s.` }
     : result.failure;
   return { ...outcome, cost_usd: null, error: { code, message: redact(message) } };
+}
+
+/** The same for an embedding model, which takes no chat. */
+export async function probeEmbeddings(
+  connection: Connection,
+  model: ModelSpec,
+  redact: (text: string) => string,
+): Promise<ProbeResult> {
+  const { requestEmbeddings } = await import('./embeddings.js');
+  const startedAt = performance.now();
+  const result = await requestEmbeddings(connection, model, ['OK'], AbortSignal.timeout(TIMEOUT_MS));
+  const outcome = { model: model.name, ok: result.ok, ms: Math.round(performance.now() - startedAt) };
+  if (!result.ok)
+    return {
+      ...outcome,
+      cost_usd: null,
+      error: { code: 'embedding_failed', message: redact(result.message) },
+    };
+  const { inputTokens: fresh_input } = result;
+  const nanos =
+    model.price &&
+    fresh_input &&
+    costNanos(model.price, { fresh_input, cached_input: 0, cache_write: 0, output: 0 });
+  return { ...outcome, cost_usd: typeof nanos === 'number' ? nanosToUsd(nanos) : null, error: null };
 }

@@ -1,19 +1,16 @@
 import { durationMs } from '../domain/scalars.js';
 import { withDeadlines } from './deadlines.js';
-import type { Adapter, ModelCall, Provider } from './provider.js';
+import { cureForSmallWindow, overflowAtOllama, readServedWindow } from './local-window.js';
+import { withOutageCheck } from './outage.js';
+import type { Connection, ModelCall, ModelFailure, Provider, Speaker } from './provider.js';
 import type { Protocol, ProviderSettings } from './settings.js';
-
-interface Speaker {
-  complete: Adapter;
-  buildRequest: (settings: ProviderSettings, call: ModelCall) => object;
-}
 
 /** Loaded at first use: few services need more than one of these SDKs. */
 const ADAPTERS: Record<Protocol, () => Promise<Speaker>> = {
-  openai: () => import('./openai/adapter.js'),
-  'openai-responses': () => import('./responses/adapter.js'),
+  openai: () => import('./openai/either-api.js'),
   anthropic: () => import('./anthropic/adapter.js'),
   bedrock: () => import('./bedrock/adapter.js'),
+  vertex: () => import('./vertex/adapter.js'),
 };
 
 /** What the provider is sent for a call, less the bytes of images. */
@@ -30,22 +27,32 @@ export function createProvider(
   apiKey: string | undefined,
   env: NodeJS.ProcessEnv = {},
 ): Provider {
+  const connection: Connection = { settings, apiKey, env };
   return {
     retryForMs: durationMs(settings.retry_for),
+    servedWindow: (modelId, signal) => readServedWindow(connection, modelId, signal),
     async complete(call) {
       const { complete } = await ADAPTERS[settings.protocol]();
-      const result = await withDeadlines(settings, call, (bounded) =>
-        complete({ settings, apiKey, env }, bounded),
+      const result = await withOutageCheck(connection, call, () =>
+        withDeadlines(settings, call, async (bounded) => {
+          const failure = await overflowAtOllama(connection, bounded);
+          return failure ? { ok: false, failure, partial: null } : complete(connection, bounded);
+        }),
       );
-      if (result.ok) return result;
-      // These two are most often a slip in the config, which the provider's words do not point to.
-      const cure = {
-        model_not_found: `Check the model's id ("${call.model.id}") and base_url (${settings.base_url})${settings.protocol.startsWith('openai') ? ', which usually ends in /v1' : ''}.`,
-        provider_auth: `Check ${settings.api_key_env ?? `the credentials of providers.${call.model.provider}`}.`,
-      }[result.failure.code];
-      return cure
-        ? { ...result, failure: { ...result.failure, message: `${result.failure.message} (${cure})` } }
-        : result;
+      return result.ok ? result : { ...result, failure: withCure(result.failure, settings, call) };
     },
   };
+}
+
+/** These are most often a slip in the config, which the provider's words do not point to. */
+function withCure(failure: ModelFailure, settings: ProviderSettings, { model }: ModelCall): ModelFailure {
+  const cure = {
+    model_not_found:
+      `Check the model's id ("${model.id}") and base_url (${settings.base_url})` +
+      `${settings.protocol === 'openai' ? ', which usually ends in /v1' : ''}. ` +
+      'If the model has been retired, choose another: set "model" on the agent, or start with --model PROVIDER/NAME.',
+    provider_auth: `Check ${settings.api_key_env ?? `the credentials of providers.${model.provider}`}.`,
+    context_overflow: cureForSmallWindow(settings),
+  }[failure.code];
+  return cure ? { ...failure, message: `${failure.message} (${cure})` } : failure;
 }

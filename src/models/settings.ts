@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { DEFAULT_MAX_IMAGES } from '../domain/definition.js';
 import { Duration, EnvName } from '../domain/scalars.js';
 import { PRESETS, type PresetName } from './presets.js';
 
@@ -16,7 +17,11 @@ const Fields = z.strictObject({
   api_key_env: EnvName.optional(),
   /** Whether its models take images, unless a model says otherwise. */
   images: z.boolean().default(false),
+  /** The most that one request may hold. */
+  max_images: z.int().min(1).default(DEFAULT_MAX_IMAGES),
   structured_output: StructuredOutput.default('never'),
+  /** Reserved beside the output cap, for a provider that bills output which the cap does not count. */
+  uncapped_output_tokens: z.int().min(0).default(0),
   first_chunk_timeout: Duration.default('10m'),
   idle_timeout: Duration.default('5m'),
   timeout: Duration.default('1h'),
@@ -30,8 +35,13 @@ const Fields = z.strictObject({
   alternate_roles: z.boolean().default(false),
   /** Whether every turn's calls must be signed, as for Gemini. */
   thought_signatures: z.boolean().default(false),
+  /** Whether the server passes Anthropic's cache markers on to Claude. */
+  cache_control: z.boolean().default(false),
+  /** Whether a reply's usage says what it was billed. */
+  reports_cost: z.boolean().default(false),
 
   // Chat Completions and Responses.
+  api: z.enum(['chat', 'responses']).default('chat'),
   /** `own` gives a model back its own reasoning. `always` also puts a blank one on any reply with none. */
   send_reasoning: z.enum(['own', 'always', 'never']).default('own'),
   effort_field: z.enum(['reasoning_effort', 'reasoning', 'thinking', 'none']).default('reasoning_effort'),
@@ -44,16 +54,27 @@ const Fields = z.strictObject({
     .string()
     .regex(/^[a-z]+(-[a-z]+)+-\d+$/, 'expected an AWS region, such as "us-east-1"')
     .optional(),
+
+  // Vertex.
+  project: z
+    .string()
+    .regex(/^[a-z\d][a-z\d.:-]*$/, 'expected the id or the number of a Google Cloud project')
+    .optional(),
+  location: z
+    .string()
+    .regex(/^[a-z]+(-[a-z]+\d+)?$/, 'expected "global", or a region such as "europe-west4"')
+    .optional(),
 });
 
-export type Protocol = 'openai' | 'openai-responses' | 'anthropic' | 'bedrock';
+/** `openai` stands for both of OpenAI's, between which `api` chooses. */
+export type Protocol = 'openai' | 'anthropic' | 'bedrock' | 'vertex';
 
 /** `base_url` may be left to the config, as for a server of one's own. */
 export type Preset = Partial<z.input<typeof Fields>> & {
   protocol: Protocol;
   isLocal?: boolean;
   /** For a type that also stands for any server of its protocol: what holds only at its maker's hosts. */
-  onlyAt?: { hosts: RegExp; settings: Partial<z.input<typeof Fields>> };
+  onlyAt?: { hosts: RegExp; settings: Partial<z.input<typeof Fields>> }[];
 };
 
 const Entry = Fields.extend({ type: z.enum(Object.keys(PRESETS) as PresetName[]) });
@@ -69,13 +90,14 @@ function withPreset(entry: unknown): unknown {
   if (type === undefined || !Object.hasOwn(PRESETS, type)) return entry;
   const { protocol: _protocol, isLocal: _isLocal, onlyAt, ...preset }: Preset = PRESETS[type];
   const url = URL.parse(typeof ownUrl === 'string' ? ownUrl : (preset.base_url ?? ''));
-  const claims = onlyAt?.hosts.test(url?.hostname ?? '') && onlyAt.settings;
+  const claims = onlyAt?.find(({ hosts }) => hosts.test(url?.hostname ?? ''))?.settings;
   // A provider's key must not go, unasked, to some other host that speaks its protocol.
   const isElsewhere = preset.base_url !== undefined && url?.origin !== new URL(preset.base_url).origin;
   return {
     ...preset,
     ...claims,
     ...(type === 'bedrock' && bedrockUrl(entry)),
+    ...(type === 'vertex' && vertexUrl(entry)),
     ...(isElsewhere && { api_key_env: undefined }),
     ...(entry as object),
   };
@@ -86,4 +108,13 @@ function bedrockUrl(entry: unknown): { base_url: string } | undefined {
   return typeof region === 'string'
     ? { base_url: `https://bedrock-runtime.${region}.amazonaws.com` }
     : undefined;
+}
+
+function vertexUrl(entry: unknown): { base_url: string } {
+  const { location } = entry as { location?: unknown };
+  if (typeof location !== 'string' || location === 'global')
+    return { base_url: 'https://aiplatform.googleapis.com/v1' };
+  // A location with no dash, such as `eu`, is a group of regions.
+  const host = location.includes('-') ? `${location}-aiplatform` : `aiplatform.${location}.rep`;
+  return { base_url: `https://${host}.googleapis.com/v1` };
 }

@@ -1,17 +1,28 @@
 import { type RequestInit, Response, fetch } from 'undici';
+import type { JsonObject } from '../domain/json.js';
 import { MAX_TIMER_MS } from '../domain/scalars.js';
 import { createDispatcher } from '../net/dispatcher.js';
 import { type Meter, UnreadableReply } from './attempt.js';
+import type { Connection } from './provider.js';
 
 export const dispatcher = createDispatcher({ keepAlive: true });
 
 /** For OpenAI's and Anthropic's SDKs. Retries are Temporal's, and deadlines are ours. */
 export const ONE_QUIET_ATTEMPT = { maxRetries: 0, timeout: MAX_TIMER_MS, logLevel: 'off' } as const;
 
-/** A `fetch` for an SDK, with `overrides` laid over each request. */
-export function meteredFetch(meter: Meter, overrides: RequestInit = {}): typeof globalThis.fetch {
-  const send = async (url: string, init: RequestInit) => {
-    const response = await fetch(url, { ...init, ...overrides, dispatcher });
+/** A `fetch` for an SDK. `headers` take the place of the SDK's own. */
+export function meteredFetch(
+  meter: Meter,
+  { headers, redirect }: { headers?: Record<string, string> } & Pick<Connection, 'redirect'>,
+): typeof globalThis.fetch {
+  const send = async (url: string, init: RequestInit & { body: string }) => {
+    const moved = redirect?.(JSON.parse(init.body) as JsonObject);
+    const response = await fetch(moved?.url ?? url, {
+      ...init,
+      headers: moved?.headers ?? headers ?? init.headers,
+      body: moved ? JSON.stringify(moved.body) : init.body,
+      dispatcher,
+    });
     if (!response.body) return response;
     const metered = new TransformStream<Uint8Array, Uint8Array>({
       transform: (piece, stream) => stream.enqueue(meter(piece)),

@@ -6,7 +6,7 @@ import { definitionOf } from '../runs/definitions.js';
 import { findStep, outputOf } from '../runs/journal.js';
 import { messagesOf } from '../runs/messages.js';
 import { findRun } from '../runs/read/runs.js';
-import { modelsIn } from '../runs/sent.js';
+import { modelsIn } from '../domain/definition.js';
 import type { Services } from '../runs/services.js';
 import { transcriptAfter } from '../runs/transcript.js';
 import { unpack } from '../store/stored.js';

@@ -6,6 +6,7 @@ import type { AgentDefinition, Overrides } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { Refusal } from '../domain/refusal.js';
 import { contextPathsOf, contextValue } from '../domain/template.js';
+import { type Caller, mayLoosenTerms } from '../tenants/caller.js';
 import type { Services } from './services.js';
 
 export interface RunTerms {
@@ -32,7 +33,7 @@ export interface Frozen extends RunTerms {
 /** Everything that a new run keeps. It reads folders, so it comes before the transaction. Throws a `Refusal`. */
 export async function freezeRun(
   { config, store, skills, memory }: Services,
-  asked: RunTerms,
+  { by, ...asked }: RunTerms & { /** Who chose the overrides. */ by?: Caller },
 ): Promise<Frozen> {
   const { name, agents } = await agentsFor(store.db, config, asked.tenant, asked.agent);
   const terms = { ...asked, agent: name };
@@ -41,6 +42,10 @@ export async function freezeRun(
     budget,
     settings,
   } = config.freeze(name, terms.overrides, terms.tenant, { agents, isSubAgent: terms.isSubAgent });
+  if (by && !mayLoosenTerms(by) && !own.model.price && config.model(settings.model).price) {
+    const message = `"${own.model.name}" has no known price, so it would lift the agent’s cap in dollars. Only an admin key may name it.`;
+    throw Refusal.ofField('model', message, 'forbidden');
+  }
   const { call } = terms.overrides;
   const bare = call === undefined ? own : asOneCall(config, own, call);
   const skilled = await skills.freeze({ ...terms, settings, definition: bare });

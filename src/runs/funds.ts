@@ -7,6 +7,7 @@ import {
   type Used,
   fitCall,
   lowerToFit,
+  tokensOf,
 } from '../domain/budget.js';
 import { nanosToUsd, usdToNanos } from '../domain/money.js';
 import { durationMs } from '../domain/scalars.js';
@@ -48,12 +49,12 @@ export function fitInTree(change: RunChange, call: PlannedCall, { isTurn = true 
 }
 
 /** Whether calls in flight hold some of what this one needs. */
-export function isHeldByOthers(change: RunChange, { nanos, inputTokens, outputTokens }: Allowance): boolean {
+export function isHeldByOthers(change: RunChange, allowance: Allowance): boolean {
   return change.chain.some(({ run }) => {
     const [{ max_usd, max_tokens }, used] = [unpack(run.budget), usedBy(run)];
     return (
-      (max_usd !== null && used.nanos + nanos > usdToNanos(max_usd)) ||
-      used.tokens + inputTokens + outputTokens > (max_tokens ?? Infinity)
+      (max_usd !== null && used.nanos + allowance.nanos > usdToNanos(max_usd)) ||
+      used.tokens + tokensOf(allowance) > (max_tokens ?? Infinity)
     );
   });
 }
@@ -62,7 +63,6 @@ export function isHeldByOthers(change: RunChange, { nanos, inputTokens, outputTo
 export async function fund(
   change: RunChange,
   config: Config,
-  { price }: Pick<PlannedCall, 'price'>,
   fit: Allowance | Lack,
 ): Promise<Allowance | Wait | Lack> {
   // It waits in place of lowering its output: what is held is seldom spent in full.
@@ -74,7 +74,7 @@ export async function fund(
   if ('of' in fit) return fit;
   for (let allowance = fit; ;) {
     const wait = await waitToCall(change, config.quotasOf(change.run.tenant), allowance);
-    const lowered = wait?.roomNanos === undefined ? undefined : lowerToFit(allowance, price, wait.roomNanos);
+    const lowered = wait?.roomNanos === undefined ? undefined : lowerToFit(allowance, wait.roomNanos);
     if (!lowered || lowered.nanos >= allowance.nanos) return wait ?? allowance;
     allowance = lowered;
   }

@@ -1,4 +1,4 @@
-import { MAX_IMAGES, MAX_IMAGE_BYTES, faultOfImage, storeImages } from '../context/images.js';
+import { type FittedImage, MAX_IMAGES, MAX_IMAGE_BYTES, fitImage, storeImages } from '../context/images.js';
 import { Refusal } from '../domain/refusal.js';
 import type { Image } from '../domain/transcript.js';
 import { WorkspaceError } from '../workspace/paths.js';
@@ -13,14 +13,15 @@ export async function takeImages(model: ModelSpec, files: Snapshot, sources: str
       'images',
       `"${model.name}" is not known to take images; if it does, set "images: true" on the model`,
     );
-  if (sources.length > MAX_IMAGES) throw Refusal.ofField('images', `at most ${MAX_IMAGES}`);
+  const maxImages = Math.min(MAX_IMAGES, model.max_images ?? MAX_IMAGES);
+  if (sources.length > maxImages) throw Refusal.ofField('images', `at most ${maxImages}`);
 
-  const images: Buffer[] = [];
+  const images: FittedImage[] = [];
   for (const [index, source] of sources.entries()) {
     const bytes = await readSource(files, source);
-    const fault = typeof bytes === 'string' ? bytes : faultOfImage(bytes);
-    if (typeof bytes === 'string' || fault) throw Refusal.ofField(`images[${index}]`, fault ?? '');
-    images.push(bytes);
+    const image = typeof bytes === 'string' ? bytes : await fitImage(bytes, sources.length);
+    if (typeof image === 'string') throw Refusal.ofField(`images[${index}]`, image);
+    images.push(image);
   }
   return storeImages(files.blobs, images);
 }

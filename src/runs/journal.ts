@@ -10,6 +10,9 @@ import { type Image, readMoreHint } from '../domain/transcript.js';
 
 const PREVIEW_CHARS = 200;
 
+/** A step that is cut off this often is most likely what brings its worker down. */
+export const MAX_CLAIMS = 20;
+
 /** One attempt's right to work on a step and to record what came of it. */
 export interface Claim {
   runId: string;

@@ -1,7 +1,10 @@
 import { sql } from 'kysely';
 import type { Allowance } from '../domain/budget.js';
-import { type Price, costNanos, promptTokens } from '../domain/money.js';
+import type { ModelSpec } from '../domain/definition.js';
+import { type Price, costNanos, promptTokens, worstCaseNanos } from '../domain/money.js';
 import type { ModelReply } from '../domain/transcript.js';
+import { costOfReply } from '../models/cost.js';
+import type { KnownUsage } from '../models/provider.js';
 import type { RunChange } from '../store/run-change.js';
 import type { LedgerRow } from '../store/tables.js';
 import type { Claim } from './journal.js';
@@ -9,9 +12,15 @@ import { pack } from '../store/stored.js';
 import { addUsage } from '../tenants/usage.js';
 import { wakeMoneyLine } from './money-line.js';
 
-export type Charge = Pick<LedgerRow, 'state' | 'input_tokens' | 'output_tokens' | 'nanos'>;
+export type Charge = Pick<LedgerRow, 'state' | 'input_tokens' | 'output_tokens' | 'nanos' | 'unpriced'>;
 
-export const NO_CHARGE: Charge = { state: 'released', input_tokens: 0, output_tokens: 0, nanos: 0 };
+export const NO_CHARGE: Charge = {
+  state: 'released',
+  input_tokens: 0,
+  output_tokens: 0,
+  nanos: 0,
+  unpriced: 0,
+};
 
 export async function reserve(
   change: RunChange,
@@ -53,16 +62,45 @@ export async function nextAside(change: RunChange, step: number): Promise<number
 }
 
 /** For a call that was cut off: the provider may have done all of the work. */
-export function wholeOf({ inputTokens, outputTokens, nanos }: Allowance): Charge {
-  return { state: 'estimated', input_tokens: inputTokens, output_tokens: outputTokens, nanos };
+export function wholeOf({ price, inputTokens, outputTokens, uncappedTokens = 0, nanos }: Allowance): Charge {
+  return {
+    state: 'estimated',
+    input_tokens: inputTokens,
+    output_tokens: outputTokens + uncappedTokens,
+    nanos,
+    unpriced: price ? 0 : 1,
+  };
 }
 
-export function chargeFor(reply: ModelReply, price: Price | null, allowance: Allowance): Charge {
+/** For a call that failed: what the provider reported, and for the rest all that was reserved. */
+export function chargeForFailure({ input, output }: KnownUsage, allowance: Allowance): Charge {
+  const whole = wholeOf(allowance);
+  const { price } = allowance;
+  const output_tokens = output ?? whole.output_tokens;
+  const usage = input && { ...input, output: output_tokens };
+  const nanosAt = (rates: Price) =>
+    usage ? costNanos(rates, usage) : worstCaseNanos(rates, whole.input_tokens, output_tokens);
+  return {
+    ...whole,
+    state: usage && output !== undefined ? 'reported' : 'estimated',
+    input_tokens: usage ? promptTokens(usage) : whole.input_tokens,
+    output_tokens,
+    nanos: price ? nanosAt(price) : 0,
+  };
+}
+
+export function chargeFor(reply: ModelReply, model: ModelSpec, allowance: Allowance): Charge {
   const { usage } = reply;
   // Not by the reply's length: reasoning is billed and need not be shown, so a guess could pass the cap.
   if (!usage) return wholeOf(allowance);
-  const nanos = price ? costNanos(price, usage) : 0;
-  return { state: 'reported', input_tokens: promptTokens(usage), output_tokens: usage.output, nanos };
+  const nanos = costOfReply(reply, model);
+  return {
+    state: 'reported',
+    input_tokens: promptTokens(usage),
+    output_tokens: usage.output,
+    nanos: nanos ?? 0,
+    unpriced: nanos === undefined ? 1 : 0,
+  };
 }
 
 export async function settle(
@@ -98,6 +136,7 @@ async function settleRow(change: RunChange, held: LedgerRow, charge: Charge): Pr
       output_tokens: run.output_tokens + charge.output_tokens,
       model_calls: run.model_calls + 1,
       estimated: charge.state === 'estimated' ? 1 : run.estimated,
+      unpriced: charge.unpriced || run.unpriced,
     });
   }
 }
@@ -112,7 +151,7 @@ export async function chargeCutOffCalls(change: RunChange, step?: number): Promi
     .where('state', '=', sql.lit('held'))
     .execute();
   for (const held of rows.filter((row) => step === undefined || row.step === step)) {
-    const { input_tokens, output_tokens, nanos } = held;
-    await settleRow(change, held, { state: 'estimated', input_tokens, output_tokens, nanos });
+    const { input_tokens, output_tokens, nanos, unpriced } = held;
+    await settleRow(change, held, { state: 'estimated', input_tokens, output_tokens, nanos, unpriced });
   }
 }

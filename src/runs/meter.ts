@@ -55,9 +55,15 @@ export function meterOfTenant({ store, config }: Foundation, tenant: string, age
     const { model, inputTokens } = call;
     const quotas = config.quotasOf(tenant);
     if (capsDollars(quotas)) requirePrice(call);
-    const allowance = { inputTokens, outputTokens: 0, nanos: nanosOf(call, inputTokens), timeLeftMs: null };
+    const allowance = {
+      price: model.price,
+      inputTokens,
+      outputTokens: 0,
+      nanos: nanosOf(call, inputTokens),
+      timeLeftMs: null,
+    };
     const account = { run: { tenant, agent }, now: Date.now() };
-    const line = { model: pack(model.name), output_tokens: 0 };
+    const line = { model: pack(model.name), output_tokens: 0, unpriced: wholeOf(allowance).unpriced };
     await store.transact(async (tx) => {
       if (await waitToCall({ ...tx, ...account }, quotas, allowance))
         throw new NoRoom('the tenant’s quota has no room');
@@ -82,7 +88,12 @@ async function makeCharged<T>(
   await record(
     inputTokens === undefined
       ? wholeOf(allowance)
-      : { state: 'reported', input_tokens: inputTokens, output_tokens: 0, nanos: nanosOf(call, inputTokens) },
+      : {
+          ...wholeOf(allowance),
+          state: 'reported',
+          input_tokens: inputTokens,
+          nanos: nanosOf(call, inputTokens),
+        },
   );
   return value;
 }

@@ -1,7 +1,7 @@
 import type { Config } from '../config/config.js';
 import { nextStatus } from '../context/status.js';
-import type { Allowance } from '../domain/budget.js';
-import type { ModelVerdict } from '../domain/control.js';
+import { type Allowance, GIVE_A_PRICE } from '../domain/budget.js';
+import type { ModelVerdict, Stopped } from '../domain/control.js';
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import { type Purpose, isFinished } from '../domain/step.js';
 import { rutOf } from '../domain/stuck.js';
@@ -14,7 +14,7 @@ import { modeOf } from './authority.js';
 import { type Unbriefed, findUnbriefed } from './briefing.js';
 import { definitionOf } from './definitions.js';
 import { fitInTree, fund, roomOf } from './funds.js';
-import { type Claim, claimStep, dropCutOffAttempt, lastStepOf } from './journal.js';
+import { type Claim, MAX_CLAIMS, claimStep, dropCutOffAttempt, lastStepOf } from './journal.js';
 import { chargeCutOffCalls, reserve } from './ledger.js';
 import { NOTICES, addMessage, markMessagesRead, turnNotice } from './messages.js';
 import { doom } from './progress.js';
@@ -37,6 +37,8 @@ export interface ClaimedModelStep {
   model: ModelSpec;
   call: NextCall;
   allowance: Allowance;
+  /** Whether its provider has lost a call of this run, and not answered one since. */
+  isSuspect: boolean;
 }
 
 type Planned = Pick<ClaimedModelStep, 'definition' | 'purpose' | 'model' | 'call' | 'allowance'>;
@@ -62,11 +64,25 @@ export async function claimModelStep(
   // The calls that scripts made are numbered after their turn's own.
   if (earlier?.kind === 'tool') return { kind: 'unfinished', nextStep: (await lastStepOf(db, run.id)) + 1 };
   if (earlier && isFinished(earlier)) return verdictOfStep(change, earlier);
+  const wasCutOff = earlier?.status === 'running';
   if (earlier) await dropCutOffAttempt(change, earlier);
   await chargeCutOffCalls(change);
+  const givenUp = wasCutOff && countCrash(change, step);
+  if (givenUp) return givenUp;
   return earlier?.purpose === 'judge'
     ? claimJudging(change, config, earlier)
     : claimTurn(change, config, step, earlier);
+}
+
+/** Counts an attempt that ended with nothing recorded, and fails the run once there have been too many in a row. */
+export function countCrash(change: RunChange, step: number): Stopped | undefined {
+  const crashes = (recoveryOf(change).crashes ?? 0) + 1;
+  remember(change, { crashes });
+  if (crashes < MAX_CLAIMS) return undefined;
+  return doom(change, {
+    code: 'internal_error',
+    message: `Step ${step} was cut off ${crashes} times by a crash or an error in Perdure. The worker’s log has the cause.`,
+  });
 }
 
 async function claimTurn(
@@ -122,12 +138,12 @@ async function claimTurn(
       recoveryOf(change),
       status ? [{ role: 'user', text: status, isStatus: true }] : [],
     );
-    return { model, call, fit: fitInTree(change, { price: model.price, ...call }) };
+    return { model, call, fit: fitInTree(change, call) };
   };
   const chosen = plan(chooseModel(change, definition, { isNewStep: !earlier }));
   const others = 'of' in chosen.fit ? fallbacksAfter(change, definition, chosen.model).map(plan) : [];
   const { model, call, fit } = others.find((other) => !('of' in other.fit)) ?? chosen;
-  const allowance = await fund(change, config, model, fit);
+  const allowance = await fund(change, config, fit);
   if ('of' in allowance) return fallShort(change, allowance);
   if ('ms' in allowance) return hold(change, allowance);
 
@@ -156,8 +172,7 @@ async function claimJudging(
   const definition = await definitionOf(change.db, change.run);
   const model = definition.judge ?? definition.model;
   const call = planAside(model, await judgePrompt(change, config, row));
-  const fit = fitInTree(change, { price: model.price, ...call }, { isTurn: false });
-  const allowance = await fund(change, config, model, fit);
+  const allowance = await fund(change, config, fitInTree(change, call, { isTurn: false }));
   if ('ms' in allowance && !allowance.shortfall) return hold(change, allowance);
   if (!('nanos' in allowance)) {
     const error = { code: 'budget_exceeded', message: allowance.shortfall?.message ?? '' };
@@ -183,12 +198,22 @@ export async function claimCall(
         prompt: call.prompt,
         maxOutputTokens: allowance.outputTokens,
         extended,
+        withheld: call.withheld,
       }),
     ),
   });
   await reserve(change, claim, model.name, allowance);
   change.emit('model.started', { step: row.step, attempt: claim.epoch, model: model.name, purpose });
-  return { kind: 'claimed', claim, claimedAt: change.now, tenant: change.run.tenant, ...planned };
+  if (!model.price) warnOfNoPrice(change, row.step, model);
+  const isSuspect = recoveryOf(change).suspects?.includes(model.provider) ?? false;
+  return { kind: 'claimed', claim, claimedAt: change.now, tenant: change.run.tenant, isSuspect, ...planned };
+}
+
+function warnOfNoPrice(change: RunChange, step: number, model: ModelSpec): void {
+  if (recoveryOf(change).hasWarnedOfNoPrice) return;
+  remember(change, { hasWarnedOfNoPrice: true });
+  const message = `"${model.name}" has no known price, so no cap in dollars applies, and its cost is not counted unless the provider reports it. ${GIVE_A_PRICE}`;
+  change.emit('warning', { step, code: 'model_unpriced', message });
 }
 
 export function insertStep(

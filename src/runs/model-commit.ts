@@ -9,7 +9,7 @@ import type { StepRow } from '../store/tables.js';
 import { judgeReply } from './answer.js';
 import { type Retry, retryNow } from './attempt.js';
 import { getStep, holdsClaim, releaseStep } from './journal.js';
-import { NO_CHARGE, chargeFor, settle, wholeOf } from './ledger.js';
+import { NO_CHARGE, chargeFor, chargeForFailure, settle } from './ledger.js';
 import { addMessage } from './messages.js';
 import type { ClaimedModelStep } from './model-claim.js';
 import { commitFailure } from './model-failure.js';
@@ -37,6 +37,7 @@ export async function commitModelStep(
   // Whoever took the claim away has charged its reservation.
   if (!holdsClaim(row, claim)) return reasonToStop(change.run) ?? retryNow('overtaken');
   services.deltas.emitPending(change, claim);
+  remember(change, { crashes: undefined });
   if (result.ok) return commitReply(services, change, row, { ...ended, reply: result.reply });
 
   const { partial } = result;
@@ -44,8 +45,8 @@ export async function commitModelStep(
   const charge = !partial
     ? NO_CHARGE
     : partial.stop === 'cut_off'
-      ? wholeOf(ended.allowance)
-      : chargeFor(partial, ended.model.price, ended.allowance);
+      ? chargeForFailure(result.known ?? {}, ended.allowance)
+      : chargeFor(partial, ended.model, ended.allowance);
   await settle(change, claim, charge);
   if (result.failure.code === 'denied_by_middleware') {
     await auditVerdict(change, row, {
@@ -54,7 +55,7 @@ export async function commitModelStep(
       reason: services.config.secrets.redact(result.failure.message),
     });
   }
-  if (!ended.wasAborted) return commitFailure(services, change, row, { ...ended, ...result });
+  if (!ended.wasAborted) return commitFailure(services, change, row, { ...ended, ...result, charge });
   await releaseStep(change, row, { status: 'pending', reply: result.partial && pack(result.partial) });
   return reasonToStop(change.run) ?? retryNow('interrupted');
 }
@@ -66,7 +67,7 @@ async function commitReply(
   ended: ClaimedModelStep & { reply: ModelReply },
 ): Promise<ModelVerdict> {
   const { claim, model, call, allowance, reply } = ended;
-  const charge = chargeFor(reply, model.price, allowance);
+  const charge = chargeFor(reply, model, allowance);
   await settle(change, claim, charge);
   if (charge.nanos > allowance.nanos) {
     services.log.warn(
@@ -74,6 +75,7 @@ async function commitReply(
       'the provider reported more than the call was allowed',
     );
   }
+  noteRecovery(change, ended);
   warnIfTruncated(services, change, ended);
   const completed = {
     step: row.step,
@@ -109,6 +111,20 @@ async function commitReply(
   if (notice) await addMessage(change, 'notice', notice);
   await openCalls(services, change, row.step, reply);
   return verdictOfTurn(change, row.step, reply);
+}
+
+/** The model has answered, which ends whatever its step was doing to get past failures. */
+function noteRecovery(change: RunChange, { claim, model }: ClaimedModelStep): void {
+  const { suspects, guesses } = recoveryOf(change);
+  if (guesses?.model === model.name) {
+    const message = `The provider of "${model.name}" refused an image or some earlier reasoning, so the run goes on without it.`;
+    change.emit('warning', { step: claim.step, code: 'item_withheld', message });
+  }
+  remember(change, {
+    suspects: suspects?.filter((provider) => provider !== model.provider),
+    losses: undefined,
+    guesses: undefined,
+  });
 }
 
 function warnIfTruncated(

@@ -1,17 +1,21 @@
 import { weightOf } from '../context/size.js';
+import { tokensOf } from '../domain/budget.js';
 import type { ModelVerdict } from '../domain/control.js';
 import { cutMiddle } from '../domain/text.js';
 import type { ModelReply } from '../domain/transcript.js';
+import { isLostCall } from '../models/outage.js';
 import type { ModelFailure } from '../models/provider.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
 import { type Retry, backoffMs } from './attempt.js';
 import { releaseStep } from './journal.js';
+import type { Charge } from './ledger.js';
 import { addMessage } from './messages.js';
 import type { ClaimedModelStep } from './model-claim.js';
 import { doom } from './progress.js';
 import { canShrink } from './prompt.js';
+import { blamesStoredItem, withholdImages, withholdNextGuess } from './refused-items.js';
 import { countSlip, modelsOf, recoveryOf, remember } from './recovery.js';
 import type { Services } from './services.js';
 import { recordCompaction } from './summary-commit.js';
@@ -24,10 +28,14 @@ const LONGEST_WAIT_BEFORE_FALLBACK_MS = 30_000;
 const MAX_ASIDE_TRIES = 2;
 const MAX_BAD_CALLS = 4;
 const AT_ONCE_MS = 1;
+/** Once a step's lost calls have cost a whole reservation, the waits after further ones are 4 s, 32 s, 4 min and so on. */
+const FIRST_COSTLY_WAIT_MS = 4000;
+const COSTLY_WAIT_FACTOR = 8;
 
 interface FailedAttempt extends ClaimedModelStep {
   failure: ModelFailure;
   partial: ModelReply | null;
+  charge: Charge;
   retryForMs: number;
 }
 
@@ -53,13 +61,14 @@ export async function commitFailure(
   // It starts at the first failure, however long the model had worked before that.
   const outageMs = row.outage_ms === 0 ? 0 : row.outage_ms + Math.max(0, change.now - failed.claimedAt);
   remember(change, { failures: (recoveryOf(change).failures ?? 0) + 1 });
+  const leastWaitMs = isLostCall(failed) ? noteLoss(change, failed) : 0;
   // A fallback that cannot even summarise must not cost the run its context, which the first model may still hold.
   const isAside =
     failed.purpose === 'judge' || (call.compaction && failed.model.name === failed.definition.model.name);
   const afterMs = isAside
     ? retryOfAside(change, failed)
     : ((call.compaction ? undefined : await mend(change, failed, error.message)) ??
-      rideOut(change, failed, outageMs));
+      rideOut(change, failed, { outageMs, leastWaitMs }));
 
   change.emit('model.failed', { step: row.step, error, retry_in_ms: afterMs ?? null });
   log.warn(
@@ -81,6 +90,20 @@ export async function commitFailure(
   return { kind: 'retry', afterMs, cause: error.code };
 }
 
+/** Has the provider checked before the next call. Returns the least wait, for one that passes the check and still loses calls. */
+function noteLoss(change: RunChange, { model, allowance, charge }: FailedAttempt): number {
+  const { suspects = [], losses = { reservations: 0, beyondOne: 0 } } = recoveryOf(change);
+  const share = model.price
+    ? charge.nanos / Math.max(1, allowance.nanos)
+    : (charge.input_tokens + charge.output_tokens) / tokensOf(allowance);
+  const beyondOne = losses.beyondOne + (losses.reservations >= 1 && share > 0 ? 1 : 0);
+  remember(change, {
+    suspects: [...new Set([...suspects, model.provider])],
+    losses: { reservations: losses.reservations + share, beyondOne },
+  });
+  return beyondOne > losses.beyondOne ? FIRST_COSTLY_WAIT_MS * COSTLY_WAIT_FACTOR ** (beyondOne - 1) : 0;
+}
+
 // Each of these returns the wait before another attempt, or nothing if it has no more to try.
 
 /** Neither is worth waiting out an outage for: a summary has a plain form, and a person can rate a call. */
@@ -100,7 +123,9 @@ async function mend(
   message: string,
 ): Promise<number | undefined> {
   const { overflowedAt, refusedSchema = [], refusedTools } = recoveryOf(change);
-  const refused = failure.code === 'provider_rejected' ? toolBlamedIn(message, call.prompt.tools) : undefined;
+  const isRejected = failure.code === 'provider_rejected';
+  const request = { model: model.name, transcript: call.prompt.transcript, message };
+  const refused = isRejected ? toolBlamedIn(message, call.prompt.tools) : undefined;
   const weight = weightOf(call.size);
   if (
     failure.code === 'context_overflow' &&
@@ -123,10 +148,12 @@ async function mend(
       code: 'tool_dropped',
       message: `"${model.name}" is not offered ${refused}, as its provider refuses the schema: ${message}`,
     });
-  } else if (failure.code === 'provider_rejected' && call.prompt.outputSchema) {
+  } else if (failure.missingImages) {
+    withholdImages(change, model.name, failure.missingImages);
+  } else if (isRejected && call.prompt.outputSchema && !blamesStoredItem(request)) {
     // Providers take only parts of JSON Schema. The instructions and our own check still apply.
     remember(change, { refusedSchema: [...refusedSchema, model.name] });
-  } else {
+  } else if (!isRejected || !(await withholdNextGuess(change, request))) {
     return undefined;
   }
   remember(change, { failures: undefined });
@@ -146,7 +173,7 @@ function toolBlamedIn(message: string, tools: { name: string }[]): string | unde
 function rideOut(
   change: RunChange,
   { failure, model, definition, claim, retryForMs }: FailedAttempt,
-  outageMs: number,
+  { outageMs, leastWaitMs }: { outageMs: number; leastWaitMs: number },
 ): number | undefined {
   const { failures = 1, spent: spentBefore = [] } = recoveryOf(change);
   // A fallback that is itself unusable must not end a run whose first model may yet come back.
@@ -162,7 +189,7 @@ function rideOut(
   const next = [...names.slice(at + 1), ...names.slice(0, Math.max(at, 0))].find(
     (name) => !spent.includes(name),
   );
-  const waitMs = Math.max(retryAfterMs, backoffMs(claim.epoch));
+  const waitMs = Math.max(retryAfterMs, backoffMs(claim.epoch), Math.min(leastWaitMs, retryForMs - outageMs));
   const isOutage =
     isSpent || failures >= FAILURES_BEFORE_FALLBACK || retryAfterMs > LONGEST_WAIT_BEFORE_FALLBACK_MS;
   if (next === undefined || !isOutage) return isSpent ? undefined : waitMs;

@@ -1,15 +1,14 @@
 import { loadImages } from '../context/images.js';
-import type { ModelVerdict, StepRef } from '../domain/control.js';
+import type { ModelVerdict, StepRef, Stopped } from '../domain/control.js';
 import { MAX_TIMER_MS } from '../domain/scalars.js';
 import { Denied } from '../middleware/hooks.js';
 import type { ModelResult, Provider } from '../models/provider.js';
-import { BlobMissing } from '../store/blobs.js';
-import { StorageFault } from '../store/faults.js';
+import { StorageFault, storageFaultOf } from '../store/faults.js';
 import { makeReady } from './admission.js';
 import { type Retry, claimUnlessAborted, commitPatiently, untilHalted } from './attempt.js';
 import { brief } from './briefing.js';
 import { hookRequestOfModel } from './hook-requests.js';
-import { type ClaimedModelStep, claimModelStep } from './model-claim.js';
+import { type ClaimedModelStep, claimModelStep, countCrash } from './model-claim.js';
 import { commitModelStep } from './model-commit.js';
 import { contextOf } from './read/runs.js';
 import type { Services } from './services.js';
@@ -22,11 +21,26 @@ export function runModelStep(
   lapsed?: AbortSignal,
 ): Promise<ModelVerdict | Retry> {
   return untilHalted(services, runId, signal, async (controller) => {
-    const claimed = await claimWhenReady(services, { runId, step }, controller.signal, lapsed);
+    const claimed = await claimWhenReady(services, { runId, step }, controller.signal, lapsed).catch(
+      (error: unknown) => giveUpOrThrow(services, { runId, step }, error),
+    );
     if (claimed.kind !== 'claimed') return claimed;
 
     return (await attemptModelCall(services, claimed, controller, signal)).verdict;
   });
+}
+
+/** A claim that throws leaves no trace in the journal, so it is counted here. An outage of the store never ends a run. */
+async function giveUpOrThrow(
+  { store, log }: Services,
+  { runId, step }: StepRef,
+  error: unknown,
+): Promise<Stopped> {
+  if (storageFaultOf(error)) throw error;
+  const stopped = await store.changeRun(runId, (change) => Promise.resolve(countCrash(change, step)));
+  if (!stopped) throw error;
+  log.error({ err: error, run_id: runId, step }, 'a model step keeps failing, and its run is given up');
+  return stopped;
 }
 
 /** Makes a claimed call and records what came of it. `signal` ends the wait for a store that is down. */
@@ -91,7 +105,7 @@ async function callModel(
     claim,
     model,
     purpose,
-    call: { prompt },
+    call: { prompt, likelyInputTokens },
   } = claimed;
   const context = hooks.seesModels ? await contextOf(store.db, claim.runId) : {};
   const request = hookRequestOfModel(claimed, context);
@@ -102,9 +116,20 @@ async function callModel(
   let result: ModelResult | undefined;
   try {
     await hooks.beforeModel(request);
+    const { imageData, missing } = await loadImages(store.blobs, prompt.transcript);
+    if (missing.length > 0) {
+      const message = 'An image of this thread is no longer stored.';
+      const failure = { code: 'blob_missing', message, isTransient: false, missingImages: missing };
+      return { ok: false, failure, partial: null };
+    }
     result = await provider.complete({
-      ...{ model, prompt, maxOutputTokens: claimed.allowance.outputTokens, signal: controller.signal },
-      imageData: await loadImages(store.blobs, prompt.transcript),
+      model,
+      prompt,
+      maxOutputTokens: claimed.allowance.outputTokens,
+      likelyInputTokens,
+      checksFirst: claimed.isSuspect,
+      signal: controller.signal,
+      imageData,
       onChunk: (text) =>
         deltas.write(claim, { type: 'model.delta', text: isStreamed ? text : '' }, () => controller.abort()),
     });
@@ -118,16 +143,6 @@ async function callModel(
       return {
         ok: false,
         failure: { code: error.code, message: error.publicMessage, isTransient: true },
-        partial: null,
-      };
-    if (error instanceof BlobMissing)
-      return {
-        ok: false,
-        failure: {
-          code: 'blob_missing',
-          message: 'An image of this thread is no longer stored.',
-          isTransient: false,
-        },
         partial: null,
       };
     if (!(error instanceof Denied)) throw error;

@@ -1,11 +1,10 @@
 import { type Compaction, planCompaction } from '../context/compaction.js';
-import { withoutImages } from '../context/images.js';
+import { showTranscript } from '../context/shown.js';
 import {
   likelyTokens,
   likelyWeight,
   type Measured,
   mostTokens,
-  type Size,
   sizeOf,
   sizeOfEntry,
   weightOf,
@@ -14,7 +13,8 @@ import { summaryPrompt } from '../context/summary.js';
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
 import type { Recovery } from '../domain/recovery.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
-import type { Prompt } from '../domain/prompt.js';
+import type { PlannedCall } from '../domain/budget.js';
+import type { Prompt, Size, Withheld } from '../domain/prompt.js';
 import { asOffered } from '../tools/portable-schema.js';
 import type { History } from './transcript.js';
 import { listedTools } from './sent.js';
@@ -24,11 +24,12 @@ const SAFE_SHARE = 0.9;
 const SHARE_OF_AN_OVERFLOW = 0.8;
 const MIN_OUTPUT_TOKENS = 512;
 
-export interface NextCall {
+export interface NextCall extends PlannedCall {
   prompt: Prompt;
   size: Size;
-  inputTokens: number;
-  outputTokens: number;
+  /** A best guess, where `inputTokens` is a bound. */
+  likelyInputTokens: number;
+  withheld?: Withheld;
   /** If it is set, this call is for its summary. */
   compaction?: Compaction;
 }
@@ -48,15 +49,17 @@ export function planCall(
   const isNative =
     model.structured_output === 'always' ||
     (model.structured_output === 'without_tools' && tools.length === 0);
+  const withheld = recovery.withheld?.[model.name];
+  const shown = showTranscript(history.transcript, model, withheld);
   const prompt: Prompt = {
     instructions,
     tools,
-    transcript: [...(model.images ? history.transcript : history.transcript.map(withoutImages)), ...status],
+    transcript: [...shown.transcript, ...status],
     outputSchema: isNative && !recovery.refusedSchema?.includes(model.name) ? schema : undefined,
   };
   // Another model's count says nothing of this one's.
   const measured = history.measured?.model === model.name ? history.measured : undefined;
-  const size = sizeOf(prompt);
+  const size = sizeOf(prompt, shown.withheld);
   const capacity = capacityOf(model, measured, recovery.overflowedAt?.[model.name]);
   // A summary is followed by a new status, so this one takes room but is no part of what can be gained.
   const room = status.reduce((left, entry) => left - weightOf(sizeOfEntry(entry)), capacity);
@@ -64,7 +67,7 @@ export function planCall(
     weightOf(size) > capacity
       ? planCompaction({ ...prompt, transcript: history.transcript }, room)
       : undefined;
-  if (!compaction) return callOf(model, prompt, size, measured);
+  if (!compaction) return { ...callOf(model, prompt, size, measured), withheld };
   return { ...planAside(model, summaryPrompt(compaction)), compaction };
 }
 
@@ -93,8 +96,17 @@ export function callOf(
   size: Size,
   measured: Measured | undefined,
 ): NextCall {
+  const likelyInputTokens = likelyTokens(size, measured);
   // Some servers refuse a request whose prompt and output cap together pass the window.
-  const roomLeft = (model.context_window ?? Infinity) - likelyTokens(size, measured) / SAFE_SHARE;
+  const roomLeft = (model.context_window ?? Infinity) - likelyInputTokens / SAFE_SHARE;
   const outputTokens = Math.min(model.max_output_tokens, Math.max(MIN_OUTPUT_TOKENS, Math.floor(roomLeft)));
-  return { prompt, size, inputTokens: mostTokens(size, measured), outputTokens };
+  return {
+    prompt,
+    size,
+    likelyInputTokens,
+    price: model.price,
+    inputTokens: mostTokens(size, measured, model.id),
+    outputTokens,
+    uncappedTokens: model.uncapped_output_tokens,
+  };
 }

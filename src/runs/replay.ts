@@ -46,7 +46,13 @@ export async function replayRun(
     model: body.model ?? asked.model,
     budget: { ...asked.budget, ...body.budget },
   };
-  const frozen = await freezeRun(services, { tenant, agent, overrides, context: unpack(submitted.context) });
+  const frozen = await freezeRun(services, {
+    tenant,
+    by: body.model === undefined ? undefined : caller,
+    agent,
+    overrides,
+    context: unpack(submitted.context),
+  });
 
   return store.transact(async (tx) => {
     const twin = await findEarlierRun(tx, tenant, idempotency);

@@ -1,7 +1,7 @@
 import type { AgentDefinition, ModelSpec } from '../domain/definition.js';
-import type { Prompt, Sent } from '../domain/prompt.js';
+import type { Prompt, Sent, Withheld } from '../domain/prompt.js';
 import type { Purpose } from '../domain/step.js';
-import { withoutImages } from '../context/images.js';
+import { showTranscript } from '../context/shown.js';
 import { unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
 import { asOffered } from '../tools/portable-schema.js';
@@ -12,12 +12,6 @@ import { loadPastHistory } from './transcript.js';
 // Whole prompts would grow with the square of a run's length, so a step keeps only enough to make its own again.
 
 export const listedTools = ({ tools }: AgentDefinition) => tools.filter((tool) => !tool.isUnlisted);
-
-export const modelsIn = ({ model, fallbacks, judge }: AgentDefinition) => [
-  model,
-  ...fallbacks,
-  ...(judge ? [judge] : []),
-];
 
 /** An earlier step whose prompt this one begins with. */
 export interface Extended {
@@ -32,7 +26,8 @@ export function sentOf(
     prompt,
     maxOutputTokens,
     extended,
-  }: { purpose: Purpose; prompt: Prompt; maxOutputTokens: number; extended?: Extended },
+    withheld,
+  }: { purpose: Purpose; prompt: Prompt; maxOutputTokens: number; extended?: Extended; withheld?: Withheld },
 ): Sent {
   if (extended)
     return {
@@ -46,6 +41,7 @@ export function sentOf(
     maxOutputTokens,
     ...(withoutTools.length > 0 && { withoutTools }),
     ...(prompt.outputSchema && { hasSchema: true }),
+    withheld,
   };
 }
 
@@ -67,7 +63,7 @@ export async function promptOf(
     tools: listedTools(definition)
       .filter(({ name }) => !sent.withoutTools?.includes(name))
       .map(asOffered),
-    transcript: model.images ? transcript : transcript.map(withoutImages),
+    transcript: showTranscript(transcript, model, sent.withheld).transcript,
     outputSchema: sent.hasSchema && definition.output_schema,
   };
 }

@@ -6,7 +6,7 @@ import { hasEnded } from '../domain/run.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { RunRow } from '../store/tables.js';
-import { requirePrice } from '../config/config.js';
+import { requirePrices } from '../config/config.js';
 import { audit } from '../tenants/audit.js';
 import { definitionOf } from './definitions.js';
 import { usedBy } from './funds.js';
@@ -48,7 +48,7 @@ export async function changeBudget(
     const before = unpack(change.run.budget);
     const tree = [change, ...(await lockLiveRunsBelow(change))];
     if (budget.max_usd !== null && before.max_usd === null)
-      for (const { run } of tree) requirePrice((await definitionOf(change.db, run)).model);
+      for (const { run } of tree) requirePrices(await definitionOf(change.db, run));
 
     // A cap below what is already gone would be a cap that has been passed.
     const used = usedBy(change.run);

@@ -48,7 +48,7 @@ export async function submitRun(
   if (repeated) return repeated;
 
   // Files are read and written before the transaction, which on SQLite holds up every other.
-  const frozen = await freezeRun(services, { tenant, agent, overrides, context });
+  const frozen = await freezeRun(services, { tenant, by: caller, agent, overrides, context });
   const attached =
     Object.keys(files).length + uploads.length + images.length > 0
       ? await prepareAttachments(store, frozen.definition, { tenant, threadId, files, uploads, images })

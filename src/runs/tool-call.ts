@@ -1,7 +1,7 @@
 import { assign } from '../agents/assign.js';
 import { collect } from '../agents/collect.js';
 import { callRemoteAgent } from '../agents/remote/call.js';
-import { MAX_IMAGES, faultOfImage, storeImages } from '../context/images.js';
+import { MAX_IMAGES, storeResultImages } from '../context/images.js';
 import { remoteOf } from '../domain/definition.js';
 import { lineByLine } from '../domain/redaction.js';
 import { Refusal } from '../domain/refusal.js';
@@ -137,8 +137,7 @@ async function callTool(
 ): Promise<Ended> {
   const { config, deltas, store } = services;
   const { claim, tool, idempotencyKey, context, environment } = claimed;
-  const images: Buffer[] = [];
-  const notes: string[] = [];
+  const shown: Buffer[] = [];
   const call = {
     ...{
       runId: claim.runId,
@@ -150,11 +149,8 @@ async function callTool(
       redact: secrets.redact,
     },
     showImage(image: Uint8Array) {
-      const bytes = Buffer.from(image);
-      const fault =
-        faultOfImage(bytes) ?? (images.length < MAX_IMAGES ? undefined : `a result may have ${MAX_IMAGES}`);
-      if (fault) notes.push(`\n[An image is not shown: ${fault}.]`);
-      else images.push(bytes);
+      // One more than may be shown is enough for the model to be told.
+      if (shown.length <= MAX_IMAGES) shown.push(Buffer.from(image));
     },
   };
 
@@ -185,11 +181,8 @@ async function callTool(
       },
     );
   onOutput('', true);
-  return {
-    kind,
-    text: secrets.redact(text) + notes.join(''),
-    images: await storeImages(store.blobs, images),
-  };
+  const { images, notes } = await storeResultImages(store.blobs, shown);
+  return { kind, text: secrets.redact(text) + notes, images };
 }
 
 function endingOfError(error: unknown): Ended {

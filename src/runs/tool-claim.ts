@@ -18,14 +18,21 @@ import { askApproval, askOutcome } from './ask.js';
 import { type RunAuthority, auditVerdict, authorityOf } from './authority.js';
 import { approvedArguments, resultOfApproval } from './decided.js';
 import { workflowInputOf } from './definitions.js';
-import { type Claim, claimStep, dropCutOffAttempt, findStep, getStep, releaseStep } from './journal.js';
+import {
+  type Claim,
+  MAX_CLAIMS,
+  claimStep,
+  dropCutOffAttempt,
+  findStep,
+  getStep,
+  releaseStep,
+} from './journal.js';
 import { chargeCutOffCalls } from './ledger.js';
 import { markStarted, reasonToStop } from './progress.js';
 import { contextOf } from './read/runs.js';
 import { denied, refuseCall, type Refused, vetArguments, vetCall } from './turn.js';
 
 /** A call that takes its worker down with it must not do so for ever. */
-const MAX_CLAIMS = 20;
 
 export interface ClaimedToolStep {
   kind: 'claimed';

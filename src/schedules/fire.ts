@@ -18,7 +18,13 @@ const MIN_RUN_NANOS = usdToNanos(0.01);
 
 const fireRow = (db: Db, { id }: Fire) =>
   db.selectFrom('schedule_fires').selectAll().where('id', '=', id).executeTakeFirst();
-const callerOf = ({ tenant, key, key_id: keyId }: ScheduleRow): Caller => ({ tenant, key, keyId, roles: [] });
+const callerOf = ({ tenant, key, key_id: keyId }: ScheduleRow): Caller => ({
+  tenant,
+  key,
+  keyId,
+  roles: [],
+  isStanding: true,
+});
 
 /** Each part is safe to repeat. Returns whether a run is live, whose end will then be signalled. */
 export async function startScheduledRun(services: Services, fire: Fire): Promise<boolean> {

@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import { requirePrice } from '../config/config.js';
+import { requirePrices } from '../config/config.js';
 import type { ScheduleRef } from '../domain/control.js';
 import { nextTime } from '../domain/cron.js';
 import { nanosToUsd } from '../domain/money.js';
@@ -54,11 +54,12 @@ export async function saveSchedule(
   const { agent, context = {}, thread_id, model, instructions, tools, budget, output_schema } = settings.run;
   const { definition } = await freezeRun(services, {
     tenant,
+    by,
     agent,
     context,
     overrides: { model, instructions, tools, budget, output_schema },
   });
-  if (settings.max_total_usd !== undefined) requirePrice(definition.model);
+  if (settings.max_total_usd !== undefined) requirePrices(definition);
   if (thread_id !== undefined) await findThread(store.db, tenant, thread_id);
 
   return store.transact(async (tx) => {

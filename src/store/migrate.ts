@@ -8,6 +8,7 @@ import { integrations } from './migrations/0004-integrations.js';
 import { protocols } from './migrations/0005-protocols.js';
 import type { Db } from './tables.js';
 import { consoleTables } from './migrations/0006-console.js';
+import { unpriced } from './migrations/0007-unpriced.js';
 
 /** Append only: a database that has run one never runs it again. */
 const MIGRATIONS = {
@@ -17,6 +18,7 @@ const MIGRATIONS = {
   '0004-integrations': integrations,
   '0005-protocols': protocols,
   '0006-console': consoleTables,
+  '0007-unpriced': unpriced,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

@@ -20,7 +20,7 @@ import type { Mode } from '../domain/environment.js';
 import type { FileInfo, WorkspaceState } from '../domain/workspace.js';
 import type { Recovery } from '../domain/recovery.js';
 import type { TenantTables } from './tenant-tables.js';
-import type { Sent } from '../domain/prompt.js';
+import type { Sent, Size } from '../domain/prompt.js';
 
 // Times are milliseconds since 1970, and money is nano-dollars.
 
@@ -125,6 +125,8 @@ interface Runs {
   model_calls: Generated<number>;
   cost_nanos: Generated<number>;
   estimated: Generated<Flag>;
+  /** Some call's cost is not in `cost_nanos`, as its model has no price. */
+  unpriced: Generated<Flag>;
   turns: Generated<number>;
   working_ms: Generated<number>;
   /** Set while some step is running. */
@@ -191,7 +193,7 @@ interface Steps {
   // Model steps.
   /** `code` marks a call that a script or a strategy made, which is no part of the transcript. */
   purpose: Generated<Purpose | 'code'>;
-  prompt_size: Stored<{ bytes: number; images: number }> | null;
+  prompt_size: Stored<Size> | null;
   /** Of its latest attempt. */
   sent: Stored<Sent> | null;
   /** The thread's state as this step found it or, for a tool, left it. Only if that was news to the run. */
@@ -274,6 +276,7 @@ interface Ledger {
   input_tokens: number;
   output_tokens: number;
   nanos: number;
+  unpriced: Generated<Flag>;
   at: number;
 }
 

@@ -21,6 +21,7 @@ export interface TenantTables {
     agent: string;
     model: Stored<string>;
     model_calls: number;
+    unpriced_calls: number;
     input_tokens: number;
     output_tokens: number;
     nanos: number;

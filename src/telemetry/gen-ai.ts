@@ -1,8 +1,9 @@
 // Attributes as OpenTelemetry's conventions for generative AI name them.
 import type { Attributes } from '@opentelemetry/api';
-import { costNanos, nanosToUsd, promptTokens } from '../domain/money.js';
+import { nanosToUsd, promptTokens } from '../domain/money.js';
 import { cutMiddle } from '../domain/text.js';
 import type { ModelReply, TranscriptEntry } from '../domain/transcript.js';
+import { costOfReply } from '../models/cost.js';
 import type { ClaimedModelStep } from '../runs/model-claim.js';
 
 const MAX_PART_CHARS = 16_000;
@@ -33,6 +34,7 @@ export function ofModelCall(
 
 export function ofReply({ model }: ClaimedModelStep, reply: ModelReply): Attributes {
   const { usage } = reply;
+  const nanos = costOfReply(reply, model);
   return {
     'gen_ai.response.finish_reasons': [finishReasonOf(reply)],
     ...(usage && {
@@ -40,7 +42,7 @@ export function ofReply({ model }: ClaimedModelStep, reply: ModelReply): Attribu
       'gen_ai.usage.output_tokens': usage.output,
       'gen_ai.usage.cache_read.input_tokens': usage.cached_input,
       'gen_ai.usage.cache_creation.input_tokens': usage.cache_write,
-      'perdure.cost_usd': model.price ? nanosToUsd(costNanos(model.price, usage)) : undefined,
+      'perdure.cost_usd': nanos === undefined ? undefined : nanosToUsd(nanos),
     }),
   };
 }

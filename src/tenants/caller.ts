@@ -8,6 +8,8 @@ export interface Caller {
   /** The key's name. */
   key: string;
   roles: Role[];
+  /** It only repeats what was checked when it was saved: a schedule, or a trigger of the config. */
+  isStanding?: true;
 }
 
 export function isOperator({ tenant, roles }: Caller): boolean {
@@ -16,6 +18,11 @@ export function isOperator({ tenant, roles }: Caller): boolean {
 
 export function hasRole({ roles }: Caller, role: Role): boolean {
   return roles.includes(role) || roles.includes('admin');
+}
+
+/** Whether the caller may give a run looser terms than its agent has. */
+export function mayLoosenTerms(caller: Caller): boolean {
+  return caller.isStanding === true || hasRole(caller, 'admin');
 }
 
 export function requireRole(caller: Caller, role: Role): void {

@@ -13,6 +13,8 @@ const MINUTE_MS = 60_000;
 const [SOON_MS, QUEUE_MS, LATER_MS] = [1000, 15_000, 60_000];
 const MAX_WOKEN = 16;
 
+const UNPRICED_RECHECK_MS = 5 * 60_000;
+
 export interface Wait {
   ms: number;
   /** If the run should show as waiting: the money is spent, not only held. */
@@ -118,7 +120,14 @@ async function waitForDollars(
   quotas: Quotas,
   call: Allowance,
 ): Promise<Wait | undefined> {
-  if (!capsDollars(quotas) || call.nanos === 0) return undefined;
+  if (!capsDollars(quotas)) return undefined;
+  // The quota was set after the run was submitted. Only its removal, or a replay with a price, helps.
+  if (!call.price) {
+    const limit = quotas.usd_per_day === undefined ? 'usd_per_month' : 'usd_per_day';
+    const message = 'the model has no known price, so the tenant’s quota in dollars cannot be kept';
+    return { ms: UNPRICED_RECHECK_MS, shortfall: { limit, message } };
+  }
+  if (call.nanos === 0) return undefined;
   // Holds first: one that is settled between the two reads is then counted twice, and not missed.
   const held = await db
     .selectFrom('ledger')

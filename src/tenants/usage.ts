@@ -25,10 +25,11 @@ export async function addUsage(
     input_tokens,
     output_tokens,
     nanos,
-  }: Pick<LedgerRow, 'model' | 'input_tokens' | 'output_tokens' | 'nanos'>,
+    unpriced,
+  }: Pick<LedgerRow, 'model' | 'input_tokens' | 'output_tokens' | 'nanos' | 'unpriced'>,
   model_calls = 1,
 ): Promise<void> {
-  const amounts = { model_calls, input_tokens, output_tokens, nanos };
+  const amounts = { model_calls, unpriced_calls: unpriced * model_calls, input_tokens, output_tokens, nanos };
   const sums = Object.keys(amounts).map(
     (column) => [column, sql`${sql.ref(`usage.${column}`)} + ${sql.ref(`excluded.${column}`)}`] as const,
   );

@@ -44,6 +44,7 @@ export function bodyOf(
         thread_id,
         metadata: unpack(run.metadata),
         cost_usd: nanosToUsd(run.cost_nanos),
+        unpriced: run.unpriced === 1,
       },
       ...(event.type === 'approval.requested' ? { approval: kept } : kept),
       ...{ omitted, url },

@@ -44,7 +44,13 @@ export async function receive(
     body: textOf(request),
   };
   if (when && faultOf(when, scope) !== undefined) return null;
-  const caller = { tenant, key: `trigger:${name}`, keyId: `trigger:${name}`, roles: [] };
+  const caller = {
+    tenant,
+    key: `trigger:${name}`,
+    keyId: `trigger:${name}`,
+    roles: [],
+    isStanding: true as const,
+  };
   return submitRun(
     services,
     caller,

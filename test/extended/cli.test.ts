@@ -389,7 +389,7 @@ describeUnless(NO_TERMINAL, 'in a terminal', () => {
     const tty = terminal(['init'], empty);
     await tty.answer('Which model', 'gpt');
     await tty.sees('Expected PROVIDER/NAME');
-    await tty.answer('Which model', 'openai/gpt-4o');
+    await tty.answer('Which model', 'openai/gpt-6-luna');
     await tty.answer('OPENAI_API_KEY', 'sk-typed-by-the-test');
     for (const [question, reply] of [
       ['run code', 'n'],
@@ -400,7 +400,7 @@ describeUnless(NO_TERMINAL, 'in a terminal', () => {
       await tty.answer(question!, reply!);
     expect([await tty.exited, tty.screen.includes('sk-typed')]).toEqual([0, false]);
     expect(parse(read('perdure.yaml', empty)).agents.default).toMatchObject({
-      model: 'openai/gpt-4o',
+      model: 'openai/gpt-6-luna',
       tools: ['web_fetch', 'ask_human'],
       budget: { max_usd: 0.5 },
     });
@@ -410,10 +410,10 @@ describeUnless(NO_TERMINAL, 'in a terminal', () => {
     ]);
     expect(await piped(empty, ['doctor'])).toMatchObject({
       code: 0,
-      stdout: expect.stringContaining('default on openai/gpt-4o'),
+      stdout: expect.stringContaining('default on openai/gpt-6-luna'),
     });
 
-    empty.write('perdure.yaml', 'agents: { default: { model: openai/gpt-4o, tols: [] } }');
+    empty.write('perdure.yaml', 'agents: { default: { model: openai/gpt-6-luna, tols: [] } }');
     expect(await piped(empty, ['doctor'])).toMatchObject({
       code: 1,
       stdout: expect.stringMatching(/✗ Config.*tols/s),

@@ -1,10 +1,10 @@
 import { describe, expect, test } from '@jest/globals';
 import { useOutside } from '../support/hooks.js';
 import { type ModelRequest, type Reply, answer, use } from '../support/outside.js';
+import { PIXEL as PNG } from '../support/pixel.js';
 import { useService } from '../support/service.js';
 
 const WINDOW = 8000;
-const PNG = Buffer.from('89504e470d0a1a0a0000000d49484452', 'hex');
 
 const outside = useOutside();
 const service = useService(outside, ({ config }) => {

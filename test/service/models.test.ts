@@ -66,10 +66,10 @@ describe('a fallback', () => {
     expect(modelsAsked(task).slice(3)).toEqual(['spare-1', 'small-1']);
   });
 
-  test('that the budget cannot afford gives way to one that it can, under the default cap even if the first model has no price', async () => {
-    const task = outside.task(({ body }) => (body.model === 'homemade' ? { error: QUOTA } : answer('ok')));
-    const { budget } = await service.complete(task, { agent: 'thrifty', model: 'unpriced' });
-    expect([modelsAsked(task), budget.max_usd]).toEqual([['homemade', 'spare-1'], 5]);
+  test('that the budget cannot afford gives way to one that it can', async () => {
+    const task = outside.task(({ body }) => (body.model === 'small-1' ? { error: QUOTA } : answer('ok')));
+    const { budget } = await service.complete(task, { agent: 'thrifty' });
+    expect([modelsAsked(task), budget.max_usd]).toEqual([['small-1', 'spare-1'], 5]);
   });
 
   test('that is smaller and never answers does not cost the run its context', async () => {

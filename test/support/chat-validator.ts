@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { z } from 'zod';
 import { Effort } from '../../src/domain/definition.js';
+import { assertUsableSchema, assertValidCacheMarkers } from './provider-rules.js';
 
 export const WellFormed = z.string().refine((text) => text.isWellFormed(), 'a lone surrogate');
 export const Text = WellFormed.regex(/\S/);
@@ -15,22 +16,39 @@ export const format = {
 };
 export const tool = { name: Name, description: z.string().optional(), parameters: z.looseObject({}) };
 
+export const ServiceTier = z.enum(['auto', 'default', 'flex', 'scale', 'priority', 'fast', 'ultrafast']);
+
+const cache_control = z.strictObject({ type: z.literal('ephemeral') }).optional();
+const TextPart = z.strictObject({ type: z.literal('text'), text: Text, cache_control });
 const Part = z.union([
-  z.strictObject({ type: z.literal('text'), text: Text }),
-  z.strictObject({ type: z.literal('image_url'), image_url: z.strictObject({ url: DataUrl }) }),
+  TextPart,
+  z.strictObject({
+    type: z.literal('image_url'),
+    image_url: z.strictObject({ url: DataUrl }),
+    cache_control,
+  }),
 ]);
 
 const Call = z.strictObject({
   id: Text,
   type: z.literal('function'),
   function: z.strictObject({ name: Name, arguments: Arguments }),
+  // A server gets back the fields that it sent.
   extra_content: z.unknown().optional(),
+  signature: z.string().optional(),
 });
 
 const Message = z.discriminatedUnion('role', [
-  z.strictObject({ role: z.literal('system'), content: WellFormed }),
+  z.strictObject({
+    role: z.literal('system'),
+    content: z.union([WellFormed, z.tuple([TextPart.extend({ text: WellFormed })])]),
+  }),
   z.strictObject({ role: z.literal('user'), content: z.union([Text, z.array(Part).min(1)]) }),
-  z.strictObject({ role: z.literal('tool'), content: Text, tool_call_id: Text }),
+  z.strictObject({
+    role: z.literal('tool'),
+    content: z.union([Text, z.tuple([TextPart])]),
+    tool_call_id: Text,
+  }),
   z.strictObject({
     role: z.literal('assistant'),
     content: z.union([Text, z.null(), z.array(z.looseObject({ type: z.string() })).min(1)]),
@@ -56,6 +74,8 @@ const Request = z.strictObject({
   thinking: z.strictObject({ type: z.enum(['enabled', 'disabled']) }).optional(),
   max_tokens: z.int().min(1).optional(),
   max_completion_tokens: z.int().min(1).optional(),
+  service_tier: ServiceTier.optional(),
+  temperature: z.number().optional(),
   stream: z.literal(true),
   stream_options: z.strictObject({ include_usage: z.literal(true) }).optional(),
 });
@@ -67,6 +87,9 @@ export function assertValidChatRequest(body: unknown, server = ''): void {
   const roles = messages.map(({ role }) => role).join(' ');
   assert.ok(!request.max_tokens !== !request.max_completion_tokens, 'not exactly one output cap');
   assert.match(roles, /^(system )?user( user| assistant| tool)*(?<!assistant)$/);
+
+  assertValidCacheMarkers(request);
+  for (const { function: fn } of request.tools ?? []) assertUsableSchema(fn.parameters);
 
   let awaited: string[] = [];
   for (const message of messages) {

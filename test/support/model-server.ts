@@ -5,6 +5,9 @@ import type { AddressInfo } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterAll, beforeAll } from '@jest/globals';
+import { cut } from './frames.js';
+
+export * from './frames.js';
 
 export interface Answer {
   status?: number;
@@ -24,6 +27,7 @@ export function useModelServer(refusal?: (url: string, body: any) => Answer | un
   };
   async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const url = request.url!;
+    if (request.method === 'GET') return void response.writeHead(404).end();
     // `json` would make its arrays outside Jest's realm, where strict equality fails on them.
     const asked = JSON.parse(await text(request));
     state.requests.push({ url, headers: request.headers, body: asked, closed: once(response, 'close') });
@@ -53,24 +57,4 @@ export function jsonAnswer(status: number, body: object, headers: Record<string,
     headers: { 'content-type': 'application/json', ...headers },
     body: JSON.stringify(body),
   };
-}
-
-export function frames(events: object[]): string {
-  return events
-    .map(
-      (event) =>
-        `${'type' in event ? `event: ${String(event.type)}\n` : ''}data: ${JSON.stringify(event)}\n\n`,
-    )
-    .join('');
-}
-
-/** Cuts at each point modulo the length: anywhere, even within a character. A piece may be empty. */
-export function cut<T extends string | Buffer>(whole: T, points: number[]): T[] {
-  const starts = [0, ...points.map((point) => point % (whole.length + 1))].sort((a, b) => a - b);
-  return starts.map(
-    (start, n) =>
-      (typeof whole === 'string'
-        ? whole.slice(start, starts[n + 1])
-        : whole.subarray(start, starts[n + 1])) as T,
-  );
 }

@@ -1,12 +1,18 @@
-// What lies outside the product: a model that speaks Chat Completions, and the endpoints of HTTP tools.
+// What lies outside the product: a model that refuses what the providers refuse, and the endpoints of HTTP tools.
 import { once } from 'node:events';
 import { type IncomingMessage, type ServerResponse, createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { text as readText } from 'node:stream/consumers';
+import { DIALECTS, type Dialect, imagesIn } from './dialects.js';
+import { frames } from './frames.js';
+import { type Refusal, assertUsableImages } from './provider-rules.js';
+
+export { delta } from './dialects.js';
 
 export const PRICE = { input: 2, output: 10 };
 
 export interface ModelRequest {
+  url: string;
   body: any;
   headers: IncomingMessage['headers'];
   /** How many replies the transcript already holds. */
@@ -18,6 +24,7 @@ export interface ModelRequest {
   messages: any[];
   userTexts: string[];
   statuses: string[];
+  images: { type: string; data: string }[];
   receivedAt: number;
   isClosed: boolean;
 }
@@ -28,6 +35,8 @@ export interface Reply {
   finish?: string;
   outputTokens?: number;
   omitUsage?: boolean;
+  /** More fields for the response's last event, in OpenAI's protocols. */
+  envelope?: object;
   /** Answers with an HTTP error instead. */
   error?: { status: number; code?: string; message?: string; headers?: Record<string, string> };
   /** Sent in place of the chunks that `text` and `calls` would make. */
@@ -50,9 +59,6 @@ type ToolAnswer =
 
 export const answer = (text: string): Reply => ({ text });
 export const use = (name: string, args: object | string = {}): Reply => ({ calls: [[name, args]] });
-export const delta = (fields: object, finish_reason: string | null = null) => ({
-  choices: [{ delta: fields, finish_reason }],
-});
 
 /** One scripted conversation. The model knows it by its `input`, so tests can share a service. */
 export class Task {
@@ -76,6 +82,8 @@ export class Outside {
   tools: Record<string, (hit: Hit) => ToolAnswer | Promise<ToolAnswer>> = {};
   /** Requests that a real provider would have refused. Tests end by asserting that there are none. */
   complaints: string[] = [];
+  /** Well-formed requests that were refused as a real provider would, and that the product may get past. */
+  refusals: Refusal[] = [];
   #tasks: Task[] = [];
   #server = createServer((request, response) => {
     this.#serve(request, response).catch((error) => {
@@ -97,17 +105,25 @@ export class Outside {
     this.hits = [];
     this.tools = {};
     this.complaints = [];
+    this.refusals = [];
   }
 
   task(...lines: Line[]): Task {
-    const task = new Task(`task <${this.#tasks.length}>`, lines);
+    return this.taskFor(`task <${this.#tasks.length}>`, ...lines);
+  }
+
+  /** For words that the product chooses. */
+  taskFor(input: string, ...lines: Line[]): Task {
+    const task = new Task(input, lines);
     this.#tasks.push(task);
     return task;
   }
 
   async #serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const body = JSON.parse((await readText(request)) || '{}');
-    if (request.url === '/v1/chat/completions') return this.#chat(body, request, response);
+    if (request.url === '/v1/models') return void response.end('{"data":[]}');
+    const dialect = DIALECTS[request.url!];
+    if (dialect) return this.#complete(dialect, body, request, response);
     const hit = {
       tool: request.url!.split(/[/?]/)[2]!,
       url: request.url!,
@@ -121,9 +137,30 @@ export class Outside {
     else response.writeHead(result.status, result.headers).end(result.body);
   }
 
-  async #chat(body: any, { headers }: IncomingMessage, response: ServerResponse): Promise<void> {
-    const textsOf = (role: string): string[] => body.messages.filter((m: any) => m.role === role).map(textOf);
-    assertValidTranscript(body.messages);
+  async #complete(
+    dialect: Dialect,
+    body: any,
+    { url, headers }: IncomingMessage,
+    response: ServerResponse,
+  ): Promise<void> {
+    const refuse = ({
+      status,
+      headers,
+      code,
+      message = 'refused by the test',
+    }: NonNullable<Reply['error']>) => {
+      response.writeHead(status, { 'content-type': 'application/json', ...headers });
+      response.end(JSON.stringify(dialect.errorBody({ code, message })));
+    };
+    const refusal = dialect.vet(body);
+    if (refusal) {
+      this.refusals.push(refusal);
+      return refuse(refusal);
+    }
+    const images = imagesIn(body);
+    await assertUsableImages(images);
+    const messages = dialect.messagesOf(body);
+    const textsOf = (role: string): string[] => messages.filter((m) => m.role === role).map(textOf);
     const task = this.#tasks.findLast(({ input }) =>
       textsOf('user').some((text) => !isStatus(text) && text.includes(input)),
     );
@@ -132,12 +169,14 @@ export class Outside {
     const turn = textsOf('assistant').length;
     const attempt = task.requests.filter((earlier) => earlier.turn === turn).length + 1;
     const request = {
+      url: url!,
       body,
       headers,
+      images,
       turn,
       attempt,
       results: textsOf('tool'),
-      messages: body.messages.filter((message: any) => !isStatus(textOf(message))),
+      messages: messages.filter((message) => !isStatus(textOf(message))),
       userTexts: textsOf('user').filter((text) => !isStatus(text)),
       statuses: textsOf('user').filter(isStatus),
       receivedAt: performance.now(),
@@ -147,35 +186,33 @@ export class Outside {
     response.once('close', () => (request.isClosed = true));
     const line = task.lines[turn] ?? task.lines.at(-1)!;
     const reply = typeof line === 'function' ? await line(request) : line;
-    if (reply.error) {
-      const { status, headers, code, message = 'refused by the test' } = reply.error;
-      response.writeHead(status, { 'content-type': 'application/json', ...headers });
-      return void response.end(JSON.stringify({ error: { code, message } }));
-    }
+    if (reply.error) return refuse(reply.error);
 
     const { usage, usd } = billFor(body, reply);
     task.billedUsd += usd;
-    const frames = (chunks: object[]) => chunks.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join('');
     response.writeHead(200, { 'content-type': 'text/event-stream' });
     await new Promise((resolve) =>
-      response.write(frames(reply.chunks ?? contentChunks(reply, turn)), resolve),
+      response.write(frames(reply.chunks ?? dialect.content(reply, turn, usage)), resolve),
     );
     if (reply.after === 'hang') return;
     if (reply.after === 'reset') return void response.destroy();
     if (reply.after === 'end') return void response.end();
-    const ending = [
-      delta({}, reply.finish ?? (reply.calls ? 'tool_calls' : 'stop')),
-      ...(reply.omitUsage ? [] : [{ choices: [], usage }]),
-    ];
-    response.end(`${frames(ending)}data: [DONE]\n\n`);
+    response.end(
+      frames(dialect.ending(reply, turn, usage)) + (url!.includes('chat') ? 'data: [DONE]\n\n' : ''),
+    );
   }
 }
 
 /** What the provider reports and charges for a reply, also for one that it does not finish. */
 export function billFor(body: any, reply: Reply) {
   const usage = {
-    prompt_tokens: Math.ceil(Buffer.byteLength(JSON.stringify([body.messages, body.tools])) / 3),
-    completion_tokens: Math.min(reply.outputTokens ?? 5, body.max_tokens),
+    prompt_tokens: Math.ceil(
+      Buffer.byteLength(JSON.stringify([body.messages ?? body.input, body.tools])) / 3,
+    ),
+    completion_tokens: Math.min(
+      reply.outputTokens ?? 5,
+      body.max_tokens ?? body.max_completion_tokens ?? body.max_output_tokens,
+    ),
   };
   return { usage, usd: (usage.prompt_tokens * PRICE.input + usage.completion_tokens * PRICE.output) / 1e6 };
 }
@@ -184,34 +221,6 @@ const isStatus = (text: string) => text.startsWith('[Perdure] Status\n');
 
 export function textOf({ content }: any): string {
   return Array.isArray(content) ? content.map((part) => part.text ?? '').join('') : (content ?? '');
-}
-
-function contentChunks({ text = '', calls = [] }: Reply, turn: number): object[] {
-  return [
-    delta({ role: 'assistant' }),
-    ...text.split(/(?<= )/).map((content) => delta({ content })),
-    ...calls.map(([name, args = {}], index) => {
-      const fn = { name, arguments: typeof args === 'string' ? args : JSON.stringify(args) };
-      return delta({ tool_calls: [{ index, id: `t${turn}c${index}`, type: 'function', function: fn }] });
-    }),
-  ];
-}
-
-function assertValidTranscript(messages: any[]): void {
-  let awaited: string[] = [];
-  for (const message of messages) {
-    const { role, tool_calls = [], tool_call_id } = message;
-    if (!textOf(message).isWellFormed()) throw new Error('a lone surrogate');
-    if (role === 'tool') {
-      if (awaited.shift() !== tool_call_id) throw new Error('a result out of order');
-    } else {
-      if (awaited.length > 0) throw new Error('a call with no result');
-      awaited = tool_calls.map((call: any) => (JSON.parse(call.function.arguments), call.id));
-      if (awaited.includes('') || new Set(awaited).size < awaited.length)
-        throw new Error('a missing or repeated call id');
-    }
-  }
-  if (awaited.length > 0) throw new Error('a call with no result');
 }
 
 /** The agent `clerk`, with an HTTP tool of each effect, and `free`, which is the same but never asks. */

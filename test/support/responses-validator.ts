@@ -2,7 +2,8 @@
 import assert from 'node:assert/strict';
 import { z } from 'zod';
 import { Effort } from '../../src/domain/definition.js';
-import { Arguments, DataUrl, Name, Text, WellFormed, format, tool } from './chat-validator.js';
+import { Arguments, DataUrl, Name, ServiceTier, Text, WellFormed, format, tool } from './chat-validator.js';
+import { assertUsableSchema } from './provider-rules.js';
 
 const Part = z.union([
   z.strictObject({ type: z.literal('input_text'), text: Text }),
@@ -12,6 +13,7 @@ const Content = z.union([Text, z.array(Part).min(1)]);
 const CallId = Text.max(64);
 
 const Item = z.union([
+  z.strictObject({ role: z.literal('system'), content: WellFormed }),
   z.strictObject({ role: z.literal('user'), content: Content }),
   z.strictObject({ role: z.literal('assistant'), content: Text }),
   z.strictObject({
@@ -42,7 +44,7 @@ const Item = z.union([
 
 const Request = z.strictObject({
   model: Text,
-  instructions: WellFormed.optional(),
+  // The API takes top-level `instructions` too, but its newest models bill them uncached on every turn.
   input: z.array(Item).min(1),
   tools: z
     .array(z.strictObject({ type: z.literal('function'), ...tool, strict: z.literal(false) }))
@@ -52,12 +54,14 @@ const Request = z.strictObject({
   reasoning: z.strictObject({ effort: Effort }).optional(),
   include: z.tuple([z.literal('reasoning.encrypted_content')]).optional(),
   max_output_tokens: z.int().min(16),
+  service_tier: ServiceTier.optional(),
   store: z.literal(false),
   stream: z.literal(true),
 });
 
 export function assertValidResponsesRequest(body: unknown): void {
-  const { input } = Request.parse(JSON.parse(JSON.stringify(body)));
+  const { input, tools = [] } = Request.parse(JSON.parse(JSON.stringify(body)));
+  for (const { parameters } of tools) assertUsableSchema(parameters);
   const used = new Set<string>();
   const awaited: string[] = [];
   for (const [index, item] of input.entries()) {

@@ -15,10 +15,15 @@ export interface Identity {
 }
 
 /** Without an issuer it is an authority. */
-export function makeIdentity(dir: string, name: string, issuer?: Identity): Identity {
+export function makeIdentity(
+  dir: string,
+  name: string,
+  issuer?: Identity,
+  hosts = ['*.example.test'],
+): Identity {
   const identity = { cert: join(dir, `${name}.crt`), key: join(dir, `${name}.key`) };
   const extensions = issuer
-    ? ['basicConstraints=CA:FALSE', 'subjectAltName=IP:127.0.0.1,DNS:*.example.test']
+    ? ['basicConstraints=CA:FALSE', `subjectAltName=IP:127.0.0.1,DNS:${hosts.join(',DNS:')}`]
     : ['basicConstraints=critical,CA:TRUE'];
   execFileSync(
     'openssl',

@@ -3,7 +3,6 @@ import fc from 'fast-check';
 import { defaultBudget, fitCall } from '../../src/domain/budget.js';
 import { costNanos, usdToNanos } from '../../src/domain/money.js';
 import { cutMiddle } from '../../src/domain/text.js';
-import { lookUpModel } from '../../src/models/catalogue.js';
 
 const SEEDED = { seed: 7860, numRuns: 500 };
 const usage = (fields: object) => ({ fresh_input: 0, cached_input: 0, cache_write: 0, output: 0, ...fields });
@@ -72,17 +71,6 @@ test('the output cap is lowered to what the money buys, but not to a useless siz
     { outputTokens: 1000 },
     { limit: 'max_usd' },
   ]);
-});
-
-test('the catalogue prices a known model behind any address, with its tiers, and no other', () => {
-  expect(lookUpModel('http://127.0.0.1:9/v1', 'gpt-4o-mini')).toMatchObject({
-    price: { input: 0.15, output: 0.6, cached_input: 0.075 },
-    contextWindow: 128_000,
-  });
-  expect(lookUpModel('', 'gemini-2.5-pro').price!.tiers).toMatchObject([
-    { above_input_tokens: 200_000, input: 2.5, output: 15 },
-  ]);
-  expect(lookUpModel('https://api.openai.com/v1', 'homemade').price).toBeNull();
 });
 
 test('a cut keeps the head and the tail, within the limit, and never splits a character', () => {

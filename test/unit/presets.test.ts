@@ -13,7 +13,7 @@ import { assertValidResponsesRequest } from '../support/responses-validator.js';
 
 const { settings } = useWire('openai');
 const types = Object.entries(PRESETS).flatMap(([type, { protocol }]) =>
-  protocol.startsWith('openai') ? [type] : [],
+  protocol === 'openai' ? [type] : [],
 );
 
 test.each(types)('any transcript makes a valid request for %s, which extends the one before', (type) => {
@@ -26,11 +26,11 @@ test.each(types)('any transcript makes a valid request for %s, which extends the
     (prompt, effort, point) => {
       const turnsOf = (transcript: typeof prompt.transcript) => {
         const call = callWith({ ...prompt, transcript }, { effort });
-        const body: any = (own.protocol === 'openai' ? buildChatRequest : buildResponsesRequest)(own, call);
+        const body: any = (own.api === 'chat' ? buildChatRequest : buildResponsesRequest)(own, call);
         return { body, turns: body.messages ?? body.input };
       };
       const { body, turns } = turnsOf(prompt.transcript);
-      if (own.protocol === 'openai') assertValidChatRequest(body, type);
+      if (own.api === 'chat') assertValidChatRequest(body, type);
       else assertValidResponsesRequest(body);
       const earlier = turnsOf(prompt.transcript.slice(0, 1 + (point % prompt.transcript.length))).turns;
       expect(JSON.stringify(turns.slice(0, earlier.length))).toBe(JSON.stringify(earlier));

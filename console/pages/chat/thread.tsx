@@ -1,7 +1,7 @@
 import { useQueryClient } from '@tanstack/react-query';
 import { useEffect, useRef } from 'react';
 import { Link } from 'wouter';
-import { count, usd } from '../../../src/client/format.js';
+import { count, costOf } from '../../../src/client/format.js';
 import { path } from '../../../src/client/http.js';
 import { type Run, hasEnded } from '../../../src/client/index.js';
 import { isOpen, useFeed } from '../../data/feed.js';
@@ -137,7 +137,7 @@ function Footer({ run }: { run: Run }) {
     <div className="facts">
       {run.status !== 'completed' && <RunBadge run={run} />}
       <Link to={`/runs/${run.id}`}>
-        {count(run.usage.turns, 'turn')} · {usd(run.usage.cost_usd)}
+        {count(run.usage.turns, 'turn')} · {costOf(run.usage)}
       </Link>
     </div>
   );

@@ -1,7 +1,7 @@
 import { Bot, Folder, RotateCcw, X } from 'lucide-react';
 import { type ReactNode, useEffect, useRef, useState } from 'react';
 import { Link } from 'wouter';
-import { asText, count, elapsed, usd } from '../../../src/client/format.js';
+import { asText, count, elapsed, costOf } from '../../../src/client/format.js';
 import { path } from '../../../src/client/http.js';
 import { type Run, type Step, hasEnded } from '../../../src/client/index.js';
 import { save } from '../../data/download.js';
@@ -46,7 +46,7 @@ export function StepDetail({ run, step, live }: { run: Run; step: Step; live?: s
         {step.reused && <span>taken from the replayed run</span>}
         {step.started_at && <span>{new Date(step.started_at).toLocaleTimeString()}</span>}
         {elapsed(step) && <span>{elapsed(step)}</span>}
-        {step.kind === 'model' && <span>{usd(step.cost_usd)}</span>}
+        {step.kind === 'model' && <span>{costOf(step)}</span>}
         {step.kind === 'model' && <Tokens step={step} />}
         {step.attempts > 1 && <span>{count(step.attempts, 'attempt')}</span>}
         {step.caller_step && (

@@ -1,6 +1,6 @@
 import { useState } from 'react';
 import { Link } from 'wouter';
-import { asText, usd } from '../../../src/client/format.js';
+import { asText, costOf } from '../../../src/client/format.js';
 import { type Run, hasEnded } from '../../../src/client/index.js';
 import type { Task } from '../../../src/strategies/planner/tree.js';
 import { POLL_MS, usePages } from '../../data/queries.js';
@@ -158,7 +158,7 @@ function SubAgent({ run }: { run: Run }) {
       <div className="node">
         <RunBadge run={run} /> <Link to={`/runs/${run.id}`}>{run.agent}</Link>
         <span className="clip">{run.task}</span>
-        <small>{usd(run.usage.cost_usd)}</small>
+        <small>{costOf(run.usage)}</small>
         <button className="link" aria-expanded={isOpen} onClick={() => setOpen(!isOpen)}>
           its sub-agents
         </button>

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { duration, oneLine, relativeTime, usd } from '../../client/format.js';
+import { count, duration, oneLine, relativeTime, usd } from '../../client/format.js';
 import { path } from '../../client/http.js';
 import type { Page, Perdure } from '../../client/index.js';
 import type { ProviderInfo } from '../../config/providers.js';
@@ -9,7 +9,9 @@ import { signInLink } from '../address.js';
 import { Input, isInteractive, readPiped } from '../terminal/input.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 import { type Target, connecting, withService } from './connect.js';
-import { EXIT, examples, jsonOption, names } from './options.js';
+import { EXIT, dataOption, examples, jsonOption, names } from './options.js';
+
+const PRICE_FEED_URL = 'https://genai-prices.pydantic.dev/v1/prices';
 
 type Options = Target & { json?: boolean; tenant?: string };
 
@@ -44,7 +46,9 @@ function listing<T>(
 }
 
 export function addAdminCommands(program: Command): void {
-  addModels(program.command('models').description('List the models, and test that they answer'));
+  addModels(
+    program.command('models').description('List the models, test that they answer, and update their prices'),
+  );
   addSkills(program.command('skills').description('List, read and remove skills'));
   addKeys(program.command('keys').description('Make, list and revoke API keys'));
   addSecrets(program.command('secrets').description('Set, list and delete the secrets in the vault'));
@@ -94,6 +98,19 @@ function addModels(group: Command): void {
         { mayCreate: true },
       ),
     );
+  group
+    .command('update')
+    .description('Download the newest prices and context windows into the data folder')
+    .addOption(dataOption())
+    .option('--from <url or file>', 'a feed in the format of genai-prices', PRICE_FEED_URL)
+    .action(async ({ data, from }: { data: string; from: string }) => {
+      const { updatePrices } = await import('../../models/catalogue/update.js');
+      const { models, unread, date, isNewest } = await updatePrices(data, from);
+      print(`Saved the prices of ${count(models, 'model')}, dated ${date}. New runs use them at once.`);
+      if (unread > 0)
+        note(`${count(unread, 'model')} could not be read, and kept any earlier price.`, 'yellow');
+      if (!isNewest) note('The prices that ship with Perdure are newer, and so still come first.', 'yellow');
+    });
 }
 
 function addSkills(group: Command): void {

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { count, oneLine, usd } from '../../client/format.js';
+import { count, costOf, oneLine } from '../../client/format.js';
 import {
   type Mode,
   type Perdure,
@@ -126,10 +126,14 @@ class Chat {
         return this.#files(name);
       case 'cost': {
         const runs = await this.#runs();
-        const sum = (of: keyof Omit<Run['usage'], 'estimated'>) =>
+        const sum = (of: keyof Omit<Run['usage'], 'estimated' | 'unpriced'>) =>
           runs.reduce((total, { usage }) => total + usage[of], 0);
+        const cost = costOf({
+          cost_usd: sum('cost_usd'),
+          unpriced: runs.some(({ usage }) => usage.unpriced),
+        });
         return print(
-          `${usd(sum('cost_usd'))} for ${count(sum('model_calls'), 'model call')}: ${count(sum('input_tokens'), 'token')} in, ${sum('output_tokens').toLocaleString('en')} out`,
+          `${cost} for ${count(sum('model_calls'), 'model call')}: ${count(sum('input_tokens'), 'token')} in, ${sum('output_tokens').toLocaleString('en')} out`,
         );
       }
       case 'skills': {

@@ -9,7 +9,7 @@ import {
   oneLine,
   relativeTime,
   standingOf,
-  usd,
+  costOf,
   spendOf,
 } from '../../client/format.js';
 import { type Approval, type Perdure, type Run, type Step, hasEnded } from '../../client/index.js';
@@ -124,7 +124,7 @@ async function listRuns(
     run.id,
     standingOf(run),
     run.agent,
-    usd(run.usage.cost_usd),
+    costOf(run.usage),
     relativeTime(run.created_at),
     oneLine(run.task, 40),
   ]);
@@ -163,7 +163,7 @@ async function showRun(client: Perdure, run: Run, { json }: Printing): Promise<v
 function rowOf(step: Step): (string | number)[] {
   const [cost, gist] =
     step.kind === 'model'
-      ? [usd(step.cost_usd), oneLine(step.error?.message ?? step.text ?? '', 60)]
+      ? [costOf(step), oneLine(step.error?.message ?? step.text ?? '', 60)]
       : ['', step.child_run_id ?? gistOf(step.arguments, 60)];
   return [step.step, step.name, step.reused ? 'reused' : step.status, elapsed(step), cost, gist];
 }

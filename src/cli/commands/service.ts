@@ -21,6 +21,10 @@ export function addServiceCommands(program: Command): void {
     .addOption(configOption())
     .addOption(dataOption())
     .addOption(new Option('--url <url>', 'check the service at this address instead').env('PERDURE_URL'))
+    .option(
+      '--call-models',
+      'also make one small call, which is paid for, to each model that the config names',
+    )
     .action(async (options: DoctorOptions) => (await import('../setup/doctor.js')).doctor(options));
 
   program

@@ -1,6 +1,6 @@
 import { writeFile } from 'node:fs/promises';
 import junit, { type Builder } from 'junit-report-builder';
-import { duration, usd } from '../../client/format.js';
+import { costOf, duration, usd } from '../../client/format.js';
 import { print, printTable, safe } from '../terminal/output.js';
 import type { Result } from './trial.js';
 
@@ -9,6 +9,7 @@ export interface Score {
   passed: number;
   total: number;
   cost_usd: number;
+  unpriced: boolean;
   median_seconds: number;
 }
 
@@ -23,6 +24,7 @@ export function scoresOf(results: Result[]): Score[] {
     return {
       ...{ model, passed: passesOf(own), total: own.length },
       cost_usd: own.reduce((sum, result) => sum + result.cost_usd, 0),
+      unpriced: own.some(({ unpriced }) => unpriced),
       median_seconds: ((times[Math.floor(middle)] ?? 0) + (times[Math.ceil(middle)] ?? 0)) / 2,
     };
   });
@@ -47,9 +49,9 @@ export function printReport(results: Result[], judgingUsd: number): void {
   print('');
   printTable(
     ['Model', 'Passed', 'Rate', 'Cost', 'Median time'],
-    scoresOf(results).map(({ model, passed, total, cost_usd, median_seconds }) => [
+    scoresOf(results).map(({ model, passed, total, cost_usd, unpriced, median_seconds }) => [
       ...[model, `${passed}/${total}`, `${Math.floor((100 * passed) / total)}%`],
-      ...[usd(cost_usd), duration(median_seconds * 1000)],
+      ...[costOf({ cost_usd, unpriced }), duration(median_seconds * 1000)],
     ]),
   );
   if (judgingUsd > 0) print(`Judging cost ${usd(judgingUsd)} more.`, 'dim');

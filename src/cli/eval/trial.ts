@@ -22,6 +22,7 @@ export interface Result {
   faults: string[];
   run_id: string | null;
   cost_usd: number;
+  unpriced: boolean;
   seconds: number;
 }
 
@@ -42,6 +43,7 @@ export async function runTrial(trial: Trial, grading: Grading, live: Set<string>
   const resultOf = (outcome: Result['outcome'], faults: string[]): Result => ({
     ...{ task: name, model: model ?? run?.model ?? agent, attempt, outcome, faults, run_id: run?.id ?? null },
     cost_usd: run?.usage.cost_usd ?? 0,
+    unpriced: run?.usage.unpriced ?? false,
     seconds: run?.ended_at
       ? (Date.parse(run.ended_at) - Date.parse(run.started_at ?? run.created_at)) / 1000
       : 0,

@@ -2,9 +2,13 @@ import { constants, existsSync } from 'node:fs';
 import { access, statfs } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { pino } from 'pino';
+import { DEMO_PROVIDER } from '../../config/built-ins.js';
 import type { Config } from '../../config/config.js';
 import { loadConfig } from '../../config/load.js';
+import { modelWarnings } from '../../config/model-warnings.js';
+import { probeModels } from '../../config/providers.js';
 import { messageOf } from '../../domain/text.js';
+import type { ProbeResult } from '../../models/probe.js';
 import { describeProxy } from '../../net/proxy-settings.js';
 import { SandboxSettings } from '../../sandbox/settings.js';
 import { openEngine } from '../../store/store.js';
@@ -17,16 +21,17 @@ import { remoteClient } from '../commands/connect.js';
 import { EXIT } from '../commands/options.js';
 import { withScratchWorkspaces } from '../scratch-workspaces.js';
 import { note, print } from '../terminal/output.js';
+import { type Finding, checkPrices, checkProbe, checkWindows } from './model-checks.js';
 
 export interface DoctorOptions {
   config?: string;
   data: string;
   url?: string;
+  callModels?: boolean;
 }
 
 /** Returns what is well, or what is worth a warning. Throws what is wrong. */
 type Check = () => Promise<Finding> | Finding;
-type Finding = string | { warning: string };
 
 const LOW_DISK_BYTES = 2 ** 30;
 
@@ -43,10 +48,10 @@ async function report(title: string, check: Check): Promise<void> {
   }
 }
 
-export async function doctor({ config: path, data, url }: DoctorOptions): Promise<void> {
+export async function doctor({ config: path, data, url, callModels }: DoctorOptions): Promise<void> {
   const { env } = process;
   await report('Proxy', () => describeProxy(env) ?? 'none is set');
-  if (url) return checkRemote(url);
+  if (url) return checkRemote(url, callModels);
   const dataDir = resolve(data);
   let config: Config | undefined;
   await report('Config', async () => {
@@ -54,8 +59,9 @@ export async function doctor({ config: path, data, url }: DoctorOptions): Promis
     const agents = [...config.file.agents].map(([name, { model }]) => `${name} on ${model}`).join(', ');
     if (config.file.agents.get('demo')?.model === 'demo/scripted')
       return { warning: 'No model is set, so there is only the scripted demo. `perdure init` sets one.' };
-    return `${config.path ?? 'none'}: ${agents}. \`perdure models test\` calls the models.`;
+    return `${config.path ?? 'none'}: ${agents}${callModels ? '' : '. Add --call-models to try the models.'}`;
   });
+  if (config) await reportModels(config, callModels);
   await report('Data', () => checkFolder(dataDir));
   if (env.DATABASE_URL) await report('Database', () => checkDatabase(env.DATABASE_URL ?? ''));
   await report('Temporal', async () => {
@@ -88,6 +94,18 @@ export async function doctor({ config: path, data, url }: DoctorOptions): Promis
   );
 }
 
+async function reportModels(config: Config, callModels = false): Promise<void> {
+  await report('Prices', () => checkPrices(config));
+  for (const warning of modelWarnings(config)) await report('Model', () => ({ warning }));
+  for (const name of config.file.agents.keys()) {
+    const { definition } = config.freeze(name, {});
+    if (definition.model.provider !== DEMO_PROVIDER)
+      await report('Window', () => checkWindows(config, definition));
+  }
+  for (const probe of callModels ? await probeModels(config, undefined) : [])
+    await report('Call', () => checkProbe(probe));
+}
+
 async function checkFolder(dataDir: string): Promise<Finding> {
   let nearest = dataDir;
   while (!existsSync(nearest)) nearest = dirname(nearest);
@@ -111,7 +129,7 @@ async function checkReady(url: string): Promise<string> {
   return `${url} is ready`;
 }
 
-async function checkRemote(url: string): Promise<void> {
+async function checkRemote(url: string, callModels = false): Promise<void> {
   const client = await remoteClient(url);
   let isAdmin = false;
   await report('Key', async () => {
@@ -129,4 +147,7 @@ async function checkRemote(url: string): Promise<void> {
     fault ? Promise.reject(new Error(fault)) : 'no fault is reported';
   await report('Config', unless(system.config.error));
   await report('Sandbox', unless(system.sandbox.problem));
+  if (!callModels) return;
+  const probes = await client.request<{ data: ProbeResult[] }>('POST', '/v1/providers/probe', { body: {} });
+  for (const probe of probes.data) await report('Call', () => checkProbe(probe));
 }

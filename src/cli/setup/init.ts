@@ -1,12 +1,12 @@
 import { existsSync } from 'node:fs';
 import { appendFile, readFile, writeFile } from 'node:fs/promises';
 import { stringify } from 'yaml';
-import { DEFAULT_MODELS } from '../../config/built-ins.js';
 import { decodeFile } from '../../domain/decode.js';
 import { knownNames } from '../../domain/text.js';
 import { PRESETS } from '../../models/presets.js';
 import type { Preset } from '../../models/settings.js';
-import { lookUpModel } from '../../models/catalogue.js';
+import { Catalogue } from '../../models/catalogue/catalogue.js';
+import { DEFAULT_MODELS } from '../../models/recommended.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print } from '../terminal/output.js';
 import { defaultConfigPath } from '../../config/path.js';
@@ -71,7 +71,7 @@ export async function init(options: InitOptions): Promise<void> {
       : 'gated';
     // A cap in dollars needs a price.
     const cap =
-      lookUpModel(base_url, id.join('/')).price &&
+      Catalogue.open().lookUp(id.join('/'), { baseUrl: base_url }).price &&
       (await ask(
         'The most that one run may cost, in dollars?',
         '1',

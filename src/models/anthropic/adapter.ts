@@ -42,7 +42,7 @@ export const complete: Adapter = (connection, call) =>
 /** The request failed before the SDK tried to send it. */
 class UnsentError extends Error {}
 
-function createClient({ settings, apiKey }: Connection, meter: Meter): Anthropic {
+function createClient({ settings, apiKey, redirect }: Connection, meter: Meter): Anthropic {
   // The SDK adds these to every request, though they may be meant for another host.
   const ambientHeaders = process.env.ANTHROPIC_CUSTOM_HEADERS?.match(/^[^:\n]+(?=:)/gm) ?? [];
   // The SDK sends the key as a bearer token, and some other servers read only the older header.
@@ -62,7 +62,7 @@ function createClient({ settings, apiKey }: Connection, meter: Meter): Anthropic
     },
     streamIdleTimeout: null,
     openTelemetry: false,
-    fetch: meteredFetch(meter),
+    fetch: meteredFetch(meter, { redirect }),
   });
 }
 

@@ -1,11 +1,11 @@
 import { z } from 'zod';
 import { JsonObject, isJsonObject } from '../../domain/json.js';
-import type { TokenUsage } from '../../domain/money.js';
+import { type TokenUsage, promptTokens } from '../../domain/money.js';
 import { type ModelReply, readArguments } from '../../domain/transcript.js';
-import type { StreamReader } from '../attempt.js';
+import { type StreamReader, knownFrom } from '../attempt.js';
 import { type ReceivedPiece, faultOfStop, toReply } from '../blocks/reply.js';
 import { Count, Typed } from '../event-fields.js';
-import type { ModelCall, ModelFailure } from '../provider.js';
+import type { KnownUsage, ModelCall, ModelFailure } from '../provider.js';
 
 const MessageStart = z.object({ message: z.looseObject({ usage: JsonObject.nullish() }) });
 const BlockStart = z.object({ index: z.int(), content_block: Typed });
@@ -81,6 +81,15 @@ export class ReplyBuilder implements StreamReader {
       usage: this.#stopReason === undefined ? undefined : toUsage(this.#usage),
       envelope: { ...this.#envelope, usage: this.#usage },
     });
+  }
+
+  /** The first event counts the input. A model that fails before its first block has written nothing. */
+  knownUsage(isProvidersError: boolean): KnownUsage {
+    const usage = toUsage(this.#usage);
+    return {
+      input: usage && promptTokens(usage) > 0 ? knownFrom(usage).input : undefined,
+      output: isProvidersError && this.#blocks.length === 0 ? 0 : undefined,
+    };
   }
 
   faultOf(reply: ModelReply): ModelFailure | undefined {

@@ -5,7 +5,7 @@ import { type ModelReply, readArguments } from '../../domain/transcript.js';
 import type { StreamReader } from '../attempt.js';
 import { type ReceivedPiece, faultOfStop, toReply } from '../blocks/reply.js';
 import { Count } from '../event-fields.js';
-import type { ModelCall, ModelFailure } from '../provider.js';
+import type { KnownUsage, ModelCall, ModelFailure } from '../provider.js';
 
 const Start = z.object({
   toolUse: z
@@ -92,6 +92,11 @@ export class ReplyBuilder implements StreamReader {
       usage: toUsage(this.#envelope.usage),
       envelope: { ...this.#envelope, ...(citations.length > 0 && { citations }) },
     });
+  }
+
+  /** The count comes last, but a model that fails before its first block has written nothing. */
+  knownUsage(isProvidersError: boolean): KnownUsage {
+    return isProvidersError && this.#blocks.length === 0 ? { output: 0 } : {};
   }
 
   faultOf(reply: ModelReply): ModelFailure | undefined {

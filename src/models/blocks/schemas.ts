@@ -13,9 +13,11 @@ export function toWireTool({ name, description, parameters }: Prompt['tools'][nu
   description?: string;
   schema: JsonObject;
 } {
-  const { anyOf, oneOf, allOf, $schema: _dialect, ...schema } = parameters;
+  const { anyOf, oneOf, allOf, not, enum: values, $schema: _dialect, ...schema } = parameters;
   const rule =
-    anyOf || oneOf || allOf ? `The arguments must also match ${JSON.stringify({ anyOf, oneOf, allOf })}` : '';
+    anyOf || oneOf || allOf || not || values
+      ? `The arguments must also match ${JSON.stringify({ anyOf, oneOf, allOf, not, enum: values })}`
+      : '';
   return wellFormed({
     name,
     description: `${description}\n\n${rule}`.trim() || undefined,

@@ -32,7 +32,7 @@ export function exchange(
   };
 }
 
-export function createClient({ settings, apiKey }: Connection, meter: Meter): OpenAI {
+export function createClient({ settings, apiKey, redirect }: Connection, meter: Meter): OpenAI {
   // In place of the SDK's, which it fills from OPENAI_* variables that may be meant for another host.
   const headers = {
     'content-type': 'application/json',
@@ -43,6 +43,6 @@ export function createClient({ settings, apiKey }: Connection, meter: Meter): Op
     ...ONE_QUIET_ATTEMPT,
     baseURL: settings.base_url,
     apiKey: 'unused',
-    fetch: meteredFetch(meter, { headers }),
+    fetch: meteredFetch(meter, { headers, redirect }),
   });
 }

@@ -1,6 +1,7 @@
 import type OpenAI from 'openai';
 import type { JsonObject } from '../../domain/json.js';
 import type { Image, ModelReply } from '../../domain/transcript.js';
+import { identifyClaude } from '../blocks/claude.js';
 import type { ModelCall } from '../provider.js';
 import { CallWriter, GO_ON, type WireCall, isOwnReply, isPaused } from '../replay.js';
 import type { ProviderSettings } from '../settings.js';
@@ -43,7 +44,22 @@ export function toMessages(settings: ProviderSettings, call: ModelCall): Message
 
   const system: Message[] = instructions ? [{ role: 'system', content: instructions.toWellFormed() }] : [];
   const messages = [...system, ...(settings.alternate_roles ? alternate(turns) : turns)];
-  return settings.send_reasoning === 'always' ? messages.map(withReasoning) : messages;
+  const sent = settings.send_reasoning === 'always' ? messages.map(withReasoning) : messages;
+  const isCached = settings.cache_control && settings.prompt_cache && identifyClaude(call.model.id);
+  return isCached ? withCacheMarkers(sent) : sent;
+}
+
+/** Claude caches only up to a marker. These are on the instructions, and where this request and the last one end. */
+function withCacheMarkers(messages: Message[]): Message[] {
+  const endOfLast = messages.findLastIndex(({ role }) => role === 'assistant') - 1;
+  return messages.map((message, index) => {
+    const { role, content } = message;
+    const isBoundary = role === 'system' || index === endOfLast || index === messages.length - 1;
+    if (!isBoundary || role === 'assistant' || !content) return message;
+    const parts: object[] = typeof content === 'string' ? [{ type: 'text', text: content }] : content;
+    const marked = parts.with(-1, { ...parts.at(-1), cache_control: { type: 'ephemeral' } });
+    return { ...message, content: marked } as Message;
+  });
 }
 
 function toAssistant(

@@ -6,7 +6,7 @@ import type { StreamReader } from '../attempt.js';
 import type { ProviderSettings } from '../settings.js';
 import { errorInStream } from './errors.js';
 import { appendFields } from './fragments.js';
-import { readChatUsage } from './usage.js';
+import { readBilledUsd, readChatUsage } from './usage.js';
 
 // Servers leave out any field that they like, and add their own.
 const CallDelta = z.looseObject({
@@ -44,7 +44,7 @@ export class ReplyBuilder implements StreamReader {
 
   constructor(
     private readonly model: ModelSpec,
-    private readonly settings: Pick<ProviderSettings, 'require_finish_reason'>,
+    private readonly settings: Pick<ProviderSettings, 'require_finish_reason' | 'reports_cost'>,
   ) {}
 
   get hasStarted(): boolean {
@@ -79,6 +79,7 @@ export class ReplyBuilder implements StreamReader {
   build(): ModelReply {
     const { refusal } = this.#extra;
     const stop = this.#stop ?? 'cut_off';
+    const billed = this.settings.reports_cost ? readBilledUsd(this.#envelope.usage) : undefined;
     return {
       provider: this.model.provider,
       model: this.model.id,
@@ -86,6 +87,7 @@ export class ReplyBuilder implements StreamReader {
       calls: this.#calls,
       stop: refusal && stop !== 'cut_off' ? 'refusal' : stop,
       usage: readChatUsage(this.#envelope.usage ?? this.#groq.usage),
+      ...(billed !== undefined && { billed_usd: billed }),
       ...(Object.keys(this.#extra).length > 0 && { extra: this.#extra }),
       envelope: this.#envelope,
     };

@@ -18,7 +18,7 @@ export function buildRequest(
   }));
   const format = toOutputFormat(prompt.outputSchema);
   return {
-    ...model.params,
+    ...paramsOf(settings, model),
     model: model.id,
     messages: toMessages(settings, call),
     ...(tools.length > 0 && { tools }),
@@ -28,6 +28,20 @@ export function buildRequest(
     stream: true,
     ...(settings.stream_usage && { stream_options: { include_usage: true } }),
   };
+}
+
+const OPENAI_TYPES: ProviderSettings['type'][] = ['openai', 'openai-responses', 'azure'];
+
+/**
+ * Unless a request names a service tier, OpenAI uses the project's, which may cost twice what was reserved.
+ * `service_tier: null` is for a gateway that refuses the field.
+ */
+export function paramsOf({ type, base_url }: ProviderSettings, { id, params }: ModelSpec): JsonObject {
+  const isOpenAis =
+    OPENAI_TYPES.includes(type) &&
+    (/^(gpt-(?!oss)|o\d)/i.test(id) || /(^|\.)api\.openai\.com$/.test(new URL(base_url).hostname));
+  const { service_tier: tier = isOpenAis ? 'default' : null, ...others } = params;
+  return tier === null ? others : { ...others, service_tier: tier };
 }
 
 export function effortFields(

@@ -19,6 +19,26 @@ const ResponsesUsage = z.object({
   input_tokens_details: CacheDetails.nullish(),
 });
 
+const XAI_TICKS_PER_USD = 1e10;
+const Usd = z.number().min(0).max(1e6);
+
+const Bill = z.object({
+  // OpenRouter's. With the user's own key at the upstream provider, `cost` is only OpenRouter's fee.
+  cost: Usd.nullish(),
+  is_byok: z.boolean().nullish(),
+  cost_details: z.object({ upstream_inference_cost: Usd.nullish() }).nullish(),
+  // xAI's.
+  cost_in_usd_ticks: Count.nullish(),
+});
+
+/** What the call cost in all, if the usage says. */
+export function readBilledUsd(reported: unknown): number | undefined {
+  const { cost, is_byok, cost_details, cost_in_usd_ticks: ticks } = Bill.safeParse(reported).data ?? {};
+  if (typeof ticks === 'number') return ticks / XAI_TICKS_PER_USD;
+  const upstream = is_byok ? cost_details?.upstream_inference_cost : 0;
+  return typeof cost === 'number' && typeof upstream === 'number' ? cost + upstream : undefined;
+}
+
 export function readChatUsage(reported: unknown): TokenUsage | undefined {
   const { data } = ChatUsage.safeParse(reported);
   if (!data) return undefined;

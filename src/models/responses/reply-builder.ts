@@ -2,10 +2,11 @@ import { z } from 'zod';
 import type { ModelSpec } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { ModelReply } from '../../domain/transcript.js';
-import type { StreamReader } from '../attempt.js';
+import { type StreamReader, knownFrom } from '../attempt.js';
 import { Typed } from '../event-fields.js';
 import { errorInStream } from '../openai/errors.js';
 import { readResponsesUsage } from '../openai/usage.js';
+import type { KnownUsage } from '../provider.js';
 import { OutputItem, ofType, textOfOutput } from './output.js';
 
 const TextEvent = z.object({ delta: z.string() });
@@ -85,6 +86,11 @@ export class ReplyBuilder implements StreamReader {
       ...(output.length > 0 && { extra: { output } }),
       envelope: this.#envelope,
     };
+  }
+
+  /** A failed response may carry its final usage. */
+  knownUsage(isProvidersError: boolean): KnownUsage {
+    return isProvidersError ? knownFrom(readResponsesUsage(this.#envelope.usage)) : {};
   }
 
   #takeResponse(event: unknown): z.infer<typeof ResponseEvent>['response'] {

@@ -13,12 +13,13 @@ function headOf({ id, agent, created_at, thread_id }: Run) {
   return { id, created: Math.floor(Date.parse(created_at) / 1000), model: agent, thread_id };
 }
 
-function usageOf({ usage: { input_tokens, output_tokens, cost_usd } }: Run) {
+function usageOf({ usage: { input_tokens, output_tokens, cost_usd, unpriced } }: Run) {
   return {
     prompt_tokens: input_tokens,
     completion_tokens: output_tokens,
     total_tokens: input_tokens + output_tokens,
     cost_usd,
+    ...(unpriced && { unpriced }),
   };
 }
 

@@ -1,4 +1,4 @@
-import { faultOfImage, storeImages } from '../../context/images.js';
+import { type FittedImage, fitImage, storeImages } from '../../context/images.js';
 import type { JsonObject } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
@@ -13,7 +13,7 @@ import type { ChatMessage, ChatRequest } from './request.js';
 interface Turn {
   isReply: boolean;
   text: string;
-  images: Buffer[];
+  images: FittedImage[];
   files: Upload[];
 }
 
@@ -41,7 +41,7 @@ export async function submissionOf(exchange: Exchange, request: ChatRequest): Pr
     input: input.trim() ? input : task.length > 0 ? NO_TEXT : GO_ON,
     instructions: messages.filter(isInstruction).map(textOf).join('\n\n') || undefined,
     output_schema: schemaOf(request),
-    images: images.map((bytes) => `data:;base64,${bytes.toString('base64')}`),
+    images: images.map(({ bytes }) => `data:;base64,${bytes.toString('base64')}`),
     uploads: [...new Map(files.map((file) => [file.path, file])).values()],
     earlier: await transcriptOf(exchange, agent, earlier),
   };
@@ -71,10 +71,9 @@ async function turnOf(attachments: Attachments, message: ChatMessage, at: string
   for (const [index, part] of (message.content ?? []).entries()) {
     const field = `${at}.content[${index}]`;
     if (part.type === 'image_url' && !turn.isReply) {
-      const bytes = await attachments.read(part.image_url.url, field);
-      const fault = faultOfImage(bytes);
-      if (fault) throw Refusal.ofField(field, fault);
-      turn.images.push(bytes);
+      const image = await fitImage(await attachments.read(part.image_url.url, field));
+      if (typeof image === 'string') throw Refusal.ofField(field, image);
+      turn.images.push(image);
     } else if (part.type === 'file') {
       const { filename, file_data: data } = part.file;
       const bytes = await attachments.read(data.startsWith('data:') ? data : `data:;base64,${data}`, field);

@@ -1,3 +1,4 @@
+import { modelsIn } from '../../domain/definition.js';
 import type { ModelRequest } from '../../domain/prompt.js';
 import { Refusal } from '../../domain/refusal.js';
 import type { Purpose } from '../../domain/step.js';
@@ -6,7 +7,7 @@ import { wireRequestOf } from '../../models/providers.js';
 import { unpack } from '../../store/stored.js';
 import { definitionOf } from '../definitions.js';
 import { findStep } from '../journal.js';
-import { modelsIn, promptOf } from '../sent.js';
+import { promptOf } from '../sent.js';
 import type { Services } from '../services.js';
 import { findRun } from './runs.js';
 

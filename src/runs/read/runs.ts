@@ -184,6 +184,7 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
       turns: row.turns,
       working_seconds: row.working_ms / 1000,
       estimated: row.estimated === 1,
+      unpriced: row.unpriced === 1,
     },
     artifacts: unpack(row.artifacts) ?? [],
     budget: unpack(row.budget),

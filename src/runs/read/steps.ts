@@ -30,6 +30,12 @@ export async function listSteps(
         .whereRef('ledger.step', '=', 'steps.step')
         .where('state', '!=', 'held')
         .as('nanos'),
+      eb
+        .selectFrom('ledger')
+        .select((charges) => charges.fn.max<number | null>('unpriced').as('unpriced'))
+        .whereRef('ledger.run_id', '=', 'steps.run_id')
+        .whereRef('ledger.step', '=', 'steps.step')
+        .as('unpriced'),
     ])
     .where('run_id', '=', runId)
     .where('step', '>', cursor)
@@ -87,6 +93,7 @@ export async function listSteps(
       reply: reply && { ...reply },
       error: unpack(row.error),
       cost_usd: nanosToUsd(row.nanos ?? 0),
+      unpriced: row.unpriced === 1,
     };
   });
   return pageOf(steps, limit, (last) => last.step);

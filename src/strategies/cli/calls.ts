@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { stringify } from 'safe-stable-stringify';
-import { MAX_IMAGES, faultOfImage, storeImages } from '../../context/images.js';
+import { storeResultImages } from '../../context/images.js';
 import type { JsonObject } from '../../domain/json.js';
 import { isFinished } from '../../domain/step.js';
 import type { CallResult } from '../../domain/transcript.js';
@@ -54,14 +54,12 @@ export class Calls {
     const { services, redact } = this.session;
     for (const [step, { claimed, after, id }] of this.#running) {
       const { text, isError, images: data } = results.get(id) ?? LOST;
-      const decoded = data
-        .map((image) => Buffer.from(image, 'base64'))
-        .filter((image) => !faultOfImage(image));
+      const decoded = data.map((image) => Buffer.from(image, 'base64'));
       const ending = await after({ text: redact(text), isError, hasImages: decoded.length > 0 }).then(
-        async (vetted) => ({
-          text: redact(vetted),
-          images: await storeImages(services.store.blobs, decoded.slice(0, MAX_IMAGES)),
-        }),
+        async (vetted) => {
+          const { images, notes } = await storeResultImages(services.store.blobs, decoded);
+          return { text: redact(vetted) + notes, images };
+        },
         (error: unknown) => ({
           text: `The call was made, but its result was withheld: ${deniedFor(error)}`,
           isWithheld: true,

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { withoutImages } from '../../context/images.js';
+import { showTranscript } from '../../context/shown.js';
 import { type Measured, sizeOf } from '../../context/size.js';
 import type { ModelVerdict } from '../../domain/control.js';
 import { promptTokens } from '../../domain/money.js';
@@ -87,7 +87,7 @@ export class ModelCalls {
       instructions: asked.instructions,
       tools: asked.tools.filter(({ name }) => !refused.includes(name)),
       transcript: [
-        ...(model.images ? asked.transcript : asked.transcript.map(withoutImages)),
+        ...showTranscript(asked.transcript, model, recoveryOf(change).withheld?.[model.name]).transcript,
         ...news.texts.map((text) => ({ role: 'user' as const, text })),
       ],
     };
@@ -98,8 +98,8 @@ export class ModelCalls {
       sizeOf(prompt),
       base?.model === model.name ? base.measured : undefined,
     );
-    const fit = fitInTree(change, { price: model.price, ...call });
-    const allowance = await fund(change, this.session.services.config, model, fit);
+    const fit = fitInTree(change, call);
+    const allowance = await fund(change, this.session.services.config, fit);
     if ('of' in allowance) return fallShort(change, allowance);
     if ('ms' in allowance) return hold(change, allowance);
 
