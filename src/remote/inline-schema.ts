@@ -104,8 +104,12 @@ function convert(node: unknown, outer: JsonObject[], walk: Walk): JsonObject {
       );
     spend(walk, { properties: 0, required: out.required });
   }
-  for (const key of ['items', 'additionalProperties'])
-    if (isJsonObject(schema[key])) out[key] = inner(key, schema[key]);
+  // Each holds only for what its partner does not cover, and the partner is not copied.
+  for (const [key, partner] of Object.entries({
+    items: 'prefixItems',
+    additionalProperties: 'patternProperties',
+  }))
+    if (isJsonObject(schema[key]) && !(partner in schema)) out[key] = inner(key, schema[key]);
   // Once its options have been loosened, more than one of a `oneOf` may fit.
   const lists = Object.entries({ allOf: schema.allOf, anyOf: schema.oneOf ?? schema.anyOf });
   for (const [key, list] of lists)

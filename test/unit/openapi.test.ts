@@ -172,6 +172,11 @@ describe('an OpenAPI document', () => {
     );
   });
 
+  test('takes a tuple whose first item differs from the rest', async () => {
+    const schema = { type: 'array', prefixItems: [TEXT], items: { type: 'integer' } };
+    expect(String((await send(taking(JSON_TYPE, schema), { body: ['a', 1] })).body)).toBe('["a",1]');
+  });
+
   test('keeps every field of a very large body, at the cost of the deeper descriptions', async () => {
     const many = (count: number, schema: object) =>
       object(Object.fromEntries(Array.from({ length: count }, (_, n) => [`f${n}`, schema])));
