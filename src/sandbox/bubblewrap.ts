@@ -116,6 +116,7 @@ function flagsFor(
       '/dev',
     ],
     ...system.filter(isLink).flatMap((path) => ['--symlink', readlinkSync(path), path]),
+    ...['--symlink', PLACES_INSIDE.scratch, '/var/tmp'],
     ...[...own, ...shared].flatMap((bind) => [bind.writable ? '--bind' : '--ro-bind', bind.host, bind.at]),
     ...['npm', 'npx'].flatMap((name) => [
       '--symlink',

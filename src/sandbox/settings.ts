@@ -6,7 +6,9 @@ const ExposedPath = z
   .regex(/^(\/(?!\.\.?(\/|$))[^/\0]+)+\/?$/, 'expected an absolute path, such as "/opt/quarto"')
   .refine(
     (path) =>
-      !/^\/((etc|run|opt)\/?$|(proc|dev|tmp|workspace|skills|run\/perdure|opt\/node)(\/|$))/.test(path),
+      !/^\/((etc|run|opt|var)\/?$|(proc|dev|(var\/)?tmp|workspace|skills|run\/perdure|opt\/node)(\/|$))/.test(
+        path,
+      ),
     'the sandbox has its own files there; name a narrower path, or use an agent’s `mounts`',
   );
 

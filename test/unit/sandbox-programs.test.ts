@@ -102,6 +102,10 @@ describeWithSandbox('a command in the sandbox', () => {
     expect(await run(`${made}; ${installed}; node -p 'require("answer")'`)).toBe('found');
   });
 
+  test('has its scratch space at /var/tmp too', async () => {
+    expect(await run('echo kept > /var/tmp/a; cat /tmp/a')).toBe('kept');
+  });
+
   test('sees a path under sandbox.expose', async () => {
     const path = ['/etc/shells', '/etc/profile'].find((each) => existsSync(each))!;
     const command = `test -e ${path} && echo seen || echo absent`;
