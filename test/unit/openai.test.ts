@@ -326,6 +326,23 @@ test('A10: Mistral’s thinking chunks stay out of the text, and go back as chun
   expect(sent({ type: 'mistral' }, turn(reply))[0].content).toEqual([thinking('hm'), textChunk('ab')]);
 });
 
+const STATUS = { role: 'user', text: 'status', isStatus: true } as const;
+
+test('where roles must alternate, a status joins the task, with no filler that seems to answer it', () => {
+  const call = callWith({ transcript: [user('task'), STATUS] });
+  expect(buildRequest(wire.settings({ type: 'llamacpp' }), call).messages).toEqual([
+    { role: 'user', content: 'task\n\nstatus' },
+  ]);
+});
+
+test('where roles must alternate, a status joins the last result before it', () => {
+  const [, ...afterCalls] = sent({ type: 'llamacpp' }, turn({ calls: ['a', 'b'] }), STATUS);
+  expect(afterCalls).toMatchObject([
+    { role: 'tool', content: 'ok' },
+    { role: 'tool', content: 'ok\n\nstatus' },
+  ]);
+});
+
 test('A11: a request holds nothing unasked, and no key where there is none', async () => {
   const { request } = await complete(OK, { stream_usage: false });
   expect(Object.keys(request.body)).toEqual(['model', 'messages', 'max_tokens', 'stream']);

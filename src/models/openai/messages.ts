@@ -1,6 +1,6 @@
 import type OpenAI from 'openai';
 import type { JsonObject } from '../../domain/json.js';
-import type { Image, ModelReply } from '../../domain/transcript.js';
+import type { Image, ModelReply, TranscriptEntry } from '../../domain/transcript.js';
 import { identifyClaude } from '../blocks/claude.js';
 import type { ModelCall } from '../provider.js';
 import { CallWriter, GO_ON, type WireCall, isOwnReply, isPaused } from '../replay.js';
@@ -21,7 +21,8 @@ export function toMessages(settings: ProviderSettings, call: ModelCall): Message
     ...images.map((image): Part => ({ type: 'image_url', image_url: { url: dataUrl(image, call) } })),
   ];
 
-  const turns = transcript.flatMap((entry): Message[] => {
+  const entries = settings.alternate_roles ? withStatusesJoined(transcript) : transcript;
+  const turns = entries.flatMap((entry): Message[] => {
     if (entry.role === 'user') {
       const text = messageText(entry.text);
       return [{ role: 'user', content: entry.images?.length ? captioned(text, entry.images) : text }];
@@ -81,6 +82,28 @@ function toAssistant(
     function: fn,
   }));
   return { ...extra, role: 'assistant', content, ...(calls.length > 0 && { tool_calls: toolCalls }) };
+}
+
+/**
+ * Adds each status to the input or the result before it. After a filler, a small model takes the task for done
+ * and answers the status. The two are first sent together, so no prefix that is cached changes.
+ */
+function withStatusesJoined(transcript: TranscriptEntry[]): TranscriptEntry[] {
+  const joined: TranscriptEntry[] = [];
+  for (const entry of transcript) {
+    const before = joined.at(-1);
+    const both = before && entry.role === 'user' && entry.isStatus && appendTo(before, entry.text);
+    if (both) joined[joined.length - 1] = both;
+    else joined.push(entry);
+  }
+  return joined;
+}
+
+/** Nothing if the entry ends with the model's own words. */
+function appendTo(entry: TranscriptEntry, text: string): TranscriptEntry | undefined {
+  if (entry.role === 'user') return { ...entry, text: `${entry.text}\n\n${text}` };
+  const last = entry.results.at(-1);
+  return last && { ...entry, results: entry.results.with(-1, { ...last, text: `${last.text}\n\n${text}` }) };
 }
 
 /** Puts a filler between messages that may not meet. Merging them would change a prefix that is cached. */
