@@ -26,7 +26,7 @@ import { startProgram } from './start.js';
 import { withStrategyTools } from './tools.js';
 
 const MAX_ERROR_CHARS = 4000;
-const FREE_CALL = { price: null, inputTokens: 0, outputTokens: 0 };
+const FREE_CALL = { price: { input: 0, output: 0 }, inputTokens: 0, outputTokens: 0 };
 
 // Without these, each step of a long run would go through all the steps before it.
 const programs = new LRUCache<string, Program>({ max: 500, ttl: 10 * 60_000, ttlAutopurge: true });

@@ -169,7 +169,10 @@ export class Service {
         return now.status === status && now;
       },
       100_000,
-    );
+    ).catch(async (error) => {
+      const now = await this.get(`/v1/runs/${run.id}`);
+      throw new Error(`${error.message}\n${JSON.stringify(now)}\n${this.stderr.slice(-2000)}`);
+    });
   }
 
   async complete(task: Task, fields: object = {}): Promise<any> {
