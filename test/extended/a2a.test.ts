@@ -116,7 +116,7 @@ test('a message is a run, once per messageId; its context is a thread; files go 
 });
 
 test('an approval is input-required; words do not settle it, and a decision needs the role', async () => {
-  const client = await connect();
+  const client = await connect(await keyFor('default', 'submit', 'read', 'approve'));
   const task = await client.send(outside.task(use('pay', { n: 3 }), answer('Paid.')).input);
   const { approvals } = waitsOf(task);
   expect([task.status?.state, approvals]).toMatchObject([
@@ -135,6 +135,16 @@ test('an approval is input-required; words do not settle it, and a decision need
   expect(outside.hits).toEqual([]);
   expect(answerIn(await client.send([{ data: decision }], { taskId: task.id }))).toBe('Paid.');
   expect(outside.hits).toHaveLength(1);
+});
+
+test('an admin key that does not name the role approve cannot decide a call', async () => {
+  const client = await connect();
+  const task = await client.send(outside.task(use('pay'), answer('Paid.')).input);
+  const decision = { approval_id: waitsOf(task).approvals[0].id, decision: 'approve' };
+  await expect(client.send([{ data: decision }], { taskId: task.id })).rejects.toThrow(
+    /"admin" is not enough/,
+  );
+  expect(await service.approvals(task)).toMatchObject([{ status: 'pending' }]);
 });
 
 test('words answer a question, and a budget lets a paused task go on', async () => {

@@ -109,7 +109,7 @@ test('a key is offered only what its roles and its tenant allow', async () => {
 });
 
 test('a listed tool is called through its agent’s policy, with no model', async () => {
-  const { client, call } = await connect();
+  const { client, call } = await connect(await keyFor('default', 'submit', 'read', 'approve'));
   const { tools } = await client.listTools();
   expect(tools.find(({ name }) => name === 'look')).toMatchObject({
     inputSchema: { properties: { n: { type: 'number' } } },
@@ -138,6 +138,32 @@ test('a listed tool is called through its agent’s policy, with no model', asyn
     decision: { decision: 'approve', arguments: { n: 2 } },
   });
   expect((await call('get_run', { run_id })).content).toEqual([{ type: 'text', text: 'pay did {"n":2}' }]);
+});
+
+test('with an admin key that does not name the role approve, a client cannot approve its own call', async () => {
+  const { call } = await connect();
+  const { run_id, approvals } = (await call('pay')).structuredContent;
+  const result = await call('decide_approval', {
+    approval_id: approvals[0].id,
+    decision: { decision: 'approve' },
+  });
+  expect(result).toMatchObject({
+    isError: true,
+    content: [{ text: expect.stringMatching(/"admin" is not enough/) }],
+  });
+  expect(await service.approvals({ id: run_id })).toMatchObject([{ status: 'pending' }]);
+});
+
+test('an admin key can answer a question', async () => {
+  const { call } = await connect();
+  const task = outside.task(use('ask_human', { question: 'Which?' }), answer('Done.'));
+  const { run_id, approvals } = (await call('agent_clerk', { task: task.input })).structuredContent;
+  await call('decide_approval', {
+    approval_id: approvals[0].id,
+    decision: { decision: 'answer', answer: 'Red' },
+  });
+  await service.reach({ id: run_id }, 'completed');
+  expect(task.last.results).toEqual([expect.stringContaining('Red')]);
 });
 
 test('_meta carries a thread, whose files last, and a key that makes a call happen once', async () => {

@@ -8,9 +8,9 @@ import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { hasEnded } from '../../domain/run.js';
 import { knownNames } from '../../domain/text.js';
-import { decide } from '../../runs/decide.js';
 import { changeBudget, sendMessage } from '../../runs/steer.js';
 import { requireRole } from '../../tenants/caller.js';
+import { decideForClient } from '../decisions.js';
 import type { Exchange } from '../exchange.js';
 import { type Standing, standingOf } from '../standing.js';
 import { textOf } from './start.js';
@@ -60,16 +60,16 @@ export async function continueTask(
 
 /** It must name its approval, or a message that is sent twice would decide the next one too. */
 async function decideFor(
-  { services, caller }: Exchange,
+  exchange: Exchange,
   { approvals }: Standing,
   { approval_id, ...body }: JsonObject,
 ): Promise<void> {
-  requireRole(caller, 'approve');
+  requireRole(exchange.caller, 'approve');
   const approval = approvals.find(({ id }) => id === approval_id);
   if (!approval)
     throw Refusal.ofField(
       'approval_id',
       `expected one of this task's pending approvals ${knownNames(approvals.map(({ id }) => id))}`,
     );
-  await decide(services, caller, { approvalId: approval.id, decision: parseOrRefuse(Decision, body) });
+  await decideForClient(exchange, { approvalId: approval.id, decision: parseOrRefuse(Decision, body) });
 }

@@ -3,10 +3,10 @@ import { z } from 'zod';
 import { ApprovalQuery, Decision } from '../../domain/approval.js';
 import { MCP_RUN_TOOLS } from '../../domain/protocols.js';
 import { RunQuery } from '../../domain/run.js';
-import { decide } from '../../runs/decide.js';
 import { listApprovals } from '../../runs/read/approvals.js';
 import { listRuns } from '../../runs/read/runs.js';
 import { cancelRun } from '../../runs/steer.js';
+import { decideForClient } from '../decisions.js';
 import { followRun } from './run-result.js';
 import { type McpTool, WaitSeconds, checkedTool, dataResult } from './tool.js';
 
@@ -59,7 +59,7 @@ export const RUN_TOOLS: McpTool[] = [
       'A tool_call takes approve or deny; a question takes answer; an unknown_outcome takes done, retry or abandon.',
     role: 'approve',
     annotations: { destructiveHint: true },
-    call: async ({ approval_id: approvalId, decision }, { services, caller }) =>
-      dataResult(await decide(services, caller, { approvalId, decision })),
+    call: async ({ approval_id: approvalId, decision }, call) =>
+      dataResult(await decideForClient(call, { approvalId, decision })),
   }),
 ];
