@@ -25,7 +25,9 @@ const MAX_ERROR_CHARS = 2000;
 /** With a fallback at hand, this many failures in a row, or a longer wait than this, are an outage. */
 const FAILURES_BEFORE_FALLBACK = 3;
 const LONGEST_WAIT_BEFORE_FALLBACK_MS = 30_000;
-const MAX_ASIDE_TRIES = 2;
+const MAX_JUDGE_TRIES = 2;
+/** These say nothing about the request, and the operator can cure them. */
+const FAULTS_OF_ACCESS = ['provider_auth', 'provider_quota', 'provider_missing', 'model_not_found'];
 const MAX_BAD_CALLS = 4;
 const AT_ONCE_MS = 1;
 /** Once a step's lost calls have cost a whole reservation, the waits after further ones are 4 s, 32 s, 4 min and so on. */
@@ -62,13 +64,11 @@ export async function commitFailure(
   const outageMs = row.outage_ms === 0 ? 0 : row.outage_ms + Math.max(0, change.now - failed.claimedAt);
   remember(change, { failures: (recoveryOf(change).failures ?? 0) + 1 });
   const leastWaitMs = isLostCall(failed) ? noteLoss(change, failed) : 0;
-  // A fallback that cannot even summarise must not cost the run its context, which the first model may still hold.
-  const isAside =
-    failed.purpose === 'judge' || (call.compaction && failed.model.name === failed.definition.model.name);
-  const afterMs = isAside
-    ? retryOfAside(change, failed)
-    : ((call.compaction ? undefined : await mend(change, failed, error.message)) ??
-      rideOut(change, failed, { outageMs, leastWaitMs }));
+  const afterMs =
+    failed.purpose === 'judge'
+      ? retryOfJudge(change, failed)
+      : ((call.compaction ? undefined : await mend(change, failed, error.message)) ??
+        rideOut(change, failed, { outageMs, leastWaitMs }));
 
   change.emit('model.failed', { step: row.step, error, retry_in_ms: afterMs ?? null });
   log.warn(
@@ -77,7 +77,7 @@ export async function commitFailure(
   );
   if (afterMs === undefined && failed.purpose === 'judge')
     return recordRatings(change, config, row, { error });
-  if (afterMs === undefined && call.compaction)
+  if (afterMs === undefined && call.compaction && isRefusedSummary(failed))
     return recordCompaction(change, row, call.compaction, { error });
   await releaseStep(change, row, {
     status: afterMs === undefined ? 'failed' : 'pending',
@@ -88,6 +88,17 @@ export async function commitFailure(
   if (afterMs === undefined) return doom(change, error);
   change.update({ retrying: pack(error) });
   return { kind: 'retry', afterMs, cause: error.code };
+}
+
+/**
+ * Whether asking again would get no summary either. The plain one that then stands in loses context for good, so it is
+ * not for an outage or a bad key, nor for a fallback's refusal while the first model may still hold the whole context.
+ */
+function isRefusedSummary({ failure, model, definition }: FailedAttempt): boolean {
+  if (failure.code === 'denied_by_middleware') return true;
+  return (
+    !failure.isTransient && !FAULTS_OF_ACCESS.includes(failure.code) && model.name === definition.model.name
+  );
 }
 
 /** Has the provider checked before the next call. Returns the least wait, for one that passes the check and still loses calls. */
@@ -106,12 +117,12 @@ function noteLoss(change: RunChange, { model, allowance, charge }: FailedAttempt
 
 // Each of these returns the wait before another attempt, or nothing if it has no more to try.
 
-/** Neither is worth waiting out an outage for: a summary has a plain form, and a person can rate a call. */
-function retryOfAside(change: RunChange, { failure }: FailedAttempt): number | undefined {
+/** A rating is not worth waiting out an outage for, since a person can be asked instead. */
+function retryOfJudge(change: RunChange, { failure }: FailedAttempt): number | undefined {
   const waitMs = Math.max(failure.retryAfterMs ?? 0, backoffMs(1));
   const isWorthIt =
     failure.isTransient &&
-    (recoveryOf(change).failures ?? 0) < MAX_ASIDE_TRIES &&
+    (recoveryOf(change).failures ?? 0) < MAX_JUDGE_TRIES &&
     waitMs <= LONGEST_WAIT_BEFORE_FALLBACK_MS;
   return isWorthIt ? waitMs : undefined;
 }

@@ -26,6 +26,14 @@ export async function recordCompaction(
   });
   remember(change, { failures: undefined, spent: undefined });
   change.update({ retrying: null });
+  if (!written && compaction.dropped.length > 0) {
+    const cause = error?.message ?? (reply?.stop === 'refusal' ? 'it refused' : 'its reply was empty');
+    change.emit('warning', {
+      step: row.step,
+      code: 'summary_failed',
+      message: `The model wrote no summary, so a shortened record of the earlier turns stands in, and details are lost. The cause: ${cause}`,
+    });
+  }
   change.emit('context.compacted', {
     step: row.step,
     turns_dropped: compaction.dropped.filter(({ role }) => role === 'assistant').length,

@@ -88,7 +88,6 @@ describe('a run that outgrows its window', () => {
 
   test.each<[string, Reply]>([
     ['is refused', { error: { status: 400 } }],
-    ['meets an outage', { error: { status: 503 } }],
     ['is empty', answer('')],
   ])('goes on from a plain summary when the model’s %s', async (_name, reply) => {
     const task = longTask(9, () => reply);
@@ -97,6 +96,28 @@ describe('a run that outgrows its window', () => {
     expect((await service.events(run)).find(({ type }) => type === 'context.compacted').data.summary).toBe(
       'plain',
     );
+    expect(await service.events(run)).toContainEqual(
+      expect.objectContaining({ type: 'warning', data: expect.objectContaining({ code: 'summary_failed' }) }),
+    );
+  });
+
+  test('waits out an outage that its summary meets, and so keeps the model’s summary', async () => {
+    const statuses = [429, 503];
+    const task = longTask(9, () => {
+      const status = statuses.shift();
+      return status ? { error: { status } } : answer('a short summary');
+    });
+    await service.complete(task, { model: 'narrow' });
+    expect(
+      task.requests.find((request) => /no longer fit/.test(request.userTexts[1] ?? ''))?.userTexts[1],
+    ).toMatch(/a short summary/);
+  });
+
+  test('fails with its context whole if its key is refused at a summary', async () => {
+    const task = longTask(9, () => ({ error: { status: 401 } }));
+    const run = await service.reach(await service.submit(task, { model: 'narrow' }), 'failed');
+    expect(run.error.code).toBe('provider_auth');
+    expect((await service.events(run)).map(({ type }) => type)).not.toContain('context.compacted');
   });
 
   test('has a single result that is too large for the window cut to fit', async () => {
