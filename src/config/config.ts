@@ -12,7 +12,8 @@ import {
 import { Refusal } from '../domain/refusal.js';
 import { knownNames, messageOf } from '../domain/text.js';
 import type { Catalogue, CatalogueEntry } from '../models/catalogue/catalogue.js';
-import { priceAtTier } from '../models/cost.js';
+import { identifyClaude } from '../models/blocks/claude.js';
+import { priceAtTier, withCacheWrites } from '../models/cost.js';
 import { PRESETS } from '../models/presets.js';
 import { createProvider } from '../models/providers.js';
 import { type Provider, unusableProvider } from '../models/provider.js';
@@ -33,6 +34,8 @@ import { requireWorkable } from './strategies.js';
 import type { Preset, ProviderSettings } from '../models/settings.js';
 
 const DEFAULT_OUTPUT_TOKENS = 16_384;
+/** For output that only the window bounds, when the window is unknown. */
+const ASSUMED_UNCAPPED_TOKENS = 256_000;
 const MAX_SCHEMA_CHARS = 100_000;
 
 /** Today's agents, models and tools. */
@@ -164,7 +167,12 @@ export class Config {
     const served = this.file.providers.get(provider);
     const listed = this.listingOf(settings);
     const params = settings.params ?? {};
-    const ownPrice = settings.price ?? builtInPrice(served, id);
+    const billsCacheWrites =
+      identifyClaude(id) !== undefined || served?.protocol === 'anthropic' || served?.api === 'responses';
+    const ownPrice = settings.price
+      ? withCacheWrites(settings.price, listed.price, billsCacheWrites)
+      : builtInPrice(served, id);
+    const uncapped = served?.uncapped_output_tokens;
     const window = settings.context_window ?? listed.contextWindow;
     return {
       name,
@@ -173,7 +181,8 @@ export class Config {
       context_window: window,
       max_output_tokens:
         settings.max_output_tokens ?? Math.min(DEFAULT_OUTPUT_TOKENS, Math.ceil((window ?? 32_768) / 8)),
-      uncapped_output_tokens: served?.uncapped_output_tokens || undefined,
+      uncapped_output_tokens:
+        uncapped === 'window' ? (window ?? ASSUMED_UNCAPPED_TOKENS) : uncapped || undefined,
       ...(ownPrice ? { price: ownPrice } : priceAtTier(listed, params)),
       params,
       effort: effort ?? settings.effort,

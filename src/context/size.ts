@@ -65,15 +65,28 @@ export function sizeOf({ instructions, tools, transcript, outputSchema }: Prompt
 
 /** For money, so never too low: a token is at least a byte, and a prompt only grows at its end. */
 export function mostTokens(size: Size, measured: Measured | undefined, modelId = ''): number {
-  const isExtension =
-    measured && measured.bytes <= size.bytes && (measured.withheld ?? 0) === (size.withheld ?? 0);
-  const base: Measured = isExtension ? measured : { bytes: 0, images: 0, tokens: TEMPLATE_TOKENS };
+  const base: Measured = isExtension(size, measured)
+    ? measured
+    : { bytes: 0, images: 0, tokens: TEMPLATE_TOKENS };
   const ofNewImages = modelId.includes('gpt-4o-mini')
     ? (size.images - base.images) * MOST_TOKENS_AN_IMAGE
     : size.images === base.images
       ? 0
       : (size.imageTokens ?? 0) - (base.imageTokens ?? 0);
   return base.tokens + (size.bytes - base.bytes) + ofNewImages;
+}
+
+/** A prompt has at least the tokens that the provider counted in the one that it extends. */
+export function leastTokens(size: Size, measured: Measured | undefined): number {
+  return isExtension(size, measured) ? measured.tokens : 0;
+}
+
+function isExtension(size: Size, measured: Measured | undefined): measured is Measured {
+  return (
+    measured !== undefined &&
+    measured.bytes <= size.bytes &&
+    (measured.withheld ?? 0) === (size.withheld ?? 0)
+  );
 }
 
 /** A size as one number: bytes, with each image as the text that would take as much of the window. */

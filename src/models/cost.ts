@@ -1,11 +1,29 @@
 import type { ModelSpec } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
-import { type Price, costNanos, usdToNanos } from '../domain/money.js';
+import { type Price, type Rates, costNanos, usdToNanos } from '../domain/money.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { CatalogueEntry } from './catalogue/catalogue.js';
 
 /** Tiers that cost more than the standard one, and so cannot be priced as it is. */
 const DEARER_TIERS = ['priority', 'fast', 'ultrafast'];
+
+/** What Anthropic and OpenAI bill for a token that is written to the cache, as a multiple of the input rate. */
+const USUAL_CACHE_WRITE_FACTOR = 1.25;
+
+/**
+ * A price from the config, with a rate for cache writes wherever it states none. That is in the proportion which the
+ * catalogue has for the model. `billsCacheWrites` is for a model that the catalogue lacks.
+ */
+export function withCacheWrites(price: Price, listed: Price | null, billsCacheWrites: boolean): Price {
+  const unlisted = billsCacheWrites ? USUAL_CACHE_WRITE_FACTOR : 1;
+  const factor = listed?.input ? (listed.cache_write ?? listed.input) / listed.input : unlisted;
+  if (factor <= 1) return price;
+  const complete = <Each extends Rates>(rates: Each): Each => ({
+    ...rates,
+    cache_write: rates.cache_write ?? rates.input * factor,
+  });
+  return { ...complete(price), ...(price.tiers && { tiers: price.tiers.map(complete) }) };
+}
 
 /** The price to reserve at, given the service tier that `params` asks for, and those that a reply may name. */
 export function priceAtTier(

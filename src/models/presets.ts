@@ -56,7 +56,7 @@ export const PRESETS = {
     structured_output: 'without_tools',
     max_tokens_field: 'max_completion_tokens',
     // Its output cap counts only visible text, in both of its protocols.
-    uncapped_output_tokens: 64_000,
+    uncapped_output_tokens: 'window',
     reports_cost: true,
   },
   deepseek: {

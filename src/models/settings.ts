@@ -20,8 +20,8 @@ const Fields = z.strictObject({
   /** The most that one request may hold. */
   max_images: z.int().min(1).default(DEFAULT_MAX_IMAGES),
   structured_output: StructuredOutput.default('never'),
-  /** Reserved beside the output cap, for a provider that bills output which the cap does not count. */
-  uncapped_output_tokens: z.int().min(0).default(0),
+  /** Reserved beside the output cap, for a provider that bills output which the cap does not count. `window` is all that the prompt leaves. */
+  uncapped_output_tokens: z.union([z.int().min(0), z.literal('window')]).default(0),
   first_chunk_timeout: Duration.default('10m'),
   idle_timeout: Duration.default('5m'),
   timeout: Duration.default('1h'),

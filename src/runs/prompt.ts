@@ -1,6 +1,7 @@
 import { type Compaction, planCompaction } from '../context/compaction.js';
 import { showTranscript } from '../context/shown.js';
 import {
+  leastTokens,
   likelyTokens,
   likelyWeight,
   type Measured,
@@ -100,6 +101,7 @@ export function callOf(
   // Some servers refuse a request whose prompt and output cap together pass the window.
   const roomLeft = (model.context_window ?? Infinity) - likelyInputTokens / SAFE_SHARE;
   const outputTokens = Math.min(model.max_output_tokens, Math.max(MIN_OUTPUT_TOKENS, Math.floor(roomLeft)));
+  const mostRoomLeft = Math.max(0, (model.context_window ?? Infinity) - leastTokens(size, measured));
   return {
     prompt,
     size,
@@ -107,6 +109,6 @@ export function callOf(
     price: model.price,
     inputTokens: mostTokens(size, measured, model.id),
     outputTokens,
-    uncappedTokens: model.uncapped_output_tokens,
+    uncappedTokens: model.uncapped_output_tokens && Math.min(model.uncapped_output_tokens, mostRoomLeft),
   };
 }

@@ -6,10 +6,11 @@ import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { describe, expect, test } from '@jest/globals';
+import { sizeOf } from '../../src/context/size.js';
 import { defaultBudget, fitCall } from '../../src/domain/budget.js';
 import { createProvider, wireRequestOf } from '../../src/models/providers.js';
 import { ProviderSettings } from '../../src/models/settings.js';
-import { planAside } from '../../src/runs/prompt.js';
+import { callOf, planAside } from '../../src/runs/prompt.js';
 import { eventsOf } from '../support/anthropic.js';
 import { assertValidChatRequest } from '../support/chat-validator.js';
 import { delta } from '../support/dialects.js';
@@ -141,18 +142,68 @@ test.each([
   expect(result.reply.billed_usd).toBe(usd);
 });
 
-test('xAI works by name, and its reasoning, which no output cap bounds, is reserved too', async () => {
-  const config = await configWith({
-    models: { grok: { provider: 'xai', id: 'g', price: { input: 0, output: 1 } } },
-  });
-  expect(config.connectionOf('xai')).toMatchObject({
-    base_url: 'https://api.x.ai/v1',
-    api_key_env: 'XAI_API_KEY',
-  });
-  const call = planAside(config.model('grok'), { instructions: '', tools: [], transcript: [user('Hi')] });
+describe('xAI', () => {
+  const prompt = { instructions: '', tools: [], transcript: [user('Hi')] };
   const unused = { nanos: 0, tokens: 0, turns: 0, workingMs: 0 };
-  expect(fitCall({ ...defaultBudget(true), max_usd: 0.065 }, unused, call)).toMatchObject({
-    outputTokens: 1000,
+
+  test('works by name', async () => {
+    expect((await configWith({})).connectionOf('xai')).toMatchObject({
+      base_url: 'https://api.x.ai/v1',
+      api_key_env: 'XAI_API_KEY',
+    });
+  });
+
+  test('has its whole window reserved for reasoning, which no output cap bounds', async () => {
+    const config = await configWith({
+      models: { grok: { provider: 'xai', id: 'g', context_window: 100_000, price: { input: 0, output: 1 } } },
+    });
+    const call = planAside(config.model('grok'), prompt);
+    expect(fitCall({ ...defaultBudget(true), max_usd: 0.101 }, unused, call)).toMatchObject({
+      outputTokens: 1000,
+    });
+  });
+
+  test('has nothing reserved for the part of the window that the prompt is known to fill', async () => {
+    const size = sizeOf(prompt);
+    const call = callOf((await configWith({})).model('xai/grok-4.7'), prompt, size, {
+      ...size,
+      tokens: 200_000,
+    });
+    expect(call.uncappedTokens).toBe(300_000);
+  });
+
+  test.each(['grok-4', 'grok-4-fast', 'grok-4.3', 'grok-4.7'])(
+    '%s can be called under the default cap',
+    async (id) => {
+      const call = planAside((await configWith({})).model(`xai/${id}`), prompt);
+      expect(fitCall(defaultBudget(true), unused, call)).toMatchObject({ outputTokens: 16_384 });
+    },
+  );
+});
+
+describe('a price in the config', () => {
+  const priceOf = async (provider: string, id: string, price: object) =>
+    (await configWith({ models: { mine: { provider, id, price } } })).model('mine').price;
+
+  test.each([
+    ['anthropic', 'claude-sonnet-5-6'],
+    ['openrouter', 'anthropic/claude-not-yet-listed'],
+    ['openai', 'gpt-6.1-terra'],
+  ])('charges the cache writes of %s/%s at 1.25 times the input, in every tier', async (provider, id) => {
+    const tiers = [{ above_input_tokens: 1000, input: 8, output: 30 }];
+    expect(await priceOf(provider, id, { input: 4, output: 20, tiers })).toMatchObject({
+      cache_write: 5,
+      tiers: [{ cache_write: 10 }],
+    });
+  });
+
+  test('keeps a rate for cache writes that it states', async () => {
+    const price = { input: 4, output: 20, cache_write: 4 };
+    expect(await priceOf('anthropic', 'claude-sonnet-5-6', price)).toEqual(price);
+  });
+
+  test('is left as it is for a model whose cache writes cost no more', async () => {
+    expect(await priceOf('xai', 'grok-4.7', { input: 4, output: 20 })).toEqual({ input: 4, output: 20 });
   });
 });
 
