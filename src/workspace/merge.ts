@@ -1,10 +1,13 @@
 import { EMPTY_TREE } from '../domain/workspace.js';
 import type { BlobBatch, Blobs } from '../store/blobs.js';
+import { textOf } from './describe.js';
+import { mergeTexts } from './merge-text.js';
 import type { Difference } from './snapshot.js';
 import {
   DEFAULT_DIR_MODE,
   type DirEntry,
   type Entry,
+  type FileEntry,
   isSameEntry,
   readListing,
   writeListing,
@@ -24,7 +27,7 @@ interface Merging {
   ignored: string[];
 }
 
-/** Takes their changes path by path. Where both changed a path, ours stays, and theirs is among the conflicts. */
+/** Takes their changes path by path, and within a text file line by line. Where both cannot be kept, ours stays, and theirs is among the conflicts. */
 export async function mergeTrees(
   merging: Merging,
   trees: Trees,
@@ -59,7 +62,9 @@ async function mergeFolders(
       const hasOurMode = our?.kind === 'dir' && base?.kind === 'dir' && our.mode !== base.mode;
       merged.set(name, await mergeFolders(merging, path, inner, hasOurMode ? our.mode : their.mode));
     } else if (!isOursUnchanged) {
-      conflicts.push({ names: path, before: base, after: their });
+      const both = await mergeFiles(merging, base, our, their);
+      if (both) merged.set(name, both);
+      else conflicts.push({ names: path, before: base, after: their });
     } else if (their) {
       merged.set(name, their);
     } else {
@@ -67,4 +72,20 @@ async function mergeFolders(
     }
   }
   return writeListing(batch, [...merged], mode);
+}
+
+/** A file that both sides changed, with the changes of both. Returns nothing if they conflict, or it is not text. */
+async function mergeFiles(
+  { blobs, batch }: Merging,
+  base: Entry | undefined,
+  our: Entry | undefined,
+  their: Entry | undefined,
+): Promise<FileEntry | undefined> {
+  if (base?.kind !== 'file' || our?.kind !== 'file' || their?.kind !== 'file') return undefined;
+  const [baseText, ours, theirs] = await Promise.all([base, our, their].map((file) => textOf(blobs, file)));
+  if (baseText === undefined || ours === undefined || theirs === undefined) return undefined;
+  const text = mergeTexts({ base: baseText, ours, theirs });
+  if (text === undefined) return undefined;
+  const mode = our.mode === base.mode ? their.mode : our.mode;
+  return { kind: 'file', mode, ...(await batch.add(Buffer.from(text))) };
 }

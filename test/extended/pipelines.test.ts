@@ -240,3 +240,43 @@ describe('a pipeline', () => {
     ).toMatch(/Be brief\|the result\|task/);
   });
 });
+
+describe('steps of a pipeline that edit one file side by side', () => {
+  async function edit(versions: string[], more = {}) {
+    const tasks = versions.map((text) => outside.task(write('f.txt', text), answer('ok')).input);
+    const agent = await pipeline([
+      {
+        id: 'each',
+        map: '${input.tasks}',
+        concurrency: 2,
+        steps: [{ id: 'edit', agent: 'coder', task: '${item}', ...more }],
+      },
+    ]);
+    return start(agent, JSON.stringify({ tasks }), { files: { 'f.txt': 'a\nb\nc\n' } });
+  }
+
+  test('both have their changes kept if they are to different lines', async () => {
+    const run = await service.reach(await edit(['A\nb\nc\n', 'a\nb\nC\n']), 'completed');
+    expect(await fileOf(service, run, 'f.txt')).toBe('A\nb\nC\n');
+  });
+
+  test('fail the run if they change the same line', async () => {
+    const { error } = await service.reach(await edit(['A\nb\nc\n', 'X\nb\nc\n']), 'failed');
+    expect(error).toEqual({ code: 'merge_conflict', message: expect.stringContaining('f.txt') });
+  });
+
+  test('get past a conflict in a replay from the step that the error names', async () => {
+    const run = await service.reach(await edit(['A\nb\nc\n', 'X\nb\nc\n']), 'failed');
+    const from_step = Number(/Step (\d+)/.exec(run.error.message)![1]);
+    const replay = await service.reach(await service.replay(run, { from_step }), 'completed');
+    expect(await fileOf(service, replay, 'f.txt')).toBe('X\nb\nc\n');
+  });
+
+  test('leave the later one without an output under on_error: continue', async () => {
+    const run = await service.reach(
+      await edit(['A\nb\nc\n', 'X\nb\nc\n'], { on_error: 'continue' }),
+      'completed',
+    );
+    expect(run.output).toEqual(['ok', null]);
+  });
+});

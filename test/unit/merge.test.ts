@@ -72,3 +72,33 @@ test('two repositories are not mixed, and a folder that a side leaves out of its
     await merge({ base, ours, theirs: { '.git/index': '3', '.git/head': '1', 'src/new': '' } }, ['build']),
   ).toEqual({ files: { ...ours, 'src/new': '' }, conflicts: ['.git'] });
 });
+
+test.each([
+  ['LF', '\n', ''],
+  ['CRLF and a BOM', '\r\n', '\uFEFF'],
+])('changes to different lines of one file are both kept, with %s', async (_name, eol, bom) => {
+  const file = (...lines: string[]) => ({ f: bom + lines.join(eol) });
+  expect(
+    await merge({ base: file('a', 'b', 'c'), ours: file('a', 'new', 'b', 'c'), theirs: file('a', 'b', 'C') }),
+  ).toEqual({ files: file('a', 'new', 'b', 'C'), conflicts: [] });
+});
+
+test('a file with one line that both sides changed stays wholly ours', async () => {
+  const ours = { f: 'A\nb\nc\n' };
+  expect(await merge({ base: { f: 'a\nb\nc\n' }, ours, theirs: { f: 'X\nb\nC\n' } })).toEqual({
+    files: ours,
+    conflicts: ['f'],
+  });
+});
+
+test.each([
+  ['a binary file', '\0\n'],
+  ['a file so repetitive that merging it would stall the service', '0\n'.repeat(5000)],
+])('%s is not merged by lines', async (_name, middle) => {
+  const { conflicts } = await merge({
+    base: { f: `a\n${middle}c\n` },
+    ours: { f: `A\n${middle}c\n` },
+    theirs: { f: `a\n${middle}C\n` },
+  });
+  expect(conflicts).toEqual(['f']);
+});

@@ -40,6 +40,11 @@ interface Place {
   path: string;
 }
 
+interface CallTerms {
+  mayFail: boolean;
+  outputSchema?: Record<string, unknown>;
+}
+
 type Tally = Partial<Record<'running' | 'completed' | 'skipped' | 'failed' | 'total', number>>;
 
 class Walk {
@@ -83,11 +88,19 @@ class Walk {
     return ok ? { output } : { error: text };
   }
 
-  #call(
-    call: Call,
-    { key, scope }: Place,
-    options: { mayFail: boolean; outputSchema?: Record<string, unknown> },
-  ): Promise<CallOutcome> {
+  /** A pipeline has no model to settle a conflict, so a sub-agent whose changes were not all kept has failed. */
+  async #call(call: Call, place: Place, options: CallTerms): Promise<CallOutcome> {
+    const outcome = await this.#start(call, place, options);
+    if (outcome.conflicts.length === 0) return outcome;
+    const text =
+      `Its changes to these were not merged, as another step had changed them meanwhile: ${outcome.conflicts.join(', ')}. ` +
+      `Step ${outcome.step} has its diff, and a replay from that step does its work again on the merged files. Give each step files of its own, or run them one at a time.`;
+    return options.mayFail
+      ? { ...outcome, ok: false, text }
+      : this.director.fail('merge_conflict', `${place.key}: ${text}`);
+  }
+
+  #start(call: Call, { key, scope }: Place, options: CallTerms): Promise<CallOutcome> {
     const { director } = this;
     try {
       if ('tool' in call)
