@@ -4,6 +4,7 @@ import { Name } from '../domain/scalars.js';
 import { cutMiddle } from '../domain/text.js';
 import { toJsonSchema } from '../tools/arguments.js';
 import { decide, describeAgents, oneOf } from './choice.js';
+import { saysPhrase } from './stop-phrase.js';
 import { type Director, asText, defineStrategy, taskWithEarlier } from './strategy.js';
 
 const MAX_CONVERSATION_CHARS = 120_000;
@@ -14,7 +15,7 @@ const Options = z.strictObject({
   stop: z
     .strictObject({
       max_messages: z.int().min(1).max(1000).default(12),
-      /** A message that holds one of these is the last. */
+      /** A message that says one of these is the last. */
       on_text: z.preprocess(
         (value) => (typeof value === 'string' ? [value] : value),
         z.array(z.string().min(1)).default([]),
@@ -62,6 +63,10 @@ export const coordinator = defineStrategy({
       stoppedBy = stopOf(options, message, messages.length);
     }
     show({ speaking: null, stopped_by: stoppedBy });
+    if (stoppedBy === 'max_messages' && wasCutShort(options, handedTo)) {
+      const message = `The conversation reached max_messages (${messages.length}) before it came to its end, so its result may be unfinished.`;
+      director.warn('max_messages', message);
+    }
 
     if (options.output === 'last_message' && !outputSchema) return messages.at(-1)?.text;
     const task = `${describe(director, messages)}\n\nThe conversation has ended. Give its result, as the answer to the task.`;
@@ -133,9 +138,15 @@ async function speak(
 }
 
 function stopOf({ stop }: Options, { agent, text }: Message, count: number): string | undefined {
-  if (stop.on_text.some((phrase) => text.includes(phrase))) return 'on_text';
+  if (stop.on_text.some((phrase) => saysPhrase(text, phrase))) return 'on_text';
   if (agent === stop.after_agent) return 'after_agent';
   return count >= stop.max_messages ? 'max_messages' : undefined;
+}
+
+/** For a conversation at its limit: whether it was meant to end in some other way. */
+function wasCutShort({ next, stop }: Options, handedTo: string | null): boolean {
+  if (next === 'handoff') return handedTo !== null;
+  return next === 'moderator' || stop.on_text.length > 0 || stop.after_agent !== undefined;
 }
 
 /** As JSON lines, so that no message can pass for another agent's. */

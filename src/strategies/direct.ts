@@ -26,6 +26,7 @@ import { startProgram } from './start.js';
 import { withStrategyTools } from './tools.js';
 
 const MAX_ERROR_CHARS = 4000;
+const MAX_WARNINGS = 100;
 const FREE_CALL = { price: { input: 0, output: 0 }, inputTokens: 0, outputTokens: 0 };
 
 // Without these, each step of a long run would go through all the steps before it.
@@ -94,7 +95,16 @@ async function record(
   if (ending && 'error' in ending)
     return fail(change, { ...ending.error, message: config.secrets.redact(ending.error.message) });
   // A call that was made and never awaited still runs to its end.
-  if (ending && calls.length === 0) return answer(change, definition, ending.output);
+  if (ending && calls.length === 0) {
+    const step = await lastStepOf(db, run.id);
+    for (const { code, message } of program.warnings.slice(0, MAX_WARNINGS))
+      change.emit('warning', {
+        step,
+        code,
+        message: cutMiddle(config.secrets.redact(message), MAX_ERROR_CHARS),
+      });
+    return answer(change, definition, ending.output);
+  }
 
   if (hasNewCall) {
     const { pause } = recoveryOf(change);

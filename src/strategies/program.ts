@@ -9,6 +9,7 @@ import { ACT, CONFIRM, RESTORE, THINK } from './tools.js';
 
 const MAX_STEPS = 100_000;
 const MAX_KEY_CHARS = 500;
+const CODE = /^\w{1,64}$/;
 /** More wait in the program, with no step yet. */
 const MAX_OPEN_CALLS = 256;
 
@@ -31,6 +32,7 @@ export class Program {
   ending: { output: unknown } | { error: RunError } | undefined;
   /** As JSON. */
   plan: string | undefined;
+  readonly warnings: { code: string; message: string }[] = [];
   readonly #waiting = new Map<string, { call: KeyedCall; resolve: (outcome: CallOutcome) => void }>();
   readonly #keys = new Set<string>();
 
@@ -93,8 +95,10 @@ export class Program {
       confirm: (key, { mayFail, ...gate }) => this.#call(key, CONFIRM, gate, { mayFail }),
       restoreFiles: (key, after_step, options) => this.#call(key, RESTORE, { after_step }, options),
       publish: (plan) => void (this.plan = JSON.stringify(plan)),
+      warn: (code, message) =>
+        void this.warnings.push({ code: CODE.test(code) ? code : 'strategy_warning', message }),
       fail(code, message) {
-        throw new Failed(/^\w{1,64}$/.test(code) ? code : 'strategy_failed', message);
+        throw new Failed(CODE.test(code) ? code : 'strategy_failed', message);
       },
     };
   }

@@ -57,6 +57,8 @@ export interface Director<Options = unknown> {
   restoreFiles(key: string, afterStep: number, options?: CallOptions): Promise<CallOutcome>;
   /** Shows the plan, or the progress, in the API and the events. */
   publish(plan: unknown): void;
+  /** Gives the run a `warning` event when it completes. */
+  warn(code: string, message: string): void;
   fail(code: string, message: string): never;
 }
 

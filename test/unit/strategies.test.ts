@@ -1,6 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { firstScope, valueAt } from '../../src/strategies/pipeline/values.js';
 import { Plan } from '../../src/strategies/planner/tree.js';
+import { saysPhrase } from '../../src/strategies/stop-phrase.js';
 import { useCleanup } from '../support/hooks.js';
 import { load } from '../support/in-process.js';
 import { Outside, configFor } from '../support/outside.js';
@@ -125,3 +126,22 @@ test('text that many items refer into is parsed once', () => {
   expect(first).toEqual({ days: 30 });
   expect(second).toBe(first);
 });
+
+test.each([
+  'APPROVED',
+  '**APPROVED**',
+  'The draft is APPROVED.',
+  'No faults are left, so: APPROVED',
+  'It was NOT APPROVED before.\nAPPROVED',
+  '结果APPROVED了',
+])('%j says the stop phrase', (text) => expect(saysPhrase(text, 'APPROVED')).toBe(true));
+
+test.each([
+  'NOT APPROVED',
+  'NOT_APPROVED',
+  'UNAPPROVED',
+  'This is not yet **APPROVED**.',
+  'It can’t be APPROVED',
+  'Once it is APPROVED, send it.',
+  'Is it APPROVED?',
+])('%j does not say the stop phrase', (text) => expect(saysPhrase(text, 'APPROVED')).toBe(false));
