@@ -3,6 +3,7 @@ import { cutMiddle } from '../domain/text.js';
 import { definitionOf } from '../runs/definitions.js';
 import { findStep, outputOf } from '../runs/journal.js';
 import type { SubAgentReport } from '../runs/keyed-calls.js';
+import { describeMadeCalls } from '../runs/made-calls.js';
 import type { Store } from '../store/store.js';
 import { unpack } from '../store/stored.js';
 import type { RunRow } from '../store/tables.js';
@@ -11,6 +12,7 @@ import { mergeTrees } from '../workspace/merge.js';
 import { WorkspaceError } from '../workspace/paths.js';
 import { type Difference, Snapshot } from '../workspace/snapshot.js';
 import type { Workspace } from '../workspace/workspace.js';
+import { outsideCallsOf } from './outside-calls.js';
 
 const MAX_PATHS = 100;
 const MAX_PATCHES = 10;
@@ -38,14 +40,16 @@ export async function collect(
       child.status === 'failed'
         ? `failed (${child.error_code}): ${unpack(child.error_message)}`
         : 'was cancelled.';
-    return {
-      kind: 'failed',
-      text: `The sub-agent ${how}\nIts changes to the files were not kept. Whatever else it did stands.`,
-    };
+    const done = redact(await describeOutsideCalls(store, child));
+    return { kind: 'failed', text: `The sub-agent ${how}\nIts changes to the files were not kept. ${done}` };
   }
   const output = outputOf(answer);
   const said = typeof output === 'string' ? output : JSON.stringify(output);
-  if (!workspace) return { kind: 'returned', text: said, report: { output, changed: [], conflicts: [] } };
+  if (!workspace) {
+    const notice = hasFilesToMerge(child) ? await describeDropped(store, child) : undefined;
+    const text = notice ? `${said}\n\n${notice}` : said;
+    return { kind: 'returned', text, report: { output, changed: [], conflicts: [], notice } };
+  }
 
   try {
     const { changed, conflicts } = await merge(store, child, workspace);
@@ -57,8 +61,29 @@ export async function collect(
     return { kind: 'returned', text: [said, ...notes].filter(Boolean).join('\n\n'), report };
   } catch (error) {
     if (!(error instanceof WorkspaceError)) throw error;
-    return { kind: 'failed', text: `${said}\n\n[Its changes to the files were not kept. ${error.message}]` };
+    const done = redact(await describeOutsideCalls(store, child));
+    return {
+      kind: 'failed',
+      text: `${said}\n\n[Its changes to the files were not kept. ${error.message}]\n${done}`,
+    };
   }
+}
+
+/** Without this, a parent would hand the same task out again, and have the same calls made twice. */
+async function describeOutsideCalls({ db }: Store, child: RunRow): Promise<string> {
+  const calls = await outsideCallsOf(db, child.id);
+  return calls.length === 0
+    ? 'It made no call with an outside effect.'
+    : `It made these calls with an outside effect, which stand. Do not have them made again:\n${describeMadeCalls(calls)}`;
+}
+
+/** For a caller that holds the files itself while its sub-agent works: a script, or a coding CLI. */
+async function describeDropped({ blobs }: Store, child: RunRow): Promise<string> {
+  const paths = await changedPaths(blobs, unpack(child.base_workspace).tree, unpack(child.workspace).tree);
+  return (
+    `[The sub-agent's changes to these files were not kept, as it was called from a script or a coding CLI: ${paths.join(', ')}. ` +
+    `They are in its own run, ${child.id}. Have it put what you need in its answer.]`
+  );
 }
 
 const pathOf = ({ names }: Difference) => names.join('/');
@@ -73,18 +98,19 @@ async function merge({ db, blobs }: Store, child: RunRow, workspace: Workspace) 
     merged = { ours, ...(await mergeTrees({ blobs, batch, ignored }, { base, ours, theirs })) };
     return merged.tree;
   });
+  return { changed: await changedPaths(blobs, merged.ours, merged.tree), conflicts: merged.conflicts };
+}
 
+async function changedPaths(blobs: Store['blobs'], earlier: string, later: string): Promise<string[]> {
   const changed = new Set<string>();
-  for await (const difference of new Snapshot(blobs, merged.ours).differences(
-    new Snapshot(blobs, merged.tree),
-  )) {
+  for await (const difference of new Snapshot(blobs, earlier).differences(new Snapshot(blobs, later))) {
     const { names, before, after } = difference;
     const git = names.indexOf('.git');
     if (git >= 0) changed.add(names.slice(0, git + 1).join('/'));
     else if ((after ?? before)?.kind !== 'dir') changed.add(pathOf(difference));
     if (changed.size === MAX_PATHS) break;
   }
-  return { changed: [...changed], conflicts: merged.conflicts };
+  return [...changed];
 }
 
 async function describeConflicts({ blobs }: Store, conflicts: Difference[]): Promise<string> {

@@ -20,6 +20,8 @@ export interface SubAgentReport {
   output: unknown;
   changed: string[];
   conflicts: string[];
+  /** What a script must be told, though it reads only the output. */
+  notice?: string;
 }
 
 export interface CallOutcome extends SubAgentReport {

@@ -15,6 +15,7 @@ import {
   openKeyed,
   outcomeOf,
 } from './keyed-calls.js';
+import { MADE_CALL_COLUMNS, describeMadeCalls, wasMade } from './made-calls.js';
 import { waitOnRun } from './read/wait.js';
 import type { Services } from './services.js';
 import type { ClaimedToolStep } from './tool-claim.js';
@@ -52,18 +53,35 @@ export function answerScript(services: Services, script: ClaimedToolStep): Answe
       const recorded = await findKeyed(services.store.db, script.claim.runId, calls);
       // For good: what follows would be counted from the wrong place, and could repeat a finished call.
       hasDiverged ||= calls.some((call) => differs(recorded.get(call.key), call));
-      if (hasDiverged) throw new Refused(DIVERGED);
+      if (hasDiverged) throw new Refused(await describeDivergence(services.store.db, script));
 
       // A tool graph is checked call by call.
       const results = [];
       for (const batch of script.definition.tool_graph ? calls.map((call) => [call]) : [calls])
         results.push(...(await resultsOf(services, script, batch, { recorded, signal })));
-      return { results: results.map(outcomeOf).map(({ ok, text, output }) => ({ ok, text, output })) };
+      return {
+        results: results.map(outcomeOf).map(({ ok, text, output, notice }) => ({ ok, text, output, notice })),
+      };
     } catch (error) {
       if (error instanceof Refused) return { error: error.message };
       throw error;
     }
   };
+}
+
+/** The script never got the results of the calls that it made before, and its author would make them again. */
+async function describeDivergence(db: Db, { claim }: ClaimedToolStep): Promise<string> {
+  const calls = await db
+    .selectFrom('steps')
+    .select(MADE_CALL_COLUMNS)
+    .where('run_id', '=', claim.runId)
+    .where('caller_step', '=', claim.step)
+    .orderBy('step')
+    .execute();
+  const made = calls.filter(wasMade);
+  return made.length === 0
+    ? DIVERGED
+    : `${DIVERGED} It has already made these calls, which stand. Do not make them again:\n${describeMadeCalls(made)}`;
 }
 
 function readRequest(line: string): z.infer<typeof Request> {

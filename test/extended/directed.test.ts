@@ -1,6 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
 import { useDirected } from '../support/directed.js';
-import { answer } from '../support/outside.js';
+import { answer, use } from '../support/outside.js';
 import { json, systemOf } from '../support/trees.js';
 
 const { outside, service, make, start, planOf } = useDirected();
@@ -22,6 +22,26 @@ describe('the coordinator', () => {
     expect(task.last.userTexts[0]).toMatch(/"coder".*CODER spoke.*"critic".*CRITIC spoke/s);
   });
 
+  const warningsOf = async (run: any) =>
+    (await service.events(run)).filter(({ type }) => type === 'warning').map(({ data }) => data.code);
+
+  test('goes on past "NOT APPROVED", and stops at "APPROVED" with no warning', async () => {
+    const verdicts = ['NOT APPROVED', 'APPROVED'];
+    const task = outside.task((request) =>
+      answer(systemOf(request).includes('CRITIC') ? verdicts.shift()! : 'draft'),
+    );
+    const run = await service.complete(task, { agent: await coordinator({ stop: { on_text: 'APPROVED' } }) });
+    expect(await speakers(run)).toEqual(['coder', 'critic', 'coder', 'critic', 'on_text']);
+    expect(await warningsOf(run)).toEqual([]);
+  });
+
+  test('warns if it reaches its limit before its stop phrase', async () => {
+    const agent = await coordinator({ stop: { on_text: 'APPROVED', max_messages: 1 } });
+    expect(await warningsOf(await service.complete(outside.task(answer('draft')), { agent }))).toEqual([
+      'max_messages',
+    ]);
+  });
+
   test('follows its moderator, or each speaker’s hand-off', async () => {
     const choices = ['critic', 'critic', null];
     const moderated = outside.task((request) =>
@@ -39,6 +59,31 @@ describe('the coordinator', () => {
     const run = await service.complete(handed, { agent: await coordinator({ next: 'handoff' }) });
     expect([run.output, await speakers(run)]).toEqual(['mine', ['coder', 'critic', 'handoff']]);
   });
+});
+
+test('the parent of a sub-agent that fails is told of the outside calls that it and its own sub-agents made', async () => {
+  const below = outside.task(use('pay', { n: 1 }), use('look', { n: 2 }), answer('paid'));
+  const child = outside.task(use('delegate', { task: below.input }), use('pay', { n: 3 }), {
+    error: { status: 401 },
+  });
+  const parent = outside.task(use('delegate', { task: child.input }), answer('done'));
+  await service.complete(parent, { agent: 'chief' });
+  const calls = parent.last.results[0]!.split('\n').filter((line) => line.startsWith('{'));
+  expect(calls.map((line) => JSON.parse(line))).toEqual([
+    { tool: 'pay', arguments: '{"n":1}', outcome: 'completed', result: 'pay did {"n":1}' },
+    { tool: 'pay', arguments: '{"n":3}', outcome: 'completed', result: 'pay did {"n":3}' },
+  ]);
+});
+
+test('the parent of a sub-agent that is cancelled during a call is told that its outcome is unknown', async () => {
+  outside.tools.pay = () => ({ status: 500 });
+  const parent = outside.task(use('delegate', { task: outside.task(use('pay')).input }), answer('done'));
+  const run = await service.submit(parent, { agent: 'chief' });
+  const [{ run_id, kind }] = await service.pending(run);
+  expect(kind).toBe('unknown_outcome');
+  await service.post(`/v1/runs/${run_id}/cancel`);
+  await service.reach(run, 'completed');
+  expect(parent.last.results[0]).toMatch(/was cancelled.*"tool":"pay".*"outcome":"unknown"/s);
 });
 
 test('a user’s strategy that is at fault fails its run with the cause, and a call that it forgets still ends', async () => {

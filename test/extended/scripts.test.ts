@@ -99,6 +99,25 @@ test('a call that differs when the script runs again is an error, and so is ever
   ]).toEqual([1, 2]);
 });
 
+test('the error for a call that differs says that the approved call was made, with its result', async () => {
+  const task = script('import time\ntools.pay(n=time.time())');
+  const run = await service.submit(task);
+  await service.pending(run);
+  await untilSuspended(run);
+  await approveNext(service, run);
+  await service.reach(run, 'completed');
+  expect(task.last.results[0]).toMatch(
+    /already made.*"tool":"pay".*"outcome":"completed","result":"pay did/s,
+  );
+});
+
+test('the files that a script’s sub-agent changed are named as not kept', async () => {
+  const helper = outside.task(use('write_file', { path: 'report.md', content: 'x' }), answer('written'));
+  const task = script(`assert agent(${JSON.stringify(helper.input)}) == "written"`);
+  await service.complete(task);
+  expect(task.last.results[0]).toMatch(/^\[The sub-agent.*not kept.*: report\.md\./);
+});
+
 test('what cannot be called raises an error that says why, and results come whole', async () => {
   outside.tools.look = ({ args }) =>
     args.n === 1 ? 'é'.repeat(100_000) : { status: 400, body: 'no such row' };

@@ -24,6 +24,7 @@ export function useDirected() {
       private: { model: 'small', tenants: ['default'], tools: ['pay'], mode: 'plan' },
       ...onlyForDefault({
         payer: { tools: ['look', 'pay'], approval: { policy: 'auto' } },
+        chief: { tools: ['look', 'pay'], approval: { policy: 'auto' }, delegates: ['chief'] },
         guarded: {
           ...{ strategy: 'pipeline', tools: ['pay'], approval: { policy: 'auto' } },
           options: {

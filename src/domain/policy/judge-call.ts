@@ -160,7 +160,7 @@ function isOpaqueCommand({ allow, ask, deny: denyRules }: ApprovalSettings, call
   return words ? hasGuards && !namesItsProgram(words) : hasGuards || allow.some(leadingWordsOf);
 }
 
-function effectOf(tool: ToolSpec, args: JsonObject, { mode, mounts, network }: Environment): Effect {
+export function effectOf(tool: ToolSpec, args: JsonObject, { mode, mounts, network }: Environment): Effect {
   // Unlike a sub-agent's, a remote agent's own calls never come before us.
   if (remoteOf(tool, args)) return 'external';
   const reachesOut =

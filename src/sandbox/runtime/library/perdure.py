@@ -11,6 +11,7 @@ has had. So it must make the same calls in the same order each time.
 
 import json
 import os
+import sys
 import threading
 
 __all__ = ["agent", "tools", "ToolError"]
@@ -47,6 +48,7 @@ def _exchange(calls):
 
 def _call(name, each_arguments, value_of, return_errors):
     results = _exchange([{"name": name, "arguments": arguments} for arguments in each_arguments])
+    sys.stderr.writelines(result["notice"] + "\n" for result in results if "notice" in result)
     values = [value_of(result) if result["ok"] else ToolError(result["text"]) for result in results]
     for value in values:
         if isinstance(value, ToolError) and not return_errors:
