@@ -8,6 +8,7 @@ import { refuseFiles } from '../runs/attachments.js';
 import { download } from '../web/fetch/download.js';
 import { webUrl } from '../web/web-url.js';
 import { uploadPath } from '../workspace/uploads.js';
+import { CLI_STRATEGY } from '../strategies/cli/strategy.js';
 import type { Exchange } from './exchange.js';
 
 const MAX_DOWNLOADS = 20;
@@ -63,6 +64,6 @@ export class Attachments {
     } = this.exchange;
     const { name, agents } = await agentsFor(store.db, config, caller.tenant, agent);
     const settings = agents.get(name);
-    return Boolean(settings && config.model(settings.model).images);
+    return Boolean(settings && settings.strategy !== CLI_STRATEGY && config.model(settings.model).images);
   }
 }

@@ -3,6 +3,7 @@ import { Refusal } from '../domain/refusal.js';
 import type { Image } from '../domain/transcript.js';
 import { EMPTY_TREE, type Upload } from '../domain/workspace.js';
 import type { Store } from '../store/store.js';
+import { CLI_STRATEGY } from '../strategies/cli/strategy.js';
 import { findThread, workspaceOfThread } from '../threads/find.js';
 import { WorkspaceTooLarge, limitCheck } from '../workspace/limits.js';
 import { WorkspaceError } from '../workspace/paths.js';
@@ -35,6 +36,10 @@ export async function prepareAttachments(
     const uploads = [...delivery.uploads, ...(await storeTexts(store.blobs, files))];
     const placed = await placeOnThread(store, definition, { ...delivery, uploads });
     const shown = [...images, ...uploads.filter(({ isImage }) => isImage).map(({ path }) => path)];
+    if (shown.length > 0 && definition.strategy === CLI_STRATEGY) {
+      const message = `"${definition.name}" is a coding CLI, whose task can only be text. Send the image as a file, and name its path in the task`;
+      throw Refusal.ofField('images', message);
+    }
     return {
       uploads,
       placed,

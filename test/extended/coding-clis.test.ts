@@ -3,6 +3,7 @@ import { CLIS_BIN, whyNoClis } from '../support/clis.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { describeUnless } from '../support/needs.js';
 import { type Task, answer, use } from '../support/outside.js';
+import { PIXEL } from '../support/pixel.js';
 import { MODEL_KEY, Service, useService } from '../support/service.js';
 import { never, until } from '../support/until.js';
 
@@ -25,6 +26,7 @@ describeUnless(whyNoClis, 'coding CLIs', () => {
       };
       config.agents[`${cli}-brief`] = { ...config.agents[cli], options: { cli, keep_alive: '1ms' } };
     }
+    config.agents.finder = { ...config.agents.claude, tools: ['list_files', 'search_files'] };
   });
   const file = (run: any, path: string) => service.request('GET', `/v1/runs/${run.id}/files/${path}`);
   const outline = async (run: any) =>
@@ -158,6 +160,34 @@ describeUnless(whyNoClis, 'coding CLIs', () => {
       );
     });
     expect((await service.complete(task, { agent: 'claude' })).output).toBe('went on');
+  });
+
+  test('Claude’s searches keep their options, and are recorded with the folder that they read', async () => {
+    const task = outside.task(
+      use('Glob', { path: '/workspace/public', pattern: '/workspace/private/*.key' }),
+      use('Grep', { pattern: 'needle', output_mode: 'content' }),
+      answer('ok'),
+    );
+    const files = { 'public/a.txt': 'a needle here', 'private/b.key': '' };
+    const run = await service.complete(task, { agent: 'finder', files });
+    expect(task.last.results).toEqual([
+      expect.stringContaining('b.key'),
+      expect.stringContaining('a needle here'),
+    ]);
+    expect((await service.steps(run)).find(({ name }) => name === 'list_files').arguments.path).toBe(
+      'private',
+    );
+  });
+
+  test('an image in the task is refused, as the CLI would never see it', async () => {
+    const images = [`data:image/png;base64,${PIXEL}`];
+    const { status, text } = await service.request('POST', '/v1/runs', {
+      agent: 'claude',
+      input: 'Look',
+      images,
+    });
+    expect(status).toBe(422);
+    expect(text).toMatch(/coding CLI.*as a file/);
   });
 
   test('a program that is missing fails the run with the cure', async () => {

@@ -112,7 +112,7 @@ export class Calls {
         await this.#commit(claimed, { kind: 'returned', text: this.session.redact(passage.answer) });
       } else {
         this.#running.set(step, { claimed, after: passage.after, id });
-        return { isAllowed: true, input: { ...input, ...tool.toTheirs(claimed.arguments) } };
+        return { isAllowed: true, input: tool.toTheirs(claimed.arguments, input) };
       }
     }
     return { isAllowed: false, reason: resultOf(await this.#finished(step)).text };

@@ -1,10 +1,28 @@
 import { z } from 'zod';
 import { JsonObject } from '../../domain/json.js';
-import { type Dialect, PATIENCE_MS, PERMIT_TOOL, type Permit, SERVER } from './dialect.js';
+import { type Dialect, type OwnTool, PATIENCE_MS, PERMIT_TOOL, type Permit, SERVER } from './dialect.js';
 import { messagesWire } from './messages-wire.js';
 import { renamed } from './own-tools.js';
 
 export const HOOK_PATH = '/pre-tool-use';
+
+/** These narrow a search, or shape what it shows of the files that were judged. */
+const GREP_OPTIONS = 'output_mode -A -B -C context -n -o type head_limit offset multiline'.split(' ');
+
+const listFiles = renamed('list_files', { path: 'path' }, ['pattern']);
+
+const glob: OwnTool = {
+  as: listFiles.as,
+  toOurs: (input) => listFiles.toOurs(withRelativePattern(input)),
+  toTheirs: (args, input) => listFiles.toTheirs(args, withRelativePattern(input)),
+};
+
+/** An absolute pattern overrides `path`, so its leading folders become the path, where rules and approvers see them. */
+function withRelativePattern(input: JsonObject): JsonObject {
+  const [, path, pattern] =
+    typeof input.pattern === 'string' ? (/^(\/(?:[^*?[{]*\/)?)(.*)$/s.exec(input.pattern) ?? []) : [];
+  return path === undefined ? input : { path, pattern };
+}
 
 export const claude: Dialect = {
   title: 'Claude Code',
@@ -12,8 +30,8 @@ export const claude: Dialect = {
   linuxBinary: (arch) => `@anthropic-ai/claude-code-linux-${arch}/claude`,
   wire: messagesWire,
   own: {
-    Bash: renamed('shell', { command: 'command' }),
-    Read: renamed('read_file', { path: 'file_path' }),
+    Bash: renamed('shell', { command: 'command' }, ['description', 'timeout']),
+    Read: renamed('read_file', { path: 'file_path' }, ['offset', 'limit', 'pages', 'allow_large']),
     Write: renamed('write_file', { path: 'file_path', content: 'content' }),
     Edit: renamed('edit_file', {
       path: 'file_path',
@@ -21,8 +39,12 @@ export const claude: Dialect = {
       new_text: 'new_string',
       replace_all: 'replace_all',
     }),
-    Grep: renamed('search_files', { pattern: 'pattern', path: 'path', glob: 'glob', ignore_case: '-i' }),
-    Glob: renamed('list_files', { path: 'path' }),
+    Grep: renamed(
+      'search_files',
+      { pattern: 'pattern', path: 'path', glob: 'glob', ignore_case: '-i' },
+      GREP_OPTIONS,
+    ),
+    Glob: glob,
   },
   launch: ({ url, home, model, ownTools, commandTimeoutMs }) => ({
     args: [

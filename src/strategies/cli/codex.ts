@@ -1,6 +1,6 @@
 import { quote } from 'shell-quote';
 import { type Dialect, PATIENCE_MS, SERVER } from './dialect.js';
-import { pathInWorkspace, renamed } from './own-tools.js';
+import { pathInWorkspace, pick, renamed } from './own-tools.js';
 import { responsesWire } from './responses-wire.js';
 
 const OFF = [
@@ -28,7 +28,10 @@ export const codex: Dialect = {
           command: folder === '.' || typeof cmd !== 'string' ? cmd : `cd ${quote([folder])} && ${cmd}`,
         };
       },
-      toTheirs: ({ command }) => ({ cmd: command, workdir: undefined }),
+      toTheirs: ({ command }, input) => ({
+        ...pick(input, ['yield_time_ms', 'max_output_tokens']),
+        cmd: command,
+      }),
     },
     view_image: renamed('read_file', { path: 'path' }),
   },
@@ -36,10 +39,7 @@ export const codex: Dialect = {
   async vet({ name, input }, permit) {
     // Text typed into a running shell would be a command that no rule has seen, so it can only wait for output.
     if (name === 'write_stdin') return { ...input, chars: '' };
-    const { cmd, workdir, yield_time_ms, max_output_tokens, path } = input;
-    const permitted = await permit(
-      name === 'view_image' ? { path } : { cmd, workdir, yield_time_ms, max_output_tokens },
-    );
+    const permitted = await permit(input);
     // With no arguments the call fails. The model reads the recorded reason, and not that error.
     return permitted.isAllowed ? { ...permitted.input, login: false } : {};
   },

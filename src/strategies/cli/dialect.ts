@@ -46,8 +46,8 @@ export interface Wire {
 export interface OwnTool {
   as: string;
   toOurs(input: JsonObject): JsonObject;
-  /** For arguments that an approver has edited. */
-  toTheirs(args: JsonObject): JsonObject;
+  /** All that the CLI runs the call with: the arguments that were judged, and of `input` only what cannot change the call's effect or reach. */
+  toTheirs(args: JsonObject, input: JsonObject): JsonObject;
 }
 
 export type Permit = { isAllowed: true; input: JsonObject } | { isAllowed: false; reason: string };

@@ -10,8 +10,15 @@ export function pathInWorkspace(path: string): string {
   return relative.split('/')[0] === '..' ? absolute : relative || '.';
 }
 
-/** A tool that differs from ours only in what its arguments are called. `names` maps ours to its own. */
-export function renamed(as: string, names: Record<string, string>): OwnTool {
+export function pick(input: JsonObject, keys: string[]): JsonObject {
+  return Object.fromEntries(Object.entries(input).filter(([key]) => keys.includes(key)));
+}
+
+/**
+ * A tool that differs from ours only in what its arguments are called. `names` maps ours to its own. `harmless` are
+ * its other arguments that are passed on though nobody has judged them, and the rest are dropped.
+ */
+export function renamed(as: string, names: Record<string, string>, harmless: string[] = []): OwnTool {
   const mapped = (from: JsonObject, pairs: string[][], pathOf: (path: string) => string, pathKey?: string) =>
     Object.fromEntries(
       pairs.flatMap(([to = '', name = '']) => {
@@ -25,7 +32,9 @@ export function renamed(as: string, names: Record<string, string>): OwnTool {
   return {
     as,
     toOurs: (input) => mapped(input, pairs, pathInWorkspace, names.path),
-    toTheirs: (args) =>
-      mapped(args, reversed, (path) => posix.resolve(PLACES_INSIDE.workspace, path), 'path'),
+    toTheirs: (args, input) => ({
+      ...pick(input, harmless),
+      ...mapped(args, reversed, (path) => posix.resolve(PLACES_INSIDE.workspace, path), 'path'),
+    }),
   };
 }
