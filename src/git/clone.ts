@@ -5,6 +5,7 @@ import { defineBuiltIn } from '../tools/built-in.js';
 import { scanFolder } from '../workspace/scan.js';
 import { lacksGit, withHostGit } from './host-git.js';
 import { findTarget } from './remotes.js';
+import { remotesOf } from './settings.js';
 
 const CHECK_OUT =
   'export GIT_CONFIG_GLOBAL=/dev/null; git reset --hard -q && git status -sb && git log --oneline -1 --all';
@@ -24,7 +25,7 @@ export const gitClone = defineBuiltIn({
   lacks: lacksGit,
   async run({ repository, path: given, branch, depth }, call) {
     const { workspace, environment, signal } = call;
-    const target = findTarget(call.settings.git, repository);
+    const target = findTarget(remotesOf(call.settings.git, call.origin.tenant), repository);
     const path = given ?? /([^/]+?)(\.git)?\/?$/.exec(new URL(target.url).pathname)?.[1] ?? 'repository';
     const files = await workspace.files();
     const { names, entry } = await files.resolve(path);

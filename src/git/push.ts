@@ -10,6 +10,7 @@ import { type BuiltInCall, defineBuiltIn } from '../tools/built-in.js';
 import { OutcomeUnknown } from '../tools/tool.js';
 import { type HostGit, lacksGit, withHostGit } from './host-git.js';
 import { findTarget } from './remotes.js';
+import { remotesOf } from './settings.js';
 
 /**
  * Packs the commits that the clone did not bring. Prints the head, then each commit that the bundle
@@ -42,11 +43,12 @@ export const gitPush = defineBuiltIn({
     lacksGit(settings) ??
     (Object.keys(settings.git.remotes).length === 0 ? 'no remote is set under git.remotes' : undefined),
   async run({ path, repository, branch }, call) {
-    const target = findTarget(call.settings.git, repository);
+    const remotes = remotesOf(call.settings.git, call.origin.tenant);
+    const target = findTarget(remotes, repository);
     const { url, remote } = target;
     if (!remote)
       throw new Error(
-        `Pushes go only to the remotes in git.remotes ${knownNames(Object.keys(call.settings.git.remotes))}.`,
+        `Pushes go only to the remotes in git.remotes that this tenant may use ${knownNames(Object.keys(remotes))}.`,
       );
     const { names } = await (await call.workspace.files()).folder(path);
     const ref = `refs/heads/${branch}`;

@@ -8,7 +8,7 @@ export interface Target {
 }
 
 /** `repository` is a remote's name or a URL. A remote whose URL ends in `/` covers every repository under it. */
-export function findTarget({ remotes }: GitSettings, repository: string): Target {
+export function findTarget(remotes: GitSettings['remotes'], repository: string): Target {
   const named = Object.hasOwn(remotes, repository) ? remotes[repository] : undefined;
   if (named) return { url: named.url, remote: named };
 

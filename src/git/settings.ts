@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { Name } from '../domain/scalars.js';
+import { DEFAULT_TENANT } from '../domain/tenancy.js';
 
 const Remote = z.strictObject({
   url: z
@@ -11,6 +12,8 @@ const Remote = z.strictObject({
     .default('x-access-token'),
   /** The name of an entry under `secrets`: a token or a password. */
   secret: Name.optional(),
+  /** Who may use it, with `*` for all. Default: all, but with a `secret` only the operator's own tenant. */
+  tenants: z.array(z.union([Name, z.literal('*')])).optional(),
   /** Branches that may be pushed to though they exist, by fast-forward. `agent/*` takes all that start so. */
   existing_branches: z.array(z.string().min(1)).default([]),
 });
@@ -23,6 +26,15 @@ export const GitSettings = z.strictObject({
   remotes: z.record(Name, Remote).default({}),
 });
 export type GitSettings = z.infer<typeof GitSettings>;
+
+/** The remotes that a tenant may use. To it, the others are addresses like any other. */
+export function remotesOf({ remotes }: GitSettings, tenant: string): GitSettings['remotes'] {
+  return Object.fromEntries(
+    Object.entries(remotes).filter(([, { secret, tenants = [secret ? DEFAULT_TENANT : '*'] }]) =>
+      tenants.some((listed) => listed === tenant || listed === '*'),
+    ),
+  );
+}
 
 /** For every command, since git makes no commit or merge without them. */
 export function identityVariables({ author: { name, email } }: GitSettings): Record<string, string> {

@@ -46,11 +46,14 @@ export async function equip(services: Services, run: RunRow): Promise<void> {
     try {
       const settings = config.file.apis.get(server) ?? config.file.mcp_servers.get(server);
       if (!settings || ('disabled' in settings && settings.disabled)) return { tools: [] };
-      return choose(await (await services.remote.serverOf(server, access)).list(), {
-        server,
-        settings,
-        wanted,
-      });
+      return choose(
+        await (await services.remote.serverOf(server, { ...access, tenant: run.tenant })).list(),
+        {
+          server,
+          settings,
+          wanted,
+        },
+      );
     } catch (error) {
       return {
         tools: [],

@@ -6,7 +6,7 @@ import type { McpServer } from './mcp/server.js';
 import { type ToolServer, lookupFor } from './server.js';
 import { isProto } from './settings.js';
 
-type Access = Pick<CallContext, 'secret' | 'context' | 'redact'>;
+type Access = Pick<CallContext, 'secret' | 'context' | 'redact'> & { tenant: string };
 
 /** The config's MCP servers and APIs. Each kind's library is loaded when it is first needed. */
 export class Remote {
@@ -34,7 +34,12 @@ export class Remote {
       throw new Error(`The server "${name}" is disabled, or no longer in the config.`);
     this.#connections ??= import('./mcp/connections.js').then(({ Connections }) => new Connections(this.log));
     const { McpServer } = await import('./mcp/server.js');
-    return new McpServer(await this.#connections, { name, settings, lookup: lookupFor(access, secrets.env) });
+    return new McpServer(await this.#connections, {
+      name,
+      tenant: access.tenant,
+      settings,
+      lookup: lookupFor(access, secrets.env),
+    });
   }
 
   async close(): Promise<void> {

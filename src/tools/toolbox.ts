@@ -109,12 +109,12 @@ export class Toolbox {
     const { source } = spec;
     if (source.type === 'http') return callHttpTool({ ...spec, source }, args, call);
     if (source.type === 'remote')
-      return (await facilities.services.remote.serverOf(source.server, call)).call(
-        { ...spec, source },
-        args,
-        call,
-        await facilities.workspace?.files(),
-      );
+      return (
+        await facilities.services.remote.serverOf(source.server, {
+          ...call,
+          tenant: facilities.origin.tenant,
+        })
+      ).call({ ...spec, source }, args, call, await facilities.workspace?.files());
     if (source.type === 'catalogue')
       return callCatalogue(facilities.origin.definition.tools, spec.name, args);
     const tool = this.#code.get(spec.name);

@@ -27,7 +27,15 @@ describeWithSandbox('a job', () => {
     env.GIT_TOKEN = TOKEN;
     config.secrets = { git: { env: 'GIT_TOKEN' } };
     config.git = {
-      remotes: { team: { url: `${server.url}/team/`, secret: 'git', existing_branches: ['agent/*'] } },
+      remotes: {
+        team: { url: `${server.url}/team/`, secret: 'git', existing_branches: ['agent/*'] },
+        lent: {
+          url: `${server.url}/team/app.git`,
+          secret: 'git',
+          existing_branches: ['agent/*'],
+          tenants: ['partner'],
+        },
+      },
     };
     config.agents.clerk.tools = config.agents.free.tools = ['*'];
   });
@@ -143,6 +151,31 @@ describeWithSandbox('a job', () => {
       main,
       'Two',
     ]);
+  });
+
+  async function resultsFor(tenant: string, ...calls: Reply[]) {
+    const { key } = await service.post('/v1/keys', { tenant, roles: ['submit'] });
+    const task = outside.task(...calls, answer('ok'));
+    await service.request(
+      'POST',
+      '/v1/runs',
+      { agent: 'free', input: task.input },
+      { authorization: `Bearer ${key}` },
+    );
+    await until('its last turn', () => task.requests.length > calls.length);
+    return task.last.results;
+  }
+
+  test('of another tenant can neither clone nor push with the operator’s credential', async () => {
+    expect(await resultsFor('acme', clone(), use('git_clone', { repository: 'team' }), push('x'))).toEqual([
+      expect.stringMatching(/loopback or private address/),
+      expect.stringMatching(/nor the name of a remote/),
+      expect.stringMatching(/only to the remotes/),
+    ]);
+  });
+
+  test('of a tenant that a remote lists can use its credential', async () => {
+    expect(await resultsFor('partner', clone())).toEqual([expect.stringMatching(/^Cloned/)]);
   });
 
   test('clones from no private address that the operator has not listed', async () => {

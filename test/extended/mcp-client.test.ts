@@ -108,6 +108,7 @@ const service = useService(outside, async (service) => {
     odd: agent(['odd__*'], {
       approval: { policy: 'auto', deny: ['odd__files/delete'], ask: ['odd__files.read'] },
     }),
+    toggler: agent(['all__toggle-simulated-logging'], { approval: { policy: 'auto' } }),
     patchy: agent(['look', 'dead__*', 'silent__*', 'odd__bare', 'odd__gone']),
   });
 });
@@ -125,6 +126,23 @@ test('a pasted server works, and its tools are gated whatever it or the other cl
   await service.reach(run, 'completed');
   expect(task.last.results).toEqual(['from the disk']);
   expect(toolsOf(task.last).filter((name) => !name.startsWith('My_Files__read_'))).toEqual([]);
+});
+
+test('what one tenant leaves in a server’s session is not there for another', async () => {
+  const toggleAs = async (tenant: string) => {
+    const { key } = await service.post('/v1/keys', { tenant, roles: ['submit'] });
+    const task = outside.task(use('all__toggle-simulated-logging'), answer('ok'));
+    await service.request(
+      'POST',
+      '/v1/runs',
+      { agent: 'toggler', input: task.input },
+      { authorization: `Bearer ${key}` },
+    );
+    return until('its result', () => task.requests[1]?.results[0]);
+  };
+  expect(await toggleAs('acme')).toMatch(/^Started/);
+  expect(await toggleAs('globex')).toMatch(/^Started/);
+  expect(await toggleAs('acme')).toMatch(/^Stopped/);
 });
 
 test('trusted hints lift the gate, images arrive, and a server gets its own secrets and none of ours', async () => {

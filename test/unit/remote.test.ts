@@ -237,7 +237,7 @@ test('E10: an MCP call outlasts the SDK’s own minute', async () => {
     command: process.execPath,
     args: [resolve('node_modules/@modelcontextprotocol/server-everything/dist/index.js')],
   });
-  const server = new McpServer(connections, { name: 'all', settings, lookup });
+  const server = new McpServer(connections, { name: 'all', tenant: 'default', settings, lookup });
   const name = 'trigger-long-running-operation';
   const { parameters } = (await server.list()).tools.find((tool) => tool.name === name)!;
 

@@ -18,7 +18,7 @@ export async function listResources(
   name: string,
 ): Promise<Document[]> {
   const { get: secret, redact } = config.secrets.with(await vault.open(DEFAULT_TENANT));
-  const server = await remote.mcpServerOf(name, { secret, redact, context: {} });
+  const server = await remote.mcpServerOf(name, { tenant: DEFAULT_TENANT, secret, redact, context: {} });
   const stamp = String(Math.floor(Date.now() / REREAD_MS));
   return (await server.resources()).map((uri) => ({
     name: uri,

@@ -22,8 +22,8 @@ const PROBE_MS = 10_000;
 // A kept connection that the server closes just as it is reused looks like a call that was cut off.
 const dispatcher = createDispatcher({ keepAlive: false });
 
-/** With every placeholder filled in, so tenants with different secrets never share a connection. */
-export type Target = { name: string; timeoutMs: number } & (
+/** With every placeholder filled in. A server may keep state for each connection, so tenants never share one. */
+export type Target = { name: string; tenant: string; timeoutMs: number } & (
   | { command: string; args: string[]; env: Record<string, string>; cwd: string }
   | { url: string; headers: Record<string, string>; isSse: boolean }
 );

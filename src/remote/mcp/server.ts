@@ -34,11 +34,16 @@ export class McpServer implements ToolServer {
 
   constructor(
     private readonly connections: Connections,
-    { name, settings, lookup }: { name: string; settings: McpServerSettings; lookup: Lookup },
+    {
+      name,
+      tenant,
+      settings,
+      lookup,
+    }: { name: string; tenant: string; settings: McpServerSettings; lookup: Lookup },
   ) {
     const { command, args, env, cwd, url = '', headers, type } = settings;
     const fill = (text: string) => fillText(text, lookup);
-    const common = { name, timeoutMs: durationMs(settings.connect_timeout) };
+    const common = { name, tenant, timeoutMs: durationMs(settings.connect_timeout) };
     this.#settings = settings;
     this.#target = command
       ? {
