@@ -60,7 +60,7 @@ export class BuiltInSkills {
           return {
             names: ['source', name],
             entry: (await stat(path)).isDirectory()
-              ? await this.folders.snapshot(path)
+              ? (await this.folders.snapshot(path)).entry
               : { kind: 'file', mode: DEFAULT_FILE_MODE, ...(await batch.add(await readFile(path))) },
           };
         },

@@ -2,6 +2,7 @@ import { readdir, realpath } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import { Limits } from '../domain/environment.js';
+import { tendsToHoldSecrets } from '../domain/secret-files.js';
 import type { Blobs } from '../store/blobs.js';
 import type { Known } from '../workspace/known.js';
 import { WorkspaceTooLarge } from '../workspace/limits.js';
@@ -28,6 +29,8 @@ const AT_ONCE = 16;
 const SCAN = {
   limits: Limits.parse({ workspace: '50MB', files: 5000 }),
   snapshot_exclude: ['.git', '.venv', '__pycache__'],
+  // A skill's files reach the sandbox of every tenant.
+  leavesOutFile: tendsToHoldSecrets,
 };
 const REASON_BY_CODE: Record<string, string> = {
   ENOENT: 'there is no such folder',
@@ -66,12 +69,13 @@ export class SkillFolders {
     return [...found.filter((each) => !isHidden(each)), ...found.filter(isHidden)];
   }
 
-  async snapshot(folder: string): Promise<DirEntry> {
+  /** `secretFiles` are the paths of the files that it leaves out for what they tend to hold. */
+  async snapshot(folder: string): Promise<{ entry: DirEntry; secretFiles: string[] }> {
     // Installers link skills into place, and a scan follows no link.
     const path = await realpath(folder);
-    const { root } = await scanFolder(this.blobs, path, { ...SCAN, known: this.#known.get(path) });
+    const { root, leftOut } = await scanFolder(this.blobs, path, { ...SCAN, known: this.#known.get(path) });
     this.#known.set(path, root);
-    return root.entry;
+    return { entry: root.entry, secretFiles: leftOut.filter((each) => tendsToHoldSecrets(basename(each))) };
   }
 
   /** `outer` holds the real path of each folder above this one, from the listed folder down. */
@@ -88,8 +92,10 @@ export class SkillFolders {
         // It may hold the config, keys and data too, which must not reach a sandbox.
         if (outer.length === 0)
           return skipped('it is a skill itself; under `skills`, list the folder that holds it');
-        const { hash } = await this.snapshot(path);
-        return { found: [{ location, skill: await readSkill(this.blobs, hash, basename(path)) }] };
+        const { entry, secretFiles } = await this.snapshot(path);
+        const skill = await readSkill(this.blobs, entry.hash, basename(path));
+        const warnings = secretFiles.map((file) => `${file} is left out, as such files tend to hold secrets`);
+        return { found: [{ location, skill: { ...skill, warnings: [...skill.warnings, ...warnings] } }] };
       }
 
       const names = entries

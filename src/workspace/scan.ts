@@ -18,6 +18,8 @@ const GONE = ['ENOENT', 'ELOOP', 'ENOTDIR', 'ENXIO', 'EINVAL'];
 export interface ScanOptions extends Pick<Environment, 'limits' | 'snapshot_exclude'> {
   /** What the last scan or restore of this folder returned. What it vouches for is not read again. */
   known?: Known;
+  /** Files that are not to be stored, by their name. */
+  leavesOutFile?: (name: string) => boolean;
   /** Whether a process may have files mapped into its memory. */
   isBusy?: boolean;
   signal?: AbortSignal;
@@ -25,7 +27,7 @@ export interface ScanOptions extends Pick<Environment, 'limits' | 'snapshot_excl
 
 export interface Scanned {
   root: Known & { entry: DirEntry };
-  /** The paths of the folders that were left out. */
+  /** The paths of the folders and files that were left out. */
   leftOut: string[];
 }
 
@@ -139,6 +141,7 @@ class Scan {
         !path.slice(0, -1).includes('.git')
       )
         return 'left out';
+      if (stats.isFile() && this.options.leavesOutFile?.(name)) return 'left out';
       // Non-blocking, in case it has just become a pipe.
       if (stats.isFile())
         return openSync(dir.at(name), constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);

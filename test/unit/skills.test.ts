@@ -210,6 +210,25 @@ describe('a folder of skills', () => {
     ]);
   });
 
+  test('leaves a skill’s files of secrets out, and warns of each, also when it is read again', async () => {
+    const root = collection({
+      'crm/SKILL.md': skillText('crm', 'x'),
+      'crm/.env': 'TOKEN=1',
+      'crm/.env.example': 'TOKEN=',
+      'crm/scripts/.env.local': 'TOKEN=2',
+    });
+    await folders.read(root);
+    const skill = (await folders.read(root))[0]!.skill!;
+    expect((await filesOf(blobs, skill.entry)).map(({ names }) => names.join('/'))).toEqual([
+      '.env.example',
+      'SKILL.md',
+    ]);
+    expect(skill.warnings.map((warning) => warning.split(' is left out')[0]).sort()).toEqual([
+      '.env',
+      'scripts/.env.local',
+    ]);
+  });
+
   test('takes no skill from the data folder, where agents write', async () => {
     const root = collection({ '.perdure/workspaces/one/SKILL.md': skillText('planted', 'x') });
     expect(await new SkillFolders(blobs, join(root, '.perdure')).read(root)).toEqual([

@@ -53,7 +53,10 @@ export async function uploadsOf({ file = [], image = [], workdir, data }: TaskOp
   ];
   const skipped = parts.flatMap((part) => part.skipped);
   if (skipped.length > 0)
-    note(`Not sent (links, submodules and .env files): ${skipped.slice(0, 20).join(', ')}`, 'dim');
+    note(
+      `Not sent (links, submodules and files that tend to hold secrets): ${skipped.slice(0, 20).join(', ')}`,
+      'dim',
+    );
   return parts.flatMap((part) => part.uploads);
 }
 

@@ -1,14 +1,15 @@
 import { execFile } from 'node:child_process';
-import { openAsBlob } from 'node:fs';
+import { existsSync, openAsBlob } from 'node:fs';
 import { lstat, readdir, realpath, stat } from 'node:fs/promises';
 import { basename, dirname, join, normalize, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import type { Upload } from '../../client/index.js';
 import { didYouMean, nearestNames } from '../../domain/nearest-names.js';
+import { tendsToHoldSecrets } from '../../domain/secret-files.js';
+import { messageOf } from '../../domain/text.js';
 
 const MAX_FILES = 10_000;
 const LEFT_OUT_FOLDERS = new Set(['.git', '.perdure', 'node_modules', '.venv', '__pycache__']);
-const HOLDS_SECRETS = /^\.env(?!\.(example|sample|template)$)(\..+)?$/i;
 
 export interface Collected {
   uploads: Upload[];
@@ -30,7 +31,7 @@ export async function collectFolder(dir: string, dataDir: string): Promise<Colle
     // Git also lists what has been deleted.
     const found = isWanted(path) ? await lstat(join(root, path)).catch(() => undefined) : undefined;
     if (!found) continue;
-    if (!found.isFile() || HOLDS_SECRETS.test(basename(path))) collected.skipped.push(path);
+    if (!found.isFile() || tendsToHoldSecrets(basename(path))) collected.skipped.push(path);
     else
       collected.uploads.push({
         path,
@@ -77,11 +78,25 @@ async function suggestFor(path: string): Promise<string> {
 
 /** Nothing outside a repository, or in a folder that one ignores. */
 async function listedByGit(root: string): Promise<Set<string> | undefined> {
+  const repository = repositoryAround(root);
+  if (repository === undefined) return undefined;
   const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached', '--others', '--exclude-standard'];
-  const listed = await promisify(execFile)('git', args, { cwd: root, maxBuffer: 2 ** 28 }).catch(
-    () => undefined,
+  const { stdout } = await promisify(execFile)('git', args, { cwd: root, maxBuffer: 2 ** 28 }).catch(
+    (cause: unknown) => {
+      const { code, stderr } = cause as { code?: unknown; stderr?: string };
+      const why = code === 'ENOENT' ? 'git is not installed' : stderr?.trim() || messageOf(cause);
+      throw new Error(`Nothing was sent, as git could not tell which files ${repository} ignores: ${why}`, {
+        cause,
+      });
+    },
   );
-  return listed?.stdout ? new Set(listed.stdout.split('\0').filter(Boolean)) : undefined;
+  return stdout || repository === root ? new Set(stdout.split('\0').filter(Boolean)) : undefined;
+}
+
+/** The nearest folder with a `.git`, from this one upwards. */
+function repositoryAround(folder: string): string | undefined {
+  if (existsSync(join(folder, '.git'))) return folder;
+  return dirname(folder) === folder ? undefined : repositoryAround(dirname(folder));
 }
 
 async function* walk(
