@@ -7,6 +7,9 @@ export const MAX_NOTE_CHARS = 4000;
 export const MAX_QUERY_CHARS = 2000;
 export const MAX_KEY_CHARS = 256;
 
+/** The key of a run's `context` that names the person whom it serves. */
+export const END_USER = 'end_user';
+
 const EmbeddingSettings = z.strictObject({
   model: z.string().min(1),
   /** A nearest neighbour exists for any query, so one that is less alike than this is no match. */
@@ -33,10 +36,10 @@ const AgentMemorySettings = z.strictObject({
   scope: z
     .string()
     .regex(
-      /^(agent|[^$]*\$\{context\.[^}]+\}[^$]*)$/,
-      'expected "agent", or a key with one placeholder, such as "${context.user_id}"',
+      /^(user|agent|[^$]*\$\{context\.[^}]+\}[^$]*)$/,
+      'expected "user", "agent", or a key with one placeholder, such as "${context.user_id}"',
     )
-    .default('agent'),
+    .default('user'),
   auto_recall: z.int().min(0).max(20).default(5),
   documents: z.array(Name).default([]),
   threads: z.boolean().default(false),
@@ -63,8 +66,8 @@ export type SourceKind = z.infer<typeof SourceKind>;
 
 export const Scope = z.string().regex(
   // It is published in the OpenAPI document, and only JavaScript reads `[^]`.
-  new RegExp(`^(agent|key|shared):[\\s\\S]{1,${MAX_KEY_CHARS}}$`),
-  'expected "agent:NAME", "key:VALUE" or "shared:NAME"',
+  new RegExp(`^((agent|key|shared):|user:[\\w-]{1,64}/)[\\s\\S]{1,${MAX_KEY_CHARS}}$`),
+  'expected "agent:NAME", "user:AGENT/USER", "key:VALUE" or "shared:NAME"',
 );
 
 export const NoteText = z.string().trim().min(1).max(MAX_NOTE_CHARS);

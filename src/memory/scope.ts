@@ -1,6 +1,6 @@
 import type { AgentDefinition } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
-import { type FrozenMemory, MAX_KEY_CHARS } from '../domain/memory.js';
+import { END_USER, type FrozenMemory, MAX_KEY_CHARS } from '../domain/memory.js';
 import { Refusal } from '../domain/refusal.js';
 import { contextValue, fillText } from '../domain/template.js';
 
@@ -14,20 +14,28 @@ export interface Owner {
 /** Throws a `Refusal` if the agent has no memory, or the context lacks its key. */
 export function ownerOf(tenant: string, { name, memory }: AgentDefinition, context: JsonObject): Owner {
   if (!memory) throw Refusal.ofField('agent', `"${name}" has no memory; give it a \`memory\` setting`);
-  if (memory.scope === 'agent') return { tenant, memory, scope: `agent:${name}` };
+  const hasUser = (context[END_USER] ?? null) !== null;
+  if (memory.scope === 'agent' || (memory.scope === 'user' && !hasUser))
+    return { tenant, memory, scope: `agent:${name}` };
+  if (memory.scope === 'user')
+    return { tenant, memory, scope: `user:${name}/${fillKey(`\${context.${END_USER}}`, name, context)}` };
+  return { tenant, memory, scope: `key:${fillKey(memory.scope, name, context)}` };
+}
+
+function fillKey(template: string, agent: string, context: JsonObject): string {
   let field = 'context';
-  const key = fillText(memory.scope, (placeholder) => {
+  const key = fillText(template, (placeholder) => {
     const path = placeholder.kind === 'context' ? placeholder.path : '';
     field = `context.${path}`;
     const value = contextValue(context, path);
     // A larger number has been rounded, perhaps to someone else's.
     if (Number.isSafeInteger(value) || (typeof value === 'string' && value.trim() && value.isWellFormed()))
       return value;
-    throw Refusal.ofField(field, `required by the memory of "${name}", as text or a whole number`);
+    throw Refusal.ofField(field, `required by the memory of "${agent}", as text or a whole number`);
   });
   if (key.length > MAX_KEY_CHARS)
     throw Refusal.ofField(field, `a key to memory may have at most ${MAX_KEY_CHARS} characters`);
-  return { tenant, memory, scope: `key:${key}` };
+  return key;
 }
 
 export const sharedScope = (name: string) => `shared:${name}`;

@@ -1,4 +1,4 @@
-import { expect, test } from '@jest/globals';
+import { describe, expect, test } from '@jest/globals';
 import OpenAI from 'openai';
 import { useOutside } from '../support/hooks.js';
 import { type Task, answer, use } from '../support/outside.js';
@@ -11,6 +11,8 @@ const outside = useOutside();
 const service = useService(outside, ({ config }) => {
   config.models.small.images = true;
   config.agents.private = { ...config.agents.clerk, tenants: ['acme'] };
+  config.agents.mindful = { model: 'small', tools: ['remember', 'recall'] };
+  config.agents.communal = { ...config.agents.mindful, memory: { scope: 'agent' } };
   config.outbound = { allow: [new URL(outside.url).host] };
 });
 
@@ -207,5 +209,37 @@ test('a wrong key is refused in OpenAI’s terms', async () => {
   await expect(client({ apiKey: 'wrong' }).models.list()).rejects.toMatchObject({
     status: 401,
     type: 'authentication_error',
+  });
+});
+
+describe('notes', () => {
+  async function resultOf(call: ReturnType<typeof use>, fields: object) {
+    const task = outside.task(call, answer('ok'));
+    await client().chat.completions.create(chat(task, { model: 'mindful', ...fields }));
+    return task.last.results[0];
+  }
+  const remember = (text: string, fields: object) => resultOf(use('remember', { text }), fields);
+  const recall = (query: string, fields: object) => resultOf(use('recall', { query }), fields);
+
+  test.each(['user', 'safety_identifier'])(
+    'are recalled only to the end user that %s names',
+    async (field) => {
+      await remember('The diagnosis is asthma', { [field]: `${field}-1` });
+      expect(await recall('diagnosis', { [field]: `${field}-1` })).toContain('asthma');
+      expect(await recall('diagnosis', { [field]: `${field}-2` })).toMatch(/^Nothing/);
+      expect(await recall('diagnosis', {})).toMatch(/^Nothing/);
+      expect((await service.get(`/v1/memory/notes?scope=user:mindful/${field}-1`)).data).toHaveLength(1);
+    },
+  );
+
+  test('of the agent are recalled only to callers that name no user', async () => {
+    await service.post('/v1/memory/notes', { scope: 'agent:mindful', text: 'The locker code is 4411' });
+    expect(await recall('locker', { user: '' })).toContain('4411');
+    expect(await recall('locker', { user: 'one' })).toMatch(/^Nothing/);
+  });
+
+  test('are shared by all users of an agent that asks for the scope "agent"', async () => {
+    await remember('Deploys are on Fridays', { model: 'communal', user: 'one' });
+    expect(await recall('deploys', { model: 'communal', user: 'two' })).toContain('Fridays');
   });
 });

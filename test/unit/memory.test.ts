@@ -278,7 +278,7 @@ test('an agent has memory only if it asks, and a caller’s key must be given', 
   const { freeze } = await open('SQLite', { agents: { ...AGENTS, helper } });
   expect((await freeze('plain')).memory).toBeUndefined();
   const { memory, tools } = await freeze();
-  expect(memory).toMatchObject({ scope: 'agent', recalls_automatically: true, threads: false });
+  expect(memory).toMatchObject({ scope: 'user', recalls_automatically: true, threads: false });
   expect(Object.keys(tools[0]!.parameters.properties!)).toEqual(['text']);
   for (const id of [undefined, null, '', {}, 2 ** 60, 'x'.repeat(300)])
     await expect(freeze('helper', { user: { id } })).rejects.toThrow('context.user.id: ');
@@ -292,7 +292,7 @@ test.each([
   [{ memory: { embedding: 'anthropic/x' } }, 'does not serve'],
   [{ memory: { documents: { a: './nope' } } }, 'memory.documents.a: there is no folder'],
   [{ agents: { a: { model, memory: { documents: ['b'] } } } }, 'no folder named "b"'],
-  [{ agents: { a: { model, memory: { scope: 'user_id' } } } }, 'expected "agent", or a key'],
+  [{ agents: { a: { model, memory: { scope: 'user_id' } } } }, 'expected "user", "agent", or a key'],
 ])('a bad setting is named: %j', async (config, message) => {
   await expect(load(defer, config)).rejects.toThrow(message);
 });

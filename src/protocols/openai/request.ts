@@ -39,6 +39,11 @@ const ResponseFormat = z.discriminatedUnion('type', [
   z.object({ type: z.literal('json_schema'), json_schema: z.object({ schema: JsonObject.optional() }) }),
 ]);
 
+const EndUser = z
+  .union([z.string(), z.int()], 'expected text that names the end user')
+  .nullish()
+  .describe('Names the end user, whose notes are kept apart from those of others');
+
 const OWN_TOOLS = 'an agent calls its own tools, and never one of the client’s';
 
 /** Other fields are dropped: front ends send sampling settings unasked, and those are the agent's affair. */
@@ -53,6 +58,8 @@ export const ChatRequest = z.object({
   function_call: z.enum(['auto', 'none'], OWN_TOOLS).nullish(),
   modalities: z.array(z.literal('text', 'only "text" is possible')).nullish(),
   metadata: Submission.shape.metadata.nullable(),
+  user: EndUser,
+  safety_identifier: EndUser,
   thread_id: Submission.shape.thread_id.describe('Continues that thread, in place of the earlier messages'),
   context: Submission.shape.context,
   budget: Submission.shape.budget,

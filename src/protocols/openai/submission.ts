@@ -1,5 +1,6 @@
 import { type FittedImage, fitImage, storeImages } from '../../context/images.js';
 import type { JsonObject } from '../../domain/json.js';
+import { END_USER } from '../../domain/memory.js';
 import { Refusal } from '../../domain/refusal.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
 import type { Upload } from '../../domain/workspace.js';
@@ -21,7 +22,7 @@ const isInstruction = ({ role }: ChatMessage) => role === 'system' || role === '
 
 /** What follows the last reply is the task. What came before is the transcript that its thread starts with. */
 export async function submissionOf(exchange: Exchange, request: ChatRequest): Promise<Submitted> {
-  const { model: agent, messages, thread_id, context, budget, metadata } = request;
+  const { model: agent, messages, thread_id, budget, metadata } = request;
   if (messages.every(isInstruction)) throw Refusal.ofField('messages', 'there is no message from the user');
   const taskStart = messages.findLastIndex(({ role }) => role === 'assistant') + 1;
   const attachments = new Attachments(exchange);
@@ -37,7 +38,7 @@ export async function submissionOf(exchange: Exchange, request: ChatRequest): Pr
     throw Refusal.ofField('messages', 'the last message is blank');
   const files = [...earlier, ...task].flatMap((turn) => turn.files);
   return {
-    ...{ agent, thread_id, context, budget, metadata: metadata ?? undefined },
+    ...{ agent, thread_id, context: contextOf(request), budget, metadata: metadata ?? undefined },
     input: input.trim() ? input : task.length > 0 ? NO_TEXT : GO_ON,
     instructions: messages.filter(isInstruction).map(textOf).join('\n\n') || undefined,
     output_schema: schemaOf(request),
@@ -45,6 +46,11 @@ export async function submissionOf(exchange: Exchange, request: ChatRequest): Pr
     uploads: [...new Map(files.map((file) => [file.path, file])).values()],
     earlier: await transcriptOf(exchange, agent, earlier),
   };
+}
+
+function contextOf({ context, safety_identifier, user }: ChatRequest): JsonObject | undefined {
+  const endUser = [safety_identifier, user].find((name) => String(name ?? '').trim() !== '');
+  return endUser === undefined ? context : { ...context, [END_USER]: context?.[END_USER] ?? endUser };
 }
 
 function schemaOf({ response_format: format }: ChatRequest): JsonObject | undefined {
