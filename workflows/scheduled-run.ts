@@ -4,8 +4,8 @@ import { cancelScheduledRun, startScheduledRun } from './activities.js';
 
 /** It lasts as long as the run that it submits, so that Temporal's rules on overlap apply to the runs. */
 export async function scheduledRun(schedule: ScheduleRef): Promise<void> {
-  const { runId: id, workflowId } = workflowInfo();
-  const fire = { ...schedule, id, workflowId };
+  const { runId: id, workflowId, startTime } = workflowInfo();
+  const fire = { ...schedule, id, workflowId, dueAt: startTime.getTime() };
   let hasEnded = false;
   setHandler(defineSignal(RUN_ENDED_SIGNAL), () => void (hasEnded = true));
   if (!(await CancellationScope.nonCancellable(() => startScheduledRun(fire)))) return;

@@ -31,7 +31,8 @@ export function Schedules() {
 }
 
 function ScheduleCard({ schedule }: { schedule: Schedule }) {
-  const { name, cron, time_zone, paused, run, next_run_at, total_usd, max_total_usd } = schedule;
+  const { name, cron, time_zone, paused, run, next_run_at, last_skipped, total_usd, max_total_usd } =
+    schedule;
   const [shown, show] = useState<'fires' | 'delete'>();
   const close = () => show(undefined);
   const pause = useAction((client) => client.request('PATCH', routeOf(name), { body: { paused: !paused } }));
@@ -59,6 +60,11 @@ function ScheduleCard({ schedule }: { schedule: Schedule }) {
           {max_total_usd !== undefined && ` of ${usd(max_total_usd)}`} in all
         </span>
       </div>
+      {last_skipped && (
+        <p className="words" role="status">
+          <b>Skipped when it last came due.</b> {last_skipped}
+        </p>
+      )}
       <div className="row">
         <button aria-expanded={shown === 'fires'} onClick={() => show(shown ? undefined : 'fires')}>
           History

@@ -127,6 +127,8 @@ export interface ScheduleRef {
 export interface Fire extends ScheduleRef {
   id: string;
   workflowId: string;
+  /** When Temporal started its workflow. An activity that an older version scheduled has none. */
+  dueAt?: number;
 }
 
 export interface Activities {

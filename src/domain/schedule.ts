@@ -56,6 +56,7 @@ export const Schedule = z.object({
   time_zone: z.string(),
   run: ScheduleSettings.shape.run.omit({ context: true }),
   next_run_at: Timestamp.nullable(),
+  last_skipped: z.string().nullable().describe('Why no run was submitted when it last came due'),
   total_usd: z.number().describe('Spent by its runs, or allowed to those that are live'),
   updated_at: Timestamp,
 });

@@ -1,5 +1,6 @@
 import { Refusal } from '../domain/refusal.js';
 import type { ReplayRequest } from '../domain/run.js';
+import { allotReplay } from '../schedules/total.js';
 import { unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
 import { lockThread } from '../threads/find.js';
@@ -97,6 +98,7 @@ export async function replayRun(
       .set({ latest_run_id: change.run.id, mode: body.mode ?? thread.mode, starts_from: null })
       .where('id', '=', thread.id)
       .execute();
+    await allotReplay(change);
     await copyHistory(change, original, plan);
 
     if (body.input !== undefined) await addMessage(change, 'input', body.input);

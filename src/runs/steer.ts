@@ -7,6 +7,7 @@ import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { RunRow } from '../store/tables.js';
 import { requirePrices } from '../config/config.js';
+import { allotTopUp } from '../schedules/total.js';
 import { audit } from '../tenants/audit.js';
 import { definitionOf } from './definitions.js';
 import { usedBy } from './funds.js';
@@ -65,6 +66,7 @@ export async function changeBudget(
       );
     }
 
+    await allotTopUp(change, limits.max_usd);
     change.update({ budget: pack(budget) });
     change.emit('budget.changed', { budget });
     await audit(change.db, {

@@ -11,10 +11,11 @@ import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { Db } from '../store/tables.js';
 import type { Caller } from '../tenants/caller.js';
-import { findSchedule, totalNanosOf } from './manage.js';
+import { NO_WORKFLOW, findSchedule } from './manage.js';
+import { allot } from './total.js';
 
-/** Less than this buys no call worth making. */
-const MIN_RUN_NANOS = usdToNanos(0.01);
+/** A fire that still has no run after this long has lost its workflow, and must not hold up the later ones. */
+const SUBMITTING_MS = 10 * 60_000;
 
 const fireRow = (db: Db, { id }: Fire) =>
   db.selectFrom('schedule_fires').selectAll().where('id', '=', id).executeTakeFirst();
@@ -31,12 +32,7 @@ export async function startScheduledRun(services: Services, fire: Fire): Promise
   const { store } = services;
   const schedule = await findSchedule(store.db, fire);
   if (!schedule) return false;
-  const { id, tenant, name, workflowId: workflow_id } = fire;
-  await store.db
-    .insertInto('schedule_fires')
-    .values({ id, tenant, name, workflow_id, at: Date.now() })
-    .onConflict((conflict) => conflict.doNothing())
-    .execute();
+  const { id, tenant, name } = fire;
   const update = (db: Db) => db.updateTable('schedule_fires').where('id', '=', id);
 
   // A caller's own keys cannot have a space in front.
@@ -47,6 +43,7 @@ export async function startScheduledRun(services: Services, fire: Fire): Promise
     .where((eb) => eb.and({ tenant, idempotency_key: key }))
     .executeTakeFirst();
   try {
+    if (!earlier) await recordFire(services, schedule, fire);
     const runId = earlier?.run_id ?? (await submit(services, schedule, fire, key));
     return await store.changeRun(runId, async ({ db, run }) => {
       await update(db)
@@ -62,6 +59,49 @@ export async function startScheduledRun(services: Services, fire: Fire): Promise
     services.log.warn({ tenant, schedule: name }, `A scheduled run was skipped: ${error.message}`);
     return false;
   }
+}
+
+/** Throws a `Refusal` if the overlap rule skips it. The lock lets only one of several that come due together pass. */
+async function recordFire({ store }: Services, schedule: ScheduleRow, fire: Fire): Promise<void> {
+  const { id, tenant, name, workflowId: workflow_id } = fire;
+  const overlap = await store.transact(async (tx) => {
+    await tx.lockName(`schedules ${tenant}`);
+    const why = unpack(schedule.settings).overlap === 'skip' ? await findOverlap(tx.db, fire) : undefined;
+    const skipped = why === undefined ? null : pack(why);
+    await tx.db
+      .insertInto('schedule_fires')
+      .values({ id, tenant, name, workflow_id, at: Date.now(), skipped })
+      .onConflict((conflict) => conflict.column('id').doUpdateSet({ skipped }))
+      .execute();
+    return why;
+  });
+  if (overlap !== undefined) throw new Refusal('thread_busy', overlap);
+}
+
+/** Says what holds the schedule up, if its last run had not ended when this time came due. */
+async function findOverlap(
+  db: Db,
+  { id, tenant, name, dueAt = Date.now() }: Fire,
+): Promise<string | undefined> {
+  const last = await db
+    .selectFrom('schedule_fires as fires')
+    .leftJoin('runs', 'runs.id', 'fires.run_id')
+    .select(['fires.at', 'fires.run_id', 'runs.status', 'runs.waiting_for', 'runs.ended_at'])
+    .where('fires.tenant', '=', tenant)
+    .where('fires.name', '=', name)
+    .where('fires.id', '!=', id)
+    .where('fires.workflow_id', '!=', NO_WORKFLOW)
+    .where('fires.skipped', 'is', null)
+    .orderBy('fires.at', 'desc')
+    .limit(1)
+    .executeTakeFirst();
+  if (!last) return undefined;
+  if (last.run_id === null)
+    return Date.now() - last.at < SUBMITTING_MS ? 'Its last run was still being submitted.' : undefined;
+  const isDeleted = last.status === null;
+  if (isDeleted || (last.ended_at ?? Infinity) <= dueAt) return undefined;
+  const waits = (unpack(last.waiting_for) ?? []).join(' and ');
+  return `Its last run, ${last.run_id}, ${waits ? `was waiting for ${waits}` : 'had not ended'}.`;
 }
 
 async function submit(services: Services, schedule: ScheduleRow, fire: Fire, key: string): Promise<string> {
@@ -103,16 +143,7 @@ async function reserve(
     context,
     overrides: { model, budget: asked },
   });
-  return services.store.transact(async (tx) => {
-    await tx.lockName(`schedules ${fire.tenant}`);
-    const left = totalNanos - (await totalNanosOf(tx.db, fire)) + ((await fireRow(tx.db, fire))?.nanos ?? 0);
-    const own = budget.max_usd === null ? Infinity : usdToNanos(budget.max_usd);
-    if (left < Math.min(own, MIN_RUN_NANOS))
-      throw new Refusal('quota_exceeded', 'The schedule has spent its max_total_usd.');
-    const nanos = Math.min(left, own);
-    await tx.db.updateTable('schedule_fires').set({ nanos }).where('id', '=', fire.id).execute();
-    return nanos;
-  });
+  return services.store.transact((tx) => allot(tx, fire, { totalNanos, maxUsd: budget.max_usd }));
 }
 
 /** For the overlap rule `replace`. Returns whether the run's end is still to come. */
@@ -143,5 +174,6 @@ export async function settleFire(change: RunChange): Promise<void> {
     .where('run_id', '=', run.id)
     .returning('workflow_id')
     .executeTakeFirst();
-  if (fire) await change.tellWorkflow({ kind: 'ended', workflowId: fire.workflow_id });
+  if (fire && fire.workflow_id !== NO_WORKFLOW)
+    await change.tellWorkflow({ kind: 'ended', workflowId: fire.workflow_id });
 }

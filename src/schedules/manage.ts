@@ -23,6 +23,18 @@ import { findThread } from '../threads/find.js';
 
 const MAX_SCHEDULES = 1000;
 
+/** The `workflow_id` of a row that is no fire, but counts a replay towards the schedule's total. */
+export const NO_WORKFLOW = '';
+
+/** Newest first. */
+const firesOf = (db: Db, { tenant, name }: ScheduleRef) =>
+  db
+    .selectFrom('schedule_fires')
+    .selectAll()
+    .where((eb) => eb.and({ tenant, name }))
+    .where('workflow_id', '!=', NO_WORKFLOW)
+    .orderBy('at', 'desc');
+
 const schedulesOf = (db: Db, tenant: string) =>
   db
     .selectFrom('schedules')
@@ -164,11 +176,7 @@ export async function listFires(
   { limit, cursor }: OrdinalPageQuery,
 ): Promise<Page<ScheduleFire>> {
   await requireSchedule(db, schedule);
-  const rows = await db
-    .selectFrom('schedule_fires')
-    .selectAll()
-    .where((eb) => eb.and(schedule))
-    .orderBy('at', 'desc')
+  const rows = await firesOf(db, schedule)
     .limit(limit + 1)
     .offset(cursor)
     .execute();
@@ -195,9 +203,11 @@ export async function totalNanosOf(db: Db, { tenant, name }: ScheduleRef): Promi
 async function viewSchedule(db: Db, row: ScheduleRow): Promise<Schedule> {
   const settings = unpack(row.settings);
   const { context: _context, ...run } = settings.run;
+  const last = await firesOf(db, row).limit(1).executeTakeFirst();
   return {
     ...{ name: row.name, ...settings, run },
     next_run_at: settings.paused ? null : (nextTime(settings)?.toISOString() ?? null),
+    last_skipped: unpack(last?.skipped ?? null),
     total_usd: nanosToUsd(await totalNanosOf(db, row)),
     updated_at: timestamp(row.updated_at),
   };

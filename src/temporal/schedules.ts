@@ -20,8 +20,12 @@ const SCHEDULES_PER_SWEEP = 50;
 /** Temporal holds a year of each schedule's times, and gets new ones this often. That is about every 25 days. */
 const RENEW_EVERY_MS = 2 ** 31;
 
+/** Raise it when `push` changes, so that every schedule is pushed again. */
+const FORMAT = 2;
+
 const POLICIES: Record<ScheduleSettings['overlap'], ScheduleOverlapPolicy> = {
-  skip: 'SKIP',
+  // Temporal would skip a time without a trace, so each is started, and `startScheduledRun` skips it on record.
+  skip: 'ALLOW_ALL',
   queue: 'BUFFER_ONE',
   replace: 'CANCEL_OTHER',
   allow: 'ALLOW_ALL',
@@ -29,7 +33,7 @@ const POLICIES: Record<ScheduleSettings['overlap'], ScheduleOverlapPolicy> = {
 
 /** The store says what the schedules are, so they come back by themselves on a new Temporal or after a restore. */
 export async function syncSchedules(db: Db, link: TemporalLink, now = Date.now()): Promise<void> {
-  const place = `${link.id} ${link.taskQueue} ${Math.floor(now / RENEW_EVERY_MS)} `;
+  const place = `${FORMAT} ${link.id} ${link.taskQueue} ${Math.floor(now / RENEW_EVERY_MS)} `;
   const stale = sql<boolean>`(synced is null or synced <> cast(${place} as text) || cast(version as text))`;
   const rows = await db
     .selectFrom('schedules')

@@ -279,14 +279,11 @@ describe('a schedule', () => {
       put('replaces', everySecond(input, { overlap: 'replace' })),
     ]);
     const handle = await inTemporal('skips');
-    await until(
-      'a time to be skipped',
-      async () => (await handle.describe()).info.numActionsSkippedOverlap > 0,
-    );
+    await until('a time to be skipped', async () => (await firesOf('skips')).length > 1);
     const [first, ...others] = await firesOf('skips');
-    expect(others).toEqual([]);
+    expect(others.filter(({ run_id }) => run_id !== null)).toEqual([]);
     await approveNext(service, { id: first.run_id });
-    await until('its next run', async () => (await firesOf('skips'))[1]?.run_id);
+    await until('its next run', async () => (await firesOf('skips')).slice(1).some(({ run_id }) => run_id));
 
     await until('a second run', async () => (await firesOf('replaces'))[1]?.run_id);
     expect((await service.get(`/v1/runs/${(await firesOf('replaces'))[0].run_id}`)).status).toBe('cancelled');
@@ -297,6 +294,47 @@ describe('a schedule', () => {
         () => true,
       ),
     );
+  });
+
+  /** Its first run, which then waits for an approval. */
+  async function parkRunOf(name: string, more: object = {}) {
+    await put(name, everySecond(outside.task(use('pay'), answer('ok')).input, more));
+    const run = { id: await until('a run', async () => (await firesOf(name))[0]?.run_id) };
+    await service.pending(run);
+    return run;
+  }
+  const pause = (name: string) => service.request('PATCH', `/v1/schedules/${name}`, { paused: true });
+
+  test('says which run holds it up, for each time that it skips', async () => {
+    const run = await parkRunOf('held');
+    const skipped = `Its last run, ${run.id}, was waiting for approval.`;
+    await until('a skip', async () => (await service.get('/v1/schedules/held')).last_skipped === skipped);
+    await pause('held');
+    expect((await firesOf('held')).at(-1)).toMatchObject({ run_id: null, skipped });
+  });
+
+  test('lets a top-up go only as far as its total', async () => {
+    const run = await parkRunOf('topped', { max_total_usd: 8 });
+    await pause('topped');
+    const topUp = async (max_usd: number | null) =>
+      (await service.request('POST', `/v1/runs/${run.id}/budget`, { max_usd })).status;
+    expect(await topUp(9)).toBe(422);
+    expect(await topUp(null)).toBe(422);
+    expect(await topUp(7)).toBeLessThan(300);
+    expect((await service.get('/v1/schedules/topped')).total_usd).toBe(7);
+  });
+
+  test('counts a replay of one of its runs towards its total', async () => {
+    const run = await parkRunOf('replayed', { max_total_usd: 8 });
+    await pause('replayed');
+    const replay = await service.replay(run, { from_step: 1 });
+    expect(replay.budget.max_usd).toBe(3);
+    const again = await service.request('POST', `/v1/runs/${run.id}/replay`, { from_step: 1 });
+    expect(again.json.detail).toMatch(/has spent its max_total_usd/);
+
+    await service.post(`/v1/runs/${replay.id}/cancel`);
+    const { usage } = await service.reach(replay, 'cancelled');
+    expect((await service.get('/v1/schedules/replayed')).total_usd).toBeCloseTo(5 + usage.cost_usd, 9);
   });
 
   test('never spends more than its total, over all of its runs', async () => {
