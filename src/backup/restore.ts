@@ -14,6 +14,7 @@ import { Blobs } from '../store/blobs.js';
 import type { Engine } from '../store/engine.js';
 import { migrate, migrationsOf, requireKnownMigration } from '../store/migrate.js';
 import { OWNER_KEY } from '../store/store.js';
+import { pack, unpack } from '../store/stored.js';
 import type { Db } from '../store/tables.js';
 import { MANIFEST, Manifest, TABLES, copyBlobs } from './format.js';
 
@@ -95,12 +96,12 @@ async function fillTable(engine: Engine, db: Db, table: string, file: string): P
 
 /**
  * The world has moved on since the backup. A new id gives a new task queue, so no old workflow can act on these
- * rows, and each call that was open is marked as perhaps sent.
+ * rows, each call that was open is marked as perhaps sent, and schedules are paused.
  */
 export async function setApartFromPast(
   engine: Engine,
   blobs: Blobs,
-): Promise<{ liveRuns: number; ownsBlobs: boolean }> {
+): Promise<{ liveRuns: number; pausedSchedules: string[]; ownsBlobs: boolean }> {
   if ((await migrationsOf(engine.db)).length === 0)
     throw new Error('The database has nothing of Perdure’s in it. Restore it first, by its own tools.');
   await migrate(engine);
@@ -108,7 +109,7 @@ export async function setApartFromPast(
   const before = await engine.db.selectFrom('installation').select('id').executeTakeFirstOrThrow();
   // Taking over another database's blobs would have all of them collected.
   const ownsBlobs = [undefined, before.id].includes((await blobs.objects.read(OWNER_KEY))?.toString());
-  const live = await engine.db.transaction().execute(async (db) => {
+  const { live, pausedSchedules } = await engine.db.transaction().execute(async (db) => {
     const runs = db.selectFrom('runs').select('id').where('ended_at', 'is', null);
     await db.updateTable('installation').set({ id }).execute();
     await db.deleteFrom('outbox').execute();
@@ -121,8 +122,25 @@ export async function setApartFromPast(
       .where('in_doubt', 'is', null)
       .execute();
     await db.updateTable('runs').set({ temporal_id: RESTORED }).where('ended_at', 'is', null).execute();
-    return runs.where('parent_run_id', 'is', null).execute();
+    return {
+      live: await runs.where('parent_run_id', 'is', null).execute(),
+      pausedSchedules: await pauseSchedules(db),
+    };
   });
   if (ownsBlobs) await blobs.objects.put(OWNER_KEY, Buffer.from(id));
-  return { liveRuns: live.length, ownsBlobs };
+  return { liveRuns: live.length, pausedSchedules, ownsBlobs };
+}
+
+/** The original may still run them, or they may have been deleted since. Returns each as `tenant/name`. */
+async function pauseSchedules(db: Db): Promise<string[]> {
+  const rows = await db.selectFrom('schedules').selectAll().where('is_deleted', '=', 0).execute();
+  const active = rows.filter(({ settings }) => !unpack(settings).paused);
+  for (const { tenant, name, version, settings } of active) {
+    await db
+      .updateTable('schedules')
+      .set({ version: version + 1, settings: pack({ ...unpack(settings), paused: true }) })
+      .where((eb) => eb.and({ tenant, name }))
+      .execute();
+  }
+  return active.map(({ tenant, name }) => `${tenant}/${name}`);
 }

@@ -8,6 +8,7 @@ import type { Engine } from '../store/engine.js';
 import { databaseOf, objectsOf } from '../store/location.js';
 import { OWNER_KEY, openEngine } from '../store/store.js';
 import { Wakeups } from '../store/wakeups.js';
+import { type Keyring, keyringOf } from '../tenants/keyring.js';
 import { claimDataFolder } from './data-folder.js';
 import { createLogger } from './log.js';
 
@@ -19,6 +20,10 @@ export async function backupCommand(folder: string, dataDir: string, env: NodeJS
     writeBackup(engine, blobs, folder, () => copyKeys(dataDir, folder)),
   );
   console.log(`Backed up ${rows} rows and ${blobs} blobs to ${resolve(folder)}.`);
+  if (existsSync(join(folder, 'vault-key')))
+    console.log(
+      'It holds vault-key, which opens the secrets in it. To keep them apart, move that file out, and put it back before a restore.',
+    );
   if (missing.length > 0)
     throw new Error(
       `The backup lacks ${missing.length} blobs that were already missing, such as ${missing[0]}.`,
@@ -34,14 +39,21 @@ export async function restoreCommand(
     throw new Error('Give the folder of a backup, or --in-place.');
   if (folder === undefined) requireDatabase(options.data, env);
   const { dir, release } = await claimDataFolder(options.data);
-  const { liveRuns, ownsBlobs } = await withStore(dir, env, async (engine, blobs) => {
-    if (folder !== undefined) {
-      requireNoOtherKeys(folder, dir);
-      await restoreBackup(engine, blobs, folder);
-      await copyKeys(folder, dir);
-    }
-    return setApartFromPast(engine, blobs);
-  }).finally(release);
+  const { liveRuns, pausedSchedules, ownsBlobs, locked } = await withStore(
+    dir,
+    env,
+    async (engine, blobs) => {
+      if (folder !== undefined) {
+        requireNoOtherKeys(folder, dir);
+        await restoreBackup(engine, blobs, folder);
+        await copyKeys(folder, dir);
+      }
+      return {
+        ...(await setApartFromPast(engine, blobs)),
+        locked: await countLocked(engine, keyringOf(dir, env)),
+      };
+    },
+  ).finally(release);
   console.log('Restored.');
   if (!ownsBlobs)
     console.log(
@@ -51,6 +63,23 @@ export async function restoreCommand(
     console.log(
       `${liveRuns} runs were live. They fail with "restored" at the next start; POST /v1/replays {"error_code": "restored"} takes them up.`,
     );
+  if (pausedSchedules.length > 0)
+    console.log(
+      `These schedules are paused, as the original may still run them: ${pausedSchedules.join(', ')}. PATCH /v1/schedules/NAME {"paused": false} resumes one.`,
+    );
+  if (locked > 0)
+    console.log(
+      `${locked} secrets and webhooks are kept, but no vault key here opens them. Start the service with the original's PERDURE_VAULT_KEY, or with the contents of its vault-key in that variable.`,
+    );
+}
+
+async function countLocked({ db }: Engine, keyring: Keyring): Promise<number> {
+  const sealed = await db
+    .selectFrom('secrets')
+    .select('key_id')
+    .unionAll(db.selectFrom('webhooks').select('key_id'))
+    .execute();
+  return sealed.filter(({ key_id }) => !keyring.holds(key_id)).length;
 }
 
 function requireDatabase(dataDir: string, env: NodeJS.ProcessEnv): void {

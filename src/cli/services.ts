@@ -16,7 +16,7 @@ import { openTracer } from '../telemetry/tracer.js';
 import { queueDeliveries } from '../webhooks/queue.js';
 import { Workspaces } from '../workspace/workspaces.js';
 import type { Teardown } from './teardown.js';
-import { Keyring } from '../tenants/keyring.js';
+import { keyringOf } from '../tenants/keyring.js';
 import { Vault } from '../tenants/vault.js';
 import { VERSION } from './version.js';
 
@@ -57,11 +57,7 @@ export async function openServices(
     workspaces,
     telemetry,
     remote: new Remote(live, log),
-    // A generated key would be another in each process that shares the database.
-    vault: new Vault(
-      store,
-      new Keyring(env.PERDURE_VAULT_KEY, env.DATABASE_URL ? undefined : join(dataDir, 'vault-key')),
-    ),
+    vault: new Vault(store, keyringOf(dataDir, env)),
     deltas: new DeltaWriter(store, log),
   };
   teardown.defer(() => foundation.remote.close());

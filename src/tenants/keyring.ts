@@ -1,6 +1,6 @@
 import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto';
 import { closeSync, existsSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import { decodeFile } from '../domain/decode.js';
 import { Refusal } from '../domain/refusal.js';
 
@@ -14,6 +14,11 @@ export interface Sealed {
 }
 
 const idOfKey = (key: Buffer) => createHash('sha256').update(key).digest('hex').slice(0, 16);
+
+/** A generated key would be another in each process that shares a database, so only SQLite has one. */
+export function keyringOf(dataDir: string, env: NodeJS.ProcessEnv): Keyring {
+  return new Keyring(env.PERDURE_VAULT_KEY, env.DATABASE_URL ? undefined : join(dataDir, 'vault-key'));
+}
 
 /** The vault's keys: the first seals, and any of them opens. */
 export class Keyring {
@@ -60,6 +65,10 @@ export class Keyring {
     } catch {
       return undefined;
     }
+  }
+
+  holds(keyId: string): boolean {
+    return this.#keys().some((key) => idOfKey(key) === keyId);
   }
 
   /** Puts a new key first, where the keys are ours to make. The old ones stay, so a crash here loses nothing. */

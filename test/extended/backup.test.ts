@@ -38,7 +38,7 @@ const viewOf = async (service: Service) => [
   (await service.get('/v1/schedules/often')).run,
 ];
 const firesOf = async (service: Service): Promise<any[]> =>
-  (await service.get('/v1/schedules/often/fires')).data;
+  (await service.get('/v1/schedules/often/fires')).data.filter(({ run_id }: any) => run_id);
 
 /** By a schedule, which is then paused, and with a delivery of its approval that waits to be tried again. */
 async function parkRun(): Promise<void> {
@@ -64,6 +64,10 @@ beforeAll(async () => {
   const helper = outside.task(use('write_file', { path: 'made.txt', content: 'nul \0 é' }), answer('ok'));
   finished = await original.complete(outside.task(use('delegate', { task: helper.input }), answer('ok')));
   await parkRun();
+  await original.request('PUT', '/v1/schedules/yearly', {
+    cron: '@yearly',
+    run: { agent: 'clerk', input: 'x' },
+  });
   expect(await original.command('backup', backup())).toMatchObject({ code: 0 });
   // The world moves on after the backup.
   await approveNext(original, parked);
@@ -105,6 +109,7 @@ async function expectWhole(restored: Service) {
     /^perdure_outbox_messages 0$/m.test(await restored.get('/metrics')),
   );
 
+  expect(await restored.get('/v1/schedules/yearly')).toMatchObject({ paused: true, next_run_at: null });
   expect(await firesOf(restored)).toMatchObject([{ run_id: parked.id }]);
   await restored.request('PATCH', '/v1/schedules/often', { paused: false });
   await until('the schedule to fire again', async () => (await firesOf(restored)).length > 1);
@@ -173,6 +178,23 @@ test('a database that was put back by other means is made safe, and no old workf
   const owner = readFileSync(data('blobs/owner'), 'utf8');
   expect((await putBack()).output).toMatch(/belongs to another database/);
   expect(readFileSync(data('blobs/owner'), 'utf8')).toBe(owner);
+});
+
+test('a restore names the schedules that it has paused', async () => {
+  expect((await fresh().command('restore', backup())).output).toMatch(
+    /schedules are paused.*: default\/yearly\./,
+  );
+});
+
+test('a backup whose vault key is kept apart is restored with its secrets, and says which key they need', async () => {
+  const restored = fresh();
+  const copy = join(restored.dir, 'copy');
+  cpSync(backup(), copy, { recursive: true });
+  rmSync(join(copy, 'vault-key'));
+  expect(await restored.command('restore', copy)).toEqual({
+    code: 0,
+    output: expect.stringMatching(/2 secrets and webhooks are kept.*PERDURE_VAULT_KEY/),
+  });
 });
 
 test('a restore takes over no blobs for a database with nothing in it, and replaces no key', async () => {
