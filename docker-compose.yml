@@ -27,7 +27,7 @@ x-perdure: &perdure
     blobs-bucket: { condition: service_completed_successfully }
     temporal-namespace: { condition: service_completed_successfully }
 
-# Ports are published on loopback only: whoever reaches Temporal or its UI can send approval signals.
+# Only the gateway is published by default: whoever reaches Temporal or its UI can approve calls, with no key.
 services:
   api:
     <<: *perdure
@@ -136,8 +136,6 @@ services:
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/tuning.yaml
     configs:
       - { source: temporal-tuning, target: /etc/temporal/tuning.yaml }
-    ports:
-      - 127.0.0.1:7233:7233
     healthcheck:
       test: [CMD, nc, -z, 127.0.0.1, '7233']
       interval: 5s
@@ -166,6 +164,8 @@ services:
 
   temporal-ui:
     image: temporalio/ui:2.49.1
+    # Started only when it is asked for by name.
+    profiles: [temporal-ui]
     restart: unless-stopped
     environment:
       TEMPORAL_ADDRESS: temporal:7233

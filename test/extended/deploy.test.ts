@@ -110,3 +110,8 @@ test('while Temporal and S3 are down, the probes restart nothing, keep the APIs,
     [200, 200, 503],
   ]);
 });
+
+test('Compose publishes only the gateway unasked, since Temporal and its UI ask for no key', () => {
+  const published = Object.keys(services).filter((name) => services[name].ports && !services[name].profiles);
+  expect(published).toEqual(['gateway']);
+});
