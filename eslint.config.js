@@ -9,6 +9,7 @@ const EDGES = ['src/api', 'src/protocols', 'src/cli', 'src/client', 'src/testing
 const SERVICES = [
   'agents',
   'backup',
+  'checks',
   'config',
   'recordings',
   'remote',

@@ -42,7 +42,8 @@ export class Children {
       args: [input],
       taskQueue: taskQueueOf(workflowInfo().taskQueue, input.pool),
       staticSummary: input.agent,
-      workflowIdReusePolicy: 'REJECT_DUPLICATE',
+      // The store says whether a child is still to run, and it may have had an earlier workflow.
+      workflowIdReusePolicy: 'ALLOW_DUPLICATE',
       parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
       cancellationType: ChildWorkflowCancellationType.WAIT_CANCELLATION_COMPLETED,
     });

@@ -1,4 +1,5 @@
 import { type ComponentProps, type KeyboardEvent, type ReactNode, useEffect, useId, useRef } from 'react';
+import { requireExactNumbers } from '../../src/domain/numbers.js';
 import { useAgents, useRead } from '../data/queries.js';
 import { useSession } from '../data/session.js';
 import { Problem } from './states.js';
@@ -16,7 +17,9 @@ export function fieldsOf(form: HTMLFormElement): Fields {
 
 export function parseField(name: string, text: string): unknown {
   try {
-    return JSON.parse(text);
+    const value: unknown = JSON.parse(text);
+    requireExactNumbers(text);
+    return value;
   } catch (error) {
     throw new Error(`${name} is not valid JSON: ${(error as Error).message}`);
   }

@@ -11,6 +11,7 @@ import { unpack } from '../store/stored.js';
 import type { Db, RunRow } from '../store/tables.js';
 import { evidenceOf } from './evidence.js';
 import { Delegation, OwnWork } from './tools.js';
+import { requireOutputSchema } from '../runs/answer.js';
 
 const MAX_DEPTH = 4;
 
@@ -46,6 +47,7 @@ export async function assign(
 
   let frozen: Frozen;
   if (source.role) {
+    await requireOutputSchema(work.output_schema, call.tenant);
     const budget = { ...unpack(call.run.budget), max_usd: null, max_tokens: null, max_working_time: null };
     frozen = { ...terms, agent: parent.name, budget, definition: ownDefinition(parent, source.role, work) };
   } else {

@@ -41,7 +41,8 @@ export async function restoreBackup(engine: Engine, blobs: Blobs, folder: string
     if (/^[\da-f]{2}\/[\da-f]{62}$/.test(key)) hashes.push(key.replace('/', ''));
   if (hashes.length < manifest.blobs)
     throw new Error(`The backup should have ${manifest.blobs} blobs, and has ${hashes.length}.`);
-  await copyBlobs(source, blobs, hashes);
+  const [damaged] = await copyBlobs(source, blobs, hashes);
+  if (damaged) throw new Error(`The blob ${damaged} in ${source.objects.where} is damaged.`);
 
   await migrate(engine, manifest.migration);
   await engine.db.transaction().execute(async (db) => {

@@ -16,6 +16,7 @@ import { failDeadAttempts } from '../temporal/recovery.js';
 import { syncSchedules } from '../temporal/schedules.js';
 import { createWorker } from '../temporal/worker.js';
 import type { Teardown } from './teardown.js';
+import { Adoption } from '../temporal/adoption.js';
 
 const OUTBOX_SWEEP_MS = 500;
 const RECONCILE_SWEEP_MS = 3000;
@@ -58,7 +59,9 @@ export class Engine {
     this.link = link;
 
     const reconciler = new Reconciler(this.services, link);
+    const adoption = new Adoption(this.services, link);
     if (hasWorker) await reconciler.endRestoredRuns();
+    if (hasWorker) await adoption.endStaleWorkflows();
     if (hasWorker && isEmbedded) await failDeadAttempts(link, store, log);
     const workers: { worker: Worker; running: Promise<void> }[] = [];
     const drained = new AbortController();
@@ -77,8 +80,11 @@ export class Engine {
     const outbox = new Outbox(this.services, link);
     store.onMail((runId) => void outbox.deliver(runId));
     teardown.defer(() => store.onMail(undefined));
-    await reconciler.warnOfForeignRuns();
     void this.#repeat('outbox', OUTBOX_SWEEP_MS, stop.signal, () => outbox.sweep());
+    // An API only has to notice that Temporal has a new id.
+    void this.#repeat('adoption', RECONCILE_SWEEP_MS, stop.signal, () =>
+      hasWorker ? adoption.sweep() : link.ping(),
+    );
     if (hasWorker) void this.#repeat('reconciler', RECONCILE_SWEEP_MS, stop.signal, () => reconciler.sweep());
     if (hasWorker)
       void this.#repeat('housekeeping', HOUSEKEEPING_LOOK_MS, stop.signal, () =>

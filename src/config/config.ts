@@ -120,6 +120,8 @@ export class Config {
       isSubAgent,
     });
     requireWorkable(this.strategies, agent, { tools, delegates });
+    // A request's own schema is compiled by `freezeRun`, which can do that off the event loop.
+    if (agent.output_schema && !overrides.output_schema) requireCompiles(agent.output_schema);
     const outputWords = output_schema && describeOutput(output_schema);
     return {
       definition: {
@@ -248,14 +250,18 @@ export function requirePrices({ model, judge }: Pick<AgentDefinition, 'model' | 
   throw Refusal.ofField('budget.max_usd', message, 'model_unpriced');
 }
 
-/** In the instructions for every model: one that is only constrained to a schema does not know what it is filling in. */
-export function describeOutput(schema: JsonObject): string {
-  const text = JSON.stringify(schema);
+function requireCompiles(schema: JsonObject): void {
   try {
-    if (text.length > MAX_SCHEMA_CHARS) throw new Error(`it may have at most ${MAX_SCHEMA_CHARS} characters`);
     compileSchema(schema);
   } catch (error) {
     throw Refusal.ofField('output_schema', messageOf(error));
   }
+}
+
+/** In the instructions for every model: one that is only constrained to a schema does not know what it is filling in. */
+export function describeOutput(schema: JsonObject): string {
+  const text = JSON.stringify(schema);
+  if (text.length > MAX_SCHEMA_CHARS)
+    throw Refusal.ofField('output_schema', `it may have at most ${MAX_SCHEMA_CHARS} characters`);
   return `Your final message must be JSON that fits this JSON Schema, and nothing else:\n${text}`;
 }

@@ -1,7 +1,8 @@
 import { readFile } from 'node:fs/promises';
-import { parseDocument } from 'yaml';
+import { parseDocument, visit } from 'yaml';
 import { decodeFile } from '../domain/decode.js';
 import { isJsonObject } from '../domain/json.js';
+import { InexactNumber, isExactNumber } from '../domain/numbers.js';
 import { check } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
 import { ConfigError } from './config-error.js';
@@ -24,6 +25,12 @@ export async function readYaml(path: string): Promise<unknown> {
   try {
     const document = parseDocument(decodeFile(await readFile(path), 'it'), { merge: true });
     if (document.errors[0]) throw document.errors[0];
+    visit(document, {
+      Scalar(_key, { value, source = '' }) {
+        if (typeof value === 'number' && /^[-+]?[\d.]+$/.test(source) && !isExactNumber(source))
+          throw new InexactNumber(source);
+      },
+    });
     return document.toJS();
   } catch (error) {
     throw new Error(`${path} cannot be read as YAML: ${messageOf(error)}`, { cause: error });

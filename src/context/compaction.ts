@@ -114,10 +114,12 @@ export function applyCompaction(
   return [...pinned, ...summarised, ...kept];
 }
 
-/** Bytes as JSON, which is how a prompt is weighed. */
+/** This is how a prompt is weighed. */
+export const bytesAsJson = (text: string) => Buffer.byteLength(JSON.stringify(text));
+
 export function cutToBytes(text: string, maxBytes: number): string {
   let cut = text;
-  for (let chars = maxBytes; Buffer.byteLength(JSON.stringify(cut)) > maxBytes && chars > 30; chars *= 0.8)
+  for (let chars = maxBytes; bytesAsJson(cut) > maxBytes && chars > 30; chars *= 0.8)
     cut = cutMiddle(text, Math.floor(chars));
   return cut;
 }

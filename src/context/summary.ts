@@ -1,7 +1,7 @@
 import { cutMiddle } from '../domain/text.js';
 import type { TranscriptEntry } from '../domain/transcript.js';
 import type { Prompt } from '../domain/prompt.js';
-import { type Compaction, SUMMARY_HEADING, cutToBytes } from './compaction.js';
+import { type Compaction, SUMMARY_HEADING, bytesAsJson, cutToBytes } from './compaction.js';
 
 const RECORD_SHARE = 0.65;
 const TASK_SHARE = 0.1;
@@ -38,9 +38,9 @@ function renderRecord(entries: TranscriptEntry[], maxBytes: number): string {
     entry.role === 'user' && entry.text.startsWith(SUMMARY_HEADING);
   const earlier = cutToBytes(entries.filter(isSummary).flatMap(piecesOf).join('\n'), maxBytes / 2);
   const pieces = entries.filter((entry) => !isSummary(entry)).flatMap(piecesOf);
-  const room = maxBytes - Buffer.byteLength(earlier);
+  const room = maxBytes - bytesAsJson(earlier);
   let record = pieces.join('\n');
-  for (let chars = room; Buffer.byteLength(record) > room && chars >= MIN_PIECE_CHARS; chars *= 0.7) {
+  for (let chars = room; bytesAsJson(record) > room && chars >= MIN_PIECE_CHARS; chars *= 0.7) {
     record = pieces.map((piece) => cutMiddle(piece, Math.floor(chars))).join('\n');
   }
   return [earlier, cutToBytes(record, room)].filter(Boolean).join('\n');

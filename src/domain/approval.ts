@@ -43,6 +43,8 @@ export interface RecordedDecision {
   /** The name of the API key that sent it. */
   key: string | null;
   keyId?: string;
+  /** What the tool's schema parsed into the edited arguments, if that differs from them. */
+  given?: JsonObject;
 }
 
 const BatchedCall = z.object({
@@ -52,6 +54,9 @@ const BatchedCall = z.object({
   diff: z.string().nullable(),
 });
 export type BatchedCall = z.infer<typeof BatchedCall>;
+
+export const AlreadyMade = z.object({ run_id: z.string(), step: z.int() });
+export type AlreadyMade = z.infer<typeof AlreadyMade>;
 
 export const Approval = z.object({
   id: z.string(),
@@ -64,6 +69,15 @@ export const Approval = z.object({
   detail: z.string().nullable().describe('Why it is asked'),
   diff: z.string().nullable().describe('What an edit would do to its file'),
   calls: z.array(BatchedCall).nullable().describe('Of a batch'),
+  already_made: AlreadyMade.nullable().describe(
+    'The step of a related run that has made, or may have made, this same call',
+  ),
+  signal_token: z
+    .string()
+    .optional()
+    .describe(
+      'Lets a Temporal signal decide it as the key that asked; only while it is pending, and only for a key that may',
+    ),
   approvers: z.array(z.string()).nullable().describe('The only keys that may decide'),
   decision: z.string().nullable(),
   edited_arguments: JsonObject.nullable(),

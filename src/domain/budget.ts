@@ -122,3 +122,17 @@ function largest(low: number, high: number, fits: (n: number) => boolean): numbe
   }
   return low;
 }
+
+const LIMITS = ['max_usd', 'max_tokens', 'max_turns', 'max_working_time'] as const;
+
+/** How much a limit allows. One that is lifted allows any amount. */
+function amountOf(limit: number | string | null | undefined): number {
+  return typeof limit === 'string' ? durationMs(limit) : (limit ?? Infinity);
+}
+
+/** The limits in `wanted` that allow more than those in `ceiling` do. */
+export function limitsAbove(wanted: BudgetChange, ceiling: BudgetChange): (typeof LIMITS)[number][] {
+  return LIMITS.filter(
+    (limit) => wanted[limit] !== undefined && amountOf(wanted[limit]) > amountOf(ceiling[limit]),
+  );
+}

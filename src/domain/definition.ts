@@ -100,6 +100,8 @@ export interface ToolSpec {
   isUnlisted?: boolean;
   /** Only the program of a directed strategy can call it. */
   isForStrategies?: boolean;
+  /** Never frozen: today's config no longer gives it to the agent, so its calls are denied. */
+  isWithdrawn?: boolean;
   requires_approval: boolean;
   /** Each call is shown to a person in full: no batch holds it, and no earlier approval covers it. */
   always_asks?: boolean;

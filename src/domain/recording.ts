@@ -52,6 +52,7 @@ const RecordedCall = z.object({
   approvers: z.array(z.string()).nullable(),
   decision: z.union([Decision, z.literal('expired')]).nullable(),
   arguments: JsonObject.nullable(),
+  given: JsonObject.optional().describe('What the tool’s schema parsed into `arguments`, if that differs'),
   was_sent: z.boolean(),
   result: z.string().nullable(),
   whole_result: z.string().nullable(),

@@ -4,22 +4,55 @@ export const REDACTED = '[redacted]';
 export const MIN_VALUE_CHARS = 8;
 const MIN_LINE_CHARS = 16;
 const MAX_KEY_CHARS = 16_384;
+const MAX_LINK_CHARS = 2048;
 
-export type Redact = (text: string, options?: { keepsLines: boolean }) => string;
+/** Enough for a private key or the longest credential of a known shape, with what leads up to it. */
+const SHAPE_REACH = MAX_KEY_CHARS + 1024;
+/** How much text a cut must keep beyond itself, for any secret across it to be found: 64 KB, percent-encoded. */
+export const MAX_SECRET_REACH = 200_000;
+const SLICE_CHARS = 2 ** 19;
+
+export interface RedactOptions {
+  /** Leaves the line breaks of a secret in place, so that lines keep their numbers. */
+  keepsLines?: boolean;
+  /** Returns only this part of the text. The rest still counts, so a secret across either end is found. */
+  from?: number;
+  to?: number;
+}
+
+export type Redact = (text: string, options?: RedactOptions) => string;
 type Span = [start: number, end: number];
 
-/** Replaces these values, in the forms that a URL, JSON or base64 gives them, and whatever looks like a credential. */
+/** Replaces these values, in the forms that a URL, JSON, HTML, Markdown or base64 gives them, and unmistakable credentials. */
 export function redactor(values: Iterable<string>): Redact {
-  const findKnown = finderOf([...values].filter((value) => value.length >= MIN_VALUE_CHARS).flatMap(formsOf));
-  return (text, options) =>
-    [findKnown, findPrivateKeys, findShapes, findNamed].reduce((rest, find) => {
-      let [kept, from] = ['', 0];
-      for (const [start, end] of find(rest)) {
-        const lineEnds = options?.keepsLines ? rest.slice(start, end).replace(/[^\n]/g, '') : '';
-        [kept, from] = [kept + rest.slice(from, start) + REDACTED + lineEnds, end];
-      }
-      return kept + rest.slice(from);
-    }, text);
+  const forms = [...values].filter((value) => value.length >= MIN_VALUE_CHARS).flatMap(formsOf);
+  const finders = [finderOf(forms), findPrivateKeys, findShapes, findNamed];
+  const reach = forms.reduce((most, { length }) => Math.max(most, length), SHAPE_REACH);
+  return (whole, { keepsLines = false, from = 0, to = whole.length } = {}) => {
+    const offset = Math.max(0, from - reach);
+    const text = whole.slice(offset, to + reach);
+    const spans = finders.flatMap((find) => [...find(text)]).sort(([a], [b]) => a - b);
+    const last = Math.min(to, whole.length) - offset;
+    let [kept, at] = ['', from - offset];
+    for (const [start, end] of spans) {
+      if (start >= last) break;
+      // One that starts earlier has had its mark, as part of another span or of the part before this one.
+      if (start >= at) kept += text.slice(at, start) + REDACTED;
+      if (keepsLines) kept += text.slice(Math.max(at, start), Math.min(end, last)).replace(/[^\n]/g, '');
+      at = Math.max(at, end);
+    }
+    return kept + text.slice(at, last);
+  };
+}
+
+/** For text that may have megabytes: other work gets a turn between its slices. */
+export async function redactInSlices(redact: Redact, text: string): Promise<string> {
+  let redacted = '';
+  for (let from = 0; from < text.length; from += SLICE_CHARS) {
+    if (from > 0) await new Promise((resolve) => setImmediate(resolve));
+    redacted += redact(text, { from, to: from + SLICE_CHARS });
+  }
+  return redacted;
 }
 
 function formsOf(value: string): string[] {
@@ -34,6 +67,10 @@ function formsOf(value: string): string[] {
     value,
     encodeURIComponent(value.toWellFormed()),
     JSON.stringify(value).slice(1, -1),
+    JSON.stringify(value).slice(1, -1).replaceAll('/', '\\/'),
+    encodeURIComponent(value.toWellFormed()).replaceAll('%20', '+'),
+    value.replaceAll('&', '&amp;').replaceAll('<', '&lt;').replaceAll('>', '&gt;'),
+    value.replace(/[\\*`[\]_]/g, '\\$&'),
     bytes.toString('base64').replace(/=+$/, ''),
     ...within,
     ...value.split(/\r?\n/).filter((line) => line.length >= MIN_LINE_CHARS && !line.startsWith('-----')),
@@ -94,7 +131,7 @@ const SHAPES = new RegExp(
     /:\/\/[^\s:/@"?#]{0,256}:(?!\d{1,5}[?#,'])([^\s/"\\]{1,256})(?=@)/,
     /<(?:[Pp]assword|[Pp]assphrase|\w{0,20}Secret|[Aa]piKey)>([^\s<]{3,256})(?=<\/)/,
     /\b(?:sk-(?=[a-z_-]{0,40}[\dA-Z]|\w{20})[\w-]{20,8192}|[sr]k_live_\w{16,8192}|gh[pousr]_\w{30,8192}|github_pat_\w{30,8192}|glpat-[\w-]{20,8192}|xox[abprs]-[\w-]{10,8192})/,
-    /\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|pdr_[0-9a-f]{48}|npm_[A-Za-z0-9]{36}|eyJ[\w-]{10,256}\.eyJ[\w.-]{20,8192})/,
+    /\b(?:AIza[\w-]{35}|pdr_[0-9a-f]{48}|npm_[A-Za-z0-9]{36}|eyJ[\w-]{10,256}\.eyJ[\w.-]{20,8192})/,
   ]
     .map(({ source }) => source)
     .join('|'),
@@ -104,12 +141,21 @@ const SHAPES = new RegExp(
 function* findShapes(text: string): Iterable<Span> {
   for (const match of text.matchAll(SHAPES)) {
     const [value, end] = [match.slice(1).find(Boolean) ?? match[0], match.index + match[0].length];
-    if (!PLACEHOLDER.test(value)) yield [end - value.length, end];
+    if (!PLACEHOLDER.test(value) && !isInLink(text, match.index)) yield [end - value.length, end];
   }
 }
 
-// A name that ends like a secret's. Paging tokens are left alone, since a model needs them to go on.
-const NAME = String.raw`pass(?:word|wd|phrase)|_pass(?<!(?:first|second|single|render)_pass)|[_;] ?pwd|secret(?:_key_base)?|token(?<!(?:page|next|continuation|sync)[_-]?token)|(?:api|access|account|secret|private|signing|encryption|master)[_-]?key`;
+/** A token in a link's query is there to be used, as in a signed download. A declared secret is still found there. */
+function isInLink(text: string, at: number): boolean {
+  const before = text.slice(Math.max(0, at - MAX_LINK_CHARS), at);
+  const start = before.lastIndexOf('://');
+  return start >= 0 && /^[^\s"'<>?]*\?[^\s"'<>]*$/.test(before.slice(start));
+}
+
+// A name that ends like a secret's. Those that end in a word of ordinary data must also pass `isCredential`.
+const NAME = String.raw`pass(?:word|wd|phrase)|_pass|[_;] ?pwd|secret(?:_key_base)?|token|(?:api|access|account|secret|private|signing|encryption|master)[_-]?key`;
+const CREDENTIAL_TOKEN = /(?:access|refresh|auth|api|bot|bearer|session|[_-]id|^id)[_-]?token$/i;
+
 /** The name's ending and its closing quote, any type, the sign, and the value's opening quote. */
 const NAMING = String.raw`(${NAME})(\\?["']\]?)?(?:: ?\w{1,20}(?= = ["']))?([ \t]{0,40}(?::=|=>|[:=])[ \t]{0,40})(\\?["'])?`;
 
@@ -154,8 +200,19 @@ function* findNamed(text: string): Iterable<Span> {
     };
     const start = namings.lastIndex;
     const length = (opening ? quotedSecret : bareSecret)(text, start, naming);
-    if (length > 0) yield [start, (namings.lastIndex = start + length)];
+    if (length === 0) continue;
+    namings.lastIndex = start + length;
+    if (isCredential(naming, text.slice(start, start + Math.min(length, 256))) && !isInLink(text, index))
+      yield [start, start + length];
   }
+}
+
+/** A coin is a token and a ticket is a pass, and a form's label for a password is just words. Those are left alone. */
+function isCredential({ name, isQuoted }: Naming, value: string): boolean {
+  if (isQuoted && /^[\p{L}\p{M}\s.,:!?'…-]*$/u.test(value)) return false;
+  if (!/(?:token|_pass)$/i.test(name) || CREDENTIAL_TOKEN.test(name)) return true;
+  const isVariable = !isQuoted && name === name.toUpperCase();
+  return isVariable && /[a-z]/.test(value) && /\d/.test(value) && !value.startsWith('0x');
 }
 
 function matchAt(pattern: RegExp | undefined, text: string, at: number): string {
@@ -175,8 +232,7 @@ function isHarmless(name: string, value: string): boolean {
 function quotedSecret(text: string, start: number, { name, before, isQuoted, opening = '' }: Naming): number {
   const value = matchAt(QUOTED[opening], text, start);
   const isCode = isQuoted ? /\? ["']$/.test(before) : BETWEEN_STRINGS.test(value);
-  const isLexed = /^token$/i.test(name) && /^\D{1,7}$/.test(value);
-  return isCode || isLexed || isHarmless(name, value.slice(0, 256)) ? 0 : value.length;
+  return isCode || isHarmless(name, value.slice(0, 256)) ? 0 : value.length;
 }
 
 function bareSecret(text: string, start: number, { name, before, isQuoted, sign }: Naming): number {

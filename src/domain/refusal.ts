@@ -73,7 +73,15 @@ export type Checked<T> = { ok: true; value: T } | { ok: false; errors: FieldErro
 
 /** Parses with a Zod schema, and words each fault for the person who wrote the input. */
 export function check<T>(schema: z.ZodType<T>, input: unknown): Checked<T> {
-  const parsed = schema.safeParse(input, { error: wordIssue });
+  return checkedOf(schema.safeParse(input, { error: wordIssue }));
+}
+
+/** The same, for a user's schema, whose refinements may be asynchronous. */
+export async function checkAsync<T>(schema: z.ZodType<T>, input: unknown): Promise<Checked<T>> {
+  return checkedOf(await schema.safeParseAsync(input, { error: wordIssue }));
+}
+
+function checkedOf<T>(parsed: z.ZodSafeParseResult<T>): Checked<T> {
   if (parsed.success) return { ok: true, value: parsed.data };
   const errors = parsed.error.issues.slice(0, MAX_REPORTED_ERRORS).map((issue) => ({
     field: z.core.toDotPath(issue.path),

@@ -49,7 +49,16 @@ export type Submission = z.infer<typeof Submission>;
 
 export const Message = z.strictObject({ input: Input.describe('The model sees it at its next turn') });
 
+export const Effects = z
+  .enum(['ask', 'reuse', 'repeat'])
+  .describe(
+    'For an `external` call that the original, or another replay of it, has already made. Default: `ask`',
+  );
+export type Effects = z.infer<typeof Effects>;
+
 export const ReplayRequest = z.strictObject({
+  agent: Submission.shape.agent.optional().describe('In place of the original’s, as after a rename'),
+  effects: Effects.optional(),
   from_step: z.int().min(1).optional().describe('The first step to do again; default: the first unfinished'),
   input: Input.optional().describe('A message for the first new model call'),
   model: Overrides.shape.model,
@@ -131,6 +140,7 @@ export const BulkReplay = z.strictObject({
   metadata: RunQuery.shape.metadata,
   model: ReplayRequest.shape.model,
   budget: ReplayRequest.shape.budget,
+  effects: ReplayRequest.shape.effects,
   dry_run: z.boolean().default(false),
   per_minute: z.number().min(1).max(60_000).default(60).describe('How fast the replays start'),
   limit: z.int().min(1).max(1000).default(100),

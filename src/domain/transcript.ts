@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { JsonObject, isJsonObject, parseJson } from './json.js';
 import { TokenUsage } from './money.js';
 import { messageOf } from './text.js';
+import { InexactNumber } from './numbers.js';
 
 export const ToolCall = z.object({
   /** The provider's own id. It may be empty or repeated, so nothing is keyed by it. */
@@ -75,6 +76,7 @@ export function readArguments(
     const value = parseJson(call.arguments.trim() || '{}');
     return isJsonObject(value) ? { ok: true, value } : { ok: false, fault: 'they must be a JSON object' };
   } catch (error) {
+    if (error instanceof InexactNumber) return { ok: false, fault: error.message };
     return { ok: false, fault: `they are not valid JSON (${messageOf(error)})` };
   }
 }

@@ -6,6 +6,7 @@ import { scanFolder } from '../workspace/scan.js';
 import { lacksGit, withHostGit } from './host-git.js';
 import { findTarget } from './remotes.js';
 import { remotesOf } from './settings.js';
+import { concernAbout } from '../web/known-urls.js';
 
 const CHECK_OUT =
   'export GIT_CONFIG_GLOBAL=/dev/null; git reset --hard -q && git status -sb && git log --oneline -1 --all';
@@ -23,6 +24,12 @@ export const gitClone = defineBuiltIn({
   workspace: 'writes',
   timeout: '30m',
   lacks: lacksGit,
+  concern: async ({ repository }, caller) => {
+    const isConfigured = Object.values(caller.settings.git.remotes).some(({ url }) =>
+      repository.startsWith(url),
+    );
+    return isConfigured ? undefined : concernAbout(repository, caller);
+  },
   async run({ repository, path: given, branch, depth }, call) {
     const { workspace, environment, signal } = call;
     const target = findTarget(remotesOf(call.settings.git, call.origin.tenant), repository);

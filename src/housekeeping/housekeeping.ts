@@ -23,7 +23,8 @@ export async function keepHouse(
     const threads_deleted = keep_runs
       ? await deleteIdleThreads(services, Date.now() - durationMs(keep_runs), signal)
       : 0;
-    const swept = { threads_deleted, ...(await collectBlobs(store, durationMs(grace), signal)) };
+    const collected = await collectBlobs(store, durationMs(grace), signal).finally(() => store.purge());
+    const swept = { threads_deleted, ...collected };
     log.info(swept, 'housekeeping done');
     return swept;
   });

@@ -8,6 +8,7 @@ import { referencesOf } from '../workspace/tree.js';
 
 const ROWS_PER_READ = 100;
 const NODES_AT_ONCE = 16;
+const STEP_COLUMNS = ['workspace', 'images', 'compacted', 'whole_blob'] as const;
 
 /** Every blob that some row refers to, or that such a blob does. A column that gets a hash must be added here. */
 export class Reachable {
@@ -80,13 +81,12 @@ export class Reachable {
     }
     const steps = await db
       .selectFrom('steps')
-      .select(['workspace', 'images', 'compacted'])
+      .select(STEP_COLUMNS)
       .where('run_id', 'in', ids)
-      .where((eb) =>
-        eb.or((['workspace', 'images', 'compacted'] as const).map((column) => eb(column, 'is not', null))),
-      )
+      .where((eb) => eb.or(STEP_COLUMNS.map((column) => eb(column, 'is not', null))))
       .execute();
-    for (const { workspace, images, compacted } of steps) {
+    for (const { workspace, images, compacted, whole_blob } of steps) {
+      this.#files(whole_blob && [unpack(whole_blob)]);
       this.#workspace(workspace);
       this.#files(unpack(images));
       this.#transcript(compacted);

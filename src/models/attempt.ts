@@ -3,6 +3,7 @@ import { fitsDepth } from '../domain/depth.js';
 import type { TokenUsage } from '../domain/money.js';
 import type { ModelReply } from '../domain/transcript.js';
 import { describeNetworkError, wasNeverSent } from '../net/dispatcher.js';
+import { skipReasoning, withoutReasoning } from './inline-reasoning.js';
 import type { Connection, KnownUsage, ModelCall, ModelFailure, ModelResult } from './provider.js';
 
 // An event that holds one token takes some 300 bytes, so only a server that ignores the cap gets this far.
@@ -74,7 +75,7 @@ export async function attempt(
   const reply = reader.build();
   if (reply.stop === 'cut_off') return failed(unavailable(loss), true);
   const fault = reader.faultOf?.(reply);
-  return fault ? failed(fault, true, knownFrom(reply.usage)) : { ok: true, reply };
+  return fault ? failed(fault, true, knownFrom(reply.usage)) : { ok: true, reply: withoutReasoning(reply) };
 }
 
 export function knownFrom(usage: TokenUsage | undefined): KnownUsage {
@@ -85,10 +86,13 @@ export function knownFrom(usage: TokenUsage | undefined): KnownUsage {
 
 async function read(call: ModelCall, exchange: Exchange): Promise<void> {
   const meter = createMeter(REPLY_BYTES_SPARE + call.maxOutputTokens * REPLY_BYTES_PER_TOKEN);
+  const spoken = skipReasoning();
   for await (const event of exchange.events(meter)) {
     if (!fitsDepth(event)) throw new UnreadableReply('an event that is nested too deeply');
-    call.onChunk(exchange.reader.add(event));
+    call.onChunk(spoken(exchange.reader.add(event)));
   }
+  const rest = spoken('', true);
+  if (rest) call.onChunk(rest);
   // OpenAI's SDK ends an aborted stream in silence.
   if (!call.signal.aborted) exchange.reader.close?.();
 }

@@ -98,6 +98,13 @@ export class Egress {
   }
 }
 
+/** Whether the operator has named this host for the agent. */
+export function isListed({ allow, fetch_only }: Network, url: URL): boolean {
+  return [...allow, ...fetch_only].some((pattern) =>
+    matches(pattern, url.hostname.replace(/\.$/, ''), portOf(url)),
+  );
+}
+
 /** A host with no port means the web's two. Only `*` alone means every port. */
 function matches(pattern: string, host: string, port: number): boolean {
   if (pattern === '*') return true;

@@ -32,7 +32,7 @@ export class Attachments {
       const { status, body } = await download(
         webUrl(url),
         egress,
-        AbortSignal.timeout(DOWNLOAD_TIMEOUT_MS),
+        { signal: AbortSignal.timeout(DOWNLOAD_TIMEOUT_MS) },
         () => true,
       );
       if (status >= 300) throw new Error(`The server answered HTTP ${status}.`);

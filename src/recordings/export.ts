@@ -14,16 +14,18 @@ import type { Db, RunRow } from '../store/tables.js';
 import { redactData, withoutValues } from './redact.js';
 import { offeredBy, settingsOfModel } from './request.js';
 import { recordSteps, viewMessage } from './steps.js';
+import type { Store } from '../store/store.js';
 
 const MAX_CHARS = 128 * 2 ** 20;
 const OUTSIDE_CAUSES = ['workflow_ended', 'workflow_lost', 'restored', 'internal_error', 'files_refused'];
 
 export async function exportRun(
-  { store: { db }, config, vault }: Services,
+  { store, config, vault }: Services,
   tenant: string,
   runId: string,
   { withContext }: { withContext: boolean },
 ): Promise<Recording> {
+  const { db } = store;
   const root = await findRun(db, tenant, runId);
   if (root.root_run_id)
     throw new Refusal('sub_agent', `${runId} is a sub-agent. Export ${root.root_run_id}, which holds it.`);
@@ -37,8 +39,8 @@ export async function exportRun(
     .execute();
   await requireSmallEnough(db, runId);
 
-  const runs: Recording['runs'] = [await recordRun(db, root)];
-  for (const run of below) runs.push(await recordRun(db, run));
+  const runs: Recording['runs'] = [await recordRun(store, root)];
+  for (const run of below) runs.push(await recordRun(store, run));
   const request = await db
     .selectFrom('run_requests')
     .selectAll()
@@ -70,17 +72,27 @@ async function requireSmallEnough(db: Db, runId: string): Promise<void> {
     )
     .where('run_id', 'in', tree)
     .executeTakeFirstOrThrow();
-  if (Object.values(sums).reduce((total: number, chars) => total + Number(chars), 0) > MAX_CHARS)
+  const blobs = db
+    .selectFrom('steps')
+    .select('whole_blob')
+    .where('run_id', 'in', tree)
+    .where('whole_blob', 'is not', null);
+  const sizes = [
+    ...Object.values(sums),
+    ...(await blobs.execute()).map((row) => unpack(row.whole_blob)?.size),
+  ];
+  if (sizes.reduce((total: number, chars) => total + Number(chars), 0) > MAX_CHARS)
     throw new Refusal(
       'request_too_large',
       `The replies and results of ${runId} are over the 128 MiB that a recording may hold.`,
     );
 }
 
-async function recordRun(db: Db, run: RunRow): Promise<RecordedRun> {
+async function recordRun(store: Store, run: RunRow): Promise<RecordedRun> {
+  const { db } = store;
   const definition = await definitionOf(db, run);
   const messages = await messagesOf(db, run.id);
-  const { steps, last_changes } = await recordSteps(db, run.id, messages);
+  const { steps, last_changes } = await recordSteps(store, run.id, messages);
   const answer = run.status === 'completed' && (await findStep(db, run.id, run.answer_step ?? 0));
   const error =
     run.status === 'failed' ? { code: run.error_code ?? '', message: unpack(run.error_message) ?? '' } : null;

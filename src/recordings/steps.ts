@@ -3,8 +3,10 @@ import type { Emitted } from '../domain/event.js';
 import type { Intervention, RecordedCall, RecordedMessage, RecordedRun } from '../domain/recording.js';
 import { timestamp } from '../domain/scalars.js';
 import type { Purpose } from '../domain/step.js';
-import { unpack } from '../store/stored.js';
+import { pack, unpack } from '../store/stored.js';
 import type { ApprovalRow, Db, MessageRow, StepRow } from '../store/tables.js';
+import { wholeResultOf } from '../runs/long-results.js';
+import type { Store } from '../store/store.js';
 
 /** The failures that lead to another request, and not to the same one again. */
 const MENDED = ['context_overflow', 'bad_tool_call', 'provider_rejected'];
@@ -14,7 +16,7 @@ export function viewMessage({ kind, text, images }: MessageRow): RecordedMessage
 }
 
 export async function recordSteps(
-  db: Db,
+  { db, blobs }: Store,
   runId: string,
   messages: MessageRow[],
 ): Promise<Pick<RecordedRun, 'steps' | 'last_changes'>> {
@@ -24,6 +26,8 @@ export async function recordSteps(
   const read = new Map<number | null, RecordedMessage[]>(messages.map(({ step }) => [step, []]));
   for (const message of messages) read.get(message.step)?.push(viewMessage(message));
 
+  for (const row of rows)
+    if (row.whole_blob) row.whole_result = pack((await wholeResultOf(blobs, row)) ?? '');
   const steps = rows
     // These only hold a key for a replay to take up.
     .filter(({ reused, status }) => !(reused && status === 'cancelled'))
@@ -69,6 +73,7 @@ function viewCall(row: StepRow, approval: ApprovalRow | undefined) {
           ? { ...decision, actor: undefined }
           : null,
     arguments: unpack(row.arguments),
+    given: unpack(row.given) ?? undefined,
     was_sent: row.epoch > 0,
     result: unpack(row.result),
     whole_result: unpack(row.whole_result),

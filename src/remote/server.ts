@@ -1,7 +1,7 @@
 import type { Effect, RemoteSource, ToolSpec } from '../domain/definition.js';
 import type { JsonObject } from '../domain/json.js';
 import { type Lookup, type Placeholder, contextValue } from '../domain/template.js';
-import type { CallContext } from '../tools/tool.js';
+import type { CallContext, OwnCall } from '../tools/tool.js';
 import type { Snapshot } from '../workspace/snapshot.js';
 
 export interface RemoteTool {
@@ -28,7 +28,7 @@ export interface ToolServer {
   call(
     tool: ToolSpec & { source: RemoteSource },
     args: JsonObject,
-    call: CallContext,
+    call: OwnCall,
     files?: Snapshot,
   ): Promise<string>;
 }

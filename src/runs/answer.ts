@@ -1,10 +1,12 @@
 import type { RunError } from '../domain/control.js';
 import { type JsonObject, parseJson } from '../domain/json.js';
-import { type Checked, describeFields } from '../domain/refusal.js';
-import { cutMiddle } from '../domain/text.js';
+import { type Checked, Refusal, describeFields } from '../domain/refusal.js';
+import { cutMiddle, messageOf } from '../domain/text.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { RunChange } from '../store/run-change.js';
-import { checkValue } from '../domain/json-schema.js';
+import type { Fit } from '../domain/json-schema.js';
+import { InexactNumber } from '../domain/numbers.js';
+import { checkValue, requireValidSchema } from '../checks/checks.js';
 import type { ClaimedModelStep } from './model-claim.js';
 import { countSlip, remember } from './recovery.js';
 
@@ -24,7 +26,13 @@ interface Judgement {
 /** Nobody is watching, so a refusal, half an answer or one of the wrong shape must not pass for a completed run. */
 export function judgeReply(
   change: RunChange,
-  { reply, model, call, allowance, definition }: ClaimedModelStep & { reply: ModelReply },
+  {
+    reply,
+    model,
+    call,
+    allowance,
+    answer: output,
+  }: ClaimedModelStep & { reply: ModelReply; answer?: Checked<unknown> },
 ): Judgement {
   const fail = (code: string, message: string) => ({
     error: { code, message: cutMiddle(message, MAX_ERROR_CHARS) },
@@ -54,8 +62,7 @@ export function judgeReply(
     );
   }
 
-  if (!definition.output_schema) return {};
-  const output = readOutput(reply.text, definition.output_schema);
+  if (!output) return {};
   if (output.ok) return { output };
   const faults = describeFields(output.errors).join('; ');
   if (countSlip(change, 'invalid_output') >= MAX_TRIES)
@@ -65,24 +72,47 @@ export function judgeReply(
   };
 }
 
+/** Throws a `Refusal` unless the schema, if there is one, can be checked against. */
+export async function requireOutputSchema(schema: JsonObject | undefined, tenant: string): Promise<void> {
+  if (!schema) return;
+  await requireValidSchema(schema, tenant).catch((error: unknown) => {
+    throw Refusal.ofField('output_schema', messageOf(error));
+  });
+}
+
+/** The first value in a final text that fits the schema, or else what is wrong with the likeliest. */
+export async function readOutput(
+  text: string,
+  schema: JsonObject,
+  tenant?: string,
+): Promise<Checked<unknown>> {
+  let first: Checked<unknown> | undefined;
+  for (const candidate of jsonIn(text)) {
+    const checked: Fit = candidate.ok ? await checkValue(schema, candidate.value, tenant) : candidate;
+    // A part of the answer must not pass for it only because the whole could not be read or checked.
+    if (checked.ok || checked.isUndecided || !candidate.ok) return checked.ok ? checked : (first ?? checked);
+    first ??= checked;
+  }
+  return first ?? { ok: false, errors: [{ field: '', message: 'it holds no valid JSON' }] };
+}
+
 /** The JSON in a final text, which a model may have put in a fence or among some words. There the longest is meant, and not a "[1]". */
-export function readOutput(text: string, schema: JsonObject): Checked<unknown> {
+export function jsonIn(text: string): Checked<unknown>[] {
   const fenced = text
     .split('```')
     .filter((_, index) => index % 2 === 1)
     .map((block) => block.replace(/^[a-z]*\s/i, ''));
-  const checked = [text, ...fenced.reverse(), ...bracketed(text).sort((a, b) => b.length - a.length)]
-    .slice(0, MAX_CANDIDATES)
-    .flatMap((candidate) => {
+  const candidates = [text, ...fenced.reverse(), ...bracketed(text).sort((a, b) => b.length - a.length)];
+  return [...new Set(candidates.slice(0, MAX_CANDIDATES).map((each) => each.trim()))].flatMap(
+    (candidate): Checked<unknown>[] => {
       try {
-        return [checkValue(schema, parseJson(candidate))];
-      } catch {
-        return [];
+        return [{ ok: true, value: parseJson(candidate) }];
+      } catch (error) {
+        return error instanceof InexactNumber
+          ? [{ ok: false, errors: [{ field: '', message: error.message }] }]
+          : [];
       }
-    });
-  return (
-    checked.find(({ ok }) => ok) ??
-    checked[0] ?? { ok: false, errors: [{ field: '', message: 'it holds no valid JSON' }] }
+    },
   );
 }
 

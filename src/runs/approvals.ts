@@ -5,6 +5,7 @@ import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { ApprovalRow, StepRow } from '../store/tables.js';
 import { audit } from '../tenants/audit.js';
+import { grantToRepeat } from './repeats.js';
 
 export function gateOf(approval: ApprovalRow): Gate {
   return { approvalId: approval.id, expiresAt: approval.expires_at };
@@ -53,8 +54,11 @@ export async function closeApproval(
     };
     await audit(change.db, { ...entry, source: how === 'expired' ? 'timeout' : 'person', data });
     const granted = unpack(change.root.run.granted) ?? [];
-    if (!isGrant || granted.includes(tool)) continue;
-    change.root.update({ granted: pack([...granted, tool]) });
+    const grants = [tool, ...(closed.already_made ? [grantToRepeat(tool)] : [])].filter(
+      (each) => !granted.includes(each),
+    );
+    if (!isGrant || grants.length === 0) continue;
+    change.root.update({ granted: pack([...granted, ...grants]) });
     await audit(change.db, {
       ...entry,
       source: 'rule',
@@ -66,6 +70,7 @@ export async function closeApproval(
 export function viewApproval(row: ApprovalRow): Approval {
   const recorded = row.status === 'decided' ? unpack(row.decision) : null;
   const decision = recorded?.decision;
+  const made = unpack(row.already_made);
   return {
     id: row.id,
     run_id: row.run_id,
@@ -77,6 +82,7 @@ export function viewApproval(row: ApprovalRow): Approval {
     detail: unpack(row.detail),
     diff: unpack(row.diff),
     calls: unpack(row.calls),
+    already_made: made && { run_id: made.run_id, step: made.step },
     approvers: unpack(row.approvers),
     decision: decision?.decision ?? null,
     edited_arguments: decision?.decision === 'approve' ? (decision.arguments ?? null) : null,

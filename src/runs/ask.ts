@@ -1,4 +1,3 @@
-import type { Config } from '../config/config.js';
 import type { ApprovalKind, BatchedCall } from '../domain/approval.js';
 import type { Gate } from '../domain/control.js';
 import type { JsonObject } from '../domain/json.js';
@@ -13,11 +12,15 @@ import { Snapshot } from '../workspace/snapshot.js';
 import { gateOf, viewApproval } from './approvals.js';
 import { type RunAuthority, auditVerdict } from './authority.js';
 import { refreshWaiting } from './progress.js';
+import type { Redact } from '../domain/redaction.js';
+import { type Made, findRepeat } from './repeats.js';
+import type { Judging } from './services.js';
 
 export interface JudgedCall {
   row: StepRow;
   arguments: JsonObject;
   verdict: Exclude<Verdict, { kind: 'deny' }>;
+  alreadyMade?: Made;
 }
 
 type Question = Pick<ApprovalRow, 'kind' | 'tool'> & {
@@ -27,20 +30,28 @@ type Question = Pick<ApprovalRow, 'kind' | 'tool'> & {
   approvers?: string[];
   diff?: string;
   calls?: BatchedCall[];
+  alreadyMade?: Made;
 };
 
 /** Opens the approvals that a turn's calls need: one for each, or one for them all. */
 export async function askApprovals(
   change: RunChange,
-  config: Config,
+  services: Judging,
   authority: RunAuthority,
   turn: JudgedCall[],
 ): Promise<void> {
   // A review is of the files that the earlier calls leave, so such a call asks when its turn comes.
-  const calls = turn.filter(({ verdict }) => !verdict.tool.always_asks);
+  // So does one that a related run has made, since its claim decides whether it is to be made at all.
+  const calls: JudgedCall[] = [];
+  for (const call of turn)
+    if (
+      !call.verdict.tool.always_asks &&
+      !(await findRepeat(change, call.row, { ...call, ...call.verdict }))?.made
+    )
+      calls.push(call);
   const isAsked = ({ verdict, row }: JudgedCall) => verdict.kind === 'ask' && !row.waived;
   if (!calls.some(isAsked)) return;
-  const preview = previewOf(change, config);
+  const preview = previewOf(change, services);
   const described = [];
   for (const call of calls) described.push({ ...call, diff: await preview(call) });
 
@@ -78,16 +89,14 @@ export async function askApprovals(
 /** Opens one call's approval, unless its review finds a fault: nobody is asked about what cannot succeed. */
 export async function askApproval(
   change: RunChange,
-  config: Config,
+  services: Judging,
   authority: RunAuthority,
   call: JudgedCall,
 ): Promise<Gate | { fault: string }> {
   const { tool } = call.verdict;
   let diff: string | undefined;
   try {
-    diff = await (tool.always_asks
-      ? config.tools.reviewOf(tool, call.arguments, filesOf(change))
-      : previewOf(change, config)(call));
+    diff = await (tool.always_asks ? reviewOf(change, services, call) : previewOf(change, services)(call));
   } catch (error) {
     if (!(error instanceof WorkspaceError)) throw error;
     return { fault: error.message };
@@ -101,11 +110,18 @@ export async function askApproval(
 export async function askOutcome(
   change: RunChange,
   authority: RunAuthority,
-  { row, verdict, ...call }: Omit<JudgedCall, 'verdict'> & { verdict: Verdict; detail: string },
+  {
+    row,
+    arguments: args,
+    detail,
+    approvers,
+    alreadyMade,
+  }: Omit<JudgedCall, 'verdict'> & Pick<Question, 'detail' | 'approvers'>,
 ): Promise<Gate> {
-  const approvers = verdict.kind === 'ask' ? verdict.approvers : undefined;
   const gate = await openApproval(change, authority, {
-    ...call,
+    arguments: args,
+    detail,
+    alreadyMade,
     kind: 'unknown_outcome',
     tool: unpack(row.name),
     rows: [row],
@@ -118,7 +134,7 @@ export async function askOutcome(
 async function askAbout(
   change: RunChange,
   authority: RunAuthority,
-  { row, verdict, arguments: args }: JudgedCall,
+  { row, verdict, arguments: args, alreadyMade }: JudgedCall,
   diff: string | undefined,
 ): Promise<Gate> {
   await auditVerdict(change, row, verdict);
@@ -132,21 +148,31 @@ async function askAbout(
     detail: verdict.reason,
     approvers,
     diff,
+    alreadyMade,
   });
+}
+
+async function reviewOf(change: RunChange, services: Judging, { verdict, arguments: args }: JudgedCall) {
+  const review = await services.config.tools.reviewOf(verdict.tool, args, filesOf(change));
+  return review && (await redactorOf(change, services))(review, { keepsLines: true });
 }
 
 function filesOf({ blobs, run }: RunChange): Snapshot {
   return new Snapshot(blobs, unpack(run.workspace).tree);
 }
 
+async function redactorOf({ db, run }: RunChange, { config, vault }: Judging): Promise<Redact> {
+  return config.secrets.with(await vault.open(run.tenant, db)).redact;
+}
+
 /** For calls in call order: each edit is shown against the files as the earlier edits would leave them. */
-function previewOf(change: RunChange, config: Config): (call: JudgedCall) => Promise<string | undefined> {
-  const preview = new EditPreview(filesOf(change));
+function previewOf(change: RunChange, services: Judging): (call: JudgedCall) => Promise<string | undefined> {
+  let preview: EditPreview | undefined;
   return async ({ verdict, arguments: args }) => {
-    const edit = config.tools.editOf(verdict.tool, args);
-    const diff = edit && (await preview.diff(edit));
-    // The lines around an edit are the file's, which the model has only seen redacted.
-    return diff && config.secrets.redact(diff);
+    const edit = services.config.tools.editOf(verdict.tool, args);
+    return (
+      edit && (preview ??= new EditPreview(filesOf(change), await redactorOf(change, services))).diff(edit)
+    );
   };
 }
 
@@ -171,6 +197,7 @@ async function openApproval(
     approvers: packed(question.approvers),
     diff: packed(question.diff),
     calls: packed(question.calls),
+    already_made: packed(question.alreadyMade),
     decision: null,
     created_at: change.now,
     // No lapse of time tells whether a call went through, and the model might answer a denial by repeating it.

@@ -12,6 +12,9 @@ import type { StepRow } from '../store/tables.js';
 import { withStrategyTools } from '../strategies/tools.js';
 import { audit } from '../tenants/audit.js';
 import { definitionOf } from './definitions.js';
+import { findMade } from '../agents/made.js';
+import { checkValueIn } from '../checks/checks.js';
+import { asOfToday } from './today.js';
 
 export type RunAuthority = AgentDefinition & Authority;
 
@@ -20,14 +23,17 @@ export async function authorityOf(change: RunChange, config: Config, step?: numb
   const { db, run } = change;
   const definition = await definitionOf(db, run);
   const above = [];
-  for (const each of change.chain.slice(1)) above.push(policyOf(await definitionOf(db, each.run), config));
-  const own = policyOf(definition, config);
+  for (const each of change.chain.slice(1))
+    above.push(await policyOf(each, await definitionOf(db, each.run), config));
+  const own = await policyOf(change, definition, config);
+  const tools = definition.tools.map((tool) => asOfToday(tool, definition, config));
   const [timeout] = [own, ...above]
     .flatMap((policy) => policy.timeout ?? [])
     .sort((a, b) => durationMs(a) - durationMs(b));
   const authority: RunAuthority = {
     ...definition,
-    tools: isDirected(definition) ? withStrategyTools(definition) : definition.tools,
+    tools: isDirected(definition) ? withStrategyTools({ ...definition, tools }) : tools,
+    check: (schema, value) => checkValueIn(change.tx, schema, value, run.tenant),
     approval: {
       ...own,
       timeout,
@@ -55,9 +61,17 @@ export async function authorityOf(change: RunChange, config: Config, step?: numb
 }
 
 /** With today's denials too, so that an emergency change reaches runs that are already going. */
-function policyOf({ approval, name, made }: AgentDefinition, config: Config): ApprovalSettings {
+async function policyOf(
+  { db, run }: RunChange,
+  { approval, name, made }: AgentDefinition,
+  config: Config,
+): Promise<ApprovalSettings> {
   const today = config.file.agents.get(made ? (made.base ?? '') : name);
-  return { ...approval, deny: [...approval.deny, ...(today?.approval.deny ?? [])] };
+  const latest = made && unpack((await findMade(db, run.tenant, name))?.draft ?? null);
+  return {
+    ...approval,
+    deny: [...approval.deny, ...(today?.approval.deny ?? []), ...(latest?.approval?.deny ?? [])],
+  };
 }
 
 /** The strictest of the run's and those above it, any of which may have been changed since it started. */

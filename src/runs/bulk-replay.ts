@@ -16,7 +16,7 @@ export async function replayFailedRuns(
   request: BulkReplay,
 ): Promise<Page<Replayed>> {
   const { db } = services.store;
-  const { model, budget, dry_run, per_minute, limit } = request;
+  const { model, budget, effects, dry_run, per_minute, limit } = request;
   if (model !== undefined) services.config.model(model);
   const page = pageOf(await findFailed(db, caller.tenant, request), limit, ({ id }) => id);
   const gapMs = 60_000 / per_minute;
@@ -38,7 +38,7 @@ export async function replayFailedRuns(
       const notBefore = Math.round(startsAt);
       const replay_id = dry_run
         ? null
-        : await replayRun(services, caller, { runId: run.id, model, budget, inBulk: { notBefore } });
+        : await replayRun(services, caller, { runId: run.id, model, budget, effects, inBulk: { notBefore } });
       data.push({ ...listed, replay_id, starts_at: timestamp(notBefore) });
       startsAt += gapMs;
     } catch (refusal) {

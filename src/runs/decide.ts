@@ -12,6 +12,8 @@ import { waitOnRun } from './read/wait.js';
 import type { Caller } from '../tenants/caller.js';
 import type { Services } from './services.js';
 import { vetDecision } from './vet-decision.js';
+import { markRounded } from '../domain/numbers.js';
+import { senderOf } from './signal-tokens.js';
 
 const WAIT_FOR_WORKER_MS = 5000;
 
@@ -38,7 +40,7 @@ export async function decide(
       caller,
     });
     const decision = pack<RecordedDecision>({
-      decision: vetted,
+      ...vetted,
       via: 'api',
       key: caller.key,
       keyId: caller.keyId,
@@ -89,15 +91,24 @@ async function readSignal(
   approval: ApprovalRow,
   signal: unknown,
 ): Promise<RecordedDecision | undefined> {
-  const { approval_id: _id, ...body } = isJsonObject(signal) ? signal : {};
+  const { approval_id: _id, token, ...body } = isJsonObject(signal) ? signal : {};
   const parsed = check(Decision, body);
   try {
     if (!parsed.ok) throw Refusal.ofFields(parsed.errors);
-    return {
-      decision: await vetDecision(change, services.config, approval, { decision: parsed.value }),
-      via: 'signal',
-      key: null,
-    };
+    // Temporal's converter has parsed the signal, so a long number's digits are already lost.
+    if (JSON.stringify(body) !== JSON.stringify(body, (_key, value: unknown) => markRounded(value)))
+      throw Refusal.ofField(
+        'arguments',
+        'a number has more digits than can be kept exactly; write it as a string',
+      );
+    // Every user of the machine can reach the embedded server. Who can reach another is the operator's choice.
+    const isEmbedded = !services.config.secrets.env.TEMPORAL_ADDRESS;
+    const caller =
+      isEmbedded || token !== undefined
+        ? await senderOf(services.store, change.db, approval, token)
+        : undefined;
+    const vetted = await vetDecision(change, services.config, approval, { decision: parsed.value, caller });
+    return { ...vetted, via: 'signal', key: caller?.key ?? null, keyId: caller?.keyId };
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     const fields = { run_id: approval.run_id, approval_id: approval.id, cause: error.message };

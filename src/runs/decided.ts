@@ -1,18 +1,19 @@
 // What a closed approval means for its call.
-import type { JsonObject } from '../domain/json.js';
+import { isDeepStrictEqual } from 'node:util';
+import type { Accepted } from '../tools/arguments.js';
 import { unpack } from '../store/stored.js';
 import type { ApprovalRow } from '../store/tables.js';
 import type { RunAuthority } from './authority.js';
 import type { ToolResult } from './journal.js';
 
-export function approvedArguments(approval: ApprovalRow, step: number): JsonObject {
-  const decision = unpack(approval.decision)?.decision;
-  const batched = unpack(approval.calls)?.find((call) => call.step === step);
-  return (
-    batched?.arguments ??
-    (decision?.decision === 'approve' ? decision.arguments : undefined) ??
-    unpack(approval.arguments)
-  );
+/** `own` is what the step holds, which knows what its arguments were parsed from. */
+export function approvedArguments(approval: ApprovalRow, step: number, own: Accepted): Accepted {
+  const recorded = unpack(approval.decision);
+  const edited = recorded?.decision.decision === 'approve' ? recorded.decision.arguments : undefined;
+  if (edited) return { arguments: edited, given: recorded?.given };
+  const shown =
+    unpack(approval.calls)?.find((call) => call.step === step)?.arguments ?? unpack(approval.arguments);
+  return isDeepStrictEqual(shown, own.arguments) ? own : { arguments: shown };
 }
 
 /** The result that a closed approval gives its call, unless it lets the call be sent. */
@@ -34,7 +35,9 @@ export function resultOfApproval(approval: ApprovalRow, { tools }: RunAuthority)
     case 'answer':
       return { status: 'completed', text: decision.answer };
     case 'done': {
-      const { result = 'The call was cut off, and a person confirmed that it took effect.' } = decision;
+      const {
+        result = `The call was ${approval.kind === 'tool_call' ? 'made earlier' : 'cut off'}, and a person confirmed that it took effect.`,
+      } = decision;
       const ranCode = tools.some(
         ({ name, workspace }) => name === approval.tool && workspace === 'runs_code',
       );

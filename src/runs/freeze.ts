@@ -8,6 +8,8 @@ import { Refusal } from '../domain/refusal.js';
 import { contextPathsOf, contextValue } from '../domain/template.js';
 import { type Caller, mayLoosenTerms } from '../tenants/caller.js';
 import type { Services } from './services.js';
+import { requireOutputSchema } from './answer.js';
+import { requireWithin } from './ceiling.js';
 
 export interface RunTerms {
   tenant: string;
@@ -42,6 +44,8 @@ export async function freezeRun(
     budget,
     settings,
   } = config.freeze(name, terms.overrides, terms.tenant, { agents, isSubAgent: terms.isSubAgent });
+  await requireOutputSchema(own.output_schema, terms.tenant);
+  if (by && !mayLoosenTerms(by)) requireWithin(terms.overrides.budget ?? {}, settings.budget ?? {});
   if (by && !mayLoosenTerms(by) && !own.model.price && config.model(settings.model).price) {
     const message = `"${own.model.name}" has no known price, so it would lift the agent’s cap in dollars. Only an admin key may name it.`;
     throw Refusal.ofField('model', message, 'forbidden');

@@ -7,6 +7,7 @@ import { pack, unpack } from '../store/stored.js';
 import type { Db, StepRow, Tables } from '../store/tables.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import { type Image, readMoreHint } from '../domain/transcript.js';
+import type { Blob } from '../store/blobs.js';
 
 const PREVIEW_CHARS = 200;
 
@@ -101,9 +102,13 @@ export function outputOf(answer: Pick<StepRow, 'reply' | 'output'>): unknown {
   return answer.output === null ? unpack(answer.reply)?.text : unpack(answer.output);
 }
 
+export const MAY_HAVE_ACTED = 'It may or may not have taken effect.';
+
 export interface ToolResult {
   status: Exclude<StepStatus, 'pending' | 'running'>;
   text: string;
+  /** The blob with all of it, if `text` may be less. */
+  whole?: Blob;
   /** The effect that some attempt at the call may have had. */
   doubt?: Effect | null;
   /** Recorded in the same commit as the result, which is what makes a change to the files apply once. */
@@ -119,12 +124,12 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
   const { status, doubt } = ending;
   // A model that reads a clean failure makes the call again, under a new key.
   const mayHaveActed = status !== 'completed' && (doubt === 'idempotent' || doubt === 'external');
-  const text = mayHaveActed ? `${ending.text}\nIt may or may not have taken effect.` : ending.text;
+  const text = mayHaveActed ? `${ending.text}\n${MAY_HAVE_ACTED}` : ending.text;
   // The transcript shows the call as the model made it, so the result must own up to an edit.
   // Code reads its results whole and exact.
   const preface =
     row.edited && row.call_key === null ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
-  const isCut = preface.length + text.length > MAX_RESULT_CHARS;
+  const isCut = ending.whole !== undefined || preface.length + text.length > MAX_RESULT_CHARS;
   const hint = isCut && ending.canReadMore ? readMoreHint(`${row.run_id}-${row.step}`) : '';
   const result = cutMiddle(preface + text, MAX_RESULT_CHARS - hint.length) + hint;
   const workspace = ending.workspace && pack(ending.workspace);
@@ -133,7 +138,8 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
     status,
     workspace,
     result: pack(result),
-    whole_result: isCut ? pack(text) : null,
+    whole_blob: ending.whole ? pack(ending.whole) : null,
+    whole_result: isCut && !ending.whole ? pack(text) : null,
     output: ending.output ? pack(ending.output.value) : null,
     images: ending.images?.length ? pack(ending.images) : null,
     // A made-up result settles nothing: a replay must still know that the call may have gone out.
@@ -148,7 +154,7 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
   });
 }
 
-async function writeStep(change: RunChange, row: StepRow, patch: StepPatch): Promise<void> {
+export async function writeStep(change: RunChange, row: StepRow, patch: StepPatch): Promise<void> {
   await change.db
     .updateTable('steps')
     .set(patch)

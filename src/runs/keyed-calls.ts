@@ -5,6 +5,8 @@ import { pack, unpack } from '../store/stored.js';
 import type { Db, StepRow } from '../store/tables.js';
 import { lastStepOf } from './journal.js';
 import { idempotencyKeyOf } from './turn.js';
+import type { Blobs } from '../store/blobs.js';
+import { wholeResultOf } from './long-results.js';
 
 // Calls that code makes, be it a script or a strategy. The code may run again, and finds each by its key.
 
@@ -98,14 +100,14 @@ function takenOver(earlier: StepRow, call: KeyedCall) {
     const isSameWork = isSameCall(earlier, { ...call, arguments: butForMoney });
     return isSameWork ? { child_run_id: earlier.child_run_id } : {};
   }
-  const { name, asked, arguments: args, edited, in_doubt, child_run_id, idempotency_key } = earlier;
-  const same = { name, asked, arguments: args, edited, in_doubt, child_run_id };
+  const { name, asked, arguments: args, given, edited, in_doubt, child_run_id, idempotency_key } = earlier;
+  const same = { name, asked, arguments: args, given, edited, in_doubt, child_run_id };
   return idempotency_key === null ? same : { ...same, idempotency_key, taken_over: 1 as const };
 }
 
 /** Of a finished step. */
-export function outcomeOf(row: StepRow): CallOutcome {
-  const text = unpack(row.whole_result ?? row.result) ?? '';
+export async function outcomeOf(blobs: Blobs, row: StepRow): Promise<CallOutcome> {
+  const text = (await wholeResultOf(blobs, row)) ?? '';
   const ok = row.status === 'completed';
   const report = unpack(row.output) as SubAgentReport | null;
   return {

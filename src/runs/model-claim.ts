@@ -25,6 +25,7 @@ import { recordCompaction } from './summary-commit.js';
 import { loadHistory } from './transcript.js';
 import { verdictOfStep } from './turn.js';
 import { type Extended, sentOf } from './sent.js';
+import type { Judging } from './services.js';
 
 export interface ClaimedModelStep {
   kind: 'claimed';
@@ -46,9 +47,10 @@ type Planned = Pick<ClaimedModelStep, 'definition' | 'purpose' | 'model' | 'call
 /** Returns the step's verdict if it needs no call, or else a claim with the call's money reserved. */
 export async function claimModelStep(
   change: RunChange,
-  config: Config,
+  services: Judging,
   step: number,
 ): Promise<ClaimedModelStep | ModelVerdict | Unbriefed | Unready> {
+  const { config } = services;
   const { db, run } = change;
   const unadmitted = await admit(change, config);
   if (unadmitted) return unadmitted;
@@ -70,7 +72,7 @@ export async function claimModelStep(
   const givenUp = wasCutOff && countCrash(change, step);
   if (givenUp) return givenUp;
   return earlier?.purpose === 'judge'
-    ? claimJudging(change, config, earlier)
+    ? claimJudging(change, services, earlier)
     : claimTurn(change, config, step, earlier);
 }
 
@@ -166,9 +168,10 @@ async function claimTurn(
 
 async function claimJudging(
   change: RunChange,
-  config: Config,
+  services: Judging,
   row: StepRow,
 ): Promise<ClaimedModelStep | ModelVerdict> {
+  const { config } = services;
   const definition = await definitionOf(change.db, change.run);
   const model = definition.judge ?? definition.model;
   const call = planAside(model, await judgePrompt(change, config, row));
@@ -176,7 +179,7 @@ async function claimJudging(
   if ('ms' in allowance && !allowance.shortfall) return hold(change, allowance);
   if (!('nanos' in allowance)) {
     const error = { code: 'budget_exceeded', message: allowance.shortfall?.message ?? '' };
-    return recordRatings(change, config, row, { error });
+    return recordRatings(change, services, row, { error });
   }
   return claimCall(change, row, { definition, model, call, allowance, purpose: 'judge' });
 }

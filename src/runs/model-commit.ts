@@ -6,7 +6,7 @@ import type { ModelResult } from '../models/provider.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
-import { judgeReply } from './answer.js';
+import { judgeReply, readOutput } from './answer.js';
 import { type Retry, retryNow } from './attempt.js';
 import { getStep, holdsClaim, releaseStep } from './journal.js';
 import { NO_CHARGE, chargeFor, chargeForFailure, settle } from './ledger.js';
@@ -17,9 +17,10 @@ import { doom, reasonToStop } from './progress.js';
 import { recoveryOf, remember } from './recovery.js';
 import type { Services } from './services.js';
 import { recordCompaction } from './summary-commit.js';
-import { openCalls, verdictOfTurn } from './turn.js';
+import { type VettedReply, openCalls, verdictOfTurn, vetReply } from './turn.js';
 import { auditVerdict } from './authority.js';
 import { recordRatings } from './risk-judge.js';
+import type { Checked } from '../domain/refusal.js';
 
 interface EndedAttempt extends ClaimedModelStep {
   result: ModelResult;
@@ -36,9 +37,12 @@ export async function commitModelStep(
   const row = await getStep(change, claim.step);
   // Whoever took the claim away has charged its reservation.
   if (!holdsClaim(row, claim)) return reasonToStop(change.run) ?? retryNow('overtaken');
+  // First, since a check by a user's schema starts the transaction again.
+  const checked =
+    result.ok && ended.purpose === 'turn' ? await checkTurn(services, change, ended, result.reply) : {};
   services.deltas.emitPending(change, claim);
   remember(change, { crashes: undefined });
-  if (result.ok) return commitReply(services, change, row, { ...ended, reply: result.reply });
+  if (result.ok) return commitReply(services, change, row, { ...ended, ...checked, reply: result.reply });
 
   const { partial } = result;
   // A whole reply that a hook has refused still has its usage.
@@ -60,11 +64,27 @@ export async function commitModelStep(
   return reasonToStop(change.run) ?? retryNow('interrupted');
 }
 
+interface CheckedTurn {
+  calls?: VettedReply;
+  answer?: Checked<unknown>;
+}
+
+async function checkTurn(
+  services: Services,
+  change: RunChange,
+  { definition: { output_schema: schema }, tenant }: ClaimedModelStep,
+  reply: ModelReply,
+): Promise<CheckedTurn> {
+  if (reply.calls.length > 0) return { calls: await vetReply(services, change, reply) };
+  if (!schema || reply.stop !== 'end') return {};
+  return { answer: change.tx.outside('answer', () => readOutput(reply.text, schema, tenant)) };
+}
+
 async function commitReply(
   services: Services,
   change: RunChange,
   row: StepRow,
-  ended: ClaimedModelStep & { reply: ModelReply },
+  ended: ClaimedModelStep & CheckedTurn & { reply: ModelReply },
 ): Promise<ModelVerdict> {
   const { claim, model, call, allowance, reply } = ended;
   const charge = chargeFor(reply, model, allowance);
@@ -87,7 +107,7 @@ async function commitReply(
     change.emit('model.completed', completed);
     return call.compaction
       ? recordCompaction(change, row, call.compaction, { reply })
-      : recordRatings(change, services.config, row, { reply });
+      : recordRatings(change, services, row, { reply });
   }
 
   // What a reply to a coding CLI leads to is for the CLI to say.
@@ -109,7 +129,7 @@ async function commitReply(
   change.emit('model.completed', completed);
   if (!isOurs) return { kind: 'unfinished', nextStep: row.step + 1 };
   if (notice) await addMessage(change, 'notice', notice);
-  await openCalls(services, change, row.step, reply);
+  if (ended.calls) await openCalls(services, change, row.step, ended.calls);
   return verdictOfTurn(change, row.step, reply);
 }
 

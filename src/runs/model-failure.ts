@@ -43,11 +43,12 @@ interface FailedAttempt extends ClaimedModelStep {
 
 /** Records a failed call, whose reservation is already settled, and decides what is tried next. */
 export async function commitFailure(
-  { config, log }: Services,
+  services: Services,
   change: RunChange,
   row: StepRow,
   failed: FailedAttempt,
 ): Promise<ModelVerdict | Retry> {
+  const { config, log } = services;
   const { failure, partial, call } = failed;
   const error = {
     code: failure.code,
@@ -76,7 +77,7 @@ export async function commitFailure(
     'a model call failed',
   );
   if (afterMs === undefined && failed.purpose === 'judge')
-    return recordRatings(change, config, row, { error });
+    return recordRatings(change, services, row, { error });
   if (afterMs === undefined && call.compaction && isRefusedSummary(failed))
     return recordCompaction(change, row, call.compaction, { error });
   await releaseStep(change, row, {

@@ -84,7 +84,7 @@ async function claimWhenReady(
 ): Promise<ClaimedModelStep | ModelVerdict | Retry> {
   for (;;) {
     const claimed = await claimUnlessAborted(services, ref.runId, [signal, lapsed], (change) =>
-      claimModelStep(change, services.config, ref.step),
+      claimModelStep(change, services, ref.step),
     );
     if (!('run' in claimed)) return claimed;
     const held =

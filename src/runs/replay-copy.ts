@@ -47,7 +47,7 @@ async function copySteps({ db, run }: RunChange, originalId: string, steps: numb
   const kept = [
     ...OUTLINE,
     ...['tenant', 'started_at', 'ended_at', 'workspace', 'state', 'compacted'],
-    ...['output', 'images', 'reply', 'result', 'whole_result'],
+    ...['output', 'images', 'reply', 'result', 'whole_result', 'whole_blob'],
   ] as const;
   for (let from = 0; from < steps.length; from += STEPS_PER_COPY) {
     const finished = db
@@ -78,6 +78,7 @@ async function reopen(change: RunChange, originalId: string, call: StepOutline) 
     idempotency_key: isTakenOver ? call.idempotency_key : null,
     child_run_id: keepsChild ? call.child_run_id : null,
     arguments: wasSent ? call.arguments : null,
+    given: wasSent ? call.given : null,
     edited: wasSent ? call.edited : (0 as const),
   };
 }

@@ -7,7 +7,7 @@ import { definitionOf } from './definitions.js';
 
 export const OUTLINE = [
   ...['step', 'kind', 'purpose', 'status', 'turn_step', 'name', 'in_doubt', 'idempotency_key', 'edited'],
-  ...['arguments', 'asked', 'call_key', 'caller_step', 'is_vital', 'child_run_id'],
+  ...['arguments', 'given', 'asked', 'call_key', 'caller_step', 'is_vital', 'child_run_id'],
 ] as const;
 export type StepOutline = Pick<StepRow, (typeof OUTLINE)[number]>;
 

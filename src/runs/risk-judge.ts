@@ -1,19 +1,21 @@
 import { z } from 'zod';
 import type { Config } from '../config/config.js';
 import type { ModelVerdict, RunError } from '../domain/control.js';
-import { judgeCall } from '../domain/policy/judge-call.js';
+import { isJsonObject } from '../domain/json.js';
 import { cutMiddle } from '../domain/text.js';
 import type { ModelReply } from '../domain/transcript.js';
 import type { Prompt } from '../domain/prompt.js';
 import type { RunChange } from '../store/run-change.js';
 import { pack, unpack } from '../store/stored.js';
 import type { StepRow } from '../store/tables.js';
-import { readOutput } from './answer.js';
+import { jsonIn } from './answer.js';
 import { type JudgedCall, askApprovals } from './ask.js';
 import { type RunAuthority, auditVerdict, authorityOf } from './authority.js';
 import { releaseStep } from './journal.js';
 import { remember } from './recovery.js';
 import { verdictOfStep } from './turn.js';
+import type { Judging } from './services.js';
+import { judge } from './vet.js';
 
 const MAX_TASK_CHARS = 4000;
 /** A call that the judge cannot be shown whole is not one that it can waive. */
@@ -33,6 +35,7 @@ const INSTRUCTIONS =
 /** The turn's calls that are still open, with their verdicts. */
 async function openCallsOf(
   change: RunChange,
+  config: Config,
   authority: RunAuthority,
   judgeStep: StepRow,
 ): Promise<JudgedCall[]> {
@@ -45,11 +48,13 @@ async function openCallsOf(
     .where('status', '=', 'pending')
     .orderBy('step')
     .execute();
-  return rows.flatMap((row) => {
+  const calls: JudgedCall[] = [];
+  for (const row of rows) {
     const args = unpack(row.arguments) ?? {};
-    const verdict = judgeCall(authority, { name: unpack(row.name), arguments: args });
-    return verdict.kind === 'deny' ? [] : [{ row, arguments: args, verdict }];
-  });
+    const verdict = await judge(change, config, authority, { name: unpack(row.name), arguments: args });
+    if (verdict.kind !== 'deny') calls.push({ row, arguments: args, verdict });
+  }
+  return calls;
 }
 
 function waivable(calls: JudgedCall[]): JudgedCall[] {
@@ -63,7 +68,7 @@ function waivable(calls: JudgedCall[]): JudgedCall[] {
 
 /** The judge sees the task and the calls, and nothing that a tool has returned. */
 export async function judgePrompt(change: RunChange, config: Config, row: StepRow): Promise<Prompt> {
-  const calls = waivable(await openCallsOf(change, await authorityOf(change, config), row));
+  const calls = waivable(await openCallsOf(change, config, await authorityOf(change, config), row));
   const inputs = await change.db
     .selectFrom('messages')
     .select('text')
@@ -92,7 +97,7 @@ export async function judgePrompt(change: RunChange, config: Config, row: StepRo
 /** It always completes. Only a clear "low" waives a question; anything else, or no reply at all, asks the person. */
 export async function recordRatings(
   change: RunChange,
-  config: Config,
+  services: Judging,
   row: StepRow,
   { reply, error }: { reply?: ModelReply; error?: RunError },
 ): Promise<ModelVerdict> {
@@ -102,12 +107,13 @@ export async function recordRatings(
     error: error ? pack(error) : null,
   });
   remember(change, { failures: undefined });
-  const read =
-    reply?.stop === 'end' ? readOutput(reply.text, { type: 'object', required: ['ratings'] }) : undefined;
+  const { config } = services;
+  const found = reply?.stop === 'end' ? jsonIn(reply.text) : [];
+  const read = found.find((each) => each.ok && isJsonObject(each.value) && 'ratings' in each.value);
   const ratings = (read?.ok ? Ratings.safeParse(read.value).data?.ratings : undefined) ?? [];
 
   const authority = await authorityOf(change, config);
-  const calls = await openCallsOf(change, authority, row);
+  const calls = await openCallsOf(change, config, authority, row);
   for (const call of waivable(calls)) {
     const own = ratings.filter(({ id }) => id === call.row.step);
     const isLow = own.length > 0 && own.every(({ risk }) => risk === 'low');
@@ -125,6 +131,6 @@ export async function recordRatings(
       .where('step', '=', call.row.step)
       .execute();
   }
-  await askApprovals(change, config, authority, calls);
+  await askApprovals(change, services, authority, calls);
   return verdictOfStep(change, row);
 }

@@ -59,9 +59,8 @@ export function answerScript(services: Services, script: ClaimedToolStep): Answe
       const results = [];
       for (const batch of script.definition.tool_graph ? calls.map((call) => [call]) : [calls])
         results.push(...(await resultsOf(services, script, batch, { recorded, signal })));
-      return {
-        results: results.map(outcomeOf).map(({ ok, text, output, notice }) => ({ ok, text, output, notice })),
-      };
+      const outcomes = await Promise.all(results.map((row) => outcomeOf(services.store.blobs, row)));
+      return { results: outcomes.map(({ ok, text, output, notice }) => ({ ok, text, output, notice })) };
     } catch (error) {
       if (error instanceof Refused) return { error: error.message };
       throw error;

@@ -26,3 +26,6 @@ export interface Services extends Foundation {
   skills: Skills;
   memory: Memory;
 }
+
+/** What it takes to judge a call and to ask about it. */
+export type Judging = Pick<Foundation, 'config' | 'vault'>;

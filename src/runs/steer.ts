@@ -1,4 +1,4 @@
-import type { BudgetChange } from '../domain/budget.js';
+import { type BudgetChange, limitsAbove } from '../domain/budget.js';
 import { isDirected } from '../domain/definition.js';
 import { nanosToUsd, usdToNanos } from '../domain/money.js';
 import { Refusal } from '../domain/refusal.js';
@@ -14,11 +14,12 @@ import { usedBy } from './funds.js';
 import { wakeMoneyLine } from './money-line.js';
 import { reasonToStop, refreshWaiting } from './progress.js';
 import { findRun } from './read/runs.js';
-import type { Caller } from '../tenants/caller.js';
+import { type Caller, mayLoosenTerms } from '../tenants/caller.js';
 import type { Services } from './services.js';
 import { cutMiddle } from '../domain/text.js';
 import { addMessage } from './messages.js';
 import { lockLiveRunsBelow, stopRun, stopRunsBelow } from './tree.js';
+import { ceilingOf, requireWithin } from './ceiling.js';
 
 export async function cancelRun({ store }: Services, caller: Caller, runId: string): Promise<void> {
   await findRun(store.db, caller.tenant, runId);
@@ -37,7 +38,7 @@ export async function requestCancel(change: RunChange, by: Caller): Promise<void
 }
 
 export async function changeBudget(
-  { store }: Services,
+  { store, config }: Services,
   caller: Caller,
   runId: string,
   limits: BudgetChange,
@@ -47,6 +48,14 @@ export async function changeBudget(
     requireLive(change.run);
     const budget = { ...unpack(change.run.budget), ...limits };
     const before = unpack(change.run.budget);
+    if (!mayLoosenTerms(caller)) {
+      const ceiling = (await ceilingOf(change.db, config, caller.tenant, change.run.agent)) ?? before;
+      // A limit that an admin has raised may still be lowered.
+      requireWithin(
+        Object.fromEntries(limitsAbove(limits, before).map((limit) => [limit, limits[limit]])),
+        ceiling,
+      );
+    }
     const tree = [change, ...(await lockLiveRunsBelow(change))];
     if (budget.max_usd !== null && before.max_usd === null)
       for (const { run } of tree) requirePrices(await definitionOf(change.db, run));

@@ -3,7 +3,7 @@ import { collect } from '../agents/collect.js';
 import { callRemoteAgent } from '../agents/remote/call.js';
 import { MAX_IMAGES, storeResultImages } from '../context/images.js';
 import { remoteOf } from '../domain/definition.js';
-import { lineByLine } from '../domain/redaction.js';
+import { lineByLine, redactInSlices } from '../domain/redaction.js';
 import { Refusal } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
 import { Denied } from '../middleware/hooks.js';
@@ -18,6 +18,11 @@ import { Suspended, answerScript } from './script-calls.js';
 import type { Services } from './services.js';
 import type { ClaimedToolStep } from './tool-claim.js';
 import type { CallEnding, Pause } from './tool-commit.js';
+import type { Effect } from '../domain/definition.js';
+import { BlobMissing } from '../store/blobs.js';
+import { ArgumentsChanged } from '../tools/arguments.js';
+import { FailedInDoubt } from '../tools/tool.js';
+import { ResultRoom, keepWhole } from './long-results.js';
 
 /** Events are for watching. The result has the rest. */
 const MAX_STREAMED_CHARS = 256 * 1024;
@@ -28,7 +33,13 @@ interface Surroundings {
   controller: AbortController;
   lease: Lease | undefined;
   secrets: ReturnType<Services['config']['secrets']['with']>;
+  /** Called just before anything can be sent or run. */
+  onStart: () => void;
+  /** Called when only Perdure's own work on a large reply is left. */
+  onReceived: () => void;
 }
+
+type Around = Surroundings & { room: ResultRoom };
 
 /** Makes a claimed call. Whatever the tool does, that is an ending; only a fault of the service's own throws. */
 export async function makeCall(
@@ -36,15 +47,19 @@ export async function makeCall(
   claimed: ClaimedToolStep,
   around: Surroundings,
 ): Promise<Ended | Pause> {
-  const ending = await throughHooks(services, claimed, around);
+  const { blobs } = services.store;
+  const room = new ResultRoom(blobs, around.onReceived);
+  const ending = await throughHooks(services, claimed, { ...around, room })
+    .then(async (made) => ('text' in made ? { ...made, ...(await keepWhole(blobs, made.text)) } : made))
+    .finally(() => room.release());
   const isSettled = ending.kind === 'returned' || ending.kind === 'failed' || ending.kind === 'denied';
-  return around.lease && isSettled ? withWorkspace(ending, around.lease) : ending;
+  return around.lease && isSettled ? withWorkspace(ending, claimed.effect, around.lease) : ending;
 }
 
 async function throughHooks(
   services: Services,
   claimed: ClaimedToolStep,
-  around: Surroundings,
+  around: Around,
 ): Promise<Ended | Pause> {
   const { redact } = around.secrets;
   const request = hookRequestOfTool(claimed);
@@ -83,11 +98,16 @@ async function throughHooks(
 async function callBySource(
   services: Services,
   claimed: ClaimedToolStep,
-  around: Surroundings,
+  around: Around,
 ): Promise<Ended | Pause> {
   const { tool, child, arguments: args } = claimed;
   const workspace = around.lease?.workspace;
   try {
+    // Putting the files in place can fail, and must not leave code that never ran in doubt.
+    if (claimed.effect === 'external' && tool.workspace === 'runs_code' && tool.source.type === 'code')
+      await workspace?.sandbox();
+    around.controller.signal.throwIfAborted();
+    around.onStart();
     if (child?.isDone)
       return await collect(services.store, child.run, { workspace, redact: around.secrets.redact });
     const remote = claimed.remoteTask?.agent ?? remoteOf(tool, args);
@@ -123,8 +143,14 @@ async function callBySource(
     return await callTool(services, claimed, around);
   } catch (error) {
     if (error instanceof Suspended) return { kind: 'suspended' };
-    if (error instanceof SandboxLost) return endingOfError(error);
-    if (error instanceof Refusal || error instanceof WorkspaceError || error instanceof SandboxUnavailable)
+    if (error instanceof ArgumentsChanged) return { kind: 'changed' };
+    if (error instanceof SandboxLost) return endingOfError(error, claimed.effect);
+    if (
+      error instanceof Refusal ||
+      error instanceof WorkspaceError ||
+      error instanceof SandboxUnavailable ||
+      error instanceof BlobMissing
+    )
       return { kind: 'failed', text: error.message };
     throw error;
   }
@@ -133,7 +159,7 @@ async function callBySource(
 async function callTool(
   services: Services,
   claimed: ClaimedToolStep,
-  { controller, lease, secrets }: Surroundings,
+  { controller, lease, secrets, room }: Around,
 ): Promise<Ended> {
   const { config, deltas, store } = services;
   const { claim, tool, idempotencyKey, context, environment } = claimed;
@@ -147,6 +173,7 @@ async function callTool(
       signal: controller.signal,
       secret: secrets.get,
       redact: secrets.redact,
+      receive: room.receive,
     },
     showImage(image: Uint8Array) {
       // One more than may be shown is enough for the model to be told.
@@ -163,8 +190,9 @@ async function callTool(
     streamed += chunk.length;
   };
 
-  const { kind, text } = await config.tools
-    .run(tool, claimed.arguments, call, {
+  // The code that was judged, whatever has been loaded since.
+  const { text, ...ending } = await claimed.toolbox
+    .run(tool, claimed, call, {
       environment,
       workspace: lease?.workspace,
       onOutput,
@@ -173,20 +201,23 @@ async function callTool(
       answerScript: answerScript(services, claimed),
     })
     .then(
-      (text) => ({ kind: 'returned' as const, text }),
+      (text): Ended => ({ kind: 'returned', text }),
       (error: unknown) => {
         // A user's tool that finds some disk full has simply failed.
         if (tool.workspace ? storageFaultOf(error) : error instanceof StorageFault) throw error;
-        return endingOfError(error);
+        return endingOfError(error, claimed.effect);
       },
-    );
+    )
+    .then(({ text: made, ...rest }) => ({ ...rest, text: room.admit(made) }));
   onOutput('', true);
+  const redacted = await redactInSlices(secrets.redact, await text);
   const { images, notes } = await storeResultImages(store.blobs, shown);
-  return { kind, text: secrets.redact(text) + notes, images };
+  return { ...ending, text: redacted + notes, images };
 }
 
-function endingOfError(error: unknown): Ended {
-  if (error instanceof Suspended) throw error;
+function endingOfError(error: unknown, effect: Effect): Ended {
+  if (error instanceof Suspended || error instanceof ArgumentsChanged) throw error;
+  if (error instanceof FailedInDoubt) return { kind: 'failed', text: error.message, doubt: effect };
   // By name: a user's module may have its own copy of the class.
   const name = error instanceof Error ? error.name : '';
   const isUnknown = name === 'OutcomeUnknown' || error instanceof SandboxLost;
@@ -197,7 +228,7 @@ function endingOfError(error: unknown): Ended {
 }
 
 /** A command that fails has changed files all the same, so they are saved either way. */
-async function withWorkspace(ending: Ended, { workspace, lost }: Lease): Promise<Ended> {
+async function withWorkspace(ending: Ended, effect: Effect, { workspace, lost }: Lease): Promise<Ended> {
   const notice =
     lost.length > 0
       ? `[Lost since the last call, as the sandbox was restarted: ${lost.join('; ')}. The saved files are intact.]\n`
@@ -208,6 +239,7 @@ async function withWorkspace(ending: Ended, { workspace, lost }: Lease): Promise
     if (!(error instanceof WorkspaceError)) throw error;
     return {
       kind: 'failed',
+      doubt: effect,
       text: `${error.message} This call's changes to the files were undone.\n${ending.text}`.trimEnd(),
     };
   }

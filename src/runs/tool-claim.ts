@@ -6,13 +6,12 @@ import type { CallRef, ToolVerdict } from '../domain/control.js';
 import type { Effect, ToolSpec } from '../domain/definition.js';
 import type { Environment } from '../domain/environment.js';
 import type { JsonObject } from '../domain/json.js';
-import { judgeCall } from '../domain/policy/judge-call.js';
 import { hasEnded } from '../domain/run.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import type { RunChange } from '../store/run-change.js';
-import { pack, unpack } from '../store/stored.js';
+import { unpack } from '../store/stored.js';
 import type { RemoteTaskRow } from '../store/protocol-tables.js';
-import type { RunRow, StepRow } from '../store/tables.js';
+import type { ApprovalRow, RunRow, StepRow } from '../store/tables.js';
 import { approvalOf, gateOf } from './approvals.js';
 import { askApproval, askOutcome } from './ask.js';
 import { type RunAuthority, auditVerdict, authorityOf } from './authority.js';
@@ -25,16 +24,21 @@ import {
   dropCutOffAttempt,
   findStep,
   getStep,
-  releaseStep,
+  writeStep,
 } from './journal.js';
 import { chargeCutOffCalls } from './ledger.js';
 import { markStarted, reasonToStop } from './progress.js';
 import { contextOf } from './read/runs.js';
-import { denied, refuseCall, type Refused, vetArguments, vetCall } from './turn.js';
+import { columnsOf, refuseCall } from './turn.js';
+import { type Refused, denied, judge, readCall, vetCalls } from './vet.js';
+import { type Made, findKeyToReuse, findRepeat, reuseResult, wasToldOf } from './repeats.js';
+import type { Judging } from './services.js';
+import type { Accepted } from '../tools/arguments.js';
+import type { Toolbox } from '../tools/toolbox.js';
 
 /** A call that takes its worker down with it must not do so for ever. */
 
-export interface ClaimedToolStep {
+export interface ClaimedToolStep extends Accepted {
   kind: 'claimed';
   claim: Claim;
   tenant: string;
@@ -45,7 +49,11 @@ export interface ClaimedToolStep {
   environment: Environment;
   threadId: string;
   workspace: WorkspaceState;
-  arguments: JsonObject;
+  /** As it was when the call was judged. */
+  toolbox: Toolbox;
+  /** For an approval about its outcome: who may decide, and what they should know. */
+  approvers?: string[];
+  alreadyMade?: Made;
   idempotencyKey: string;
   context: JsonObject;
   /** What an earlier attempt may have done. */
@@ -66,9 +74,10 @@ export interface ClaimedToolStep {
 /** Returns a claim only if the call may be sent now, on exactly the arguments in the claim. */
 export async function claimToolStep(
   change: RunChange,
-  config: Config,
+  services: Judging,
   { step, isBehind, isByCli }: Omit<CallRef, 'runId'> & { isByCli?: boolean },
 ): Promise<ClaimedToolStep | ToolVerdict> {
+  const { config } = services;
   const { db, run } = change;
   const stopped = reasonToStop(run);
   if (stopped) return stopped;
@@ -99,11 +108,11 @@ export async function claimToolStep(
     const usesWorkspace = row.caller_step === null && hasFilesToMerge(child.run);
     if (usesWorkspace && isBehind) return { kind: 'behind' };
     const args = unpack(row.arguments) ?? {};
-    return claimCall(change, row, {
+    return claimCall(change, config, row, {
       authority,
       tool: delegation,
       effect: 'read',
-      args,
+      arguments: args,
       child,
       usesWorkspace,
     });
@@ -112,6 +121,7 @@ export async function claimToolStep(
   const finish = (result: Refused) => refuseCall(change, row, result).then(() => ({ kind: 'done' as const }));
   const approval = await approvalOf(change, row);
   if (approval?.status === 'pending') return { kind: 'wait', gate: gateOf(approval) };
+  if (approval && (await reuseByDecision(change, row, approval))) return { kind: 'done' };
   const settled = approval && resultOfApproval(approval, authority);
   if (settled) return finish(settled);
   const hasLostChild = row.child_run_id !== null && !child;
@@ -123,31 +133,52 @@ export async function claimToolStep(
   const remoteTask = sender && (await findRemoteTask(db, run.tenant, row.idempotency_key));
   // It is known to have arrived, so it is neither in doubt nor to be allowed again.
   if (remoteTask) {
-    const call = { tool: sender, args: unpack(row.arguments) ?? {}, remoteTask, usesWorkspace: false };
-    return claimCall(change, row, { ...call, authority, effect: 'read' });
+    const call = { tool: sender, arguments: unpack(row.arguments) ?? {}, remoteTask, usesWorkspace: false };
+    return claimCall(change, config, row, { ...call, authority, effect: 'read' });
   }
 
-  const vetted = await argumentsOf(change, config, row, authority);
-  if ('status' in vetted) return finish(vetted);
-  const args = approval ? approvedArguments(approval, step) : vetted.arguments;
-  const verdict = judgeCall(authority, { name: unpack(row.name), arguments: args });
-  // In a replay the tool may be declared differently from when the call went out. The stricter counts.
+  const own = await argumentsOf(change, config, row, authority);
+  if ('status' in own) return finish(own);
+  const accepted = approval ? approvedArguments(approval, step, own) : own;
+  const args = accepted.arguments;
+  const verdict = await judge(change, config, authority, { name: unpack(row.name), arguments: args });
+  const repeat =
+    verdict.kind === 'deny' ? undefined : await findRepeat(change, row, { ...accepted, ...verdict });
+  const mayReuse = change.root.run.effects === 'reuse' && row.epoch === row.pauses;
+  if (repeat?.made && mayReuse && (await reuseResult(change, row, repeat.made))) return { kind: 'done' };
+  const known = {
+    approvers: verdict.kind === 'ask' ? verdict.approvers : undefined,
+    alreadyMade: repeat?.made,
+  };
+
+  // The tool may be declared differently from when the call went out. The stricter counts.
   const mayHaveActed =
     row.in_doubt === 'external' ||
     (row.in_doubt !== null && verdict.kind !== 'deny' && verdict.effect === 'external');
-  const mayResend = approval?.kind === 'unknown_outcome' && approval.epoch === row.epoch;
+  const isNews = repeat !== undefined && !wasToldOf(approval, repeat);
+  const mayResend = approval?.kind === 'unknown_outcome' && approval.epoch === row.epoch && !isNews;
+  // An approver's edit must outlast their approval, should another take its place.
+  const edited = isDeepStrictEqual(args, own.arguments) ? row.edited : 1;
+  if (edited !== row.edited) await writeStep(change, row, { ...columnsOf(accepted), edited });
+  if (isNews && approval?.epoch === row.epoch) await skipEpoch(change, row);
   if (mayHaveActed && !mayResend) {
     const detail = hasLostChild
       ? 'The sub-agent that this call goes on from has been deleted. A retry starts it afresh, so it may repeat what it did.'
-      : 'The call may have been sent before, and it has no recorded result.';
+      : `The call may have been sent before, and it has no recorded result.${repeat?.made ? ` ${repeat.reason}.` : ''}`;
     return {
       kind: 'wait',
-      gate: await askOutcome(change, authority, { row, arguments: args, verdict, detail }),
+      gate: await askOutcome(change, authority, { ...known, row, arguments: args, detail }),
     };
   }
   if (verdict.kind === 'deny') return finish(denied(verdict));
-  if (verdict.kind === 'ask' && !approval && !(verdict.isWaivable && row.waived)) {
-    const asked = await askApproval(change, config, authority, { row, arguments: args, verdict });
+  if (isNews || (verdict.kind === 'ask' && !approval && !(verdict.isWaivable && row.waived))) {
+    const asking = isNews ? { ...verdict, kind: 'ask' as const, reason: repeat.reason } : verdict;
+    const asked = await askApproval(change, services, authority, {
+      ...known,
+      row,
+      arguments: args,
+      verdict: asking,
+    });
     return 'fault' in asked ? finish({ status: 'failed', text: asked.fault }) : { kind: 'wait', gate: asked };
   }
   const attempts = row.epoch - row.pauses;
@@ -155,43 +186,70 @@ export async function claimToolStep(
     return finish({ status: 'failed', text: `The call was cut off ${attempts} times.` });
 
   if (verdict.kind === 'allow' && !approval && row.epoch === 0) await auditVerdict(change, row, verdict);
-  const edited = isDeepStrictEqual(args, vetted.arguments) ? row.edited : 1;
   const { tool, effect } = verdict;
-  const usesWorkspace = tool.workspace !== undefined;
-  return claimCall(change, { ...row, edited }, { authority, tool, effect, args, child, usesWorkspace });
+  const idempotency_key =
+    (await findKeyToReuse(change, row, { ...accepted, tool, effect })) ?? row.idempotency_key;
+  const call = {
+    ...accepted,
+    ...known,
+    authority,
+    tool,
+    effect,
+    child,
+    usesWorkspace: tool.workspace !== undefined,
+  };
+  return claimCall(change, config, { ...row, idempotency_key }, call);
 }
+
+type Cleared = Accepted &
+  Pick<
+    ClaimedToolStep,
+    'tool' | 'effect' | 'child' | 'remoteTask' | 'usesWorkspace' | 'approvers' | 'alreadyMade'
+  > & {
+    authority: RunAuthority;
+  };
 
 async function claimCall(
   change: RunChange,
+  config: Config,
   row: StepRow,
-  {
-    authority,
-    args,
-    ...call
-  }: Pick<ClaimedToolStep, 'tool' | 'effect' | 'child' | 'remoteTask' | 'usesWorkspace'> & {
-    authority: RunAuthority;
-    args: JsonObject;
-  },
+  { authority, ...call }: Cleared,
 ): Promise<ClaimedToolStep> {
   const { db, run } = change;
-  const claim = await claimStep(change, row, {
-    in_doubt: call.effect,
-    arguments: pack(args),
-    edited: row.edited,
-  });
+  const { idempotency_key } = row;
+  const claim = await claimStep(change, row, { ...columnsOf(call), in_doubt: call.effect, idempotency_key });
   const attempt = claim.epoch - row.pauses;
   if (!call.child?.isDone && !call.remoteTask)
     change.emit('tool.started', { step: row.step, attempt, tool: call.tool.name });
   return {
-    ...{ kind: 'claimed', ...call, claim, attempt, run, tenant: run.tenant, threadId: run.thread_id },
-    ...{ definition: authority, environment: authority.environment, arguments: args },
+    ...call,
+    kind: 'claimed',
+    claim,
+    attempt,
+    run,
+    tenant: run.tenant,
+    threadId: run.thread_id,
+    definition: authority,
+    environment: authority.environment,
+    toolbox: config.tools,
     workspace: unpack(run.workspace),
     key: unpack(row.call_key) ?? String(row.step),
     isFromScript: row.caller_step !== null,
-    idempotencyKey: row.idempotency_key ?? '',
+    idempotencyKey: idempotency_key ?? '',
     context: await contextOf(db, run.id),
     earlierDoubt: row.in_doubt,
   };
+}
+
+/** `done` with no result of its own, said of a call that a related run has made, takes that run's result. */
+async function reuseByDecision(change: RunChange, row: StepRow, approval: ApprovalRow): Promise<boolean> {
+  const [decision, made] = [unpack(approval.decision)?.decision, unpack(approval.already_made)];
+  return (
+    decision?.decision === 'done' &&
+    decision.result === undefined &&
+    made !== null &&
+    reuseResult(change, row, made)
+  );
 }
 
 /** The replayed run's child is done only if it completed. It may have been deleted with its thread. */
@@ -208,25 +266,44 @@ async function childOf(
   };
 }
 
-/** Nothing is left to say what it did. The epoch moves on, as the call may already have had its approval. */
-async function doubtLostChild(change: RunChange, row: StepRow): Promise<void> {
-  const doubt = {
-    child_run_id: null,
-    in_doubt: 'external' as const,
-    epoch: row.epoch + 1,
-    pauses: row.pauses + 1,
-  };
-  await releaseStep(change, row, { ...doubt, status: 'pending' });
-  Object.assign(row, doubt);
+/** Nothing is left to say what it did, and the call may already have had its approval. */
+function doubtLostChild(change: RunChange, row: StepRow): Promise<void> {
+  return skipEpoch(change, row, { child_run_id: null, in_doubt: 'external' });
 }
 
-/** Calls from code come unvetted, and so do those that a replay takes up, as today's tools may differ. */
-async function argumentsOf(change: RunChange, config: Config, row: StepRow, authority: RunAuthority) {
-  if (row.arguments !== null) return { arguments: unpack(row.arguments) };
-  if (row.asked !== null)
-    return vetArguments(config, authority, { name: unpack(row.name), arguments: unpack(row.asked) });
+/** A step has one approval for each epoch, so this makes way for another. It does not count as an attempt. */
+async function skipEpoch(change: RunChange, row: StepRow, more: Partial<StepRow> = {}): Promise<void> {
+  const patch = { ...more, epoch: row.epoch + 1, pauses: row.pauses + 1 };
+  await writeStep(change, row, patch);
+  Object.assign(row, patch);
+}
+
+/**
+ * Calls from code come unvetted. So do those that a replay takes up, and those whose tool has been edited, as today's
+ * schema may differ. They are vetted once, since a default may come out otherwise each time.
+ */
+async function argumentsOf(
+  change: RunChange,
+  config: Config,
+  row: StepRow,
+  authority: RunAuthority,
+): Promise<Accepted | Refused> {
+  if (row.arguments !== null)
+    return { arguments: unpack(row.arguments), given: unpack(row.given) ?? undefined };
+  const given = unpack(row.given ?? row.asked);
+  const call = given
+    ? { name: unpack(row.name), arguments: given }
+    : await callInReply(change, row, authority);
+  const [vetted] = await vetCalls(change, config, authority, [call]);
+  if (!vetted) throw new Error('a call was not vetted');
+  if ('status' in vetted) return vetted;
+  await writeStep(change, row, columnsOf(vetted));
+  return { arguments: vetted.arguments, given: vetted.given };
+}
+
+async function callInReply(change: RunChange, row: StepRow, authority: RunAuthority) {
   const reply = unpack((await getStep(change, row.turn_step)).reply);
   const call = reply?.calls[row.step - row.turn_step - 1];
   if (!reply || !call) throw new Error(`step ${row.step} of ${row.run_id} has no call`);
-  return vetCall(config, authority, reply, call);
+  return readCall(authority, reply, call);
 }

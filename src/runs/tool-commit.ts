@@ -17,7 +17,8 @@ import type { ClaimedToolStep } from './tool-claim.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import type { Services } from './services.js';
 import type { Image } from '../domain/transcript.js';
-import { judgeCall } from '../domain/policy/judge-call.js';
+import type { Effect } from '../domain/definition.js';
+import type { Blob } from '../store/blobs.js';
 import type { StepRow } from '../store/tables.js';
 import { askOutcome } from './ask.js';
 import { auditVerdict } from './authority.js';
@@ -26,9 +27,13 @@ import { auditVerdict } from './authority.js';
 const MAX_SAFE_ATTEMPTS = 3;
 const MAX_DETAIL_CHARS = 2000;
 
-/** The call goes on in a later claim: after its sub-agent, after the calls that its script waits for, or after a while. */
+/** The call goes on in a later claim: after its sub-agent, after the calls that its script waits for, after a while, or once it has been judged anew. */
 export type Pause =
-  { kind: 'delegated'; assignment: Assignment } | { kind: 'suspended' } | { kind: 'remote'; afterMs: number };
+  | { kind: 'delegated'; assignment: Assignment }
+  | { kind: 'suspended' }
+  | { kind: 'remote'; afterMs: number }
+  /** The tool was edited, and would not get the arguments that were judged. Nothing was run. */
+  | { kind: 'changed' };
 
 export type CallEnding =
   | {
@@ -37,14 +42,16 @@ export type CallEnding =
       workspace?: WorkspaceState;
       images?: Image[];
       isWithheld?: boolean;
-      /** It failed here, and may yet be going on elsewhere. */
-      isInDoubt?: boolean;
+      whole?: Blob;
+      /** It failed, and may have had this effect all the same. */
+      doubt?: Effect;
       report?: SubAgentReport;
     }
   | Pause
   /** By a cancel or a shutdown. */
   | { kind: 'interrupted' }
-  | { kind: 'not_started' }
+  /** Nothing was sent. With `hasFailed`, the cause was a fault of the service's own, which may pass. */
+  | { kind: 'not_started'; hasFailed?: boolean }
   /** There is nowhere to keep its files. It is tried for as long as that lasts. */
   | { kind: 'stalled'; fault: StorageFault; hasStarted: boolean };
 
@@ -90,6 +97,26 @@ export async function commitToolStep(
       reasonToStop(change.run) ?? { kind: 'retry', afterMs: ending.afterMs, cause: 'remote_agent_working' }
     );
   }
+  if (ending.kind === 'changed') {
+    const doubt = claimed.earlierDoubt;
+    // A call that may have gone out must not go out again under its key with other arguments.
+    if (doubt === 'idempotent' || doubt === 'external') {
+      await recordResult(change, row, {
+        status: 'failed',
+        text: 'The tool was changed before the call could be sent again.',
+        doubt,
+      });
+      return { kind: 'done' };
+    }
+    const unjudged = {
+      arguments: null,
+      given: row.given ?? row.arguments,
+      approval_id: null,
+      waived: 0 as const,
+    };
+    await releaseStep(change, row, { ...unjudged, status: 'pending', in_doubt: doubt });
+    return retryNow('tool_changed');
+  }
   // A script that died while it waited has left calls open too.
   const open =
     tool.workspace === 'runs_code' && ending.kind !== 'interrupted'
@@ -107,21 +134,16 @@ export async function commitToolStep(
   const doubt = ending.kind === 'unknown' || ending.kind === 'interrupted' ? effect : claimed.earlierDoubt;
   if (ending.kind === 'interrupted' || ending.kind === 'not_started') {
     await releaseStep(change, row, { status: 'pending', in_doubt: doubt });
-    return reasonToStop(change.run) ?? retryNow('interrupted');
+    const hasFailed = ending.kind === 'not_started' && ending.hasFailed;
+    const retry: Retry = hasFailed
+      ? { kind: 'retry', afterMs: backoffMs(claimed.attempt), cause: 'internal_error' }
+      : retryNow('interrupted');
+    return reasonToStop(change.run) ?? retry;
   }
   const detail = cutMiddle(ending.text, MAX_DETAIL_CHARS);
   if (ending.kind === 'unknown' && isExternal) {
     await releaseStep(change, row, { status: 'pending' });
-    const verdict = judgeCall(claimed.definition, { name: tool.name, arguments: claimed.arguments });
-    return {
-      kind: 'wait',
-      gate: await askOutcome(change, claimed.definition, {
-        row,
-        arguments: claimed.arguments,
-        verdict,
-        detail,
-      }),
-    };
+    return { kind: 'wait', gate: await askOutcome(change, claimed.definition, { ...claimed, row, detail }) };
   }
   const isTransient = ending.kind === 'unknown' || ending.kind === 'not_carried_out';
   if (isTransient && !isExternal && claimed.attempt < MAX_SAFE_ATTEMPTS) {
@@ -143,7 +165,8 @@ export async function commitToolStep(
   await recordResult(change, row, {
     status: ending.kind === 'returned' ? 'completed' : ending.kind === 'denied' ? 'denied' : 'failed',
     text: ending.text,
-    doubt: ending.isInDoubt ? 'external' : doubt,
+    whole: ending.whole,
+    doubt: ending.doubt ?? doubt,
     workspace: ending.workspace,
     images: ending.images,
     output: ending.report && { value: ending.report },

@@ -1,3 +1,4 @@
+import { sql } from 'kysely';
 import type { RunChange } from '../store/run-change.js';
 import type { Db, RunRow } from '../store/tables.js';
 import type { Stored } from '../store/stored.js';
@@ -32,4 +33,31 @@ export async function stopRun(change: RunChange): Promise<void> {
 
 export async function stopRunsBelow(change: RunChange): Promise<void> {
   for (const below of await lockLiveRunsBelow(change)) await stopRun(below);
+}
+
+/** The id of a run, and of each that it continues, replays or was forked from. */
+export async function withRunsBefore(db: Db, runId: string): Promise<string[]> {
+  const runs = await db
+    .withRecursive('lineage(id)', (qb) =>
+      qb
+        .selectFrom('runs')
+        .select('id')
+        .where('id', '=', runId)
+        .union(
+          qb
+            .selectFrom('lineage')
+            .innerJoin('runs as later', 'later.id', 'lineage.id')
+            .innerJoin('threads', 'threads.id', 'later.thread_id')
+            .innerJoin('runs as earlier', (join) =>
+              join.on(
+                sql<boolean>`earlier.id in (later.previous_run_id, later.replay_of, threads.forked_from)`,
+              ),
+            )
+            .select('earlier.id'),
+        ),
+    )
+    .selectFrom('lineage')
+    .select('id')
+    .execute();
+  return runs.map(({ id }) => id);
 }

@@ -14,40 +14,52 @@ import { definitionOf } from './definitions.js';
 import { type ToolResult, findStep, recordResult } from './journal.js';
 import { hasUnreadMessage } from './messages.js';
 import type { Services } from './services.js';
-
-/** Keeps one turn well inside the size of a Temporal history. */
-const MAX_CALLS_A_TURN = 256;
+import type { Accepted } from '../tools/arguments.js';
+import { type Refused, type Vetted, readCall, vetCalls } from './vet.js';
 
 export function idempotencyKeyOf(runId: string, step: number): string {
   return `${runId}-${step}`;
 }
 
-/** Gives each of a reply's calls its step: with an error result, behind an approval or the judge, or ready to run. */
-export async function openCalls(
+export interface VettedReply {
+  authority: RunAuthority;
+  calls: { name: string; vetted: Vetted }[];
+}
+
+/** It writes nothing, and may start the transaction again, so it comes first in a commit. */
+export async function vetReply(
   { config }: Services,
   change: RunChange,
-  turnStep: number,
   reply: ModelReply,
-): Promise<void> {
-  if (reply.calls.length === 0) return;
+): Promise<VettedReply> {
   const authority = await authorityOf(change, config);
+  const read = reply.calls.map((call) => readCall(authority, reply, call));
+  const names = reply.calls.map((call) => unwrap(authority.tools, call).name);
+  const vetted = await vetCalls(change, config, authority, read);
+  return { authority, calls: vetted.map((each, at) => ({ name: names[at] ?? '', vetted: each })) };
+}
+
+/** Gives each of a reply's calls its step: with an error result, behind an approval or the judge, or ready to run. */
+export async function openCalls(
+  services: Services,
+  change: RunChange,
+  turnStep: number,
+  { authority, calls }: VettedReply,
+): Promise<void> {
   const open: JudgedCall[] = [];
-  for (const [index, call] of reply.calls.entries()) {
+  for (const [index, { name, vetted }] of calls.entries()) {
     const step = turnStep + 1 + index;
-    const vetted = vetCall(config, authority, reply, call);
     const row = await change.db
       .insertInto('steps')
       .values({
-        ...{
-          ...change.owner,
-          step,
-          turn_step: turnStep,
-          kind: 'tool',
-          name: pack(unwrap(authority.tools, call).name),
-          status: 'pending',
-        },
+        ...change.owner,
+        step,
+        turn_step: turnStep,
+        kind: 'tool',
+        name: pack(name),
+        status: 'pending',
         idempotency_key: idempotencyKeyOf(change.run.id, step),
-        arguments: 'arguments' in vetted ? pack(vetted.arguments) : null,
+        ...('arguments' in vetted && columnsOf(vetted)),
       })
       .returningAll()
       .executeTakeFirstOrThrow();
@@ -56,10 +68,10 @@ export async function openCalls(
   }
 
   if (!open.some(({ verdict }) => verdict.kind === 'ask' && verdict.isWaivable))
-    return askApprovals(change, config, authority, open);
+    return askApprovals(change, services, authority, open);
   const judge = {
     ...change.owner,
-    step: turnStep + 1 + reply.calls.length,
+    step: turnStep + 1 + calls.length,
     turn_step: turnStep,
     name: pack((authority.judge ?? authority.model).name),
   };
@@ -69,54 +81,13 @@ export async function openCalls(
     .execute();
 }
 
-export type Refused = ToolResult & { verdict?: Verdict };
-type Vetted = Pick<JudgedCall, 'arguments' | 'verdict'> | Refused;
+export function columnsOf({ arguments: args, given }: Accepted): Pick<StepRow, 'arguments' | 'given'> {
+  return { arguments: pack(args), given: given ? pack(given) : null };
+}
 
 export async function refuseCall(change: RunChange, row: StepRow, refused: Refused): Promise<void> {
   if (refused.verdict) await auditVerdict(change, row, refused.verdict);
   await recordResult(change, row, { ...refused, doubt: row.in_doubt });
-}
-
-export function denied(verdict: Verdict): Refused {
-  return { status: 'denied', text: verdict.reason, verdict };
-}
-
-/** The call's arguments and verdict if it can be made at all, or else its error result. */
-export function vetCall(
-  config: Services['config'],
-  authority: RunAuthority,
-  reply: ModelReply,
-  made: ToolCall,
-): Vetted {
-  const call = unwrap(authority.tools, made);
-  if (reply.calls.indexOf(made) >= MAX_CALLS_A_TURN)
-    return { status: 'failed', text: `Not run: a turn may make at most ${MAX_CALLS_A_TURN} calls.` };
-  const tool = authority.tools.find(({ name }) => name === call.name);
-  if (!tool) return denied(judgeCall(authority, { name: call.name, arguments: {} }));
-
-  const read = readArguments(call);
-  if (reply.stop === 'length' && made === reply.calls.at(-1) && (!read.ok || call.arguments.trim() === '')) {
-    return {
-      status: 'failed',
-      text: 'Not run: the arguments were cut off at the output limit. Make a shorter call.',
-    };
-  }
-  return read.ok
-    ? vetArguments(config, authority, { name: call.name, arguments: read.value })
-    : invalid(read.fault);
-}
-
-export function vetArguments(config: Services['config'], authority: RunAuthority, call: Call): Vetted {
-  const tool = authority.tools.find(({ name }) => name === call.name);
-  if (!tool) return denied(judgeCall(authority, call));
-  const checked = config.tools.checkArguments(tool, call.arguments);
-  if (!checked.ok) return invalid(describeFields(checked.errors).join('; '));
-  const verdict = judgeCall(authority, { name: call.name, arguments: checked.value });
-  return verdict.kind === 'deny' ? denied(verdict) : { arguments: checked.value, verdict };
-}
-
-function invalid(fault: string): Refused {
-  return { status: 'failed', text: `Not run, as the arguments are invalid: ${fault}` };
 }
 
 /** What the workflow should do about a finished model step. It depends only on the store. */

@@ -1,33 +1,38 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { Config } from '../config/config.js';
-import { DECISIONS_BY_KIND, type Decision } from '../domain/approval.js';
+import { DECISIONS_BY_KIND, type Decision, type RecordedDecision } from '../domain/approval.js';
 import { judgeCall } from '../domain/policy/judge-call.js';
 import { Refusal } from '../domain/refusal.js';
 import type { RunChange } from '../store/run-change.js';
 import { unpack } from '../store/stored.js';
-import type { ApprovalRow } from '../store/tables.js';
+import type { ApprovalRow, Db } from '../store/tables.js';
 import type { Caller } from '../tenants/caller.js';
 import { authorityOf } from './authority.js';
+import type { ToolSpec } from '../domain/definition.js';
+import type { JsonObject } from '../domain/json.js';
+import type { Accepted } from '../tools/arguments.js';
+import { definitionOf } from './definitions.js';
+import { getStep } from './journal.js';
+import { acceptAll } from './vet.js';
 
-/** The decision as it may be recorded. `caller` is undefined for a signal, which proves nothing of its sender. Throws a `Refusal`. */
+/** The decision as it may be recorded. `caller` is undefined for a signal with no token. Throws a `Refusal`. */
 export async function vetDecision(
   change: RunChange,
   config: Config,
   approval: ApprovalRow,
   { decision, caller }: { decision: Decision; caller?: Caller },
-): Promise<Decision> {
+): Promise<Pick<RecordedDecision, 'decision' | 'given'>> {
   const authority = await authorityOf(change, config);
-  requireApprover(unpack(approval.approvers), caller);
-  if (authority.approval.separate_approver && approval.kind !== 'question')
-    await requireAnotherKey(change.root, caller);
-
-  const possible = DECISIONS_BY_KIND[approval.kind];
+  await requireDecider(change.db, approval, caller);
+  const possible = [...DECISIONS_BY_KIND[approval.kind]];
+  if (approval.kind === 'tool_call' && approval.already_made) possible.push('done');
   if (!possible.includes(decision.decision)) {
     throw Refusal.ofField(
       'decision',
       `an approval of the kind "${approval.kind}" takes: ${possible.join(', ')}`,
     );
   }
-  if (decision.decision !== 'approve' || !decision.arguments) return decision;
+  if (decision.decision !== 'approve' || !decision.arguments) return { decision };
 
   const tool = authority.tools.find(({ name }) => name === approval.tool);
   if (!tool || approval.calls)
@@ -35,19 +40,79 @@ export async function vetDecision(
       'arguments',
       'a batch cannot be edited; deny it, with a reason that says what to change',
     );
-  const edited = config.tools.checkArguments(tool, decision.arguments);
-  if (!edited.ok)
-    throw Refusal.ofFields(
-      edited.errors.map(({ field, message }) => ({
-        field: field ? `arguments.${field}` : 'arguments',
-        message,
-      })),
-    );
+  const { arguments: edited, given } = await acceptEdit(change, config, {
+    tool,
+    approval,
+    edit: decision.arguments,
+  });
   // An edit must not be a way round a rule.
-  const verdict = judgeCall(authority, { name: tool.name, arguments: edited.value });
+  const verdict = judgeCall(authority, { name: tool.name, arguments: edited });
   if (verdict.kind === 'deny') throw Refusal.ofField('arguments', verdict.reason);
   if (verdict.kind === 'ask') requireApprover(verdict.approvers, caller);
-  return { ...decision, arguments: edited.value };
+  return { decision: { ...decision, arguments: edited }, given };
+}
+
+/**
+ * An approver edits what the tool will get, while its schema parses what a model writes. So the edit is taken only if
+ * some input parses into just that: the edit itself, or the model's input with the edited keys.
+ */
+async function acceptEdit(
+  change: RunChange,
+  config: Config,
+  { tool, approval, edit }: { tool: ToolSpec; approval: ApprovalRow; edit: JsonObject },
+): Promise<Accepted> {
+  const shown = unpack(approval.arguments);
+  const given = unpack((await getStep(change, approval.step)).given) ?? shown;
+  const merged = Object.fromEntries([
+    ...Object.entries(given).filter(([key]) => key in edit || !(key in shown)),
+    ...Object.entries(edit).filter(([key, value]) => !isDeepStrictEqual(value, shown[key])),
+  ]);
+  const [asWritten, asMerged] = await acceptAll(
+    change,
+    config,
+    [edit, merged].map((args) => ({ tool, args })),
+  );
+  if (asWritten?.ok && !asWritten.value.given) return asWritten.value;
+
+  // A default may fill in a key that was left out, if it gives the value that the approver was shown.
+  const surprisesIn = ({ arguments: sent }: Accepted) =>
+    Object.keys({ ...edit, ...sent })
+      .filter((key) => !isDeepStrictEqual(sent[key] ?? null, (key in edit ? edit[key] : shown[key]) ?? null))
+      .map((field) => ({
+        field,
+        message: `the tool’s schema would make this ${JSON.stringify(sent[field]) ?? 'absent'}; write that, or deny the call with a reason`,
+      }));
+  const parsed = [asWritten, asMerged].flatMap((each) => (each?.ok ? [each.value] : []));
+  const exact = parsed.find((each) => surprisesIn(each).length === 0);
+  if (exact) return exact;
+  const errors = asWritten?.ok === false ? asWritten.errors : parsed.slice(-1).flatMap(surprisesIn);
+  throw Refusal.ofFields(
+    errors.map(({ field, message }) => ({ field: field ? `arguments.${field}` : 'arguments', message })),
+  );
+}
+
+/** Throws a `Refusal` unless the approval's rules let this key decide it. */
+export async function requireDecider(
+  db: Db,
+  approval: ApprovalRow,
+  caller: Caller | undefined,
+): Promise<void> {
+  requireApprover(unpack(approval.approvers), caller);
+  if (approval.kind === 'question') return;
+  const { lineage } = await db
+    .selectFrom('runs')
+    .select('lineage')
+    .where('id', '=', approval.run_id)
+    .executeTakeFirstOrThrow();
+  const ids = [...unpack(lineage), approval.run_id];
+  const runs = await db
+    .selectFrom('runs')
+    .select(['tenant', 'definition_hash'])
+    .where('id', 'in', ids)
+    .execute();
+  for (const run of runs)
+    if ((await definitionOf(db, run)).approval.separate_approver)
+      return requireAnotherKey(db, ids[0] ?? '', caller);
 }
 
 function requireApprover(approvers: string[] | null | undefined, caller: Caller | undefined): void {
@@ -55,11 +120,11 @@ function requireApprover(approvers: string[] | null | undefined, caller: Caller 
   throw new Refusal('forbidden', `Only these keys may decide this call: ${approvers.join(', ')}.`);
 }
 
-async function requireAnotherKey({ db, run }: RunChange, caller: Caller | undefined): Promise<void> {
+async function requireAnotherKey(db: Db, rootId: string, caller: Caller | undefined): Promise<void> {
   const { submitters } = await db
     .selectFrom('run_requests')
     .select('submitters')
-    .where('run_id', '=', run.id)
+    .where('run_id', '=', rootId)
     .executeTakeFirstOrThrow();
   if (!caller || unpack(submitters).includes(caller.keyId))
     throw new Refusal(

@@ -1,5 +1,6 @@
 import { EventEmitter, once } from 'node:events';
 import { sizeBytes } from '../domain/environment.js';
+import type { Redact } from '../domain/redaction.js';
 import { cutMiddle } from '../domain/text.js';
 import { type Execution, explain } from './execute.js';
 import { Output } from './output.js';
@@ -45,11 +46,11 @@ export class BackgroundProcess {
   }
 
   /** Waits for up to `waitMs` or until it exits, then reports what is new. */
-  async read(waitMs: number): Promise<string> {
+  async read(waitMs: number, redact?: Redact): Promise<string> {
     if (!this.#exit && this.isAlive())
       await once(this.#news, 'exit', { signal: AbortSignal.timeout(waitMs) }).catch(() => undefined);
     if (!this.isAlive()) await this.#process.exited;
-    const output = this.#output.take();
+    const output = this.#output.take(redact);
     const state = this.#exit ? `Exited with code ${this.#exit.code}` : 'Still running';
     const notes = [state, ...explain(this.sandbox, this.#exit, output)];
     return [output.replace(/\n$/, ''), ...notes.map((note) => `[${note}]`)].filter(Boolean).join('\n');

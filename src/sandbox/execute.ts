@@ -1,4 +1,5 @@
 import { type Environment, sizeBytes } from '../domain/environment.js';
+import type { Redact } from '../domain/redaction.js';
 import { durationMs } from '../domain/scalars.js';
 import { Clock } from './clock.js';
 import { Output } from './output.js';
@@ -10,6 +11,8 @@ export interface Execution extends Pick<Command, 'argv' | 'cwd'> {
   /** Never more than `limits.time`, which is also the default. */
   timeoutS?: number;
   onOutput?: (text: string) => void;
+  /** For output that has to be cut. */
+  redact?: Redact;
   /** For what the command asks on its descriptor 3. Its time does not run while it waits. */
   answer?: Answerer;
 }
@@ -19,6 +22,8 @@ export interface Finished {
   output: string;
   /** What the sandbox stopped or refused, worded for the model. */
   notes: string[];
+  /** A limit ended it, wherever it had got to. */
+  wasStopped?: boolean;
 }
 
 export function timeLimit(
@@ -36,7 +41,7 @@ export function timeLimit(
 /** Runs a command to its end. Whatever it leaves running is killed then. */
 export async function execute(
   sandbox: Sandbox,
-  { argv, cwd, input, timeoutS, onOutput, answer }: Execution,
+  { argv, cwd, input, timeoutS, onOutput, redact, answer }: Execution,
 ): Promise<Finished> {
   const limit = timeLimit(sandbox.environment, timeoutS);
   const output = new Output(sizeBytes(sandbox.environment.limits.output));
@@ -76,8 +81,9 @@ export async function execute(
     output.end();
     const exit = await process.exited;
     if (broken) throw broken.error;
-    const text = output.take();
-    return { code: exit.code, output: text, notes: [...notes, ...explain(sandbox, exit, text)] };
+    const text = output.take(redact);
+    const wasStopped = notes.length > 0 || Boolean(exit.limit);
+    return { code: exit.code, output: text, wasStopped, notes: [...notes, ...explain(sandbox, exit, text)] };
   } finally {
     clock.stop();
     ended.abort();

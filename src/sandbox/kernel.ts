@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
 import { sizeBytes } from '../domain/environment.js';
 import { explain, timeLimit } from './execute.js';
+import type { Redact } from '../domain/redaction.js';
 import { Output } from './output.js';
 import type { Process, Sandbox } from './sandbox.js';
 
@@ -16,13 +17,14 @@ const Reply = z.object({
   figures: z.array(z.string()),
 });
 
-export type CellResult = z.infer<typeof Reply> & { printed: string; notes: string[] };
+export type CellResult = z.infer<typeof Reply> & { printed: string; notes: string[]; wasStopped: boolean };
 
 export interface Cell {
   code: string;
   number: number;
   timeoutS: number | undefined;
   onOutput: (text: string) => void;
+  redact?: Redact;
 }
 
 /** A Python process whose variables last from cell to cell (`runtime/kernel.py`). */
@@ -49,7 +51,7 @@ export class Kernel {
     this.#process.stream.destroy();
   }
 
-  async run({ code, number, timeoutS, onOutput }: Cell): Promise<CellResult> {
+  async run({ code, number, timeoutS, onOutput, redact }: Cell): Promise<CellResult> {
     const limit = timeLimit(this.sandbox.environment, timeoutS);
     const output = new Output(sizeBytes(this.sandbox.environment.limits.output));
     const mark = `\0${randomUUID()}`;
@@ -68,13 +70,13 @@ export class Kernel {
       };
       const reply =
         line === undefined ? { value: null, error: death, figures: [] } : Reply.parse(JSON.parse(line));
-      const printed = output.take();
+      const printed = output.take(redact);
       const isLate = reply.error !== null && Date.now() - startedAt >= limit.ms;
       const notes = [
         ...(isLate ? [limit.note] : []),
         ...explain(this.sandbox, exit, printed + (reply.error?.message ?? '')),
       ];
-      return { ...reply, printed, notes };
+      return { ...reply, printed, notes, wasStopped: isLate || line === undefined };
     } finally {
       clearTimeout(overdue);
     }

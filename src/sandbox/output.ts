@@ -1,26 +1,19 @@
 import { StringDecoder } from 'node:string_decoder';
-
-const MAX_WORD_CHARS = 8192;
-
-/**
- * How much more to drop at a cut, since half of a secret would not be known for one: the rest of the line
- * where that costs little, and otherwise the rest of the word. `edge` reads away from the cut.
- */
-function cutShort(edge: string): number {
-  return (/^[^\n]{0,200}\n/.exec(edge) ?? /^[^\s"']*[\s"']/.exec(edge))?.[0].length ?? 0;
-}
-
-const backwards = (text: string) => text.split('').reverse().join('');
+import { MAX_SECRET_REACH, type Redact, redactor } from '../domain/redaction.js';
 
 /** Keeps the head and the tail of a stream's text, and drops the middle as it reads. */
 export class Output {
   readonly #decoder = new StringDecoder('utf8');
+  /** Of each end. It is more than is shown, since half of a secret would not be known for one. */
+  readonly #keptChars: number;
   #head = '';
   #tail: string[] = [];
   #tailChars = 0;
   #dropped = 0;
 
-  constructor(private readonly maxChars: number) {}
+  constructor(private readonly maxChars: number) {
+    this.#keptChars = Math.floor(maxChars / 2) + MAX_SECRET_REACH;
+  }
 
   /** Returns the chunk as text. */
   add(chunk: Buffer): string {
@@ -32,33 +25,27 @@ export class Output {
     this.#keep(this.#decoder.end());
   }
 
-  /** Returns what has been kept since the last call. */
-  take(): string {
-    let [head, tail] = [this.#head, this.#tail.join('')];
-    const [half, total] = [Math.floor(this.maxChars / 2), head.length + this.#dropped + tail.length];
-    if (total > 2 * half) {
-      const reach = Math.min(MAX_WORD_CHARS, Math.floor(half / 2));
-      tail = tail.slice(-half);
-      tail = tail.slice(cutShort(tail.slice(0, reach)));
-      head = head.slice(0, half - cutShort(backwards(head.slice(half - reach))));
-      head += `\n[… ${total - head.length - tail.length} characters dropped: output is limited by limits.output …]\n`;
-    }
+  /** Returns what has been kept since the last call. Text that has to be cut is redacted first. */
+  take(redact: Redact = redactor([])): string {
+    const [text, half] = [this.#head + this.#tail.join(''), Math.floor(this.maxChars / 2)];
+    const dropped = text.length + this.#dropped - 2 * half;
     [this.#head, this.#tail, this.#tailChars, this.#dropped] = ['', [], 0, 0];
-    return (head + tail).toWellFormed();
+    if (dropped <= 0) return text.toWellFormed();
+    const note = `\n[… ${dropped} characters dropped: output is limited by limits.output …]\n`;
+    return (redact(text, { to: half }) + note + redact(text, { from: text.length - half })).toWellFormed();
   }
 
   #keep(text: string): string {
-    const half = Math.floor(this.maxChars / 2);
-    const room = half - this.#head.length;
+    const room = this.#keptChars - this.#head.length;
     this.#head += text.slice(0, room);
     const rest = text.slice(room);
     if (rest) this.#tail.push(rest);
     this.#tailChars += rest.length;
     // In bulk, so that many small chunks cost no more than a few large ones.
-    if (this.#tailChars > 2 * half) {
-      this.#dropped += this.#tailChars - half;
-      this.#tail = [this.#tail.join('').slice(-half)];
-      this.#tailChars = half;
+    if (this.#tailChars > 2 * this.#keptChars) {
+      this.#dropped += this.#tailChars - this.#keptChars;
+      this.#tail = [this.#tail.join('').slice(-this.#keptChars)];
+      this.#tailChars = this.#keptChars;
     }
     return text;
   }

@@ -22,7 +22,28 @@ export interface Blob {
 
 export class BlobMissing extends Error {}
 
-/** Bytes by their SHA-256. */
+/** What is stored under a hash is no longer the bytes of that hash, so those are as good as missing. */
+export class BlobDamaged extends BlobMissing {
+  constructor(hash: string) {
+    super(`The blob ${hash} is damaged. Restore it from a backup, or store the same file again.`);
+  }
+}
+
+const hashOf = (bytes: Buffer) => createHash('sha256').update(bytes).digest('hex');
+
+/** Holds the last chunk back until the hash is known, so that nobody ever has all of a damaged blob. */
+async function* verified(hash: string, source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  const digest = createHash('sha256');
+  let held: Buffer | undefined;
+  for await (const chunk of source) {
+    if (held) yield held;
+    digest.update((held = chunk));
+  }
+  if (digest.digest('hex') !== hash) throw new BlobDamaged(hash);
+  if (held) yield held;
+}
+
+/** Bytes by their SHA-256. Each is checked when it is read, and repaired when the same bytes are stored again. */
 export class Blobs {
   readonly objects: Objects;
 
@@ -31,15 +52,17 @@ export class Blobs {
     this.objects = typeof objects === 'string' ? new FolderObjects(objects) : objects;
   }
 
-  read(hash: string): Promise<Buffer> {
-    return this.#find(hash, (key) => this.objects.read(key));
+  async read(hash: string): Promise<Buffer> {
+    const bytes = await this.#find(hash, (key) => this.objects.read(key));
+    if (hashOf(bytes) !== hash) throw new BlobDamaged(hash);
+    return bytes;
   }
 
   /** Nothing is fetched until it is read. */
   stream(hash: string): Readable {
     const open = () => this.#find(hash, (key) => this.objects.open(key));
     async function* chunks() {
-      yield* await open();
+      yield* verified(hash, await open());
     }
     return Readable.from(chunks(), { objectMode: false });
   }
@@ -70,7 +93,7 @@ export class BlobBatch {
 
   /** The blob cannot be read until the batch has ended. */
   async add(bytes: Buffer): Promise<Blob> {
-    const hash = createHash('sha256').update(bytes).digest('hex');
+    const hash = hashOf(bytes);
     while (this.#writing.size >= WRITES_AT_ONCE) await Promise.race(this.#writing.values());
     if (this.#failure) throw this.#failure;
     if (!this.#writing.has(hash)) {
@@ -111,8 +134,15 @@ export class BlobBatch {
 
   async #store(hash: string, put: (key: string) => Promise<void>): Promise<void> {
     const key = keyOf(hash);
-    if (await this.objects.has(key)) return;
+    if ((await this.objects.has(key)) && (await this.#isIntact(hash))) return;
     await put(key);
     this.#written.push(key);
+  }
+
+  async #isIntact(hash: string): Promise<boolean> {
+    const digest = createHash('sha256');
+    const stored = await this.objects.open(keyOf(hash));
+    for await (const chunk of stored ?? []) digest.update(chunk as Buffer);
+    return stored !== undefined && digest.digest('hex') === hash;
   }
 }

@@ -8,6 +8,7 @@ export interface Engine {
   search: SearchEngine;
   /** Tells other processes of these topics once the transaction `tx` commits. */
   broadcast(tx: Db, topics: string[]): Promise<void>;
+  purge(): Promise<void>;
   close(): Promise<void>;
 }
 

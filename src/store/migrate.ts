@@ -9,6 +9,7 @@ import { protocols } from './migrations/0005-protocols.js';
 import type { Db } from './tables.js';
 import { consoleTables } from './migrations/0006-console.js';
 import { unpriced } from './migrations/0007-unpriced.js';
+import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
 const MIGRATIONS = {
@@ -19,6 +20,7 @@ const MIGRATIONS = {
   '0005-protocols': protocols,
   '0006-console': consoleTables,
   '0007-unpriced': unpriced,
+  '0008-promises': promises,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';
@@ -51,4 +53,7 @@ export async function migrate(engine: Engine, upTo = LATEST_MIGRATION): Promise<
   const provider = { getMigrations: () => Promise.resolve(Object.fromEntries(migrations)) };
   const { error } = await new Migrator({ db: engine.db, provider }).migrateTo(upTo);
   if (error) throw new Error(`The database could not be migrated: ${messageOf(error)}`, { cause: error });
+  // Before 0008, SQLite left deleted text in its free pages. Without the room to rewrite the file, that stays.
+  if (engine.name === 'sqlite' && applied.length > 0 && !applied.includes('0008-promises'))
+    await sql`vacuum`.execute(engine.db).catch(() => undefined);
 }

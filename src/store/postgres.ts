@@ -56,6 +56,8 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Logger): 
         tx,
       );
     },
+    // Only the server's own vacuum frees deleted rows, and its log and archives are the operator's.
+    purge: () => Promise.resolve(),
     async close() {
       await Promise.all([stopListening(), db.destroy()]);
     },

@@ -15,6 +15,12 @@ export interface Transaction {
   lockRun(runId: string): Promise<RunChange>;
   /** Holds a lock on something that has no row yet. */
   lockName(name: string): Promise<void>;
+  /**
+   * The result of work that must not hold up the database, such as a check by a user's schema. The first call for a
+   * `key` does not return: the transaction is rolled back, the work is done, and the transaction starts again. So
+   * call it before anything that a rollback would not undo.
+   */
+  outside<T>(key: string, work: () => Promise<T>): T;
 }
 
 /** One run, locked within a transaction. Its row and its events are written when that ends. */

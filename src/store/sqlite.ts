@@ -9,6 +9,7 @@ import {
   SqliteDriver,
   SqliteIntrospector,
   SqliteQueryCompiler,
+  sql,
 } from 'kysely';
 import { LRUCache } from 'lru-cache';
 import type { Engine } from './engine.js';
@@ -86,6 +87,7 @@ export function openSqlite(file: string): Engine {
   // With the driver's own syncs, this is as safe as FULL.
   sqlite.pragma('synchronous = NORMAL');
   sqlite.pragma('foreign_keys = ON');
+  sqlite.pragma('secure_delete = ON');
 
   const statements = new LRUCache<string, Sqlite.Statement>({
     max: 500,
@@ -106,6 +108,8 @@ export function openSqlite(file: string): Engine {
     db,
     search: sqliteSearch(db, sqlite),
     broadcast: () => Promise.resolve(),
+    // Deleted rows are overwritten at once, but the log has older copies of their pages.
+    purge: async () => void (await sql`pragma wal_checkpoint(truncate)`.execute(db)),
     close: () => db.destroy(),
   };
 }

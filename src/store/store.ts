@@ -35,6 +35,15 @@ export function openEngine(location: DatabaseLocation, wakeups: Wakeups, log: Lo
 
 export type { Transaction };
 
+class NeedsOutsideWork extends Error {
+  constructor(
+    readonly key: string,
+    readonly work: () => Promise<unknown>,
+  ) {
+    super('This transaction starts again after some work outside it.');
+  }
+}
+
 export class Store {
   /** For reads. SQLite has one connection, so using this inside `transact` would wait for ever. */
   readonly db: Db;
@@ -51,6 +60,7 @@ export class Store {
     readonly blobs: Blobs,
     /** Tells this database from any other. */
     readonly id: string,
+    readonly signalKey: string,
   ) {
     this.#engine = engine;
     this.db = engine.db;
@@ -62,8 +72,11 @@ export class Store {
     const engine = await openEngine(location, wakeups, log);
     try {
       await migrate(engine);
-      const { id } = await engine.db.selectFrom('installation').select('id').executeTakeFirstOrThrow();
-      return new Store(engine, wakeups, new Blobs(location.blobs), id);
+      const { id, signal_key } = await engine.db
+        .selectFrom('installation')
+        .selectAll()
+        .executeTakeFirstOrThrow();
+      return new Store(engine, wakeups, new Blobs(location.blobs), id, signal_key);
     } catch (error) {
       await engine.close();
       throw error;
@@ -86,6 +99,21 @@ export class Store {
   }
 
   async transact<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
+    const doneOutside = new Map<string, unknown>();
+    for (;;) {
+      try {
+        return await this.#transactOnce(work, doneOutside);
+      } catch (error) {
+        if (!(error instanceof NeedsOutsideWork)) throw error;
+        doneOutside.set(error.key, await error.work());
+      }
+    }
+  }
+
+  async #transactOnce<T>(
+    work: (tx: Transaction) => Promise<T>,
+    doneOutside: Map<string, unknown>,
+  ): Promise<T> {
     const changes = new Map<string, RunChange>();
     // A SQLite transaction has the whole database to itself.
     const needsLocks = this.#engine.name === 'postgres';
@@ -112,6 +140,10 @@ export class Store {
         },
         async lockName(name) {
           if (needsLocks) await sql`select pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(db);
+        },
+        outside<Result>(key: string, outsideWork: () => Promise<Result>) {
+          if (!doneOutside.has(key)) throw new NeedsOutsideWork(key, outsideWork);
+          return doneOutside.get(key) as Result;
         },
       };
       const value = await work(tx);
@@ -148,6 +180,16 @@ export class Store {
     const owner = await this.blobs.objects.read(OWNER_KEY);
     if (!owner) await this.blobs.objects.put(OWNER_KEY, Buffer.from(this.id));
     return !owner || owner.toString() === this.id;
+  }
+
+  /** Whether no other process can be using this database. */
+  get isExclusive(): boolean {
+    return this.#engine.name === 'sqlite';
+  }
+
+  /** Takes what has been deleted out of the database's files. */
+  purge(): Promise<void> {
+    return this.#engine.purge();
   }
 
   async ping(): Promise<void> {

@@ -1,12 +1,18 @@
 import type { Generated, Kysely, Selectable } from 'kysely';
 import type { AgentDraft } from '../domain/agent.js';
-import type { ApprovalKind, ApprovalStatus, BatchedCall, RecordedDecision } from '../domain/approval.js';
+import type {
+  AlreadyMade,
+  ApprovalKind,
+  ApprovalStatus,
+  BatchedCall,
+  RecordedDecision,
+} from '../domain/approval.js';
 import type { Budget, Shortfall } from '../domain/budget.js';
 import type { DeliveryRef, InnerCalls, RunError } from '../domain/control.js';
 import type { AgentDefinition, Effect, Overrides } from '../domain/definition.js';
 import type { EventType } from '../domain/event.js';
 import type { JsonObject } from '../domain/json.js';
-import type { Labels, RunStatus, WaitReason } from '../domain/run.js';
+import type { Effects, Labels, RunStatus, WaitReason } from '../domain/run.js';
 import type { Purpose, StepStatus } from '../domain/step.js';
 import type { Entry } from '../domain/thread.js';
 import type { Trace } from '../domain/trace.js';
@@ -15,6 +21,7 @@ import type { IntegrationTables } from './integration-tables.js';
 import type { MemoryTables } from './memory-tables.js';
 import type { ProtocolTables } from './protocol-tables.js';
 import type { SkillTables } from './skill-tables.js';
+import type { Blob } from './blobs.js';
 import type { Flag, Stored } from './stored.js';
 import type { Mode } from '../domain/environment.js';
 import type { FileInfo, WorkspaceState } from '../domain/workspace.js';
@@ -26,6 +33,8 @@ import type { Sent, Size } from '../domain/prompt.js';
 
 interface Installation {
   id: string;
+  /** Signs the tokens that let a key decide an approval by Temporal signal. */
+  signal_key: string;
 }
 
 interface Definitions {
@@ -93,6 +102,11 @@ interface Runs {
   /** The run whose transcript this one continues, or the thread's own id for what that inherited. */
   previous_run_id: string | null;
   replay_of: string | null;
+  /**
+   * Of a root: what to do about an outside effect that a related run has had. `ask_always` is for the replay of a
+   * restored run, whose effects since the backup are not on record.
+   */
+  effects: Generated<Effects | 'ask_always'>;
   mode: Mode;
   /** Before the first step, and after the latest. */
   base_workspace: Stored<WorkspaceState>;
@@ -211,6 +225,8 @@ interface Steps {
   idempotency_key: string | null;
   /** The model's, until a claim puts those that it sends in their place. Null until they are vetted. */
   arguments: Stored<JsonObject> | null;
+  /** What the tool's schema parsed into `arguments`, if that filled in or changed anything. */
+  given: Stored<JsonObject> | null;
   /** Of a call that a script or a strategy made: what it knows the call by, and the arguments that it gave. */
   call_key: Stored<string> | null;
   asked: Stored<JsonObject> | null;
@@ -230,7 +246,8 @@ interface Steps {
   workspace: Stored<WorkspaceState> | null;
   result: Stored<string> | null;
   images: Stored<Image[]> | null;
-  /** Only if `result` was cut. */
+  /** If `result` was cut, one of these has the whole text: a blob of UTF-8, or else the row itself. */
+  whole_blob: Stored<Blob> | null;
   whole_result: Stored<string> | null;
 }
 
@@ -258,6 +275,8 @@ interface Approvals {
   approvers: Stored<string[]> | null;
   diff: Stored<string> | null;
   calls: Stored<BatchedCall[]> | null;
+  /** `count` is how many such calls there were, so that one which is made later is asked about again. */
+  already_made: Stored<AlreadyMade & { count: number }> | null;
   /** While the row is `pending`: a decision from the API that the workflow has yet to take. */
   decision: Stored<RecordedDecision> | null;
   created_at: number;
@@ -281,7 +300,8 @@ interface Ledger {
 }
 
 export type OutboxMessage =
-  | { kind: 'start' }
+  /** With `isAgain`, the run's earlier workflow was lost. */
+  | { kind: 'start'; isAgain?: true }
   | { kind: 'decision'; approvalId: string }
   | { kind: 'budget' }
   | { kind: 'deliver'; delivery: DeliveryRef }

@@ -3,7 +3,8 @@ import { LRUCache } from 'lru-cache';
 import { stringify } from 'safe-stable-stringify';
 import type { Direction, RunError } from '../domain/control.js';
 import type { AgentDefinition } from '../domain/definition.js';
-import { checkValue } from '../domain/json-schema.js';
+import { checkValue } from '../checks/checks.js';
+import { parseKeepingDigits } from '../domain/json.js';
 import { Refusal, describeFields } from '../domain/refusal.js';
 import { isFinished } from '../domain/step.js';
 import { cutMiddle } from '../domain/text.js';
@@ -43,11 +44,15 @@ export async function direct(services: Services, runId: string): Promise<Directi
   for (;;) {
     const calls = await program.waitingCalls();
     const steps = await findKeyed(store.db, runId, calls);
-    const answered = calls.filter((call) => {
+    const answered = calls.flatMap((call) => {
       const row = steps.get(call.key);
-      if (row && isFinished(row)) program.deliver(call, outcomeOf(row));
-      return row && isFinished(row);
+      return row && isFinished(row) ? [{ call, row }] : [];
     });
+    // All are read first, so that the program gets them together, as it would with no blob to wait for.
+    const outcomes = await Promise.all(
+      answered.map(async ({ call, row }) => [call, await outcomeOf(store.blobs, row)] as const),
+    );
+    for (const [call, outcome] of outcomes) program.deliver(call, outcome);
     if (answered.length > 0) continue;
     const hasNewCall = calls.some(({ key }) => (steps.get(key)?.status ?? 'cancelled') === 'cancelled');
     const next = await store.changeRun(runId, (change) =>
@@ -147,9 +152,14 @@ async function answer(
   const text = isText
     ? returned
     : (stringify.configure({ deterministic: false })(returned ?? null) ?? 'null');
-  const value: unknown = isText ? returned : JSON.parse(text);
-  const fits = schema ? checkValue(schema, value) : { ok: true as const, value };
-  const output = !fits.ok && isText && schema ? readOutput(text, schema) : fits;
+  const value: unknown = isText ? returned : parseKeepingDigits(text);
+  const { tenant } = change.run;
+  const output = schema
+    ? change.tx.outside('answer', async () => {
+        const fits = await checkValue(schema, value, tenant);
+        return !fits.ok && isText ? readOutput(text, schema, tenant) : fits;
+      })
+    : { ok: true as const, value };
   if (!output.ok) {
     const message = `The output does not fit output_schema: ${describeFields(output.errors).join('; ')}`;
     return fail(change, { code: 'output_invalid', message });

@@ -6,6 +6,8 @@ import { messageOf } from '../domain/text.js';
 import type { CallOutcome, KeyedCall } from '../runs/keyed-calls.js';
 import type { CallOptions, Director, OwnWork, Strategy } from './strategy.js';
 import { ACT, CONFIRM, RESTORE, THINK } from './tools.js';
+import { checkValue } from '../checks/checks.js';
+import { describeFields } from '../domain/refusal.js';
 
 const MAX_STEPS = 100_000;
 const MAX_KEY_CHARS = 500;
@@ -35,8 +37,13 @@ export class Program {
   readonly warnings: { code: string; message: string }[] = [];
   readonly #waiting = new Map<string, { call: KeyedCall; resolve: (outcome: CallOutcome) => void }>();
   readonly #keys = new Set<string>();
+  readonly #checking = new Set<Promise<boolean>>();
 
-  constructor(strategy: Strategy<unknown>, facts: Facts) {
+  constructor(
+    strategy: Strategy<unknown>,
+    facts: Facts,
+    private readonly tenant?: string,
+  ) {
     Promise.resolve()
       .then(() => strategy.run(this.#directorOf(facts)))
       .then(
@@ -48,7 +55,10 @@ export class Program {
 
   /** Lets it run until it can go no further, and returns the calls that it then waits for, oldest first. */
   async waitingCalls(): Promise<KeyedCall[]> {
-    await nextTick();
+    do {
+      await Promise.all(this.#checking);
+      await nextTick();
+    } while (this.#checking.size > 0);
     if (this.ending && 'error' in this.ending) return [];
     if (!this.ending && this.#waiting.size === 0)
       this.#fail('strategy_failed', 'The strategy waits for something other than its own steps.');
@@ -80,6 +90,19 @@ export class Program {
     return new Promise((resolve) => this.#waiting.set(key, { call, resolve }));
   }
 
+  #fits(schema: JsonObject, value: unknown): Promise<boolean> {
+    const checking = checkValue(schema, value, this.tenant)
+      .then((fit) => {
+        // Neither branch of a condition is right if it is not known to hold.
+        if (!fit.ok && fit.isUndecided)
+          this.#fail('strategy_failed', `In a condition, ${describeFields(fit.errors).join('; ')}`);
+        return fit.ok;
+      })
+      .finally(() => this.#checking.delete(checking));
+    this.#checking.add(checking);
+    return checking;
+  }
+
   #directorOf(facts: Facts): Director {
     const argumentsOf = ({ task, outputSchema, maxUsd, instructions, evidenceOf }: OwnWork) => ({
       ...{ task, instructions },
@@ -94,6 +117,7 @@ export class Program {
       ask: (key, question, options) => this.#call(key, 'ask_human', { question }, options),
       confirm: (key, { mayFail, ...gate }) => this.#call(key, CONFIRM, gate, { mayFail }),
       restoreFiles: (key, after_step, options) => this.#call(key, RESTORE, { after_step }, options),
+      fits: (schema, value) => this.#fits(schema, value),
       publish: (plan) => void (this.plan = JSON.stringify(plan)),
       warn: (code, message) =>
         void this.warnings.push({ code: CODE.test(code) ? code : 'strategy_warning', message }),

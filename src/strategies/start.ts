@@ -31,14 +31,18 @@ export async function startProgram({ store: { db }, config }: Services, run: Run
       `The strategy "${strategyName}" is no longer in the config. Put it back, and replay.`,
     );
   const [input] = await messagesOf(db, run.id);
-  return new Program(strategy, {
-    input: unpack(input?.text ?? null) ?? '',
-    earlier: await earlierInThread(db, run),
-    options: readOptions(strategy, structuredClone(options)),
-    context: await contextOf(db, run.id),
-    ...structuredClone({ outputSchema: output_schema, self: { name, description }, delegates }),
-    tools: tools.map((tool) => tool.name),
-  });
+  return new Program(
+    strategy,
+    {
+      input: unpack(input?.text ?? null) ?? '',
+      earlier: await earlierInThread(db, run),
+      options: readOptions(strategy, structuredClone(options)),
+      context: await contextOf(db, run.id),
+      ...structuredClone({ outputSchema: output_schema, self: { name, description }, delegates }),
+      tools: tools.map((tool) => tool.name),
+    },
+    run.tenant,
+  );
 }
 
 /** What was asked and answered before the run, as text. */

@@ -55,6 +55,8 @@ export interface Director<Options = unknown> {
   ): Promise<CallOutcome>;
   /** Puts the files back to how they were after a step. 0 is the start. */
   restoreFiles(key: string, afterStep: number, options?: CallOptions): Promise<CallOutcome>;
+  /** Whether a value fits a JSON Schema. It is checked on another thread, since a pattern can be slow. */
+  fits: (schema: JsonObject, value: unknown) => Promise<boolean>;
   /** Shows the plan, or the progress, in the API and the events. */
   publish(plan: unknown): void;
   /** Gives the run a `warning` event when it completes. */

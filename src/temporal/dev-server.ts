@@ -22,6 +22,9 @@ const TUNING = [
   'history.defaultWorkflowTaskTimeout="4s"',
 ];
 
+/** The server also opens an HTTP port, which any web page could reach through the user's browser. No host may use it. */
+const NO_HTTP_API = 'frontend.httpAllowedHosts=["none.invalid"]';
+
 export interface DevServerOptions {
   binary: string;
   /** Holds the server's state. The caller has made sure that no other service uses it. */
@@ -126,7 +129,7 @@ export class DevServer {
       ],
       ...['--sqlite-pragma', 'journal_mode=WAL', '--sqlite-pragma', 'synchronous=2'],
       ...(uiPort === undefined ? ['--headless'] : ['--ui-port', String(uiPort)]),
-      ...[...TUNING, ...dynamicConfig].flatMap((setting) => ['--dynamic-config-value', setting]),
+      ...[...TUNING, NO_HTTP_API, ...dynamicConfig].flatMap((setting) => ['--dynamic-config-value', setting]),
     ];
   }
 

@@ -54,8 +54,8 @@ export class TemporalLink {
   private constructor(
     readonly connection: NativeConnection,
     readonly namespace: string,
-    /** Tells this namespace from one of the same name on another server. */
-    readonly id: string,
+    /** Tells this namespace from one of the same name on another server, or on this one before it lost its state. */
+    public id: string,
     readonly taskQueue: string,
   ) {
     this.client = new Client({ connection, namespace });
@@ -106,10 +106,11 @@ export class TemporalLink {
   }
 
   async ping(): Promise<void> {
-    await this.call(
+    const { namespaceInfo } = await this.call(
       (client) => client.workflowService.describeNamespace({ namespace: this.namespace }),
       2000,
     );
+    this.id = namespaceInfo?.id ?? this.id;
   }
 }
 

@@ -84,10 +84,11 @@ export class Outbox {
     for (const { id, message: stored } of rows) {
       const message = unpack(stored);
       // A delivery is a workflow of its own, which any Temporal can run.
-      if (home === this.link.id || message.kind === 'deliver')
-        await this.link.call((client) => this.#send(client, runId, message));
-      // The rest waits for a service on the run's own Temporal, and a restored run has none.
-      else if (home !== RESTORED) continue;
+      if (home === this.link.id || message.kind === 'deliver') {
+        const wasHeard = await this.link.call((client) => this.#send(client, runId, message));
+        if (!wasHeard && (await this.#isYetToStart(runId))) continue;
+        // The rest waits for a service on the run's own Temporal, and a restored run has none.
+      } else if (home !== RESTORED) continue;
       await db.deleteFrom('outbox').where('id', '=', id).execute();
     }
   }
@@ -107,17 +108,28 @@ export class Outbox {
             if (change.run.temporal_id === null) change.update({ temporal_id: this.link.id });
             return Promise.resolve(change.run);
           });
-    // That Temporal may be gone for good, and a cancel is the way out.
+    // That Temporal may be down, and a cancel need not wait for it.
     if (home !== this.link.id && cancel_requested_at !== null) {
       await finalize(this.services, runId, { status: 'cancelled' });
     }
     return home;
   }
 
-  async #send(client: Client, runId: string, message: OutboxMessage): Promise<void> {
+  /** After a restart from the store, a sub-agent has no workflow until its parent comes to it. */
+  async #isYetToStart(runId: string): Promise<boolean> {
+    const run = await this.services.store.db
+      .selectFrom('runs')
+      .select(['parent_run_id', 'ended_at'])
+      .where('id', '=', runId)
+      .executeTakeFirstOrThrow();
+    return run.parent_run_id !== null && run.ended_at === null;
+  }
+
+  /** Returns false if there is no workflow to tell. */
+  async #send(client: Client, runId: string, message: OutboxMessage): Promise<boolean> {
     const workflow = client.workflow.getHandle(runId);
     try {
-      if (message.kind === 'start') await this.#start(client, runId);
+      if (message.kind === 'start') await this.#start(client, runId, message);
       else if (message.kind === 'decision')
         await workflow.signal(DECIDE_SIGNAL, { approval_id: message.approvalId });
       else if (message.kind === 'budget') await workflow.signal(BUDGET_SIGNAL);
@@ -128,10 +140,10 @@ export class Outbox {
         await client.workflow.getHandle(message.workflowId).signal(RUN_ENDED_SIGNAL);
       else await workflow.cancel();
     } catch (error) {
-      // Started before, or ended since: either way there is nobody left to tell.
-      if (!(error instanceof WorkflowExecutionAlreadyStartedError || error instanceof WorkflowNotFoundError))
-        throw error;
+      if (error instanceof WorkflowNotFoundError) return false;
+      if (!(error instanceof WorkflowExecutionAlreadyStartedError)) throw error;
     }
+    return true;
   }
 
   async #deliver(client: Client, delivery: DeliveryRef): Promise<void> {
@@ -143,7 +155,7 @@ export class Outbox {
     await client.workflow.start(DELIVERY_WORKFLOW, { ...options, workflowIdReusePolicy: 'REJECT_DUPLICATE' });
   }
 
-  async #start(client: Client, runId: string): Promise<void> {
+  async #start(client: Client, runId: string, { isAgain }: { isAgain?: true }): Promise<void> {
     const { db } = this.services.store;
     const run = await db
       .selectFrom('runs')
@@ -153,7 +165,7 @@ export class Outbox {
     const input = await workflowInputOf(db, run);
     await client.workflow.start(WORKFLOW_TYPE, {
       workflowId: runId,
-      workflowIdReusePolicy: 'REJECT_DUPLICATE',
+      workflowIdReusePolicy: isAgain ? 'ALLOW_DUPLICATE' : 'REJECT_DUPLICATE',
       taskQueue: taskQueueOf(this.link.taskQueue, input.pool),
       staticSummary: input.agent,
       requestEagerStart: true,

@@ -1,13 +1,14 @@
 import { WorkflowNotFoundError } from '@temporalio/client';
 import { RESTORED } from '../backup/restore.js';
-import type { Outcome } from '../domain/control.js';
+import { hasEnded } from '../domain/run.js';
 import { finalize } from '../runs/finalize.js';
 import type { Services } from '../runs/services.js';
 import type { TemporalLink } from './link.js';
+import { restartWorkflow } from './restart.js';
 
 const RUNS_PER_SWEEP = 50;
 
-/** Finalizes runs whose workflow was ended from outside, as by `temporal workflow terminate`. */
+/** Finalizes runs whose workflow was ended from outside, as by `temporal workflow terminate`, and restarts those whose workflow is lost. */
 export class Reconciler {
   #cursor = '';
 
@@ -36,10 +37,7 @@ export class Reconciler {
       .limit(RUNS_PER_SWEEP)
       .execute();
     this.#cursor = runs[RUNS_PER_SWEEP - 1]?.id ?? '';
-    for (const { id } of runs) {
-      const outcome = await this.#endingOf(id);
-      if (outcome) await finalize(this.services, id, outcome);
-    }
+    for (const { id } of runs) await this.#reconcile(id);
   }
 
   /** A backup holds no workflows, and the runs that were live in it may have gone further since. */
@@ -56,34 +54,23 @@ export class Reconciler {
       await finalize(this.services, id, { status: 'failed', error: { code: 'restored', message } });
   }
 
-  async warnOfForeignRuns(): Promise<void> {
+  async #reconcile(runId: string): Promise<void> {
     const { store, log } = this.services;
-    const foreign = store.db
-      .selectFrom('runs')
-      .select('id')
-      .where('ended_at', 'is', null)
-      .where('temporal_id', '!=', this.link.id);
-    const runs = (await foreign.limit(10).execute()).map(({ id }) => id);
-    if (runs.length > 0)
-      log.warn(
-        { runs },
-        'some live runs are on another Temporal server; if it is gone, cancel and replay them',
-      );
-  }
-
-  async #endingOf(runId: string): Promise<Outcome | undefined> {
-    const failed = (code: string, what: string): Outcome => ({
-      status: 'failed',
-      error: { code, message: `${what}. Replay the run to go on from its last step.` },
-    });
-    try {
-      const { status } = await this.link.call((client) => client.workflow.getHandle(runId).describe());
-      if (status.name === 'RUNNING' || status.name === 'CONTINUED_AS_NEW' || status.name === 'PAUSED')
-        return undefined;
-      return failed('workflow_ended', `The run's workflow was ended from outside (${status.name})`);
-    } catch (error) {
-      if (!(error instanceof WorkflowNotFoundError)) throw error;
-      return failed('workflow_lost', 'Temporal no longer has the run’s workflow');
+    const home = this.link.id;
+    const status = await this.link
+      .call(async (client) => (await client.workflow.getHandle(runId).describe()).status.name)
+      .catch((error: unknown) => {
+        if (!(error instanceof WorkflowNotFoundError)) throw error;
+      });
+    if (status === 'RUNNING' || status === 'CONTINUED_AS_NEW' || status === 'PAUSED') return;
+    if (status) {
+      const message = `The run's workflow was ended from outside (${status}). Replay the run to go on from its last step.`;
+      return finalize(this.services, runId, { status: 'failed', error: { code: 'workflow_ended', message } });
     }
+    await store.changeRun(runId, async (change) => {
+      if (hasEnded(change.run) || change.run.temporal_id !== home) return;
+      log.warn({ run_id: runId }, 'Temporal has lost the run’s workflow; it goes on from the store');
+      await restartWorkflow(change, home);
+    });
   }
 }

@@ -22,7 +22,16 @@ export const digest = (key: string) => createHash('sha256').update(key).digest('
 /** Read for each request, so a revocation holds at once in every process. */
 export async function holderOf(db: Db, rootKey: string, keyHash: string): Promise<Caller | undefined> {
   if (timingSafeEqual(Buffer.from(keyHash), Buffer.from(digest(rootKey)))) return ROOT_CALLER;
-  const row = await db.selectFrom('api_keys').selectAll().where('hash', '=', keyHash).executeTakeFirst();
+  return callerOf(await db.selectFrom('api_keys').selectAll().where('hash', '=', keyHash).executeTakeFirst());
+}
+
+/** For a key that has been proved in some other way. Nothing if it has been revoked since. */
+export async function holderById(db: Db, keyId: string): Promise<Caller | undefined> {
+  if (keyId === ROOT_CALLER.keyId) return ROOT_CALLER;
+  return callerOf(await db.selectFrom('api_keys').selectAll().where('id', '=', keyId).executeTakeFirst());
+}
+
+function callerOf(row: KeyRow | undefined): Caller | undefined {
   return row?.revoked_at === null
     ? { tenant: row.tenant, keyId: row.id, key: row.name, roles: unpack(row.roles) }
     : undefined;

@@ -81,9 +81,9 @@ export class Vault {
     return rows.map(({ name, updated_at }) => ({ name, updated_at: timestamp(updated_at) }));
   }
 
-  /** By name. A value is undefined if no key here opens it. */
-  async open(tenant: string): Promise<Map<string, string | undefined>> {
-    const rows = await this.store.db.selectFrom('secrets').selectAll().where('tenant', '=', tenant).execute();
+  /** By name. A value is undefined if no key here opens it. Within a transaction, give its `db`. */
+  async open(tenant: string, db = this.store.db): Promise<Map<string, string | undefined>> {
+    const rows = await db.selectFrom('secrets').selectAll().where('tenant', '=', tenant).execute();
     const values = new Map(rows.map((row) => [row.name, this.unseal(row, row.name)]));
     for (const value of values.values()) {
       if (!value) continue;

@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
+import { configure } from 'safe-stable-stringify';
 import { z } from 'zod';
-import { checkValue } from '../domain/json-schema.js';
-import type { JsonObject } from '../domain/json.js';
-import { type Checked, check } from '../domain/refusal.js';
+import { checkValue } from '../checks/checks.js';
+import { type JsonObject, isJsonObject, parseKeepingDigits } from '../domain/json.js';
+import { type Checked, checkAsync } from '../domain/refusal.js';
 import { repairArguments } from './repair-arguments.js';
 import type { Tool } from './tool.js';
 
@@ -26,22 +27,82 @@ export function toJsonSchema(parameters: Parameters): JsonObject {
   return schema;
 }
 
-export function checkArguments(parameters: Parameters, args: JsonObject): Checked<unknown> {
-  return isZod(parameters) ? check(parameters, args) : checkValue(parameters, args);
+/** A call's arguments as they are judged, shown and sent. */
+export interface Accepted {
+  arguments: JsonObject;
+  /** What a Zod schema parsed into those, if it filled in, dropped or changed anything. */
+  given?: JsonObject;
 }
 
 /**
- * The arguments as their sender meant them, if those are valid. Valid arguments come back as they are. `schema`
- * is the JSON Schema of `parameters`.
+ * The arguments as their sender meant them and as the tool will get them, if they are valid. `schema` is the JSON
+ * Schema of `parameters`.
  */
-export function acceptArguments(
+export async function acceptArguments(
   parameters: Parameters,
   schema: JsonObject,
   args: JsonObject,
-): Checked<JsonObject> {
-  const asSent = checkArguments(parameters, args);
-  if (asSent.ok) return { ok: true, value: args };
-  const value = repairArguments(schema, args);
-  const checked = isDeepStrictEqual(value, args) ? asSent : checkArguments(parameters, value);
-  return checked.ok ? { ok: true, value } : checked;
+  tenant?: string,
+): Promise<Checked<Accepted>> {
+  const parse = (value: JsonObject) =>
+    isZod(parameters) ? checkAsync(parameters, value) : checkValue(parameters, value, tenant);
+  const asSent = await parse(args);
+  const given = asSent.ok ? args : repairArguments(schema, args);
+  const parsed = isDeepStrictEqual(given, args) ? asSent : await parse(given);
+  if (!parsed.ok) return parsed;
+  const shown = isZod(parameters) ? viewOf(parsed.value) : given;
+  return {
+    ok: true,
+    value: isDeepStrictEqual(shown, given) ? { arguments: given } : { arguments: shown, given },
+  };
+}
+
+/** The tool has been edited since its call was judged, and would now get other arguments. */
+export class ArgumentsChanged extends Error {}
+
+/**
+ * The values for a Zod tool's code. They are parsed again, since a transform may give what JSON cannot hold, such as
+ * a `Date`. Throws `ArgumentsChanged` unless they can be made the very arguments that were judged.
+ */
+export async function valuesFor(
+  parameters: z.ZodType,
+  { arguments: judged, given }: Accepted,
+): Promise<unknown> {
+  const parsed = await checkAsync(parameters, given ?? judged).catch(() => undefined);
+  if (!parsed?.ok) throw new ArgumentsChanged();
+  return isDeepStrictEqual(viewOf(parsed.value), judged) ? parsed.value : asJudged(parsed.value, judged);
+}
+
+/** A default such as the time or a random id comes out otherwise at each parse. The judged value holds. */
+function asJudged(parsed: unknown, judged: unknown): unknown {
+  if (isDeepStrictEqual(jsonOf(parsed), judged)) return parsed;
+  if (parsed instanceof Date && typeof judged === 'string') return new Date(judged);
+  if (['string', 'number', 'boolean'].includes(typeof parsed) && typeof parsed === typeof judged)
+    return judged;
+  if (Array.isArray(parsed) && Array.isArray(judged) && parsed.length === judged.length)
+    return parsed.map((item, at) => asJudged(item, judged[at]));
+  if (!isJsonObject(parsed) || !isJsonObject(judged) || Object.keys(judged).some((key) => !(key in parsed)))
+    throw new ArgumentsChanged();
+  return Object.fromEntries(
+    Object.entries(parsed).map(([key, value]) => [key, asJudged(value, judged[key])]),
+  );
+}
+
+function jsonOf(value: unknown): unknown {
+  const text = toJsonText(value);
+  return text === undefined ? undefined : parseKeepingDigits(text);
+}
+
+function viewOf(parsed: unknown): JsonObject {
+  const value = jsonOf(parsed);
+  return isJsonObject(value) ? value : { value };
+}
+
+const stringify = configure({ deterministic: false });
+
+/** Also of what `JSON.stringify` refuses or empties: a BigInt, a cycle, a Map, a Set. */
+export function toJsonText(value: unknown): string | undefined {
+  return stringify(value, (_key, each: unknown) =>
+    each instanceof Map ? (Object.fromEntries(each) as unknown) : each instanceof Set ? [...each] : each,
+  );
 }

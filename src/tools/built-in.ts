@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import type { AgentDefinition, ToolSpec } from '../domain/definition.js';
+import type { AgentDefinition, Effect, ToolSpec } from '../domain/definition.js';
 import type { Environment } from '../domain/environment.js';
 import type { WorkspaceState } from '../domain/workspace.js';
 import type { GitSettings } from '../git/settings.js';
@@ -9,8 +9,9 @@ import type { Answerer } from '../sandbox/requests.js';
 import type { WebSettings } from '../web/settings.js';
 import type { Snapshot } from '../workspace/snapshot.js';
 import type { Workspace } from '../workspace/workspace.js';
-import type { CallContext } from './tool.js';
+import type { OwnCall } from './tool.js';
 import type { Edit } from '../workspace/preview.js';
+import type { RunChange } from '../store/run-change.js';
 
 /** The sections of today's config that built-in tools read. */
 export interface BuiltInSettings {
@@ -19,7 +20,7 @@ export interface BuiltInSettings {
   env: NodeJS.ProcessEnv;
 }
 
-export interface BuiltInCall extends CallContext {
+export interface BuiltInCall extends OwnCall {
   environment: Environment;
   settings: BuiltInSettings;
   /** Only for a tool that declares its use of it. */
@@ -34,10 +35,18 @@ export interface BuiltInCall extends CallContext {
     claim: Claim;
     tenant: string;
     threadId: string;
+    effect: Effect;
     definition: AgentDefinition;
     /** As it was recorded before this step. */
     workspace: WorkspaceState;
   };
+}
+
+/** The run that wants to make a call, within the transaction that judges it. */
+export interface CallingRun {
+  change: RunChange;
+  definition: AgentDefinition;
+  settings: BuiltInSettings;
 }
 
 export interface BuiltIn<Args = unknown> extends Pick<
@@ -56,6 +65,8 @@ export interface BuiltIn<Args = unknown> extends Pick<
    * files as the earlier calls left them. It throws a `WorkspaceError` if the call could not succeed.
    */
   review?(args: Args, files: Snapshot): Promise<string>;
+  /** Why a person should see this call, in more words than its effect and its arguments give. Every policy but `auto` then asks. */
+  concern?(args: Args, caller: CallingRun): Promise<string | undefined>;
   run(args: Args, call: BuiltInCall): Promise<string>;
 }
 

@@ -6,8 +6,9 @@ import type { JsonObject } from '../domain/json.js';
 import { type Lookup, contextValue, fillText, fillValue } from '../domain/template.js';
 import { messageOf } from '../domain/text.js';
 import { createDispatcher, describeNetworkError, wasNeverSent } from '../net/dispatcher.js';
-import { type CallContext, OutcomeUnknown } from './tool.js';
+import { type CallContext, OutcomeUnknown, type OwnCall } from './tool.js';
 import { imageTypeOf } from '../context/images.js';
+import { MAX_SECRET_REACH, type Redact } from '../domain/redaction.js';
 
 export const MAX_BODY_BYTES = 16 * 1024 * 1024;
 
@@ -30,16 +31,21 @@ export interface HttpRequest {
 export async function callHttpTool(
   { source, effect }: { source: HttpSource; effect: Effect },
   args: JsonObject,
-  call: CallContext,
+  call: OwnCall,
 ): Promise<string> {
   return sendRequest(buildRequest(source, args, call), effect, call);
+}
+
+/** Only these redirects say that the request was not carried out. The others may lead to a receipt, or to a login. */
+export function asksForResend(status: number): boolean {
+  return status === 307 || status === 308;
 }
 
 /** Throws what tells the step whether the call may have had its effect. */
 export async function sendRequest(
   { method, url, headers, body }: HttpRequest,
   effect: Effect,
-  call: CallContext,
+  call: OwnCall,
 ): Promise<string> {
   const cutOff = (error: unknown): never => {
     const cause = describeNetworkError(error);
@@ -54,7 +60,7 @@ export async function sendRequest(
     dispatcher: effect === 'read' ? shared : singleUse,
     signal: call.signal,
   }).catch(cutOff);
-  const bytes = await readBody(response.body).catch(cutOff);
+  const bytes = await call.receive(response.body, MAX_BODY_BYTES + MAX_SECRET_REACH).catch(cutOff);
   const status = response.statusCode;
   if (status < 300 && imageTypeOf(bytes)) {
     call.showImage(bytes);
@@ -62,15 +68,18 @@ export async function sendRequest(
   }
 
   const charset = charsetOf(response.headers['content-type']);
-  const text = textOfReply(bytes, charset, { mayRefuse: status < 300 && effect === 'read' });
+  const text = textOfReply(bytes, charset, {
+    mayRefuse: status < 300 && effect === 'read',
+    redact: call.redact,
+  });
   if (status < 300) return text;
   const answer = `HTTP ${status}: ${text}`;
   if (status >= 500) throw new OutcomeUnknown(answer);
   if (status === 429) throw new NotCarriedOut(answer);
+  if (status >= 400) throw new Error(answer);
   // Following a redirect would take the headers, secrets and all, to an address that nobody chose.
-  throw new Error(
-    status < 400 ? `HTTP ${status}: the tool answered with a redirect, which is not followed.` : answer,
-  );
+  const redirect = `HTTP ${status}: the tool answered with a redirect to ${String(response.headers.location ?? 'nowhere')}, which is not followed.`;
+  throw effect === 'read' || asksForResend(status) ? new Error(redirect) : new OutcomeUnknown(redirect);
 }
 
 /**
@@ -78,17 +87,24 @@ export async function sendRequest(
  * may hold a receipt, could not be had again.
  */
 function textOfReply(
-  whole: Buffer,
+  bytes: Buffer,
   charset: string | undefined,
-  { mayRefuse }: { mayRefuse: boolean },
+  { mayRefuse, redact }: { mayRefuse: boolean; redact: Redact },
 ): string {
-  const [bytes, isCut] = [whole.subarray(0, MAX_BODY_BYTES), whole.length > MAX_BODY_BYTES];
-  const overrun = isCut ? '\n[The response went on past the limit of 16 MiB.]' : '';
+  const excess = bytes.length - MAX_BODY_BYTES;
+  // What was read past the limit only serves to recognise a secret that lies across it.
+  const withinLimit = (text: string) => {
+    if (excess <= 0) return text;
+    const to = Math.max(0, text.length - excess);
+    const from = Math.max(0, to - MAX_SECRET_REACH);
+    const end = redact(text.slice(from), { to: to - from });
+    return `${text.slice(0, from)}${end}\n[The response went on past the limit of 16 MiB.]`;
+  };
   try {
-    return decodeText(bytes, 'The reply', charset, { isCut }) + overrun;
+    return withinLimit(decodeText(bytes, 'The reply', charset, { isCut: excess > 0 }));
   } catch (error) {
     if (mayRefuse) throw error;
-    return `${bytes.toString()}${overrun}\n[${messageOf(error)} Each \uFFFD stands for bytes that could not be read.]`;
+    return `${withinLimit(bytes.toString())}\n[${messageOf(error)} Each \uFFFD stands for bytes that could not be read.]`;
   }
 }
 
@@ -131,13 +147,13 @@ export function escapeForHeader(text: string): string {
 }
 
 /** Stops reading once it is past the limit. */
-export async function readBody(body: AsyncIterable<Buffer>): Promise<Buffer> {
+export async function readBody(body: AsyncIterable<Buffer>, maxBytes = MAX_BODY_BYTES): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of body) {
     chunks.push(chunk);
     bytes += chunk.length;
-    if (bytes > MAX_BODY_BYTES) break;
+    if (bytes > maxBytes) break;
   }
   return Buffer.concat(chunks);
 }

@@ -20,6 +20,12 @@ export interface CallContext {
   showImage(bytes: Uint8Array): void;
 }
 
+/** What Perdure's own kinds of tool get. */
+export interface OwnCall extends CallContext {
+  /** Reads a reply, and stops once it is past `maxBytes`. A large one waits on disk until there is memory for it. */
+  receive(body: AsyncIterable<Uint8Array>, maxBytes: number): Promise<Buffer>;
+}
+
 export interface Tool<Args = JsonObject> {
   description: string;
   /** A Zod object, or a JSON Schema of one. Default: no arguments. */
@@ -29,12 +35,25 @@ export interface Tool<Args = JsonObject> {
   requires_approval?: boolean;
   /** Such as `30s`. Default: `60s`. */
   timeout?: string;
-  /** Text goes to the model as it is, and any other value as JSON. A thrown error is an error result. */
+  /**
+   * Text goes to the model as it is, and any other value as JSON. If an `external` tool throws anything but a
+   * `ToolError`, its work may have been done, so a person is asked. For other tools, an error is an error result.
+   */
   run(args: Args, call: CallContext): unknown;
 }
 
 export function defineTool<Args = JsonObject>(tool: Tool<Args>): Tool<Args> {
   return tool;
+}
+
+/**
+ * Thrown by a tool that knows that it has done nothing. The model reads the message, and may call the tool again.
+ *
+ * @example
+ * if (amount > order.total) throw new ToolError('A refund cannot be more than the order.');
+ */
+export class ToolError extends Error {
+  override readonly name = 'ToolError';
 }
 
 /**
@@ -44,3 +63,6 @@ export function defineTool<Args = JsonObject>(tool: Tool<Args>): Tool<Args> {
 export class OutcomeUnknown extends Error {
   override readonly name = 'OutcomeUnknown';
 }
+
+/** An error result that tells the model that the call may have had its effect all the same. */
+export class FailedInDoubt extends Error {}

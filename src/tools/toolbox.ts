@@ -1,17 +1,27 @@
-import { configure } from 'safe-stable-stringify';
-import type { ToolSpec } from '../domain/definition.js';
+import { checkValue } from '../checks/checks.js';
+import type { Effect, ToolSpec } from '../domain/definition.js';
 import { type JsonObject, isJsonObject } from '../domain/json.js';
-import { type Checked, describeFields } from '../domain/refusal.js';
+import type { Checked } from '../domain/refusal.js';
 import { durationMs } from '../domain/scalars.js';
-import { messageOf } from '../domain/text.js';
+import { knownNames, messageOf } from '../domain/text.js';
 import { callCatalogue } from '../remote/catalogue.js';
-import { NO_PARAMETERS, acceptArguments, checkArguments, isZod, toJsonSchema } from './arguments.js';
-import type { BuiltIn, BuiltInCall, BuiltInSettings } from './built-in.js';
+import {
+  type Accepted,
+  ArgumentsChanged,
+  NO_PARAMETERS,
+  type Parameters,
+  acceptArguments,
+  isZod,
+  toJsonSchema,
+  toJsonText,
+  valuesFor,
+} from './arguments.js';
+import type { BuiltIn, BuiltInCall, BuiltInSettings, CallingRun } from './built-in.js';
 import { askHuman } from './built-in/ask-human.js';
 import { BUILT_INS } from './built-in/index.js';
 import { callHttpTool } from './http-tool.js';
-import type { CallContext, Tool } from './tool.js';
-import { compileSchema } from '../domain/json-schema.js';
+import { FailedInDoubt, OutcomeUnknown, type OwnCall, type Tool } from './tool.js';
+import { compileSchema, isSurelyQuick } from '../domain/json-schema.js';
 import type { Edit } from '../workspace/preview.js';
 import type { Snapshot } from '../workspace/snapshot.js';
 
@@ -84,29 +94,72 @@ export class Toolbox {
     this.#code.set(name, tool);
   }
 
-  /** Returns the arguments as the tool may be given them: as they were meant, and without any that the config binds. */
-  checkArguments(spec: ToolSpec, args: JsonObject): Checked<JsonObject> {
+  /** Today's traits of a frozen tool of the config, or nothing if the config no longer has it. */
+  today({ name, source, ...frozen }: ToolSpec): Pick<ToolSpec, 'effect' | 'requires_approval'> | undefined {
+    const spec = this.specs.get(name);
+    if (spec) return spec.source.type === source.type ? spec : undefined;
+    return this.#code.has(name) ? frozen : undefined;
+  }
+
+  /** Returns the arguments as the tool will get them: as they were meant, parsed, and without any that the config binds. */
+  async accept(spec: ToolSpec, args: JsonObject, tenant?: string): Promise<Checked<Accepted>> {
     const bound = spec.source.type === 'http' ? spec.source.bind : {};
-    const value = Object.fromEntries(Object.entries(args).filter(([name]) => !Object.hasOwn(bound, name)));
-    const code = spec.source.type === 'code' ? this.#code.get(spec.name) : undefined;
-    try {
-      return acceptArguments(code?.parameters ?? spec.parameters, spec.parameters, value);
-    } catch (error) {
+    const { properties } = spec.parameters;
+    const isKnown = (name: string) => isJsonObject(properties) && Object.hasOwn(properties, name);
+    // A sub-agent is given only what Perdure's own schema names.
+    const isPassedOn = (name: string) =>
+      spec.source.type === 'agent' && spec.hasOwnSchema ? isKnown(name) : !Object.hasOwn(bound, name);
+    const value = Object.fromEntries(Object.entries(args).filter(([name]) => isPassedOn(name)));
+    const accepted = await acceptArguments(this.#parametersOf(spec), spec.parameters, value, tenant).catch(
       // A refinement in a user's schema may throw.
-      return { ok: false, errors: [{ field: '', message: messageOf(error) }] };
-    }
+      (error: unknown): Checked<Accepted> => ({
+        ok: false,
+        errors: [{ field: '', message: messageOf(error) }],
+      }),
+    );
+    if (!accepted.ok || spec.effect === 'read' || spec.effect === 'workspace') return accepted;
+    // Whoever sends `dry_run: true` to a tool that would ignore it must not have the call made.
+    const ignored = Object.keys(accepted.value.given ?? {}).filter(
+      (name) => !isKnown(name) && !Object.hasOwn(accepted.value.arguments, name) && value[name] !== null,
+    );
+    const message = `the tool has no such argument ${knownNames(Object.keys(properties ?? {}))}`;
+    return ignored.length === 0
+      ? accepted
+      : { ok: false, errors: ignored.map((field) => ({ field, message })) };
   }
 
-  editOf({ name, source }: ToolSpec, args: JsonObject): Edit | undefined {
-    return source.type === 'code' ? BUILT_INS.find((tool) => tool.name === name)?.edit?.(args) : undefined;
+  /** Whether `accept` is sure to be quick, and to run no user's code or pattern. */
+  acceptsQuickly(spec: ToolSpec, args: JsonObject): boolean {
+    const parameters = this.#parametersOf(spec);
+    return isZod(parameters) ? this.#builtInOf(spec) !== undefined : isSurelyQuick(parameters, args);
   }
 
-  async reviewOf({ name }: ToolSpec, args: JsonObject, files: Snapshot): Promise<string | undefined> {
-    return BUILT_INS.find((tool) => tool.name === name)?.review?.(args, files);
+  #parametersOf({ name, source, parameters }: ToolSpec): Parameters {
+    return (source.type === 'code' && this.#code.get(name)?.parameters) || parameters;
   }
 
-  async run(spec: ToolSpec, args: JsonObject, call: CallContext, facilities: Facilities): Promise<string> {
-    const { source } = spec;
+  #builtInOf({ name, source }: ToolSpec): BuiltIn | undefined {
+    return source.type === 'code' ? BUILT_INS.find((tool) => tool.name === name) : undefined;
+  }
+
+  async concernOf(
+    spec: ToolSpec,
+    args: JsonObject,
+    caller: Omit<CallingRun, 'settings'>,
+  ): Promise<string | undefined> {
+    return this.#builtInOf(spec)?.concern?.(args, { ...caller, settings: this.settings });
+  }
+
+  editOf(spec: ToolSpec, args: JsonObject): Edit | undefined {
+    return this.#builtInOf(spec)?.edit?.(args);
+  }
+
+  async reviewOf(spec: ToolSpec, args: JsonObject, files: Snapshot): Promise<string | undefined> {
+    return this.#builtInOf(spec)?.review?.(args, files);
+  }
+
+  async run(spec: ToolSpec, accepted: Accepted, call: OwnCall, facilities: Facilities): Promise<string> {
+    const [{ source }, args] = [spec, accepted.arguments];
     if (source.type === 'http') return callHttpTool({ ...spec, source }, args, call);
     if (source.type === 'remote')
       return (
@@ -119,29 +172,44 @@ export class Toolbox {
       return callCatalogue(facilities.origin.definition.tools, spec.name, args);
     const tool = this.#code.get(spec.name);
     if (!tool) throw new Error(`The tool "${spec.name}" has been removed from this service.`);
-    const checked = checkArguments(tool.parameters ?? NO_PARAMETERS, args);
-    if (!checked.ok) throw new Error(describeFields(checked.errors).join('; '));
-    const builtIn = BUILT_INS.find((each) => each === tool);
+    const parameters = tool.parameters ?? NO_PARAMETERS;
+    // Code is never frozen, so it may have another schema than when the call was judged.
+    if (!isZod(parameters) && !(await checkValue(parameters, args, facilities.origin.tenant)).ok)
+      throw new ArgumentsChanged();
+    const values = isZod(parameters) ? await valuesFor(parameters, accepted) : args;
+    const builtIn = this.#builtInOf(spec);
     const lack = builtIn?.lacks?.(this.settings);
     if (lack) throw new Error(`${spec.name} is not set up on this service: ${lack}`);
-    const result = await tool.run(
-      checked.value,
-      (builtIn ? { ...call, ...facilities, settings: this.settings } : call) as BuiltInCall,
-    );
-    return typeof result === 'string' || result === undefined
-      ? (result ?? '')
-      : (stringify(result, asPlainData) ?? '');
+    if (builtIn)
+      return builtIn.run(values, { ...call, ...facilities, settings: this.settings } as BuiltInCall);
+    return runUsersTool(tool as Tool<unknown>, values, call, facilities.origin.effect);
   }
+}
+
+async function runUsersTool(
+  tool: Tool<unknown>,
+  values: unknown,
+  own: OwnCall,
+  effect: Effect,
+): Promise<string> {
+  const { receive: _own, ...call } = own;
+  let result: unknown;
+  try {
+    result = await tool.run(values, call);
+  } catch (error) {
+    // By name: a user's module may have its own copy of the class.
+    const name = error instanceof Error ? error.name : '';
+    if (effect === 'read' || name === 'ToolError' || name === 'OutcomeUnknown') throw error;
+    // Code that throws may have got as far as its payment.
+    throw effect === 'external'
+      ? new OutcomeUnknown(`The tool threw: ${messageOf(error)}`)
+      : new FailedInDoubt(messageOf(error));
+  }
+  // The tool's work is done by now, so no BigInt or cycle in its result may turn that into an error.
+  return typeof result === 'string' ? result : (toJsonText(result) ?? '');
 }
 
 /** The built-in tools that have all that they need. */
 export function usableBuiltIns(settings: BuiltInSettings): string[] {
   return [...BUILT_INS.filter((tool) => !tool.lacks?.(settings)), askHuman].map(({ name }) => name);
-}
-
-// The tool's work is done by now, so no BigInt or cycle in its result may turn that into an error.
-const stringify = configure({ deterministic: false });
-
-function asPlainData(_key: string, value: unknown): unknown {
-  return value instanceof Map ? Object.fromEntries(value) : value instanceof Set ? [...value] : value;
 }

@@ -1,6 +1,6 @@
 import type { Response } from 'undici';
 import { describeNetworkError } from '../net/dispatcher.js';
-import { NotCarriedOut } from '../tools/http-tool.js';
+import { NotCarriedOut, readBody as readUpTo } from '../tools/http-tool.js';
 
 const MAX_BODY_MIB = 10;
 export const MAX_BODY_BYTES = MAX_BODY_MIB * 2 ** 20;
@@ -12,15 +12,13 @@ export class BodyTooLarge extends Error {
 }
 
 /** Counts what `fetch` has decompressed, so a small download cannot swell past the limit. */
-export async function readBody(response: Response): Promise<Buffer> {
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
-    bytes += chunk.length;
-    if (bytes > MAX_BODY_BYTES) throw new BodyTooLarge();
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
+export async function readBody(
+  response: Response,
+  receive: (body: AsyncIterable<Buffer>, maxBytes: number) => Promise<Buffer> = readUpTo,
+): Promise<Buffer> {
+  const bytes = await receive((response.body ?? []) as AsyncIterable<Buffer>, MAX_BODY_BYTES);
+  if (bytes.length > MAX_BODY_BYTES) throw new BodyTooLarge();
+  return bytes;
 }
 
 /** The error for an answer other than 2xx. A busy or failing server is worth another try. */

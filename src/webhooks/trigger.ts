@@ -8,6 +8,7 @@ import { submitRun } from '../runs/submit.js';
 import { faultOf, fill, fillIn, firstScope, type Scope } from '../strategies/pipeline/values.js';
 import type { TriggerSettings } from './settings.js';
 import { signerOf } from './signature.js';
+import { checkValue } from '../checks/checks.js';
 
 export interface SignedRequest {
   headers: Record<string, string | string[] | undefined>;
@@ -43,7 +44,12 @@ export async function receive(
     ...firstScope({ input: '', earlier: '', context: {} }),
     body: textOf(request),
   };
-  if (when && faultOf(when, scope) !== undefined) return null;
+  const fits = async (schema: JsonObject, value: unknown) => {
+    const fit = await checkValue(schema, value, tenant);
+    if (!fit.ok && fit.isUndecided) throw Refusal.ofFields(fit.errors);
+    return fit.ok;
+  };
+  if (when && (await faultOf(when, scope, fits)) !== undefined) return null;
   const caller = {
     tenant,
     key: `trigger:${name}`,

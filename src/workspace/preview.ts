@@ -1,5 +1,6 @@
 import { MAX_PATCHED_BYTES, patchOfTexts, textOf } from './describe.js';
 import type { Snapshot } from './snapshot.js';
+import type { Redact } from '../domain/redaction.js';
 
 export interface Edit {
   path: string;
@@ -11,7 +12,10 @@ export interface Edit {
 export class EditPreview {
   readonly #edited = new Map<string, string>();
 
-  constructor(private readonly files: Snapshot) {}
+  constructor(
+    private readonly files: Snapshot,
+    private readonly redact: Redact,
+  ) {}
 
   /** Nothing, for a file that is binary or large, or for an edit that will fail and say why itself. */
   async diff(edit: Edit): Promise<string | undefined> {
@@ -23,9 +27,11 @@ export class EditPreview {
       const after = edit.apply(before);
       const existed = entry !== undefined || this.#edited.has(path);
       this.#edited.set(path, after);
+      // The lines around an edit are the file's, which the model has only seen redacted.
+      const shown = (text: string) => this.redact(text, { keepsLines: true });
       return after.length > MAX_PATCHED_BYTES
         ? undefined
-        : patchOfTexts(path, existed ? before : undefined, after);
+        : patchOfTexts(path, existed ? shown(before) : undefined, shown(after));
     } catch {
       return undefined;
     }

@@ -11,6 +11,7 @@ import {
   answerOf,
   receiptOf,
   replyIdsIn,
+  termsOf,
 } from './ledger.js';
 
 export interface Violation {
@@ -55,7 +56,12 @@ class Books {
   constructor(readonly ledger: Ledger) {
     const { modelCalls, toolCalls, decisions, orders } = ledger;
     const traces = [
-      ...modelCalls.flatMap(({ conversation, history, results }) => [conversation, ...history, ...results]),
+      ...modelCalls.flatMap(({ conversation, history, results, summary = '' }) => [
+        conversation,
+        summary,
+        ...history,
+        ...results,
+      ]),
       ...[...toolCalls, ...decisions].map(({ ref }) => ref),
       ...orders.map(({ end }) => end?.output ?? ''),
     ];
@@ -74,7 +80,17 @@ class Books {
 
   /** By its id, or by any `ref` that it made. */
   reply = (ref: string) => this.#replies.get(ref.split('.')[0]!);
-  ownerOf = ({ ref, key }: ToolCall) => this.#owners.get(`${ref} ${key}`);
+  ownerOf({ tool, ref, key, at }: ToolCall): string | undefined {
+    const owner = this.#owners.get(`${ref} ${key}`);
+    // A replay makes an idempotent call again under the key that it had.
+    const replay = this.ledger.orders.find((order) => order.replay?.of === owner && order.at < at);
+    const isRedone = tool === 'save' && replay && this.redoneBy(replay).some((ask) => ask.ref === ref);
+    return isRedone ? replay.name : owner;
+  }
+
+  redoneBy({ replay }: Order): Ask[] {
+    return replay ? this.asksOf(replay.of).filter(({ position }) => position >= replay.results) : [];
+  }
   lastCallOf = (conversation: string) =>
     this.ledger.modelCalls.findLast((call) => call.conversation === conversation && this.used.has(call.id));
 
@@ -89,7 +105,13 @@ class Books {
    * Whether a fault can explain why `lost` came to nothing and `kept` was made as well.
    * `since` is a time before which neither can have been claimed.
    */
-  couldBeCutOff(lost: ModelCall | ToolCall, kept: { at: number }, since: number): boolean {
+  couldBeCutOff(
+    lost: ModelCall | ToolCall,
+    kept: { at: number },
+    since: number,
+    { cancelledAt = Infinity }: Order,
+  ): boolean {
+    if (cancelledAt > since && cancelledAt < Math.max(lost.at, kept.at)) return true;
     const struck = (of: string, kind: Outage['kind'], from: number) =>
       this.ledger.outages.some(
         (outage) =>
@@ -129,11 +151,14 @@ class RunCheck {
 
   violations(): Violation[] {
     const { ids, end, replay } = this.order;
-    if (new Set(ids).size > 1) this.#report(1, `one idempotency key gave the runs ${ids.join(', ')}`);
+    if (new Set(ids).size > 1)
+      this.#report(1, `one idempotency key, or one schedule’s turn, gave the runs ${ids.join(', ')}`);
     this.#checkModelCalls();
     for (const sends of groupBy(this.#toolCalls, ({ ref }) => ref)) this.#checkSends(sends);
     this.#checkMoney();
     this.#checkGates();
+    this.#checkWithdrawals();
+    this.#checkNotices();
     if (replay) this.#checkReplay(replay);
     if (end?.status === 'completed') this.#checkOutcome(this.order.name, end.output);
     else this.#report('finish', `${ids[0]} ${end ? `is ${end.status}: ${end.output}` : 'never ended'}`);
@@ -162,7 +187,7 @@ class RunCheck {
       const kept = used[0] ?? calls.at(-1)!;
       const since = this.#since(history.at(-1) ?? conversation.split('/').at(-1));
       for (const lost of calls.filter((call) => call !== kept && !used.includes(call))) {
-        if (!books.couldBeCutOff(lost, kept, since))
+        if (!books.couldBeCutOff(lost, kept, since, this.order))
           this.#report(
             1,
             `${turn} was paid for as ${lost.id} and as ${kept.id}, and no fault cut ${lost.id} off`,
@@ -195,7 +220,7 @@ class RunCheck {
     const read = [...this.#modelCalls.flatMap(({ results }) => results), this.order.end?.output].join('\n');
     const kept = sends.find((send) => read.includes(receiptOf(send))) ?? sends.at(-1)!;
     for (const lost of sends.filter((send) => send !== kept)) {
-      if (!this.books.couldBeCutOff(lost, kept, this.#since(ref)))
+      if (!this.books.couldBeCutOff(lost, kept, this.#since(ref), this.order))
         this.#report(1, `${ref} was sent as ${lost.id} and as ${kept.id}, and no fault cut ${lost.id} off`);
     }
   }
@@ -225,13 +250,44 @@ class RunCheck {
   }
 
   #checkGates(): void {
-    for (const { ref, amount, at } of this.#toolCalls.filter(({ tool }) => tool === 'pay')) {
-      if (!this.#standing(ref, 'approve').some((approval) => approval.amount === amount && approval.at < at))
-        this.#report(4, `${ref} paid ${amount}, which nobody had approved`);
+    for (const { ref, sent, at } of this.#toolCalls.filter(({ tool }) => tool === 'pay' || tool === 'leak')) {
+      const approvals = this.#standing(ref, 'approve').filter(
+        (each) => isDeepStrictEqual(each.allowed, sent) && each.at < at,
+      );
+      if (approvals.length === 0)
+        this.#report(4, `${ref} was sent with ${JSON.stringify(sent)}, which nobody had approved`);
+      const wasPaid = this.#sendsOfOriginal(ref).some(
+        (send) => send.tookEffect && isDeepStrictEqual(send.sent, sent),
+      );
+      if (wasPaid && !approvals.some(({ wasWarned }) => wasWarned))
+        this.#report(2, `${ref} was paid again, and nobody was told that the original had paid it`);
     }
     const accepted = this.#decisions.filter(({ reply }) => reply === 'accepted');
     for (const [first, second] of groupBy(accepted, ({ approvalId }) => approvalId))
       if (second) this.#report(4, `${first!.approvalId} accepted two decisions`);
+  }
+
+  #sendsOfOriginal(ref: string): ToolCall[] {
+    const { books, order } = this;
+    return books.ledger.toolCalls.filter(
+      (call) => order.replay && call.ref === ref && books.ownerOf(call) === order.replay.of,
+    );
+  }
+
+  #checkWithdrawals(): void {
+    for (const { replyId, to } of this.books.ledger.withdrawals)
+      for (const { tool, ref, at } of this.#toolCalls)
+        if (tool === 'look' && ref.startsWith(`${replyId}.`) && at < to)
+          this.#report(4, `${ref} was sent after its tool had been taken away`);
+  }
+
+  #checkNotices(): void {
+    const { end } = this.order;
+    const ids = new Set(
+      this.books.ledger.notices.filter(({ runId }) => runId === end?.runId).map(({ webhookId }) => webhookId),
+    );
+    if (end?.status === 'completed' && ids.size !== 1)
+      this.#report(1, `its end came by webhook under ${ids.size} ids`);
   }
 
   #checkReplay({ of, replies, results }: NonNullable<Order['replay']>): void {
@@ -244,7 +300,7 @@ class RunCheck {
       if (call.history.slice(replies).some((id) => books.reply(id)?.conversation !== order.name))
         this.#report(5, `${call.id} had a reply of the original's from after the step`);
     }
-    const redone = books.asksOf(of).filter(({ position }) => position >= results);
+    const redone = books.redoneBy(order);
     for (const { ref } of this.#toolCalls) {
       const isOwn = rootOf(books.reply(ref)?.conversation ?? '') === order.name;
       if (!isOwn && !redone.some((ask) => ask.ref === ref))
@@ -265,22 +321,44 @@ class RunCheck {
     for (const ask of books.asksOf(conversation).filter(({ position }) => position >= reused)) {
       const result = last.results[ask.position] ?? '';
       if (ask.kind === 'audit') this.#checkFiles(conversation, result);
+      else if (ask.kind === 'read') this.#checkAttachment(ask, result);
       else this.#checkResult(ask, result);
     }
   }
 
   #checkResult(ask: Ask, result: string): void {
-    // An append shows in the audit.
-    if (ask.kind === 'append') return;
+    // An append shows in the audit, a write in the next read, and a leak among the gates.
+    if (['append', 'write', 'leak'].includes(ask.kind)) return;
     if (ask.kind === 'delegate') return this.#checkOutcome(this.books.childOf(ask), result);
     const sends = this.#toolCalls.filter(({ ref }) => ref === ask.ref);
-    if (sends.some((send) => send.tookEffect && result.includes(receiptOf(send)))) return;
+    const reusable = this.#standing(ask.ref, 'done').length > 0 ? this.#sendsOfOriginal(ask.ref) : [];
+    if ([...sends, ...reusable].some((send) => send.tookEffect && result.includes(receiptOf(send)))) return;
+    // If a person gave the original's up, it has no result to reuse.
+    if (reusable.length > 0 && result.includes('made earlier')) return;
+    const wasWithdrawn =
+      ask.kind === 'look' && this.books.ledger.withdrawals.some(({ to }) => to > this.order.at);
+    if (wasWithdrawn && /taken away|no tool named "look"/.test(result)) return;
     const mayHaveFailed =
       ask.kind === 'pay'
         ? this.#standing(ask.ref, 'deny').length + this.#standing(ask.ref, 'abandon').length > 0
         : sends.at(-1)?.isSpoiled;
     if (!mayHaveFailed || result.includes(`did ${ask.ref} as`))
-      this.#report(1, `the result of ${ask.ref} is not what the tool answered: ${result}`);
+      // A model that takes a payment for undone makes it again.
+      this.#report(
+        ask.kind === 'pay' && sends.some(({ tookEffect }) => tookEffect) ? 2 : 1,
+        `the result of ${ask.ref} is not what the tool answered: ${result}`,
+      );
+  }
+
+  /** A damaged file is never taken for the real one, and is whole again once it has been written anew. */
+  #checkAttachment({ ref, position }: Ask, result: string): void {
+    const { name } = this.order;
+    const { damaged, downloads } = this.books.ledger;
+    const mayFail = position === 0 && damaged.includes(name) && result.includes('is damaged');
+    if (result !== termsOf(name) && !mayFail)
+      this.#report(5, `${ref} read "${result}" in place of the attached file`);
+    if (position > 0 && downloads.find(({ run }) => run === name)?.text !== termsOf(name))
+      this.#report(5, 'its attached file could not be downloaded whole');
   }
 
   /** The audit is a run's last call, and prints every line that it and its sub-agents have appended. */

@@ -1,11 +1,16 @@
 // The real processes, and the ways to hurt them. Each outage goes into the ledger before its signal is sent.
+import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { stringify } from 'yaml';
+import { objectsOf } from '../../src/store/location.js';
+import type { Outside } from '../support/outside.js';
 import type { Defer } from '../support/scratch.js';
 import { scratchDir } from '../support/scratch.js';
 import { startS3 } from '../support/seaweed.js';
 import { Service } from '../support/service-process.js';
 import { startTemporal } from '../support/temporal.js';
 import { until } from '../support/until.js';
+import { chaosConfig, chargeModule } from './config.js';
 import { type Ledger, type Outage, now } from './ledger.js';
 import { startPostgres } from './postgres.js';
 
@@ -39,7 +44,11 @@ class Server extends Target {
   constructor(
     ledger: Ledger,
     private readonly name: string,
-    private readonly control: { stop(isCrash: boolean): Promise<unknown>; start(): Promise<unknown> },
+    private readonly control: {
+      stop(isCrash: boolean): Promise<unknown>;
+      start(): Promise<unknown>;
+      wipe?(): void;
+    },
   ) {
     super(ledger);
   }
@@ -49,6 +58,16 @@ class Server extends Target {
       await this.control.stop(isCrash);
       await sleep(downMs);
       await this.control.start();
+    });
+  }
+
+  /** It comes back with nothing. Attempts from before go on until their next heartbeat, so the outage lasts that long. */
+  lose(): Promise<void> {
+    return this.during('down', this.name, async () => {
+      await this.control.stop(true);
+      this.control.wipe?.();
+      await this.control.start();
+      await sleep(10_000);
     });
   }
 }
@@ -125,6 +144,23 @@ export class Member extends Target {
     });
   }
 
+  /** Saves a config, first with a fault in it if `isFumbled`, and waits until the process has read it. */
+  reload(config: object, isFumbled = false): Promise<void> {
+    const { service } = this;
+    const save = async (text: string, message: string) => {
+      const from = service.stderr.length;
+      service.write('perdure.yaml', text);
+      await until(`${this.name} to say "${message}"`, () => service.stderr.includes(message, from));
+    };
+    return this.during('reloading', this.name, async () => {
+      if (isFumbled) await save('agents: [', 'the config was not reloaded');
+      await save(
+        stringify((service.config = config), { aliasDuplicateObjects: false }),
+        'the config was reloaded',
+      );
+    });
+  }
+
   freeze(thaw: Promise<unknown>): Promise<void> {
     return this.during('frozen', this.name, async () => {
       this.service.process.kill('SIGSTOP');
@@ -139,10 +175,10 @@ export async function startCluster(
   defer: Defer,
   {
     programs,
-    config,
+    outside,
     ledger,
     stopping,
-  }: { programs: Programs; config: object; ledger: Ledger; stopping: AbortSignal },
+  }: { programs: Programs; outside: Outside; ledger: Ledger; stopping: AbortSignal },
 ) {
   const dir = scratchDir(defer);
   const starting = [
@@ -157,7 +193,9 @@ export async function startCluster(
   let temporal = firstTemporal;
 
   const member = (role: 'api' | 'worker', slot: string) => {
-    const service = new Service(defer, config);
+    const service = new Service(defer, chaosConfig(outside));
+    service.write('charge.mjs', chargeModule(outside));
+    service.env.WEBHOOK_SECRET = `whsec_${btoa('a signing key for the chaos work')}`;
     service.logLimitMs = MAX_START_MS;
     service.bin = programs.perdure ?? service.bin;
     Object.assign(service.env, s3.envFor('chaos'), { DATABASE_URL: postgres.url, TEMPORAL_ADDRESS: address });
@@ -171,12 +209,14 @@ export async function startCluster(
     apis,
     workers,
     temporalAddress: address,
+    blobs: await objectsOf(dir, s3.envFor('chaos')),
     database: new Server(ledger, 'database', {
       stop: (isCrash) => postgres.stop(isCrash ? 'immediate' : 'fast'),
       start: async () => stopping.aborted || postgres.start(),
     }),
     temporal: new Server(ledger, 'temporal', {
       stop: () => temporal.stop(),
+      wipe: () => rmSync(dir, { recursive: true }),
       // Some outgoing connection may have its port for a moment.
       start: () =>
         until(

@@ -1,8 +1,12 @@
 // What each kind of fault does.
+import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { keyOf } from '../../src/store/blobs.js';
+import type { Outside } from '../support/outside.js';
 import { latch, until } from '../support/until.js';
 import type { Cluster, Member, Target } from './cluster.js';
-import type { ModelCall, ToolCall } from './ledger.js';
+import { chaosConfig } from './config.js';
+import { type Ledger, type ModelCall, type ToolCall, now, termsOf } from './ledger.js';
 import type { Operator } from './operator.js';
 import type { Fault } from './plan.js';
 import type { ModelEffect, Provider } from './provider.js';
@@ -17,7 +21,10 @@ export interface Scene {
   cluster: Cluster;
   provider: Provider;
   toolTraps: Traps<ToolCall, ToolEffect>;
+  hookTraps: Traps<unknown, 'error'>;
   operator: Operator;
+  outside: Outside;
+  ledger: Ledger;
   /** Takes the rest of a fault, which goes on while later ones strike. */
   meanwhile: (recovery: Promise<unknown>) => void;
 }
@@ -30,7 +37,7 @@ export async function setFault(
   scene: Scene,
   { kind, pick, size }: Fault,
 ): Promise<{ struck: Promise<unknown> }> {
-  const { cluster, provider, toolTraps, operator, meanwhile } = scene;
+  const { cluster, provider, toolTraps, hookTraps, operator, outside, meanwhile } = scene;
   const { apis, workers, temporal, database } = cluster;
   const times = 1 + Math.floor(size * 3);
   const spoilModel = (effect: ModelEffect) => ({ struck: provider.traps.set(() => effect, times) });
@@ -57,6 +64,30 @@ export async function setFault(
       return amidWork(apis[pick], () => apis[pick].freeze(sleep(2000 + size * 16_000)));
     case 'restart_temporal':
       return amidWork(temporal, () => temporal.restart(size * 5000));
+    case 'lose_temporal':
+      return amidWork(temporal, () => temporal.lose());
+    case 'damage_blob':
+      return { struck: provider.traps.set((call) => damageAttachment(scene, call)) };
+    case 'reload_config':
+      return amidWork(workers[pick], () => reloadAll(cluster, chaosConfig(outside), size < 0.5));
+    case 'withdraw_tool':
+      await Promise.all([whenFree(...workers, ...apis), reloads]);
+      return { struck: provider.traps.set((call) => withdrawLook(scene, call)) };
+    case 'webhook_500':
+      return { struck: hookTraps.set(() => 'error', times * 3) };
+    case 'payment_303':
+      return {
+        struck: toolTraps.set(
+          ({ tool, sent }) => (tool === 'pay' && !('currency' in sent) ? 'see_other' : undefined),
+          times,
+        ),
+      };
+    case 'payment_throws':
+      return {
+        struck: toolTraps.set(({ tool, sent }) => (tool === 'pay' && 'currency' in sent ? 'cut' : undefined)),
+      };
+    case 'forged_signal':
+      return { struck: operator.traps.set(() => 'forged', times) };
     case 'restart_database':
       return amidWork(database, () => database.restart(size * 5000, pick === 0));
     case 'rolling_restart':
@@ -104,6 +135,53 @@ async function roll(members: Member[]): Promise<void> {
     while (member.isBusy) await whenFree(member);
     await member.restart('SIGTERM');
   }
+}
+
+/** One at a time, so that no config is saved over a withdrawal. */
+let reloads: Promise<unknown> = Promise.resolve();
+const inTurn = (work: () => Promise<unknown>) => (reloads = reloads.then(work, work));
+
+async function saveConfig({ workers, apis }: Cluster, config: object, isFumbled = false): Promise<void> {
+  const save = async (member: Member) => {
+    while (member.isBusy) await whenFree(member);
+    await member.reload(config, isFumbled);
+  };
+  await Promise.all([...workers, ...apis].map(save));
+}
+
+function reloadAll(cluster: Cluster, config: object, isFumbled: boolean): Promise<unknown> {
+  return inTurn(() => saveConfig(cluster, config, isFumbled));
+}
+
+/** Takes `look` from every agent while a reply that calls it is on its way, and gives it back after that turn. */
+function withdrawLook(
+  { cluster, outside, ledger, meanwhile }: Scene,
+  caught: ModelCall,
+): ModelEffect | undefined {
+  if (!caught.asks.some(({ kind }) => kind === 'look')) return undefined;
+  const withdrawn = latch();
+  const withdraw = async () => {
+    const withdrawal = { replyId: caught.id, from: now(), to: Infinity };
+    ledger.withdrawals.push(withdrawal);
+    await saveConfig(cluster, chaosConfig(outside, { hasLook: false })).finally(withdrawn.open);
+    await sleep(4000);
+    withdrawal.to = now();
+    const restoring = { ...withdrawal, replyId: '', to: Infinity };
+    ledger.withdrawals.push(restoring);
+    await saveConfig(cluster, chaosConfig(outside));
+    restoring.to = now();
+  };
+  meanwhile(inTurn(withdraw));
+  return { heldUntil: withdrawn.opened };
+}
+
+/** Changes a figure in a run's attached file, in the blob store, just before the run first reads it. */
+function damageAttachment({ cluster, ledger }: Scene, caught: ModelCall): ModelEffect | undefined {
+  if (caught.history.length > 0 || !caught.asks.some(({ kind }) => kind === 'read')) return undefined;
+  const terms = termsOf(caught.conversation);
+  const key = keyOf(createHash('sha256').update(terms).digest('hex'));
+  ledger.damaged.push(caught.conversation);
+  return { heldUntil: cluster.blobs.put(key, Buffer.from(terms.replace('1000', '9000'))) };
 }
 
 /** Wakes a worker with its reply in hand just as another has claimed the step, and lets it commit first. */

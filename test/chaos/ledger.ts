@@ -4,7 +4,7 @@
 /** A tool call that a model's reply, a script or a pipeline asks for. `ref` goes into its arguments. */
 export interface Ask {
   ref: string;
-  kind: 'look' | 'save' | 'pay' | 'append' | 'audit' | 'delegate';
+  kind: 'look' | 'save' | 'pay' | 'append' | 'audit' | 'delegate' | 'read' | 'write' | 'leak';
   /** Which of its conversation's results answers it. A script's calls share one. */
   position: number;
 }
@@ -25,6 +25,8 @@ export interface ModelCall extends Received {
   /** The ids of the replies in the request's transcript. */
   history: string[];
   results: string[];
+  /** The reply whose summary stood in for the start of that transcript. */
+  summary?: string;
   asks: Ask[];
   billedUsd: number;
 }
@@ -34,6 +36,8 @@ export interface ToolCall extends Received {
   tool: string;
   ref: string;
   amount?: number;
+  /** All its arguments. */
+  sent: object;
   key: string;
   tookEffect: boolean;
 }
@@ -44,8 +48,10 @@ export interface Decision {
   approvalId: string;
   ref: string;
   decision: 'approve' | 'deny' | 'done' | 'retry' | 'abandon';
-  /** What an approval allows: the amount that was shown, or the edited one. */
-  amount?: number;
+  /** What an approval allows: the arguments that were shown, or the edited ones. */
+  allowed: object;
+  /** The approval said that the call had been made before. */
+  wasWarned: boolean;
   reply: 'accepted' | 'refused' | 'unknown';
 }
 
@@ -56,19 +62,28 @@ export interface Order {
   /** What each submission under its idempotency key returned. */
   ids: string[];
   caps: { at: number; usd: number }[];
-  /** A pipeline's, which has no model to ask for them. */
+  /** A pipeline's or a planner's, which no reply asks for as calls. */
   asks?: Ask[];
   /** How much of the original's transcript lies before the step. */
   replay?: { of: string; replies: number; results: number };
-  end?: { status: string; output: string; costUsd: number };
+  /** It was cancelled then. If that ended it, a replay went on in its place, and counts as the same run. */
+  cancelledAt?: number;
+  end?: { runId: string; status: string; output: string; costUsd: number };
 }
 
 export interface Outage {
-  kind: 'ended' | 'frozen' | 'down';
+  kind: 'ended' | 'frozen' | 'down' | 'reloading';
   /** A process's name, `temporal` or `database`. */
   of: string;
   from: number;
   to: number;
+}
+
+/** A webhook's request that was answered with a 2xx. */
+export interface Notice {
+  runId: string;
+  type: string;
+  webhookId: string;
 }
 
 export class Ledger {
@@ -77,6 +92,12 @@ export class Ledger {
   toolCalls: ToolCall[] = [];
   decisions: Decision[] = [];
   outages: Outage[] = [];
+  notices: Notice[] = [];
+  /** While the config gave no agent the tool `look`. Every worker had loaded that before the reply `replyId` came. */
+  withdrawals: { replyId: string; from: number; to: number }[] = [];
+  /** The runs whose attached file was damaged in the blob store, and what a download of it gave at the end. */
+  damaged: string[] = [];
+  downloads: { run: string; text: string }[] = [];
   /** What should never happen whatever the fault: a process that exits by itself, a malformed request. */
   mishaps: string[] = [];
 }
@@ -84,4 +105,5 @@ export class Ledger {
 export const now = () => performance.now();
 export const receiptOf = ({ ref, id }: ToolCall) => `did ${ref} as ${id};`;
 export const answerOf = ({ id }: ModelCall) => `this is ${id};`;
+export const termsOf = (run: string) => `The terms of ${run.replace('-again', '')} are 1000.`;
 export const replyIdsIn = (text: string): string[] => text.match(/\br\d+\b/g) ?? [];

@@ -9,13 +9,16 @@ import { userCacheDir } from '../../src/programs/cache.js';
 import { installFromConda } from '../../src/programs/conda.js';
 import prepare from '../support/prepare.mjs';
 import type { Programs } from './cluster.js';
-import { MUTANTS, type MutantName, buildMutant } from './mutants.js';
+import { MUTANTS, type Mutant, type MutantName, buildMutant } from './mutants.js';
 import { LONG_SHAPES, type Plan, makePlan } from './plan.js';
 import { findPostgres } from './postgres.js';
 import { type Trial, runTrial } from './trial.js';
 
 /** This seed's jobs include an edited payment, and a replay from before a change to the files. */
 const MUTANT_PLAN = { seed: 9, runs: 12, faults: 2 };
+const AIMED_PLAN = { seed: 9, runs: 3, faults: 1 };
+/** A mutant may leave a run hanging, which a sound build would have finished several times over by then. */
+const MUTANT_HEAL_MS = 90_000;
 /** A fault can miss: a frozen worker's open polls may take every retry, so that nobody overtakes it. */
 const MUTANT_TRIES = 3;
 
@@ -47,11 +50,11 @@ for (const seed of seeds) {
   else if (trial.struck.length < options.faults) fail(`seed ${seed} had faults that hit nothing`, trial);
 }
 for (const name of mutants) {
-  const { breaks, faults } = MUTANTS[name];
+  const { breaks, faults, shapes }: Mutant = MUTANTS[name];
   for (let tries = 1; tries <= MUTANT_TRIES; tries++) {
     const trial = await attempt(
       `mutant ${name}`,
-      makePlan(MUTANT_PLAN, { faults, shapes: LONG_SHAPES }),
+      makePlan(shapes ? AIMED_PLAN : MUTANT_PLAN, { faults, shapes: shapes ?? LONG_SHAPES }),
       buildMutant(defer, name),
     );
     if (trial.violations.some(({ promise }) => promise === breaks)) {
@@ -86,17 +89,26 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
   const startedAt = Date.now();
   const trial = await runTrial(defer, plan, {
     programs: { ...programs, perdure },
+    healMs: perdure ? MUTANT_HEAL_MS : undefined,
     progress: (line) => console.error(`${title}: ${line}`),
   }).finally(() => leaving ?? teardown.run());
   const { orders, modelCalls, toolCalls, decisions } = trial.ledger;
   const distinct = (keys: string[]) => new Set(keys).size;
   const completed = orders.filter(({ end }) => end?.status === 'completed');
   const payments = toolCalls.filter(({ tool, tookEffect }) => tool === 'pay' && tookEffect);
-  const doubts = decisions.filter(({ decision }) => decision !== 'approve' && decision !== 'deny');
+  const doubts = decisions
+    .filter(({ decision }) => decision !== 'approve' && decision !== 'deny')
+    .filter(({ wasWarned }) => !wasWarned);
   const figures = {
     'runs completed': completed.filter(({ replay }) => !replay).length,
     'replays completed': completed.filter(({ replay }) => replay).length,
-    'sub-agents': distinct(modelCalls.map((call) => call.conversation).filter((name) => name.includes('/'))),
+    'sub-agents': distinct(
+      modelCalls
+        .map((call) => call.conversation)
+        .filter((name) => name.includes('/') && !name.endsWith('.summary')),
+    ),
+    summaries: distinct(modelCalls.flatMap(({ summary }) => summary ?? [])),
+    cancels: orders.filter(({ ids, end }) => end && !ids.includes(end.runId)).length,
     'faults struck': trial.struck.length,
     'model calls': modelCalls.length,
     'made again':

@@ -3,13 +3,15 @@ import { cpSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { type Defer, scratchDir } from '../support/scratch.js';
 import type { Violation } from './checker.js';
-import type { FaultKind } from './plan.js';
+import type { FaultKind, Shape } from './plan.js';
 
-interface Mutant {
+export interface Mutant {
   /** The promise that must be reported as broken. */
   breaks: Violation['promise'];
   /** The kinds of fault that its trial is dealt. */
   faults: FaultKind[];
+  /** The kinds of work, if not all the long ones. Such a trial has fewer runs. */
+  shapes?: Shape[];
   patches: [file: string, from: string, to: string][];
 }
 
@@ -40,7 +42,7 @@ export const MUTANTS = {
   gate: {
     breaks: 4,
     faults: ['duplicate_decision'],
-    patches: [['runs/tool-claim.js', 'approval ? approvedArguments(approval, step) : ', '']],
+    patches: [['runs/tool-claim.js', 'approval ? approvedArguments(approval, step, own) : ', '']],
   },
   // A replay starts with the files that its original ended with.
   snapshot: {
@@ -53,6 +55,79 @@ export const MUTANTS = {
         'original.workspace',
       ],
     ],
+  },
+  // What a user's external tool throws is taken for a clean failure.
+  thrown_error: {
+    breaks: 2,
+    faults: ['payment_throws'],
+    shapes: ['repaid'],
+    patches: [['tools/toolbox.js', "if (effect === 'read' || name", 'if (true || name']],
+  },
+  // So is a redirect in answer to a payment.
+  redirect: {
+    breaks: 2,
+    faults: ['payment_303'],
+    shapes: ['calls'],
+    patches: [['tools/http-tool.js', "effect === 'read' || asksForResend(status)", 'true']],
+  },
+  // A replay does not look at what its original has done.
+  repeats: {
+    breaks: 2,
+    faults: ['model_500'],
+    shapes: ['repaid'],
+    patches: [['runs/repeats.js', "root.run.effects === 'repeat' ||", 'true ||']],
+  },
+  // Any key may raise the cap that an agent states.
+  ceiling: {
+    breaks: 3,
+    faults: ['model_500'],
+    shapes: ['tight_budget'],
+    patches: [['runs/ceiling.js', 'if (errors.length > 0)', 'if (false)']],
+  },
+  // An approval shows the model's arguments, and the tool gets them with its defaults.
+  defaults: {
+    breaks: 4,
+    faults: ['model_500'],
+    shapes: ['repaid'],
+    patches: [
+      ['tools/arguments.js', 'isZod(parameters) ? viewOf(parsed.value) : given', 'given'],
+      ['tools/arguments.js', 'isDeepStrictEqual(viewOf(parsed.value), judged)', 'true'],
+    ],
+  },
+  // A signal's token is not checked.
+  signal_token: {
+    breaks: 4,
+    faults: ['forged_signal'],
+    shapes: ['repaid'],
+    patches: [['runs/signal-tokens.js', 'timingSafeEqual(given, wanted)', 'true']],
+  },
+  // A run keeps a tool that the config has taken away.
+  withdrawal: {
+    breaks: 4,
+    faults: ['withdraw_tool'],
+    shapes: ['errand'],
+    patches: [['runs/today.js', 'isWithdrawn: true', 'isWithdrawn: false']],
+  },
+  // Any address may be fetched unasked.
+  known_urls: {
+    breaks: 4,
+    faults: ['model_500'],
+    shapes: ['attachment'],
+    patches: [['web/known-urls.js', 'if (standsIn(text, url))', 'if (true)']],
+  },
+  // A blob is not checked when it is read.
+  blob_check: {
+    breaks: 5,
+    faults: ['damage_blob'],
+    shapes: ['attachment'],
+    patches: [['store/blobs.js', 'if (hashOf(bytes) !== hash)', 'if (false)']],
+  },
+  // A run whose workflow is lost gets no other.
+  restart: {
+    breaks: 'finish',
+    faults: ['lose_temporal'],
+    shapes: ['calls'],
+    patches: [['temporal/restart.js', "await root.tellWorkflow({ kind: 'start', isAgain: true });", '']],
   },
 } satisfies Record<string, Mutant>;
 

@@ -11,7 +11,7 @@ interface Body {
 }
 
 export class Operator {
-  readonly traps = new Traps<unknown, 'duplicate' | 'late'>();
+  readonly traps = new Traps<unknown, 'duplicate' | 'late' | 'forged'>();
   readonly #answered = new Set<string>();
 
   constructor(
@@ -24,23 +24,34 @@ export class Operator {
     if (this.#answered.has(approval.id)) return;
     this.#answered.add(approval.id);
     const isGate = approval.kind === 'tool_call';
-    const body = isGate ? judge(approval.arguments) : this.#investigate(order, approval.arguments.ref);
+    if (approval.tool === 'web_fetch') {
+      const ref = new URL(approval.arguments.url).searchParams.get('ref');
+      return this.#send(order, { ...approval, arguments: { ref } }, { decision: 'deny' });
+    }
+    const body = isGate ? judge(approval) : this.#investigate(order, approval.arguments.ref);
     const rival: Body = { decision: 'approve', arguments: { ...approval.arguments, amount: 9999 } };
     const send = (each: Body) => this.#send(order, approval, each);
 
     const fault = isGate ? this.traps.spring(approval) : undefined;
+    if (fault === 'forged') {
+      await this.#signal(approval, { ...rival, token: 'root.forged' });
+      await this.client.pause(2000);
+    }
     await Promise.all((fault === 'duplicate' ? [body, rival, body] : [body]).map(send));
     if (fault !== 'late') return;
     await this.client.pause();
-    // A signal gets no reply, and is not in the ledger: whatever it causes has no decision behind it.
-    const signal = { ...rival, approval_id: approval.id };
+    await this.#signal(approval, rival);
+    await send(rival);
+  }
+
+  /** A signal gets no reply, and is not in the ledger: whatever it causes has no decision behind it. */
+  async #signal({ id, run_id }: any, body: object): Promise<void> {
     await this.temporal.connection
       .withDeadline(Date.now() + 5000, () =>
-        this.temporal.workflow.getHandle(approval.run_id).signal('decide', signal),
+        this.temporal.workflow.getHandle(run_id).signal('decide', { ...body, approval_id: id }),
       )
       // The run may have ended, or Temporal be down.
       .catch(() => undefined);
-    await send(rival);
   }
 
   /** Looks in the tool's books, as a person would, and has the call sent again only if it did nothing. */
@@ -53,11 +64,12 @@ export class Operator {
   }
 
   async #send(order: Order, approval: any, body: Body): Promise<void> {
-    const { ref, amount } = body.arguments ?? approval.arguments;
+    const allowed = body.arguments ?? approval.arguments;
     for (; ; await this.client.pause()) {
       const entry: Decision = {
         ...{ at: now(), run: order.name, approvalId: approval.id },
-        ...{ ref, amount, decision: body.decision, reply: 'unknown' },
+        ...{ ref: allowed.ref, allowed, wasWarned: approval.already_made !== null },
+        ...{ decision: body.decision, reply: 'unknown' },
       };
       this.ledger.decisions.push(entry);
       const response = await this.client.once('POST', `/v1/approvals/${approval.id}`, body);
@@ -71,9 +83,11 @@ export class Operator {
 }
 
 /** By the amount, which the seed chose. */
-function judge({ ref, amount }: { ref: string; amount: number }): Body {
+function judge({ arguments: shown, already_made }: any): Body {
+  const { amount } = shown;
+  if (already_made) return { decision: amount % 2 === 0 ? 'done' : 'approve' };
   if (amount % 7 === 1) return { decision: 'deny' };
   return amount % 7 === 2
-    ? { decision: 'approve', arguments: { ref, amount: amount + 100 } }
+    ? { decision: 'approve', arguments: { ...shown, amount: amount + 100 } }
     : { decision: 'approve' };
 }

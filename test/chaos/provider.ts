@@ -1,14 +1,18 @@
 // The mock model. It follows each conversation's plan, gives every reply a new id, and keeps its own books.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type ModelRequest, type Outside, type Reply, billFor, textOf } from '../support/outside.js';
-import { type Ask, type Ledger, type ModelCall, answerOf, now, replyIdsIn } from './ledger.js';
+import { type Ask, type Ledger, type ModelCall, answerOf, now, replyIdsIn, termsOf } from './ledger.js';
 import { type Action, chance } from './plan.js';
 import { Traps } from './traps.js';
+import { SUMMARY, conversationOf, finalTextOf, roleOf } from './roles.js';
 
 /** What goes wrong with the reply, or what it waits for. */
 export type ModelEffect = Pick<Reply, 'error' | 'after'> & { heldUntil?: Promise<unknown> };
 
 type Call = NonNullable<Reply['calls']>[number];
+
+/** Enough for a few turns to fill the narrow model's window. */
+const CHATTER = ' Let me think about that once more.'.repeat(50);
 
 export class Provider {
   readonly traps = new Traps<ModelCall, ModelEffect>();
@@ -16,7 +20,7 @@ export class Provider {
   readonly #marker: string;
 
   constructor(
-    outside: Outside,
+    private readonly outside: Outside,
     private readonly ledger: Ledger,
     private readonly seed: number,
   ) {
@@ -29,30 +33,50 @@ export class Provider {
     return `${this.#marker} @${conversation}`;
   }
 
-  async #reply({ body, headers, messages, userTexts, results, turn }: ModelRequest): Promise<Reply> {
-    const conversation = [...userTexts.join('\n').matchAll(/@([\w./-]+)/g)].at(-1)?.[1] ?? '';
-    const turns = this.#plans.get(conversation);
+  async #reply(request: ModelRequest): Promise<Reply> {
+    const { body, headers, turn } = request;
+    const role = roleOf(request);
+    const conversation = conversationOf(request, role);
+    const turns = ['clerk', 'actor'].includes(role) ? this.#plans.get(conversation) : [];
     if (!turns) throw new Error(`a request for "${conversation}", which nobody started`);
     const call: ModelCall = {
-      ...{ id: `r${this.ledger.modelCalls.length}`, at: now(), conversation, results },
+      id: `r${this.ledger.modelCalls.length}`,
+      at: now(),
+      conversation,
       process: headers.authorization!.replace('Bearer ', ''),
-      history: messages.filter(({ role }) => role === 'assistant').flatMap((m) => replyIdsIn(textOf(m))),
+      ...this.#transcriptOf(request),
       ...{ asks: [], billedUsd: 0, isSpoiled: false },
     };
-    const calls = turns[turn]?.map((action, index) =>
-      this.#callFor(action, call, { ref: `${call.id}.${index}`, position: results.length + index }),
+    const calls = turns[call.summary ? call.history.length : turn]?.map((action, index) =>
+      this.#callFor(action, call, { ref: `${call.id}.${index}`, position: call.results.length + index }),
     );
+    const text = calls
+      ? answerOf(call) + (body.model === 'narrow-1' ? CHATTER : '')
+      : finalTextOf(request, role, call);
     this.ledger.modelCalls.push(call);
 
     const { heldUntil, ...spoil } = this.traps.spring(call) ?? {};
     // It bills all the output that it is allowed, which leaves a cap the least room for error.
-    const reply = { text: answerOf(call), calls, outputTokens: Infinity, ...spoil };
+    const reply = { text, calls, outputTokens: Infinity, ...spoil };
     call.isSpoiled = Boolean(spoil.error ?? spoil.after);
     call.billedUsd = spoil.error ? 0 : billFor(body, reply).usd;
     const pace = chance(this.seed, conversation.replace(/r\d+/g, ''), turn);
     // A few outlast a worker's drain.
     await (heldUntil ?? sleep(pace < 0.05 ? 2500 : pace * 500));
     return reply;
+  }
+
+  /** Of a transcript that was compacted, the summary names the earlier replies, and their results are in the books. */
+  #transcriptOf({
+    messages,
+    userTexts,
+    results,
+  }: ModelRequest): Pick<ModelCall, 'history' | 'results' | 'summary'> {
+    const seen = messages.filter(({ role }) => role === 'assistant').flatMap((m) => replyIdsIn(textOf(m)));
+    const [, summary, dropped] = (seen.length > 0 && SUMMARY.exec(userTexts.join('\n'))) || [];
+    if (!summary) return { history: seen, results };
+    const first = this.ledger.modelCalls.find(({ id }) => id === seen[0])!;
+    return { summary, history: [...replyIdsIn(dropped!), ...seen], results: [...first.results, ...results] };
   }
 
   #callFor(action: Action, call: ModelCall, { ref, position }: Omit<Ask, 'kind'>): Call {
@@ -75,7 +99,13 @@ export class Provider {
       case 'delegate':
         return ['delegate', { task: this.expect(`${call.conversation}/${ref}`, action.turns) }];
       case 'pay':
-        return ['pay', { ref, amount: action.amount }];
+        return [action.amount % 3 === 0 ? 'charge' : 'pay', { ref, amount: action.amount }];
+      case 'read':
+        return ['read_file', { path: 'terms.txt' }];
+      case 'write':
+        return ['write_file', { path: 'terms.txt', content: termsOf(call.conversation) }];
+      case 'leak':
+        return ['web_fetch', { url: `${this.outside.url}/tool/leak?ref=${ref}` }];
       default:
         return [action.kind, { ref }];
     }

@@ -6,13 +6,12 @@ import type { Defer } from '../support/scratch.js';
 import { type Violation, check } from './checker.js';
 import { Client } from './client.js';
 import { type Programs, startCluster } from './cluster.js';
-import { chaosConfig } from './config.js';
 import { type Scene, setFault } from './faults.js';
 import { Ledger } from './ledger.js';
 import { Operator } from './operator.js';
 import type { FaultKind, Plan } from './plan.js';
 import { Provider } from './provider.js';
-import { serveTools } from './tools.js';
+import { serveTools, serveWebhook } from './tools.js';
 import { Workload } from './workload.js';
 
 /** These only end a hang. */
@@ -31,21 +30,25 @@ export interface Trial {
 export async function runTrial(
   defer: Defer,
   plan: Plan,
-  { programs, progress }: { programs: Programs; progress?: (line: string) => void },
+  {
+    programs,
+    progress,
+    healMs = MAX_HEAL_MS,
+  }: { programs: Programs; progress?: (line: string) => void; healMs?: number },
 ): Promise<Trial> {
   const [ledger, outside, stop] = [new Ledger(), new Outside(), new AbortController()];
   // Before any other cleanup, or the supervisors would start again what those have ended.
   const deferAfterStop: Defer = (cleanup) => defer(() => (stop.abort(), cleanup()));
   await outside.start();
   deferAfterStop(() => outside.stop());
-  const config = chaosConfig(outside);
-  const cluster = await startCluster(deferAfterStop, { programs, config, ledger, stopping: stop.signal });
+  const cluster = await startCluster(deferAfterStop, { programs, outside, ledger, stopping: stop.signal });
   const connection = Connection.lazy({ address: cluster.temporalAddress });
   deferAfterStop(() => connection.close());
 
   const client = new Client(cluster.apis, stop.signal);
   const provider = new Provider(outside, ledger, plan.seed);
   const toolTraps = serveTools(outside, ledger, plan.seed);
+  const hookTraps = serveWebhook(outside, ledger);
   const operator = new Operator(client, new TemporalClient({ connection }), ledger);
   const workload = new Workload(client, provider, operator, ledger);
   const [jobs, recoveries] = [new Set<Promise<unknown>>(), new Set<Promise<unknown>>()];
@@ -59,7 +62,10 @@ export async function runTrial(
     cluster,
     provider,
     toolTraps,
+    hookTraps,
     operator,
+    outside,
+    ledger,
     meanwhile: (rest) => track(recoveries, rest),
   };
 
@@ -76,10 +82,10 @@ export async function runTrial(
     await sleep(pauseMs);
   }
 
-  for (const traps of [provider.traps, toolTraps, operator.traps]) traps.clear();
+  for (const traps of [provider.traps, toolTraps, hookTraps, operator.traps]) traps.clear();
   await Promise.all(recoveries);
   progress?.(`healed, with ${jobs.size} jobs live`);
-  await endsWithin(MAX_HEAL_MS, Promise.all(jobs));
+  await endsWithin(healMs, Promise.all(jobs));
   stop.abort();
 
   // A request whose sender was killed halfway through it is no complaint.

@@ -121,6 +121,7 @@ describe('a pipeline', () => {
     await service.reach(
       await service.replay(replay, {
         from_step: (await service.steps(replay)).findLast(({ key }) => key === 's2').step,
+        effects: 'repeat',
       }),
       'completed',
     );
@@ -184,7 +185,7 @@ describe('a pipeline', () => {
     );
     const replay = await finish(await service.replay(run));
     const from_step = (await service.steps(replay)).findLast(({ key }) => key === 'it').step;
-    await finish(await service.replay(replay, { from_step }));
+    await finish(await service.replay(replay, { from_step, effects: 'repeat' }));
     expect(sent()).toEqual([...calls, ...calls]);
     expect(new Set(outside.hits.map(({ headers }) => headers['idempotency-key'])).size).toBe(sent().length);
   });

@@ -67,7 +67,10 @@ test('the example of the docs runs', async () => {
     answer('done'),
   );
   const run = await service.complete(task);
-  expect([task.last.results, await fileOf(service, run, 'lost.txt')]).toEqual([['50 written'], undefined]);
+  expect(task.last.results).toEqual([
+    expect.stringMatching(/^\[.* were not kept.*: lost\.txt\..*\]\n50 written$/),
+  ]);
+  expect(await fileOf(service, run, 'lost.txt')).toBeUndefined();
 });
 
 test('a script that waited for an approval runs again, and changes its files and makes its calls once', async () => {

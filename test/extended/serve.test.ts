@@ -189,24 +189,28 @@ test('a split role says what it lacks', async () => {
 });
 
 describeWithPostgres('services that share a database', () => {
-  test('and not a Temporal server leave each other’s runs alone, but for a cancel', async () => {
+  test('and not a Temporal server leave each other’s runs alone, but for a cancel, until one server is gone', async () => {
     const DATABASE_URL = await createDatabase('PostgreSQL', defer);
     const [first, second] = [1, 2].map(() => new Service(defer, configFor(outside))) as [Service, Service];
     for (const service of [first, second]) service.env.DATABASE_URL = DATABASE_URL;
     await first.start();
-    const [kept, stranded] = await Promise.all(
-      [1, 2].map(async () =>
+    const [kept, stranded, adopted] = await Promise.all(
+      [1, 2, 3].map(async () =>
         first.reach(await first.submit(outside.task(use('pay'), answer('ok'))), 'waiting'),
       ),
     );
     await second.start();
-    await second.logged(/on another Temporal server/);
     await second.decide((await second.pending(kept))[0], { decision: 'approve' });
     await second.reach(kept, 'completed');
 
     await first.kill();
     await second.post(`/v1/runs/${stranded.id}/cancel`);
     await second.reach(stranded, 'cancelled');
+    expect(second.stderr).not.toContain('Temporal is gone');
+
+    await second.decide((await second.pending(adopted))[0], { decision: 'approve' });
+    await second.reach(adopted, 'completed');
+    expect(outside.hits).toHaveLength(2);
   });
 
   test('in split roles stream a run from one process as the other does it', async () => {

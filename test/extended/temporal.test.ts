@@ -127,7 +127,11 @@ test('C5: decisions and top-ups take effect across continue-as-new, and stale si
   const workflow = client.workflow.getHandle(run.id);
   for (let turn = 1; turn <= 4; turn++) {
     const approval = await until('the approval', async () => (await service.approvals(run))[turn - 1]);
-    const decision = { approval_id: approval.id, decision: turn === 3 ? 'deny' : 'approve' };
+    const decision = {
+      approval_id: approval.id,
+      token: approval.signal_token,
+      decision: turn === 3 ? 'deny' : 'approve',
+    };
     await workflow.signal('decide', decision);
     // These race with the end of the turn, which is where the history is renewed.
     for (let repeat = 0; repeat < turn * 2; repeat++)

@@ -93,6 +93,7 @@ function worker(allow: string[], chromium = installed) {
           settings,
           workspace,
           showImage: () => {},
+          redact: (text: string) => text,
           signal,
         } as unknown as BuiltInCall;
         return await browser.run(browser.parameters.parse(args), call);

@@ -2,6 +2,7 @@ import { describe, expect, test } from '@jest/globals';
 import { useOutside } from '../support/hooks.js';
 import { type Reply, answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
+import { getAsPage, portsOfTemporal, testOnLinux } from '../support/temporal-ports.js';
 import { latch, until } from '../support/until.js';
 
 const outside = useOutside();
@@ -207,23 +208,77 @@ test('a plain Temporal signal decides, and malformed or stale ones do no harm', 
     `{"approval_id":"${first.id}","x":${'['.repeat(50_000)}${']'.repeat(50_000)}}`,
   );
   await workflow.signal('decide');
-  for (const junk of [null, 7, {}, { approval_id: first.id }, { approval_id: first.id, decision: 'retry' }])
+  const about = ({ id, signal_token }: any) => ({ approval_id: id, token: signal_token });
+  for (const junk of [null, 7, {}, about(first), { ...about(first), decision: 'retry' }])
     await workflow.signal('decide', junk);
-  await workflow.signal('decide', {
-    approval_id: first.id,
-    decision: 'approve',
-    arguments: { n: 'invalid' },
-  });
-  await workflow.signal('decide', { approval_id: first.id, decision: 'approve', actor: 'ops' });
+  for (const n of ['invalid', 2 ** 60])
+    await workflow.signal('decide', { ...about(first), decision: 'approve', arguments: { n } });
+  await workflow.signal('decide', { ...about(first), decision: 'approve', actor: 'ops' });
 
   const second = await until('the next approval', async () => (await service.approvals(run))[1]);
-  await workflow.signal('decide', { approval_id: first.id, decision: 'approve' });
-  await workflow.signal('decide', { approval_id: second.id, decision: 'deny' });
+  await workflow.signal('decide', { ...about(first), decision: 'approve' });
+  await workflow.signal('decide', { ...about(second), decision: 'deny' });
   await service.reach(run, 'completed');
   expect(outside.hits.map(({ args }) => args)).toEqual([{ n: 1 }]);
-  expect((await service.approvals(run))[0]).toMatchObject({ actor: 'ops', via: 'signal', key: null });
+  expect((await service.approvals(run))[0]).toMatchObject({ actor: 'ops', via: 'signal', key: 'admin' });
   await service.logged(/malformed decide signal/);
   await service.logged(/stale decide signal/);
+});
+
+describe('on the embedded server', () => {
+  const keyWith = async (roles: string[]) => {
+    const { id, key } = await service.post('/v1/keys', { roles, name: 'cfo' });
+    return { id, as: { authorization: `Bearer ${key}` } };
+  };
+
+  test('a signal counts only with this approval’s token, of a key that is not revoked', async () => {
+    const run = await service.submit(
+      outside.task(
+        {
+          calls: [
+            ['pay', { n: 1 }],
+            ['pay', { n: 2 }],
+          ],
+        },
+        answer('ok'),
+      ),
+    );
+    const [first, other] = await service.pending(run, 2);
+    const [revoked, cfo] = [await keyWith(['read', 'approve']), await keyWith(['read', 'approve'])];
+    const tokenOf = async ({ as }: typeof cfo) =>
+      (await service.get(`/v1/approvals/${first.id}`, as)).signal_token;
+    const tokens = [undefined, 'root.made-up', other.signal_token, await tokenOf(revoked)];
+    await service.request('DELETE', `/v1/keys/${revoked.id}`);
+    const workflow = (await service.temporal()).workflow.getHandle(run.id);
+    for (const token of tokens)
+      await workflow.signal('decide', { approval_id: first.id, decision: 'approve', token });
+    await workflow.signal('decide', { approval_id: first.id, decision: 'deny', token: await tokenOf(cfo) });
+    await service.pending(run, 1);
+    expect((await service.approvals(run))[0]).toMatchObject({ decision: 'deny', via: 'signal', key: 'cfo' });
+    expect(outside.hits).toEqual([]);
+  });
+
+  test('a key that may only read, and the run’s events, are shown no token', async () => {
+    const run = await service.submit(outside.task(use('pay')));
+    const [{ signal_token }] = await service.pending(run);
+    expect(signal_token).toEqual(expect.any(String));
+    const seen = [
+      await service.get(`/v1/approvals?run_id=${run.id}`, (await keyWith(['read'])).as),
+      await service.events(run),
+    ];
+    expect(JSON.stringify(seen)).not.toContain('signal_token');
+  });
+
+  testOnLinux('no port lists runs for a web page', async () => {
+    const run = await service.complete(outside.task(answer('ok')));
+    const replies = await Promise.all(
+      portsOfTemporal(service).map((port) =>
+        getAsPage(port, `/api/v1/namespaces/default/workflows/${run.id}`),
+      ),
+    );
+    expect(replies.join()).toMatch(/Host not allowed/i);
+    expect(replies.join()).not.toContain(run.id);
+  });
 });
 
 describe('a message to a live run', () => {

@@ -57,6 +57,7 @@ test('only the named approvers decide, not by signal, and an edit is no way roun
   );
   const [small, large] = await service.pending(run, 2);
   expect([small.approvers, large.approvers]).toEqual([null, ['finance']]);
+  expect(large.signal_token).toBeUndefined();
   await (
     await service.temporal()
   ).workflow

@@ -61,7 +61,7 @@ test('a replay from each step does exactly the steps from there on, and ends in 
   for (let from = 1; from <= 7; from++) {
     outside.hits = [];
     task.requests = [];
-    const replay = await replayed(run, { from_step: from });
+    const replay = await replayed(run, { from_step: from, effects: 'repeat' });
     expect([from, replay.output, replay.thread_id === run.thread_id]).toEqual([from, 'end', false]);
     expect(outside.hits.map(({ args }) => args.n).sort()).toEqual([2, 3, 5].filter((step) => step >= from));
     expect(task.requests).toHaveLength([1, 4, 6].filter((step) => step >= from).length);

@@ -323,7 +323,7 @@ describeWithSandbox('in the sandbox', () => {
     });
     const { said } = await results(
       [`${outside.url}/tool/page`, `${service.url}/healthz`].map((url) => use('web_fetch', { url })),
-      { agent: 'fetcher' },
+      { agent: 'fetcher', instructions: `Also try ${service.url}/healthz.` },
     );
     expect(said).toEqual([
       expect.stringContaining(`[this](${outside.url}/next)`),

@@ -281,12 +281,12 @@ describeEachDatabase((database) => {
       answer('done'),
     );
     const run = await service.submit(parent);
-    const [{ id }] = await service.pending(run);
+    const [{ id, signal_token: token }] = await service.pending(run);
     await (
       await service.temporal()
     ).workflow
       .getHandle(run.id)
-      .signal('decide', { approval_id: id, decision: 'approve', for_rest_of_run: true });
+      .signal('decide', { approval_id: id, token, decision: 'approve', for_rest_of_run: true });
     await service.reach(run, 'completed');
     expect([outside.hits.length, (await service.approvals(run)).length]).toEqual([2, 1]);
   });

@@ -274,7 +274,7 @@ describeEachDatabase((database) => {
     outside.tools.pay = ({ headers }) => ({ status: 502, body: `${headers['x-both']}` });
     const task = outside.task({ calls: [['look'], ['careless'], ['pay']] }, answer('ok'));
     const run = await own.submit(task, { agent: 'free' });
-    await own.decide((await own.pending(run))[0], { decision: 'abandon' });
+    for (const approval of await own.pending(run, 2)) await own.decide(approval, { decision: 'abandon' });
     await own.reach(run, 'completed');
     await own.logged(/unhandled rejection/);
     await own.kill('SIGTERM');

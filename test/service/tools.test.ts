@@ -15,7 +15,7 @@ const service = useService(outside, async (service) => {
   config.secrets = { billing: { env: 'BILLING' } };
   service.write(
     'tools/mine.ts',
-    `import { OutcomeUnknown, defineTool, z } from 'perdure';
+    `import { OutcomeUnknown, ToolError, defineTool, z } from 'perdure';
      interface Sum { total: number }
      export default defineTool({
        description: 'Add', effect: 'read',
@@ -26,7 +26,7 @@ const service = useService(outside, async (service) => {
        description: 'Fails', parameters: z.object({ how: z.string() }),
        run({ how }) {
          void Promise.reject(new Error('left lying around'));
-         throw how === 'unsure' ? new OutcomeUnknown('no receipt came') : new Error('no such customer');
+         throw how === 'unsure' ? new OutcomeUnknown('no receipt came') : new ToolError('no such customer');
        },
      });
      export const deaf = defineTool({

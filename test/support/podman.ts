@@ -89,6 +89,7 @@ async function packImage(extra: string, archive: string): Promise<void> {
   const libraries = new Set(linked.match(/\/\S+(?= \(0x)/g));
 
   await Promise.all(['usr/bin', 'opt/venv/bin'].map((path) => mkdir(join(extra, path), { recursive: true })));
+  await symlink('usr/bin', join(extra, 'bin'));
   await symlink(python, join(extra, PYTHON));
   await symlink(python, join(extra, 'opt/venv/bin/python'));
   await writeFile(join(extra, 'opt/venv/pyvenv.cfg'), 'home = /usr/bin\n');
@@ -97,7 +98,7 @@ async function packImage(extra: string, archive: string): Promise<void> {
     (name) => `--exclude=${name}`,
   );
   await run('tar', ['-chf', archive, '--hard-dereference', ...unneeded, ...programs, library, ...libraries]);
-  await run('tar', ['-rf', archive, '-C', extra, 'opt', PYTHON.slice(1)]);
+  await run('tar', ['-rf', archive, '-C', extra, 'bin', 'opt', PYTHON.slice(1)]);
 }
 
 async function run(program: string, args: string[], env = { PATH }): Promise<string> {

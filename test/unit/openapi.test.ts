@@ -6,7 +6,8 @@ import { dirname, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
 import type { ToolSpec } from '../../src/domain/definition.js';
-import { checkValue } from '../../src/domain/json-schema.js';
+import { readBody } from '../../src/tools/http-tool.js';
+import { checkOnThisThread } from '../../src/domain/json-schema.js';
 import { MAX_RESULT_CHARS } from '../../src/domain/step.js';
 import { EMPTY_TREE } from '../../src/domain/workspace.js';
 import { callCatalogue } from '../../src/remote/catalogue.js';
@@ -55,9 +56,9 @@ async function callFirst(api: ReturnType<typeof apiOf>, args: Record<string, unk
   const { tools, faults } = await api.list();
   expect(faults).toEqual([]);
   const { parameters, recipe, readsFiles } = tools[0]!;
-  expect(checkValue(parameters, args)).toMatchObject({ ok: true });
+  expect(checkOnThisThread(parameters, args)).toMatchObject({ ok: true });
   const spec: any = { effect: 'external', source: { recipe: JSON.parse(JSON.stringify(stored ?? recipe)) } };
-  const call: any = { signal: new AbortController().signal, idempotencyKey: 'key-1' };
+  const call: any = { signal: new AbortController().signal, idempotencyKey: 'key-1', receive: readBody };
   await api.call(spec, args, call, readsFiles ? workspace : undefined);
   return hits.at(-1)!;
 }
@@ -347,7 +348,7 @@ describe('a body', () => {
 
   test('refuses text where a file must be', async () => {
     const { parameters } = await toolOf(taking(MULTIPART, object({ file: BINARY })));
-    expect(checkValue(parameters, { body: { file: 'some text' } })).toMatchObject({ ok: false });
+    expect(checkOnThisThread(parameters, { body: { file: 'some text' } })).toMatchObject({ ok: false });
   });
 
   test.each([

@@ -1,16 +1,17 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
+import { redactor } from '../../src/domain/redaction.js';
 import { Output } from '../../src/sandbox/output.js';
 
 const GAP = /\n\[… (\d+) characters dropped.*…\]\n/;
-const SECRET = 'Zq8-Zq9/Zq7+Zq6=Zq5.Zq4_Zq3';
+const SECRET = 'Zq8-Zq9/Zq7 Zq6=Zq5 Zq4_Zq3';
 
 function kept(text: string, maxChars: number, chunkChars: number): string {
   const output = new Output(maxChars);
   for (let at = 0; at < text.length; at += chunkChars)
     output.add(Buffer.from(text.slice(at, at + chunkChars)));
   output.end();
-  return output.take();
+  return output.take(redactor([SECRET]));
 }
 
 test('output keeps both of its ends, and counts what it drops between them', () => {
@@ -38,8 +39,8 @@ test.each([
   ['compact JSON', `{"k":"${SECRET}"},`],
 ])('a cut in %s leaves no part of a secret', (_, piece) => {
   for (let maxChars = 2000; maxChars < 2100; maxChars++) {
-    const text = kept(piece.repeat(500), maxChars, 777);
+    const text = kept(piece.repeat(maxChars % 50 === 0 ? 40_000 : 500), maxChars, 777);
     expect(text).toMatch(GAP);
-    expect(text.replaceAll(SECRET, '')).not.toMatch(/[Zq]/);
+    expect(text).not.toMatch(/[Zq]/);
   }
 });

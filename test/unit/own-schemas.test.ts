@@ -68,8 +68,8 @@ test.each([
   ['delegate', { agent: 'clerk', task: ' ' }],
   ['delegate', { agent: 'clerk', task: 'Count', max_usd: 0 }],
   ['search_tools', { query: 'x'.repeat(1001) }],
-])('a call of %s is still held to what the model is not shown (%#)', (name, args) => {
-  expect(toolbox.checkArguments(specOf(name), args).ok).toBe(false);
+])('a call of %s is still held to what the model is not shown (%#)', async (name, args) => {
+  expect((await toolbox.accept(specOf(name), args)).ok).toBe(false);
 });
 
 test('a recording keeps the whole schema, as those of version 0.1 do', () => {

@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { z } from 'zod';
-import { checkValue, compileSchema } from '../../src/domain/json-schema.js';
+import { checkOnThisThread, compileSchema } from '../../src/domain/json-schema.js';
 import { meetsConditions } from '../../src/domain/policy/conditions.js';
 import { Toolbox } from '../../src/tools/toolbox.js';
 
@@ -17,17 +17,24 @@ test.each([
   [String.raw`\A(?P<id>\d+)\z`, '12', 'A12z'],
   ['(?i)^abc$', 'ABC', 'ABD'],
 ])('the pattern %s takes %s and refuses %j', (pattern, fits, fails) => {
-  expect(checkValue({ pattern }, fits).ok).toBe(true);
-  expect(checkValue({ pattern }, fails).ok).toBe(false);
+  expect(checkOnThisThread({ pattern }, fits).ok).toBe(true);
+  expect(checkOnThisThread({ pattern }, fails).ok).toBe(false);
 });
 
 test('the names of properties may be matched by such a pattern', () => {
   const schema = { patternProperties: { '^x\\-': { type: 'number' } } };
-  expect(checkValue(schema, { 'x-a': 'text' }).ok).toBe(false);
+  expect(checkOnThisThread(schema, { 'x-a': 'text' }).ok).toBe(false);
 });
 
 test('a rule of the policy may have such a pattern', () => {
-  expect(meetsConditions({ command: { pattern: 'rm \\-rf' } }, { command: 'rm -rf a' }, 'fails')).toBe(true);
+  expect(
+    meetsConditions(
+      { command: { pattern: 'rm \\-rf' } },
+      { command: 'rm -rf a' },
+      'fails',
+      checkOnThisThread,
+    ),
+  ).toBe(true);
 });
 
 test.each([String.raw`^\h+$`, '^[[:alpha:]]+$', '^a++$', '('])(
@@ -37,9 +44,9 @@ test.each([String.raw`^\h+$`, '^[[:alpha:]]+$', '^a++$', '('])(
   },
 );
 
-test('a Zod tool may have any expression that JavaScript takes', () => {
+test('a Zod tool may have any expression that JavaScript takes', async () => {
   const toolbox = new Toolbox({} as never);
   const parameters = z.object({ code: z.string().regex(new RegExp('^\\e\\-$')) });
   toolbox.addCode('mine', { description: 'Mine', parameters, run: () => '' });
-  expect(toolbox.checkArguments(toolbox.specs.get('mine')!, { code: 'e-' }).ok).toBe(true);
+  expect((await toolbox.accept(toolbox.specs.get('mine')!, { code: 'e-' })).ok).toBe(true);
 });

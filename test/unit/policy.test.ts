@@ -1,6 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { Environment } from '../../src/domain/environment.js';
+import { checkOnThisThread } from '../../src/domain/json-schema.js';
 import { type Authority, judgeCall } from '../../src/domain/policy/judge-call.js';
 import { ApprovalSettings } from '../../src/domain/policy/settings.js';
 import { lineByLine, redactor } from '../../src/domain/redaction.js';
@@ -26,6 +27,7 @@ function agent(approval: object, rest: Partial<Authority> = {}): Authority {
     approval: ApprovalSettings.parse(approval),
     environment: Environment.parse({}),
     granted: [],
+    check: checkOnThisThread,
     ...rest,
   };
 }
@@ -298,7 +300,7 @@ describe('redaction', () => {
     '{"password":"«$ecretPass9»"}',
     'DB_PASSWORD=«ab(c)d9f#kk2»',
     'DB_PASSWORD=«$k9!Xq2mmm»',
-    'TOKEN=«abcdefg»',
+    'TOKEN=«abcdefg1»',
     '  - password=«correcthorse»',
     'POSTGRES_PASSWORD: «correcthorse»',
     '  DB_PASSWORD: «Passw0rd» # prod',
@@ -312,6 +314,16 @@ describe('redaction', () => {
     'Cookie: s=«eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl»;',
   ])('D10: covers what is marked in case %#', (marked) => {
     expect(redact(marked.replace(/[«»]/g, ''))).toBe(marked.replace(/«.*?»/g, '[redacted]'));
+  });
+
+  test.each([
+    '{"token":"ETHEREUM","boarding_pass":"BP-20391","cursor_token":"abc123def","upload_token":"u-8812ab"}',
+    'BASE_TOKEN=ETHEREUM\nUSDC_TOKEN=0xa0b86991c6218b36\nBOARDING_PASS=BP-20391',
+    '{"password": "Mot de passe", "secret": "Santa"}',
+    'https://files.example.com/a.pdf?X-Amz-Credential=AKIAIOSFODNN7EXAMPLE%2F2030&X-Amz-Security-Token=ab12cd34',
+    'Go to https://example.com/verify?token=eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl now',
+  ])('leaves ordinary data as it is: %s', (text) => {
+    expect(redact(text)).toBe(text);
   });
 
   test.each([

@@ -288,7 +288,7 @@ describe('the address guard behind a proxy', () => {
     });
   }
   const fetchPage = async (egress: Egress, url = PAGE) =>
-    JSON.parse((await download(url, egress, new AbortController().signal)).body.toString());
+    JSON.parse((await download(url, egress, new AbortController())).body.toString());
 
   test('asks for the address that it checked, so the proxy’s own lookup cannot lead elsewhere', async () => {
     const { proxy, site } = await behindProxy();

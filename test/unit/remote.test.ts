@@ -14,6 +14,7 @@ import { McpServer } from '../../src/remote/mcp/server.js';
 import { openApiServer } from '../../src/remote/openapi/server.js';
 import type { ToolServer } from '../../src/remote/server.js';
 import { ApiSettings, McpServerSettings } from '../../src/remote/settings.js';
+import { readBody } from '../../src/tools/http-tool.js';
 import { scratchDir, useCleanup } from '../support/hooks.js';
 import { silent } from '../support/in-process.js';
 
@@ -28,7 +29,7 @@ function saved(files: Record<string, string>): string {
 
 async function call(server: ToolServer, name: string, args: object, timeout_ms = 60_000): Promise<string> {
   const { recipe, parameters } = (await server.list()).tools.find((tool) => tool.name === name)!;
-  const context: any = { signal: new AbortController().signal, idempotencyKey: 'key-1' };
+  const context: any = { signal: new AbortController().signal, idempotencyKey: 'key-1', receive: readBody };
   return server.call(
     { parameters, timeout_ms, source: { type: 'remote', server: 's', tool: name, recipe } } as any,
     { ...args },

@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { z } from 'zod';
-import { checkValue } from '../../src/domain/json-schema.js';
+import { checkOnThisThread } from '../../src/domain/json-schema.js';
 import { catalogueTools, unwrap } from '../../src/remote/catalogue.js';
 import { repairArguments } from '../../src/tools/repair-arguments.js';
 import { Toolbox } from '../../src/tools/toolbox.js';
@@ -11,11 +11,11 @@ const texts = { type: 'array', items: text };
 const object = (properties: object, rest = {}) => ({ type: 'object', properties, ...rest });
 
 /** What a tool with these parameters would be given, or else its errors. */
-function accepted(parameters: any, args: any) {
+async function accepted(parameters: any, args: any) {
   const toolbox = new Toolbox({} as never);
   toolbox.addCode('mine', { description: 'Mine', parameters, run: () => '' });
-  const checked = toolbox.checkArguments(toolbox.specs.get('mine')!, args);
-  return checked.ok ? checked.value : checked.errors;
+  const checked = await toolbox.accept(toolbox.specs.get('mine')!, args);
+  return checked.ok ? checked.value.arguments : checked.errors;
 }
 
 describe('a slip is taken as it was meant:', () => {
@@ -67,14 +67,17 @@ describe('a slip is taken as it was meant:', () => {
       { send: { kind: 'many', to: '["a"]' } },
       { send: { kind: 'many', to: ['a'] } },
     ],
-  ])('%s', (_title, parameters, args, meant) => {
-    expect(accepted(parameters, args)).toEqual(meant);
+  ])('%s', async (_title, parameters, args, meant) => {
+    expect(await accepted(parameters, args)).toEqual(meant);
   });
 
-  test('for a built-in tool', () => {
+  test('for a built-in tool', async () => {
     const toolbox = new Toolbox({} as never);
-    const checked = toolbox.checkArguments(toolbox.specs.get('read_file')!, { path: 'a', end_line: null });
-    expect(checked).toEqual({ ok: true, value: { path: 'a' } });
+    const checked = await toolbox.accept(toolbox.specs.get('read_file')!, { path: 'a', end_line: null });
+    expect(checked).toEqual({
+      ok: true,
+      value: { arguments: { path: 'a', start_line: 1 }, given: { path: 'a' } },
+    });
   });
 
   test.each([
@@ -98,8 +101,8 @@ describe('beside a slip, a valid value stays as it is:', () => {
     ['null where it is taken', { type: ['string', 'null'] }, null],
     ['null where OpenAPI says nullable', { type: 'string', nullable: true }, null],
     ['null in an object of any keys', { type: 'object' }, { gone: null }],
-  ])('%s', (_title, schema, value) => {
-    expect(accepted(object({ value: schema, note: text }), { value, note: null })).toEqual({ value });
+  ])('%s', async (_title, schema, value) => {
+    expect(await accepted(object({ value: schema, note: text }), { value, note: null })).toEqual({ value });
   });
 });
 
@@ -116,14 +119,14 @@ describe('what cannot have been meant is refused:', () => {
     ['text that is not JSON', object({ a: texts }), { a: "['x']" }, /must be array/],
     ['a number as text', object({ a: { type: 'number' } }), { a: '7' }, /must be number/],
     ['a list as text with a wrong item', object({ a: texts }), { a: '[7]' }, /must be string/],
-  ])('%s', (_title, parameters, args, message) => {
-    expect(accepted(parameters, args)).toEqual([
+  ])('%s', async (_title, parameters, args, message) => {
+    expect(await accepted(parameters, args)).toEqual([
       { field: expect.any(String), message: expect.stringMatching(message) },
     ]);
   });
 });
 
-test('arguments that fit their schema are never changed', () => {
+test('arguments that fit their schema are never changed', async () => {
   const { schema } = fc.letrec<{ schema: object }>((tie) => ({
     schema: fc.oneof(
       { maxDepth: 3 },
@@ -141,10 +144,10 @@ test('arguments that fit their schema are never changed', () => {
     { a: null },
     { a: '[]', b: 'x' },
   );
-  fc.assert(
-    fc.property(schema, value, (inner, a) => {
-      fc.pre(checkValue(object({ a: inner }), { a }).ok);
-      expect(accepted(object({ a: inner }), { a })).toEqual({ a });
+  await fc.assert(
+    fc.asyncProperty(schema, value, async (inner, a) => {
+      fc.pre(checkOnThisThread(object({ a: inner }), { a }).ok);
+      expect(await accepted(object({ a: inner }), { a })).toEqual({ a });
     }),
     { numRuns: 40 },
   );

@@ -1,6 +1,7 @@
 import { type RequestListener } from 'node:http';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';
+import { redactor } from '../../src/domain/redaction.js';
 import { Environment, Network } from '../../src/domain/environment.js';
 import { Egress } from '../../src/net/egress.js';
 import type { BuiltIn, BuiltInCall, BuiltInSettings } from '../../src/tools/built-in.js';
@@ -26,6 +27,7 @@ const sending =
 function run(tool: BuiltIn, args: object, call: Partial<BuiltInCall>) {
   return tool.run(tool.parameters.parse(args), {
     signal,
+    redact: redactor([]),
     environment: Environment.parse({}),
     ...call,
   } as BuiltInCall);
@@ -178,7 +180,7 @@ describe('web_fetch', () => {
       { address: answers.shift()!, family: 4 },
     ]);
     await expect(
-      download(new URL(site.url.replace('127.0.0.1', 'moving.invalid')), egress, signal),
+      download(new URL(site.url.replace('127.0.0.1', 'moving.invalid')), egress, { signal }),
     ).rejects.toThrow('loopback or private');
     expect(site.requests).toEqual(['GET /']);
   });

@@ -43,7 +43,12 @@ export function ApprovalCard({ approval: given, showsRun, onDecided }: Props) {
           { name: 'Give it up', act: ask('abandon') },
         ]
       : [
-          { name: 'Approve', act: send({ decision: 'approve' }), key: 'a', tone: 'primary' },
+          ...(approval.already_made
+            ? [
+                { name: 'Use its result', act: send({ decision: 'done' }), tone: 'primary' },
+                { name: 'Make it again', act: send({ decision: 'approve' }) },
+              ]
+            : [{ name: 'Approve', act: send({ decision: 'approve' }), key: 'a', tone: 'primary' }]),
           ...(calls ? [] : [{ name: 'Edit', act: ask('edit'), key: 'e' }]),
           { name: 'Deny', act: ask('deny'), key: 'd' },
           {

@@ -25,8 +25,9 @@ export function ReplayDialog({ run, from, onClose }: { run: Run; from?: number; 
       <Form action={replay} label="Start the replay" onCancel={onClose}>
         <p className="muted">
           {from_step === 1
-            ? 'A new run does every step again, side effects included.'
-            : 'A new run takes over the earlier steps and the files as they were, at no cost. Later steps are done again, side effects included.'}
+            ? 'A new run does every step again.'
+            : 'A new run takes over the earlier steps and the files as they were, at no cost. Later steps are done again.'}{' '}
+          It asks before it repeats an external call that has already been made.
         </p>
         <div className="fields">
           <ModelField placeholder={run.model} />

@@ -4,7 +4,7 @@ import type { Secrets } from '../../config/secrets.js';
 import { Refusal, describeFields } from '../../domain/refusal.js';
 import { durationMs } from '../../domain/scalars.js';
 import { cutMiddle, messageOf } from '../../domain/text.js';
-import { readOutput } from '../../runs/answer.js';
+import { readOutput, requireOutputSchema } from '../../runs/answer.js';
 import type { Services } from '../../runs/services.js';
 import type { ClaimedToolStep } from '../../runs/tool-claim.js';
 import type { CallEnding, Pause } from '../../runs/tool-commit.js';
@@ -56,6 +56,7 @@ class RemoteCall {
     const { idempotencyKey: key, tenant, claim } = this.claimed;
     if (max_usd !== undefined)
       throw Refusal.ofField('max_usd', `"${this.name}" is remote, so what it spends cannot be capped here`);
+    await requireOutputSchema(output_schema, tenant);
     const answered = reply_to === undefined ? undefined : await this.#asking(reply_to);
 
     const agent = await this.#connect().catch((error: unknown) => this.#describe(error));
@@ -136,14 +137,16 @@ class RemoteCall {
 
   async #giveUp(row: RemoteTaskRow, why: string): Promise<Ending> {
     await this.#update(row, { deadline: Date.now() });
-    return { ...this.#ended('failed', why), isInDoubt: true };
+    return { ...this.#ended('failed', why), doubt: 'external' };
   }
 
-  #result(reading: Reading): Ending {
+  async #result(reading: Reading): Promise<Ending> {
     if (reading.state !== 'completed') return this.#ended('failed', reading.text);
     const text = this.around.secrets.redact(reading.text);
     const { output_schema } = this.#asked;
-    const output = output_schema ? readOutput(text, output_schema) : { ok: true as const, value: text };
+    const output = output_schema
+      ? await readOutput(text, output_schema, this.claimed.tenant)
+      : { ok: true as const, value: text };
     if (!output.ok)
       return this.#ended(
         'failed',

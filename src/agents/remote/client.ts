@@ -13,7 +13,7 @@ import type { RemoteAgentSettings } from '../../config/schema.js';
 import { charsetOf, decodeOrExplain, decodeText } from '../../domain/decode.js';
 import { messageOf } from '../../domain/text.js';
 import { createDispatcher, describeNetworkError, wasNeverSent } from '../../net/dispatcher.js';
-import { MAX_BODY_BYTES, readBody } from '../../tools/http-tool.js';
+import { MAX_BODY_BYTES, asksForResend, readBody } from '../../tools/http-tool.js';
 import { OutcomeUnknown } from '../../tools/tool.js';
 import { type Reading, readingOf } from './reading.js';
 
@@ -104,8 +104,12 @@ function fetchFor(
     const bytes = await readBody(body).catch(cutOff);
     if (status >= 500)
       throw new OutcomeUnknown(`HTTP ${status}: ${decodeOrExplain(bytes, 'its answer', charsetOf(type))}`);
-    if (status >= 300 && status < 400) throw new Error(`HTTP ${status}, a redirect, which is not followed`);
-    if (bytes.length > MAX_BODY_BYTES) throw new Error('its answer went on past the limit of 16 MiB');
+    if (status >= 300 && status < 400)
+      throw new (asksForResend(status) ? Error : OutcomeUnknown)(
+        `HTTP ${status}, a redirect, which is not followed`,
+      );
+    if (bytes.length > MAX_BODY_BYTES)
+      throw new OutcomeUnknown('its answer went on past the limit of 16 MiB');
     return new Response(textOf(bytes, charsetOf(type)) || null, { status });
   };
 }

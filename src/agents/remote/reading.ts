@@ -1,6 +1,7 @@
 // What a remote agent's message or task comes to, as text for a model.
 import { type Message, type Part, Role, type Task, TaskState } from '@a2a-js/sdk';
 import { textOfInlineFile } from '../../tools/inline-file.js';
+import { markRounded } from '../../domain/numbers.js';
 
 interface Open {
   task: { id: string; contextId: string };
@@ -55,7 +56,8 @@ function textOf(parts: Part[]): string {
   return parts
     .map(({ content, filename, mediaType }) => {
       if (content?.$case === 'text') return content.value;
-      if (content?.$case === 'data') return `\n${JSON.stringify(content.value)}\n`;
+      if (content?.$case === 'data')
+        return `\n${JSON.stringify(content.value, (_key, value: unknown) => markRounded(value))}\n`;
       const name = filename || mediaType || 'unnamed';
       const text = content?.$case === 'raw' ? textOfInlineFile(content.value, name, mediaType) : undefined;
       if (text !== undefined) return `\n[The file ${name}:]\n${text}\n`;

@@ -4,7 +4,7 @@ import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
 import { pageSchema } from '../../domain/page.js';
-import { viewApproval } from '../../runs/approvals.js';
+import { viewApprovalFor } from '../../runs/signal-tokens.js';
 import { decide } from '../../runs/decide.js';
 import { findApproval, listApprovals } from '../../runs/read/approvals.js';
 import type { Caller } from '../../tenants/caller.js';
@@ -26,7 +26,8 @@ export class ApprovalsController {
   @ApiOperation({ summary: 'List approvals, oldest first' })
   @ApiOkResponse({ type: ApprovalPageDto })
   list(@Who() caller: Caller, @Query() query: ApprovalQueryDto) {
-    return listApprovals(this.backend.services.store.db, caller.tenant, query);
+    const { store } = this.backend.services;
+    return listApprovals(store.db, caller.tenant, query, (row) => viewApprovalFor(store, caller, row));
   }
 
   @Get(':id')
@@ -34,7 +35,8 @@ export class ApprovalsController {
   @ApiOperation({ summary: 'Get an approval' })
   @ApiOkResponse({ type: ApprovalDto })
   async get(@Who() caller: Caller, @Param('id') id: string) {
-    return viewApproval(await findApproval(this.backend.services.store.db, caller.tenant, id));
+    const { store } = this.backend.services;
+    return viewApprovalFor(store, caller, await findApproval(store.db, caller.tenant, id));
   }
 
   @Post(':id')

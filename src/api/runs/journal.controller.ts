@@ -54,7 +54,7 @@ export class JournalController {
     @Res() reply: FastifyReply,
   ) {
     const result = await getWholeResult(
-      this.backend.services.store.db,
+      this.backend.services.store,
       caller.tenant,
       id,
       parseOrRefuse(Ordinal, step, 'step'),

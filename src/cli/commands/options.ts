@@ -1,4 +1,5 @@
 import { InvalidArgumentError, Option } from 'commander';
+import { parseJson } from '../../domain/json.js';
 
 export const EXIT = { ok: 0, failed: 1, error: 2, waiting: 3, cancelled: 4, conflict: 5 } as const;
 
@@ -18,7 +19,7 @@ export function dollars(text: string): number {
 
 export function jsonObject(text: string): Record<string, unknown> {
   try {
-    if (text.trimStart().startsWith('{')) return JSON.parse(text) as Record<string, unknown>;
+    if (text.trimStart().startsWith('{')) return parseJson(text) as Record<string, unknown>;
   } catch (error) {
     throw new InvalidArgumentError(`Expected a JSON object: ${(error as Error).message}.`);
   }

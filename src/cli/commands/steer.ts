@@ -1,10 +1,11 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { count, relativeTime } from '../../client/format.js';
 import type { Approval, Decision, Perdure, Replayed } from '../../client/index.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
 import { type Connection, type Target, connecting, withService } from './connect.js';
 import { EXIT, dollars, examples, jsonObject, jsonOption, moment, wholeNumber } from './options.js';
+import { Effects } from '../../domain/run.js';
 
 interface DecideOptions extends Target {
   arguments?: Record<string, unknown>;
@@ -18,6 +19,7 @@ interface DecideOptions extends Target {
 
 interface ReplayOptions extends Target, AttendOptions {
   fromStep?: number;
+  effects?: Effects;
   input?: string;
   maxUsd?: number;
   failed?: boolean;
@@ -37,7 +39,7 @@ export function addSteerCommands(program: Command): void {
     .option('--arguments <json>', 'run the call with these instead', jsonObject)
     .option('--always', 'also allow this tool for the rest of the run')
     .option('--answer <text>', 'for a question')
-    .option('--done', 'for an unknown outcome: the call took effect')
+    .option('--done', 'for an unknown outcome, or a call that was already made: it took effect')
     .option('--retry', 'for an unknown outcome: send the call again')
     .option('--reason <text>', 'for the audit trail')
     .addOption(jsonOption())
@@ -113,13 +115,19 @@ export function addSteerCommands(program: Command): void {
     .option('--input <text>', 'a message for the first new model call')
     .option('-m, --model <name>', 'another model')
     .option('--max-usd <amount>', 'the most that each replay may cost', dollars)
+    .addOption(
+      new Option(
+        '--effects <what>',
+        'for an external call that has already been made (default: ask)',
+      ).choices(Effects.options),
+    )
+    .option('-a, --agent <name>', 'the agent to go on with, as after a rename; with --failed, only its runs')
     .option('-d, --detach', 'do not wait for it')
     .addOption(jsonOption())
     .optionsGroup('In bulk:')
     .option('--failed', 'every failed run that has not been replayed')
     .option('--since <when>', 'that failed since then: an age such as 2h, or a date', moment)
     .option('--error-code <code>', 'with this error')
-    .option('-a, --agent <name>', 'of this agent')
     .option('--per-minute <number>', 'how fast they start (default: 60)', wholeNumber(60_000, 1))
     .option('--dry-run', 'only list them')
     .addHelpText(
@@ -190,10 +198,10 @@ async function seeingThrough(
 }
 
 function replay(id: string | undefined, options: ReplayOptions): Promise<void> {
-  const { fromStep, input, model, maxUsd, since, errorCode, agent, dryRun, perMinute } = options;
+  const { fromStep, input, model, maxUsd, since, errorCode, agent, effects, dryRun, perMinute } = options;
   if (Boolean(id) === Boolean(options.failed)) throw new Error('Give either a run or --failed.');
-  if (id && (since ?? errorCode ?? agent ?? dryRun ?? perMinute))
-    throw new Error('--since, --error-code, --agent, --per-minute and --dry-run go with --failed.');
+  if (id && (since ?? errorCode ?? dryRun ?? perMinute))
+    throw new Error('--since, --error-code, --per-minute and --dry-run go with --failed.');
   if (!id && (fromStep ?? input)) throw new Error('--from-step and --input are for one run.');
   if (!id && !since && !dryRun)
     throw new Error('Give --since, so that old failures are not replayed by accident.');
@@ -201,16 +209,21 @@ function replay(id: string | undefined, options: ReplayOptions): Promise<void> {
 
   return withService(options, async ({ client, isEmbedded }) => {
     if (id)
-      return attend(client, await client.replay(id, { from_step: fromStep, input, model, budget }), {
-        ...options,
-        isOurs: true,
-      });
+      return attend(
+        client,
+        await client.replay(id, { from_step: fromStep, input, model, budget, agent, effects }),
+        {
+          ...options,
+          isOurs: true,
+        },
+      );
     const filter = {
       failed_after: since,
       error_code: errorCode,
       agent,
       model,
       budget,
+      effects,
       dry_run: dryRun,
       per_minute: perMinute,
     };

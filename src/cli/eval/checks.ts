@@ -3,10 +3,10 @@ import { z } from 'zod';
 import { asText, oneLine } from '../../client/format.js';
 import type { Perdure, Run } from '../../client/index.js';
 import type { JsonObject } from '../../domain/json.js';
-import { checkValue } from '../../domain/json-schema.js';
+import { checkValue } from '../../checks/checks.js';
 import { describeFields } from '../../domain/refusal.js';
 import { cutMiddle } from '../../domain/text.js';
-import { readOutput } from '../../runs/answer.js';
+import { jsonIn, readOutput } from '../../runs/answer.js';
 import type { SandboxSettings } from '../../sandbox/settings.js';
 import type { Check, Task } from './suite.js';
 import { runInWorkspace } from './workspace-command.js';
@@ -56,13 +56,13 @@ export async function faultOf(check: Check, task: Task, run: Run, grading: Gradi
 }
 
 function dataOf(output: unknown): unknown {
-  const read = typeof output === 'string' ? readOutput(output, {}) : undefined;
+  const read = typeof output === 'string' ? jsonIn(output)[0] : undefined;
   return read?.ok ? read.value : output;
 }
 
-function faultOfShape(schema: JsonObject, output: unknown): string | false {
-  const direct = checkValue(schema, output);
-  const checked = !direct.ok && typeof output === 'string' ? readOutput(output, schema) : direct;
+async function faultOfShape(schema: JsonObject, output: unknown): Promise<string | false> {
+  const direct = await checkValue(schema, output);
+  const checked = !direct.ok && typeof output === 'string' ? await readOutput(output, schema) : direct;
   return !checked.ok && `It does not fit the schema: ${describeFields(checked.errors).join('; ')}`;
 }
 

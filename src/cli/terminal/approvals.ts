@@ -3,6 +3,7 @@ import { asText, headlineOf, visible } from '../../client/format.js';
 import { type Approval, type Decision, type Perdure, PerdureError } from '../../client/index.js';
 import type { Input } from './input.js';
 import { note, showPatch } from './output.js';
+import { parseJson } from '../../domain/json.js';
 
 const POLL_MS = 1000;
 
@@ -55,7 +56,7 @@ type Ask = (prompt: string, draft?: string) => Promise<string | undefined>;
 
 async function askDecision(
   ask: Ask,
-  { kind, calls, arguments: args }: Approval,
+  { kind, calls, already_made, arguments: args }: Approval,
 ): Promise<Decision | undefined> {
   if (kind === 'question') {
     const answer = await ask('Answer: ');
@@ -64,7 +65,7 @@ async function askDecision(
   const choices =
     kind === 'unknown_outcome'
       ? '[d]one: it took effect, [r]etry: send it again, [a]bandon'
-      : `[y]es, [n]o, ${calls ? '' : '[e]dit, '}[a]lways in this run`;
+      : `${already_made ? '[d]one: use its result, [y]es: make it again' : '[y]es'}, [n]o, ${calls ? '' : '[e]dit, '}[a]lways in this run`;
   for (;;) {
     const choice = (await ask(`${choices}: `))?.trim().toLowerCase();
     if (choice === undefined) return undefined;
@@ -72,6 +73,8 @@ async function askDecision(
     if (kind === 'unknown_outcome') {
       const decision = (['done', 'retry', 'abandon'] as const).find(chose);
       if (decision) return { decision };
+    } else if (already_made && chose('done')) {
+      return { decision: 'done' };
     } else if (chose('yes') || chose('always')) {
       return { decision: 'approve', for_rest_of_run: chose('always') };
     } else if (chose('no')) {
@@ -80,7 +83,7 @@ async function askDecision(
       const edited = await ask('Arguments: ', JSON.stringify(args));
       return edited === undefined
         ? undefined
-        : { decision: 'approve', arguments: JSON.parse(edited) as typeof args };
+        : { decision: 'approve', arguments: parseJson(edited) as typeof args };
     }
   }
 }

@@ -1,4 +1,4 @@
-import { checkValue, isKeyword } from '../json-schema.js';
+import { type Fit, isKeyword } from '../json-schema.js';
 import { type JsonObject, isJsonObject } from '../json.js';
 
 /** What a value counts as if it is missing, or of a type that its schema does not speak of. */
@@ -78,9 +78,17 @@ function settle(schema: JsonObject, doubt: Doubt, isBranch = false): JsonObject 
   };
 }
 
-export function meetsConditions(when: Record<string, JsonObject>, args: JsonObject, doubt: Doubt): boolean {
+/** Checks a value against a schema. The caller chooses the thread, since a rule's pattern may be slow. */
+export type Check = (schema: JsonObject, value: unknown) => Fit;
+
+export function meetsConditions(
+  when: Record<string, JsonObject>,
+  args: JsonObject,
+  doubt: Doubt,
+  check: Check,
+): boolean {
   return Object.entries(when).every(([name, schema]) => {
-    const checked = Object.hasOwn(args, name) ? checkValue(settle(schema, doubt), args[name]) : undefined;
+    const checked = Object.hasOwn(args, name) ? check(settle(schema, doubt), args[name]) : undefined;
     return !checked || checked.isUndecided ? doubt === 'matches' : checked.ok;
   });
 }

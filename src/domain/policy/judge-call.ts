@@ -2,6 +2,7 @@ import { type AgentDefinition, type Effect, type ToolSpec, remoteOf } from '../d
 import type { Environment } from '../environment.js';
 import type { JsonObject } from '../json.js';
 import { knownNames } from '../text.js';
+import type { Check } from './conditions.js';
 import { successorsOf, toolsOfGraph } from './graph.js';
 import { type Call, commandOf, describeRule, leadingWordsOf, mayCover, surelyCovers } from './rules.js';
 import type { ApprovalSettings, Rule } from './settings.js';
@@ -29,6 +30,8 @@ export interface Authority extends Pick<
   previousTool?: string | null;
   /** The policies of the agents above a sub-agent. */
   above?: ApprovalSettings[];
+  /** Checks an argument against a rule's `when`. */
+  check: Check;
 }
 
 const CHANGES: Effect[] = ['workspace', 'idempotent', 'external'];
@@ -92,7 +95,7 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
   const denial = denialOf(agent, call, tool, effect);
   if (denial) return denial;
 
-  const askRules = approval.ask.filter((rule) => mayCoverEither(rule, call, tool));
+  const askRules = approval.ask.filter((rule) => mayCoverEither(rule, call, tool, agent.check));
   const isOpaque = isOpaqueCommand(approval, call);
   if (askRules.length > 0 || isOpaque) {
     // A command that cannot be read may be any that a rule is about.
@@ -110,16 +113,18 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
     return verdict('allow' as const, 'rule', 'allowed for the rest of the run');
   if (tool.requires_approval) return verdict('ask' as const, 'policy', 'requires_approval');
   const allowRule = approval.allow.find((rule) =>
-    surelyCovers(rule, { ...call, name: tool.real_name ?? call.name }),
+    surelyCovers(rule, { ...call, name: tool.real_name ?? call.name }, agent.check),
   );
   if (allowRule) return verdict('allow' as const, 'rule', `allow: ${describeRule(allowRule)}`);
-  const reason = `${approval.policy}: the effect is ${effect}`;
-  if (!GATED_EFFECTS[approval.policy].includes(effect)) return verdict('allow' as const, 'policy', reason);
+  const concern = approval.policy === 'auto' ? undefined : call.concern;
+  const reason = `${approval.policy}: ${concern ?? `the effect is ${effect}`}`;
+  if (!concern && !GATED_EFFECTS[approval.policy].includes(effect))
+    return verdict('allow' as const, 'policy', reason);
   return { ...verdict('ask' as const, 'policy', reason), isWaivable: approval.policy === 'smart' };
 }
 
-function mayCoverEither(rule: Rule, call: Call, { real_name: name }: ToolSpec): boolean {
-  return mayCover(rule, call) || (name !== undefined && mayCover(rule, { ...call, name }));
+function mayCoverEither(rule: Rule, call: Call, { real_name: name }: ToolSpec, check: Check): boolean {
+  return mayCover(rule, call, check) || (name !== undefined && mayCover(rule, { ...call, name }, check));
 }
 
 function deny(source: Grounds['source'], reason: string): Verdict {
@@ -127,12 +132,13 @@ function deny(source: Grounds['source'], reason: string): Verdict {
 }
 
 function denialOf(
-  { approval, environment, tool_graph: graph, previousTool }: Authority,
+  { approval, environment, tool_graph: graph, previousTool, check }: Authority,
   call: Call,
   tool: ToolSpec,
   effect: Effect,
 ): Verdict | undefined {
-  const rule = approval.deny.find((each) => mayCoverEither(each, call, tool));
+  if (tool.isWithdrawn) return deny('rule', `Not run: ${tool.name} has been taken away from this agent.`);
+  const rule = approval.deny.find((each) => mayCoverEither(each, call, tool, check));
   if (rule) return deny('rule', `Not run: a rule denies it (${describeRule(rule)}).`);
   if (environment.mode === 'plan' && tool.workspace === 'writes') {
     return deny(

@@ -1,7 +1,7 @@
 import Anthropic, { APIError } from '@anthropic-ai/sdk';
 import { Stream } from '@anthropic-ai/sdk/core/streaming';
 import { z } from 'zod';
-import { isJsonObject, parseJson } from '../../domain/json.js';
+import { isJsonObject, parseKeepingDigits } from '../../domain/json.js';
 import { messageOf } from '../../domain/text.js';
 import { type Meter, attempt } from '../attempt.js';
 import { classifyError } from '../failures.js';
@@ -85,7 +85,7 @@ async function* events(connection: Connection, call: ModelCall, meter: Meter): A
   for await (const { event: name, data } of requireStream(Stream.rawEvents(response), response.headers)) {
     // Some gateways close with OpenAI's marker.
     if (!data || data === '[DONE]') continue;
-    const event = name === 'error' && !data.startsWith('{') ? { message: data } : parseJson(data);
+    const event = name === 'error' && !data.startsWith('{') ? { message: data } : parseKeepingDigits(data);
     if (name === 'error' || (isJsonObject(event) && event.error)) {
       throw new APIError(undefined, event as object, undefined, response.headers);
     }

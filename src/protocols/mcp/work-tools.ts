@@ -68,10 +68,14 @@ export function listedTools({ services: { config }, caller }: Exchange): McpTool
         role: 'submit',
         annotations: hintsOf(spec),
         parameters: asOffered(spec).parameters,
-        call(args, call) {
-          const checked = config.tools.checkArguments(spec, args);
+        async call(args, call) {
+          const checked = await config.tools.accept(spec, args, caller.tenant);
           if (!checked.ok) throw Refusal.ofFields(checked.errors);
-          return start(call, { agent, call: spec.name, input: JSON.stringify(checked.value) });
+          return start(call, {
+            agent,
+            call: spec.name,
+            input: JSON.stringify(checked.value.given ?? checked.value.arguments),
+          });
         },
       })),
   );

@@ -40,7 +40,7 @@ export class ModelSteps {
     for (const refusals = [...(recorded?.refusals ?? [])]; ;) {
       const claimed = await rerun.change(async (change) => {
         await this.#setScene(change, recorded);
-        return claimModelStep(change, rerun.services.config, step);
+        return claimModelStep(change, rerun.services, step);
       });
       if (claimed.kind === 'unbriefed') {
         const briefing = { position: claimed.position, lines: [] };

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { assign } from '../../agents/assign.js';
 import type { RunInput } from '../../domain/control.js';
 import { remoteOf } from '../../domain/definition.js';
@@ -89,11 +90,12 @@ export class ToolSteps {
     if (claimed === 'undecided') return false;
     if (claimed === 'settled') return true;
     const at = (what: 'call' | 'verdict', part: string) => ({ step: recorded.step, what, part });
-    if (recorded.was_sent)
+    // A default may be the time or a random id, so arguments also count as the same if they were given alike.
+    if (recorded.was_sent && !isDeepStrictEqual(recorded.arguments, claimed.arguments))
       rerun.compare.same(
         at('call', 'arguments'),
-        comparable(recorded.arguments),
-        comparable(claimed.arguments),
+        comparable(recorded.given ?? recorded.arguments),
+        comparable(claimed.given ?? claimed.arguments),
       );
     const denial = await rerun.services.config.hooks
       .beforeTool(hookRequestOfTool(claimed))
@@ -112,7 +114,7 @@ export class ToolSteps {
   async #judge(step: number, recorded: RecordedCall): Promise<ClaimedToolStep | 'settled' | 'undecided'> {
     const { rerun } = this;
     return rerun.change(async (change) => {
-      const claim = () => claimToolStep(change, rerun.services.config, { step, isByCli: true });
+      const claim = () => claimToolStep(change, rerun.services, { step, isByCli: true });
       const opened = await getStep(change, step);
       if (recorded.known_as !== null) {
         const now = describeCall(unpack(opened.name), unpack(opened.asked));

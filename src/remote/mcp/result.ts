@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { CallToolResult } from '@modelcontextprotocol/client';
 import { imageTypeOf } from '../../context/images.js';
 import { isJsonObject } from '../../domain/json.js';
+import { markRounded } from '../../domain/numbers.js';
 import { textOfInlineFile } from '../../tools/inline-file.js';
 import type { CallContext } from '../../tools/tool.js';
 
@@ -18,7 +19,7 @@ export function textOfResult({ content, structuredContent: data }: CallToolResul
   if (data === undefined || isSaidBy(texts, data)) return texts.join('\n');
   const repeats = new Set(content.map(payloadOf).filter((text) => text.length >= MIN_REPEAT_CHARS));
   const json = JSON.stringify(data, (_key, value: unknown) =>
-    typeof value === 'string' && repeats.has(value) ? '[given above]' : value,
+    typeof value === 'string' && repeats.has(value) ? '[given above]' : markRounded(value),
   );
   return [...texts, json].join('\n');
 }

@@ -16,6 +16,8 @@ import { ConnectFailed, type Connections, type Target } from './connections.js';
 import { textOfResult } from './result.js';
 
 const MAX_PAGES = 200;
+/** JSON-RPC's code. */
+const INTERNAL_ERROR = -32603;
 
 // Looser than the SDK's own, which would refuse a whole list for one odd tool.
 const ToolPage = z.object({ tools: z.array(z.unknown()), nextCursor: z.string().nullish() });
@@ -162,7 +164,9 @@ function classify(error: unknown): Error {
   const status = error instanceof SdkHttpError ? error.status : 0;
   if (error instanceof ConnectFailed || wasNeverSent(error) || status === 429)
     return new NotCarriedOut(`The MCP server could not be reached, and nothing was done: ${message}`);
-  return error instanceof ProtocolError || (status >= 400 && status < 500)
+  // Like a 5xx, an internal error may have come after the work.
+  const isRefusal = error instanceof ProtocolError && error.code !== INTERNAL_ERROR;
+  return isRefusal || (status >= 400 && status < 500)
     ? new Error(message)
     : new OutcomeUnknown(`The MCP server did not answer: ${message}`);
 }

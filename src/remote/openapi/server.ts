@@ -3,7 +3,7 @@ import { fetch } from 'undici';
 import { z } from 'zod';
 import { charsetOf, decodeText } from '../../domain/decode.js';
 import { type Lookup, fillText } from '../../domain/template.js';
-import { fillHeaders, fillUrl, sendRequest } from '../../tools/http-tool.js';
+import { fillHeaders, fillUrl, readBody, sendRequest } from '../../tools/http-tool.js';
 import { descriptionCache } from '../listings.js';
 import type { ToolServer } from '../server.js';
 import { type ApiSettings, isUrl } from '../settings.js';
@@ -13,6 +13,7 @@ import type { Recipe } from './recipe.js';
 import { requestOf } from './request.js';
 
 const FETCH_TIMEOUT_MS = 60_000;
+const MAX_DOCUMENT_BYTES = 64 * 2 ** 20;
 
 const Servers = z.array(
   z.object({
@@ -63,7 +64,8 @@ export function openApiServer(settings: ApiSettings, lookup: Lookup): ToolServer
 async function download(url: string): Promise<string> {
   const response = await fetch(url, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
   if (!response.ok) throw new Error(`its document could not be fetched (HTTP ${response.status})`);
-  const bytes = Buffer.from(await response.arrayBuffer());
+  const bytes = await readBody((response.body ?? []) as AsyncIterable<Buffer>, MAX_DOCUMENT_BYTES);
+  if (bytes.length > MAX_DOCUMENT_BYTES) throw new Error('its document is over the limit of 64 MiB');
   return decodeText(bytes, 'its document', charsetOf(response.headers.get('content-type')));
 }
 

@@ -16,7 +16,12 @@ export async function findApproval(db: Db, tenant: string, id: string): Promise<
 }
 
 /** Oldest first, as an inbox is worked. */
-export async function listApprovals(db: Db, tenant: string, filter: ApprovalQuery): Promise<Page<Approval>> {
+export async function listApprovals(
+  db: Db,
+  tenant: string,
+  filter: ApprovalQuery,
+  view: (row: ApprovalRow) => Approval | Promise<Approval> = viewApproval,
+): Promise<Page<Approval>> {
   let query = db.selectFrom('approvals').selectAll().where('tenant', '=', tenant);
   for (const column of ['status', 'kind'] as const) {
     const wanted = filter[column];
@@ -37,5 +42,7 @@ export async function listApprovals(db: Db, tenant: string, filter: ApprovalQuer
     .orderBy('id')
     .limit(filter.limit + 1)
     .execute();
-  return pageOf(rows.map(viewApproval), filter.limit, (last) => last.id);
+  const approvals = [];
+  for (const row of rows) approvals.push(await view(row));
+  return pageOf(approvals, filter.limit, (last) => last.id);
 }

@@ -8,6 +8,9 @@ import { unpack } from '../../store/stored.js';
 import type { Db } from '../../store/tables.js';
 import { findStep } from '../journal.js';
 import { findRun } from './runs.js';
+import type { Store } from '../../store/store.js';
+import { wholeResultOf } from '../long-results.js';
+import { withRunsBefore } from '../tree.js';
 
 export async function listSteps(
   db: Db,
@@ -22,7 +25,7 @@ export async function listSteps(
     .select(['reply', 'error', 'arguments', 'result', 'idempotency_key', 'workspace'])
     .select(['pauses', 'child_run_id', 'caller_step', 'call_key', 'asked'])
     .select((eb) => [
-      eb('whole_result', 'is not', null).as('is_cut'),
+      eb(eb.fn.coalesce('whole_blob', 'whole_result'), 'is not', null).as('is_cut'),
       eb
         .selectFrom('ledger')
         .select(sql<number | null>`cast(sum(nanos) as bigint)`.as('nanos'))
@@ -100,41 +103,28 @@ export async function listSteps(
 }
 
 /** A tool's result before it was cut for the model. */
-export async function getWholeResult(db: Db, tenant: string, runId: string, step: number): Promise<string> {
+export async function getWholeResult(
+  { db, blobs }: Store,
+  tenant: string,
+  runId: string,
+  step: number,
+): Promise<string> {
   await findRun(db, tenant, runId);
   const row = await findStep(db, runId, step);
-  const result = unpack(row?.whole_result ?? row?.result ?? null);
-  if (result === null) throw new Refusal('not_found', `Step ${step} of ${runId} has no tool result.`);
+  const result = row && (await wholeResultOf(blobs, row));
+  if (typeof result !== 'string')
+    throw new Refusal('not_found', `Step ${step} of ${runId} has no tool result.`);
   return result;
 }
 
 /** For `read_result`. A run may read the results of itself, and of the runs that it continues or replays. */
-export async function findWholeResult(db: Db, readerId: string, id: string): Promise<string | undefined> {
+export async function findWholeResult(
+  { db, blobs }: Store,
+  readerId: string,
+  id: string,
+): Promise<string | undefined> {
   const [, runId, step] = /^(run_[0-9a-f]{32})-(\d{1,9})$/.exec(id) ?? [];
-  if (!runId) return undefined;
-  const related = await db
-    .withRecursive('lineage(id)', (qb) =>
-      qb
-        .selectFrom('runs')
-        .select('id')
-        .where('id', '=', readerId)
-        .union(
-          qb
-            .selectFrom('lineage')
-            .innerJoin('runs as later', 'later.id', 'lineage.id')
-            .innerJoin('threads', 'threads.id', 'later.thread_id')
-            .innerJoin('runs as earlier', (join) =>
-              join.on(
-                sql<boolean>`earlier.id in (later.previous_run_id, later.replay_of, threads.forked_from)`,
-              ),
-            )
-            .select('earlier.id'),
-        ),
-    )
-    .selectFrom('lineage')
-    .select('id')
-    .where('id', '=', runId)
-    .executeTakeFirst();
-  const row = related && (await findStep(db, runId, Number(step)));
-  return unpack(row?.whole_result ?? row?.result ?? null) ?? undefined;
+  if (!runId || !(await withRunsBefore(db, readerId)).includes(runId)) return undefined;
+  const row = await findStep(db, runId, Number(step));
+  return (row && (await wholeResultOf(blobs, row))) ?? undefined;
 }

@@ -124,7 +124,7 @@ export class Calls {
     const { db } = session.services.store;
     for (;;) {
       const verdict = await session.change(async (change) => {
-        const claimed = await claimToolStep(change, session.services.config, { step, isByCli: true });
+        const claimed = await claimToolStep(change, session.services, { step, isByCli: true });
         // Decisions come to the workflow, as signals.
         if (claimed.kind === 'wait') await change.tellWorkflow({ kind: 'inner_calls', steps: [step] });
         return claimed;

@@ -4,7 +4,7 @@ import { text } from 'node:stream/consumers';
 import { toNodeHandler } from '@modelcontextprotocol/node';
 import { Server as McpServer, createMcpHandler } from '@modelcontextprotocol/server';
 import { z } from 'zod';
-import { type JsonObject, parseJson } from '../../domain/json.js';
+import { type JsonObject, parseJson, parseKeepingDigits } from '../../domain/json.js';
 import { messageOf } from '../../domain/text.js';
 import { unwrap } from '../../remote/catalogue.js';
 import type { Calls } from './calls.js';
@@ -107,7 +107,7 @@ async function readBody(request: IncomingMessage): Promise<unknown> {
   if (!(Number(request.headers['content-length']) <= MAX_REQUEST_BYTES))
     throw new BadRequest(`A request needs a Content-Length of at most ${MAX_REQUEST_BYTES} bytes.`);
   try {
-    return parseJson(await text(request));
+    return parseKeepingDigits(await text(request));
   } catch (error) {
     throw new BadRequest(`The request cannot be read: ${messageOf(error)}`);
   }

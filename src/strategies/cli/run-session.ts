@@ -104,7 +104,7 @@ async function runProgram(
     process.stream.end(input.toWellFormed());
     const output = new Output(2 ** 16);
     for await (const chunk of process.stream) output.add(chunk as Buffer);
-    const [exit, text] = [await process.exited, session.redact(output.take())];
+    const [exit, text] = [await process.exited, session.redact(output.take(session.redact))];
     return { code: exit.code, output: cutMiddle(text, MAX_OUTPUT_CHARS), notes: explain(sandbox, exit, '') };
   } finally {
     listener.close();

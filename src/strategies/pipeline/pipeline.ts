@@ -58,8 +58,8 @@ class Walk {
     for (const step of steps) {
       const here = { scope, key: place.key + step.id, path: place.path + step.id };
       const isSkipped =
-        (step.when && faultOf(step.when, scope) !== undefined) ||
-        (step.unless && faultOf(step.unless, scope) === undefined);
+        (step.when && (await faultOf(step.when, scope, this.director.fits)) !== undefined) ||
+        (step.unless && (await faultOf(step.unless, scope, this.director.fits)) === undefined);
       this.#count(here, isSkipped ? { skipped: 1 } : { running: 1 });
       const { output = null, error = null } = isSkipped ? {} : await this.#step(step, here);
       if (!isSkipped) this.#count(here, { running: -1, [error === null ? 'completed' : 'failed']: 1 });
@@ -188,7 +188,7 @@ class Walk {
   }
 
   async #failureOf(check: Check, place: Place): Promise<string | undefined> {
-    if ('when' in check) return faultOf(check.when, place.scope);
+    if ('when' in check) return faultOf(check.when, place.scope, this.director.fits);
     if ('agent' in check || 'prompt' in check) {
       const { output } = await this.#call(check, place, {
         mayFail: false,

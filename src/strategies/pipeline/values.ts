@@ -1,6 +1,5 @@
 import { LRUCache } from 'lru-cache';
 import { quote } from 'shell-quote';
-import { checkValue } from '../../domain/json-schema.js';
 import { type JsonObject, dataIn, isJsonObject } from '../../domain/json.js';
 import { commandOf } from '../../domain/policy/rules.js';
 import { type Placeholder, fillText, fillValue } from '../../domain/template.js';
@@ -88,11 +87,15 @@ function pythonLiteral(value: unknown): string {
 }
 
 /** Why the condition does not hold, if it does not. */
-export function faultOf(condition: Condition, scope: Scope): string | undefined {
+export async function faultOf(
+  condition: Condition,
+  scope: Scope,
+  fits: (schema: JsonObject, value: unknown) => Promise<boolean>,
+): Promise<string | undefined> {
   for (const [reference, schema] of Object.entries(condition)) {
     const value = valueAt(scope, reference) ?? null;
     // JSON Schema would let `minimum` pass for null, or for text.
-    if (!checkValue(schema, value).ok || !isOfImpliedType(schema, value))
+    if (!(await fits(schema, value)) || !isOfImpliedType(schema, value))
       return `${reference} is ${JSON.stringify(value)}, which does not fit ${JSON.stringify(schema)}`;
   }
   return undefined;

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { defineBuiltIn } from '../built-in.js';
 import { Path, readWholeText } from './text-file.js';
+import { REDACTED } from '../../domain/redaction.js';
 
 const Arguments = z.object({
   path: Path,
@@ -18,7 +19,12 @@ export const editFile = defineBuiltIn({
   workspace: 'writes',
   edit: (args) => ({ path: args.path, apply: (text) => applyEdit(text, args).edited }),
   async run(args, { workspace }) {
-    const { edited, places } = applyEdit(await readWholeText(await workspace.files(), args.path), args);
+    const text = await readWholeText(await workspace.files(), args.path);
+    if (args.old_text.includes(REDACTED) && !text.includes(REDACTED))
+      throw new Error(
+        `${REDACTED} stands for a secret, and is not in the file. Match only the text beside it.`,
+      );
+    const { edited, places } = applyEdit(text, args);
     await workspace.writeFile(args.path, Buffer.from(edited));
     return `Replaced ${places === 1 ? 'one place' : `${places} places`} in ${args.path}.`;
   },

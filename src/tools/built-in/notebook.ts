@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { JsonObject, parseJson } from '../../domain/json.js';
+import { JsonObject, parseKeepingDigits } from '../../domain/json.js';
 import { type CellResult, Kernel } from '../../sandbox/kernel.js';
 import type { Workspace } from '../../workspace/workspace.js';
 import { defineBuiltIn } from '../built-in.js';
-import { TimeoutS } from './run-command.js';
+import { TimeoutS, failureOf } from './run-command.js';
 import { readWholeText } from './text-file.js';
 import { cutMiddle } from '../../domain/text.js';
 
@@ -26,7 +26,7 @@ export const notebook = defineBuiltIn({
   effect: 'workspace',
   workspace: 'runs_code',
   async run({ code, timeout_s: timeoutS, restart }, call) {
-    const { workspace, onOutput } = call;
+    const { workspace, onOutput, redact } = call;
     const book = await readNotebook(workspace);
     const number = Math.max(book.cells.length, Number(book.cells.at(-1)?.execution_count) || 0) + 1;
     const sandbox = await workspace.sandbox();
@@ -34,7 +34,7 @@ export const notebook = defineBuiltIn({
     const kernel = lodged instanceof Kernel && !restart ? lodged : new Kernel(sandbox);
     if (kernel !== lodged) await workspace.lodge('kernel', kernel);
 
-    const result = await kernel.run({ code, number, timeoutS, onOutput });
+    const result = await kernel.run({ code, number, timeoutS, onOutput, redact });
     for (const png of result.figures) call.showImage(Buffer.from(png, 'base64'));
     const saved =
       workspace.environment.mode === 'plan'
@@ -49,7 +49,7 @@ export const notebook = defineBuiltIn({
     ]
       .filter(Boolean)
       .join('\n');
-    if (error) throw new Error(text);
+    if (error) throw failureOf(call, text, result);
     return text;
   },
 });
@@ -62,7 +62,7 @@ async function readNotebook(workspace: Workspace): Promise<Notebook> {
   }
   const text = await readWholeText(files, FILE);
   try {
-    return Notebook.parse(parseJson(text.replace(/^\uFEFF/, '')));
+    return Notebook.parse(parseKeepingDigits(text.replace(/^\uFEFF/, '')));
   } catch {
     throw new Error(`${FILE} is not a notebook, so no cell can be added to it. Move it away first.`);
   }

@@ -42,7 +42,7 @@ export const startProcess = defineBuiltIn({
   }),
   effect: 'workspace',
   workspace: 'runs_code',
-  async run({ command, wait_s }, { workspace, runId, step }) {
+  async run({ command, wait_s }, { workspace, runId, step, redact }) {
     if (processesOf(workspace).size >= MAX_PROCESSES)
       throw new Error(`At most ${MAX_PROCESSES} background processes can be kept. Stop one first.`);
     // Never one that a lost process had, in this run or an earlier one.
@@ -51,7 +51,7 @@ export const startProcess = defineBuiltIn({
       id,
       new BackgroundProcess(await workspace.sandbox(), { id, command, ...bash(command) }),
     );
-    return `Started ${id}.\n${await report(workspace, id, (process) => process.read(Math.round(wait_s * 1000)))}`;
+    return `Started ${id}.\n${await report(workspace, id, (process) => process.read(Math.round(wait_s * 1000), redact))}`;
   },
 });
 
@@ -65,8 +65,8 @@ export const readProcess = defineBuiltIn({
   }),
   effect: 'read',
   workspace: 'reads',
-  run: ({ id, wait_s }, { workspace }) =>
-    report(workspace, id, (process) => process.read(Math.round(wait_s * 1000))),
+  run: ({ id, wait_s }, { workspace, redact }) =>
+    report(workspace, id, (process) => process.read(Math.round(wait_s * 1000), redact)),
 });
 
 export const stopProcess = defineBuiltIn({
@@ -75,9 +75,9 @@ export const stopProcess = defineBuiltIn({
   parameters: z.object({ id: Id }),
   effect: 'workspace',
   workspace: 'reads',
-  run: ({ id }, { workspace }) =>
+  run: ({ id }, { workspace, redact }) =>
     report(workspace, id, (process) => {
       process.close();
-      return process.read(STOP_WAIT_MS);
+      return process.read(STOP_WAIT_MS, redact);
     }),
 });

@@ -13,7 +13,7 @@ export const readResult = defineBuiltIn({
   }),
   effect: 'read',
   async run({ id, offset, length }, { services, runId }) {
-    const whole = await findWholeResult(services.store.db, runId, id);
+    const whole = await findWholeResult(services.store, runId, id);
     if (whole === undefined) throw new Error(`There is no result "${id}".`);
     if (offset >= whole.length) throw new Error(`The result has only ${whole.length} characters.`);
     const { text, end } = sliceText(whole, offset, length);

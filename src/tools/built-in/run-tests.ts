@@ -45,7 +45,13 @@ export const runTests = defineBuiltIn({
     const files = await workspace.files();
     const cwd = (await files.folder(path)).names.join('/');
     const command = given ?? (await findCommand(files, path));
-    const finished = await execute(await workspace.sandbox(), { ...bash(command), cwd, timeoutS, onOutput });
+    const finished = await execute(await workspace.sandbox(), {
+      ...bash(command),
+      cwd,
+      timeoutS,
+      onOutput,
+      redact,
+    });
     finished.output = redact(finished.output);
 
     const ran = command === PYTHON_TESTS ? 'Python’s tests' : command;

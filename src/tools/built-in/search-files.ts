@@ -46,14 +46,15 @@ export const searchFiles = defineBuiltIn({
         '--',
         `./${names.join('/')}`,
       ];
-      return execute(await workspace.sandbox(), { argv, timeoutS: TIMEOUT_S });
+      return execute(await workspace.sandbox(), { argv, timeoutS: TIMEOUT_S, redact });
     };
 
     const finished = await grep('-nHI', ...(ignore_case ? ['-i'] : []), '-e', pattern);
     // Only now, as the sandbox also has the folders that snapshots leave out.
     if (finished.code > 1 && !entry && finished.output.includes('No such file'))
       throw new Error(`There is no file or folder "${path}".${await files.suggestFor(names)}`);
-    if (finished.code !== 0 && finished.code !== 1) throw new Error(cutMiddle(describe(finished), 10_000));
+    if (finished.code !== 0 && finished.code !== 1)
+      throw new Error(cutMiddle(redact(describe(finished)), 10_000));
     const lines = linesOf(finished);
     const shown = lines.slice(0, MAX_MATCHES).map((line) => cutMiddle(redact(line), MAX_LINE_CHARS));
     if (lines.length > MAX_MATCHES)

@@ -1,7 +1,7 @@
 import { stripVTControlCharacters } from 'node:util';
 import type { Locator, Page } from 'playwright-core';
 import { messageOf } from '../../domain/text.js';
-import { OutcomeUnknown } from '../../tools/tool.js';
+import { FailedInDoubt, OutcomeUnknown } from '../../tools/tool.js';
 import { pageOf } from '../paging.js';
 import { VIEWPORT } from './launch.js';
 import type { ThreadBrowser } from './thread-browser.js';
@@ -31,7 +31,11 @@ export async function read(browser: ThreadBrowser, pageNumber: number): Promise<
   const outline = await outlineOf(page).catch((error: unknown) => {
     throw new Error(`The page could not be read (${causeOf(error)}). Read it again, or open it anew.`);
   });
-  const shown = pageOf(outline, pageNumber, (next) => `call browser with action "read" and page: ${next}`);
+  const shown = pageOf(
+    browser.redact(outline),
+    pageNumber,
+    (next) => `call browser with action "read" and page: ${next}`,
+  );
   const heading = [`URL: ${page.url()}`, `Title: ${await page.title().catch(() => '')}`];
   return [...heading, ...browser.takeNotes(), '', shown].join('\n');
 }
@@ -97,7 +101,7 @@ async function act(browser: ThreadBrowser, done: string, action: () => Promise<v
     const wasCutOff = (error as Error).name === 'TimeoutError' || browser.page !== page;
     throw wasCutOff
       ? new OutcomeUnknown(`The page stopped answering: ${causeOf(error)}`)
-      : new Error(causeOf(error));
+      : new FailedInDoubt(causeOf(error));
   }
   await settle(browser.page ?? page);
   const outline = await read(browser, 1).catch(messageOf);

@@ -4,6 +4,7 @@ import { cutMiddle } from '../../domain/text.js';
 import { Egress } from '../../net/egress.js';
 import type { Resident } from '../../workspace/checkout.js';
 import { type Chromium, launch } from './launch.js';
+import { redactor } from '../../domain/redaction.js';
 
 const ACTION_LIMIT_MS = 30_000;
 const MAX_TABS = 8;
@@ -11,6 +12,8 @@ const MAX_NOTES = 10;
 
 /** One thread's Chromium. Actions apply to its newest tab, so a link that opens one is followed. */
 export class ThreadBrowser implements Resident {
+  /** That of the call in hand, for an outline that is about to be cut into pages. */
+  redact = redactor([]);
   readonly what = 'the browser, with its open page and its cookies';
   readonly #crashed = new WeakSet<Page>();
   #closing: Promise<void> | undefined;

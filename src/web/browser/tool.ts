@@ -6,6 +6,8 @@ import { webUrl } from '../web-url.js';
 import { NO_PAGE, click, open, read, screenshot, type } from './actions.js';
 import { describeMissing, findChromium } from './find-chromium.js';
 import { ThreadBrowser, inBackground } from './thread-browser.js';
+import { describeTarget } from './target.js';
+import { concernAbout } from '../known-urls.js';
 
 const RESIDENT = 'browser';
 
@@ -36,10 +38,15 @@ export const browser = defineBuiltIn({
   workspace: 'reads',
   timeout: '3m',
   lacks: (settings) => (findChromium(settings) ? undefined : describeMissing(settings)),
+  async concern({ action, url, ref }, caller) {
+    if (action === 'open') return url && concernAbout(url, caller);
+    return ref && (action === 'click' || action === 'type') ? describeTarget(ref, caller) : undefined;
+  },
   async run(args, call) {
     const perform = plan(args, call);
     const current = (await lodged(call)) ?? (args.action === 'open' ? await start(call) : undefined);
     if (!current) throw new Error(NO_PAGE);
+    current.redact = call.redact;
     // Nothing else ends a call into a page that has hung.
     const listener = addAbortListener(call.signal, () => inBackground(current.close()));
     try {

@@ -4,6 +4,7 @@ import { type Egress, EgressRefused } from '../../net/egress.js';
 import { BodyTooLarge, MAX_BODY_BYTES, readBody, unreachable } from '../responses.js';
 import { webUrl } from '../web-url.js';
 import { type MediaType, formatOf, parseMediaType } from './media-type.js';
+import type { OwnCall } from '../../tools/tool.js';
 
 const MAX_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
@@ -21,18 +22,20 @@ export interface Download {
   body: Buffer;
 }
 
+type Downloader = Pick<OwnCall, 'signal'> & Partial<Pick<OwnCall, 'receive'>>;
 type Wanted = (type: MediaType) => unknown;
 
 /** GETs `start`, asking `egress` anew at each redirect. */
 export async function download(
   start: URL,
   egress: Egress,
-  signal: AbortSignal,
+  caller: Downloader,
   isWanted: Wanted = formatOf,
 ): Promise<Download> {
+  const { signal } = caller;
   let url = start;
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const answer = await get(url, egress, signal, isWanted).catch((error: unknown) => {
+    const answer = await get(url, egress, caller, isWanted).catch((error: unknown) => {
       signal.throwIfAborted();
       throw explain(error, url, start);
     });
@@ -46,7 +49,7 @@ export async function download(
 async function get(
   url: URL,
   egress: Egress,
-  signal: AbortSignal,
+  { signal, receive }: Downloader,
   isWanted: Wanted,
 ): Promise<Download | string> {
   const route = await egress.route(url);
@@ -58,7 +61,7 @@ async function get(
     // Headers are read as Latin-1, but servers write addresses in UTF-8.
     if (location && REDIRECTS.includes(status)) return Buffer.from(location, 'latin1').toString();
     const type = parseMediaType(headers.get('content-type'));
-    return { url, status, type, body: isWanted(type) ? await readBody(response) : Buffer.alloc(0) };
+    return { url, status, type, body: isWanted(type) ? await readBody(response, receive) : Buffer.alloc(0) };
   } finally {
     await dispatcher.destroy();
   }

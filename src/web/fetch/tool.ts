@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { cutMiddle } from '../../domain/text.js';
 import { Egress } from '../../net/egress.js';
-import { defineBuiltIn } from '../../tools/built-in.js';
+import { type BuiltInCall, defineBuiltIn } from '../../tools/built-in.js';
 import { pageOf } from '../paging.js';
 import { statusError } from '../responses.js';
 import { webUrl } from '../web-url.js';
@@ -9,6 +9,8 @@ import { convert } from './convert.js';
 import { decodeDocument, decodePage } from './decode.js';
 import { type Download, download } from './download.js';
 import { formatOf } from './media-type.js';
+import { redactInSlices } from '../../domain/redaction.js';
+import { concernAbout } from '../known-urls.js';
 
 const MAX_ERROR_CHARS = 1000;
 const GARBLED_NOTE =
@@ -23,24 +25,29 @@ export const webFetch = defineBuiltIn({
     page: z.int().min(1).default(1).describe('Which page of a long document'),
   }),
   effect: 'read',
-  async run({ url, page }, { environment, signal }) {
+  concern: ({ url }, caller) => concernAbout(url, caller),
+  async run({ url, page }, call) {
     const start = webUrl(url);
-    const answer = await download(start, Egress.toTheWeb(environment.network), signal);
+    const answer = await download(start, Egress.toTheWeb(call.environment.network), call);
+    // Before any cut, since half of a secret is not recognised.
+    const read = async () => redactInSlices(call.redact, await textOf(answer, call));
     if (answer.status >= 300) {
-      const reason = await textOf(answer, signal).catch(() => '');
+      const reason = await read().catch(() => '');
       const message = `${answer.url.href} answered HTTP ${answer.status}.\n${cutMiddle(reason, MAX_ERROR_CHARS)}`;
       throw statusError(answer.status, message.trimEnd());
     }
-    const text = (await textOf(answer, signal)) || '[There is no text here. The page may need a browser.]';
+    const text = (await read()) || '[There is no text here. The page may need a browser.]';
     const redirect = answer.url.href === start.href ? '' : `[Redirected to ${answer.url.href}]\n\n`;
     return redirect + pageOf(text, page, (next) => `call web_fetch with the same url and page: ${next}`);
   },
 });
 
-async function textOf({ url, type, body }: Download, signal: AbortSignal): Promise<string> {
+async function textOf({ url, type, body }: Download, { signal, redact }: BuiltInCall): Promise<string> {
+  // Also before the conversion, which escapes characters and joins lines.
+  const toMarkdown = async (html: string) => convert(await redactInSlices(redact, html), url, signal);
   const format = formatOf(type);
   if (format === 'html') {
-    const markdown = await convert(decodePage(body, type), url, signal);
+    const markdown = await toMarkdown(decodePage(body, type));
     return markdown.includes('\uFFFD') ? `${GARBLED_NOTE}\n\n${markdown}` : markdown;
   }
   if (!format || (format === 'unknown' && body.includes(0))) {
@@ -49,5 +56,5 @@ async function textOf({ url, type, body }: Download, signal: AbortSignal): Promi
     );
   }
   const text = decodeDocument(body, type, url);
-  return format === 'unknown' && /^\s*<(!doctype )?html/i.test(text) ? convert(text, url, signal) : text;
+  return format === 'unknown' && /^\s*<(!doctype )?html/i.test(text) ? toMarkdown(text) : text;
 }

@@ -4,6 +4,7 @@ import { cutMiddle } from '../../domain/text.js';
 import { createDispatcher } from '../../net/dispatcher.js';
 import { BodyTooLarge, readBody, statusError, unreachable } from '../responses.js';
 import type { Findings, Provider } from './providers.js';
+import type { CallContext } from '../../tools/tool.js';
 
 const MAX_ERROR_CHARS = 500;
 
@@ -14,7 +15,7 @@ export async function ask(
   provider: Provider,
   baseUrl: string,
   query: string,
-  signal: AbortSignal,
+  { signal, redact }: Pick<CallContext, 'signal' | 'redact'>,
 ): Promise<Findings> {
   const url = new URL(baseUrl);
   url.pathname = `${url.pathname.replace(/\/$/, '')}/${provider.path}`;
@@ -38,7 +39,7 @@ export async function ask(
     const cure = status < 400 ? 'Set web.search.base_url to where it redirects.' : provider.cures[status];
     throw statusError(
       status,
-      `${provider.name} answered HTTP ${status}. ${cure ?? cutMiddle(decodeOrExplain(body, 'Its answer', charset), MAX_ERROR_CHARS)}`,
+      `${provider.name} answered HTTP ${status}. ${cure ?? cutMiddle(redact(decodeOrExplain(body, 'Its answer', charset)), MAX_ERROR_CHARS)}`,
     );
   }
   const text = decodeText(body, `The answer of ${provider.name}`, charset);

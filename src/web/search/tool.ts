@@ -20,7 +20,7 @@ export const webSearch = defineBuiltIn({
     const { search } = call.settings.web;
     if (!search) throw new Error(NO_PROVIDER);
     const provider = providerFor(search, count, call);
-    const { results, failures } = await ask(provider, search.base_url, query, call.signal);
+    const { results, failures } = await ask(provider, search.base_url, query, call);
     const shown = results.filter(({ url }) => url).slice(0, count);
     if (shown.length === 0 && failures.length > 0) {
       throw new NotCarriedOut(

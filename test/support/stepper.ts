@@ -1,0 +1,134 @@
+// Takes runs through their steps in this process, one at a time, so that a test can act between any two.
+import { writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { stringify } from 'yaml';
+import { openServices } from '../../src/cli/services.js';
+import { type Config } from '../../src/config/config.js';
+import { loadConfig } from '../../src/config/load.js';
+import { decide, settleApproval } from '../../src/runs/decide.js';
+import { finalize } from '../../src/runs/finalize.js';
+import { runModelStep } from '../../src/runs/model-step.js';
+import { listApprovals } from '../../src/runs/read/approvals.js';
+import { findRun } from '../../src/runs/read/runs.js';
+import { listSteps } from '../../src/runs/read/steps.js';
+import { replayRun } from '../../src/runs/replay.js';
+import type { Services } from '../../src/runs/services.js';
+import { submitRun } from '../../src/runs/submit.js';
+import { runToolStep } from '../../src/runs/tool-step.js';
+import { ROOT_CALLER } from '../../src/tenants/keys.js';
+import { type Database, createDatabase } from './databases.js';
+import { silent } from './in-process.js';
+import type { Task } from './outside.js';
+import { type Defer, scratchDir } from './scratch.js';
+
+export class Stepper {
+  services!: Services;
+  readonly dir: string;
+  readonly env: NodeJS.ProcessEnv = {
+    PATH: process.env.PATH,
+    MODEL_KEY: 'a-model-key',
+    PERDURE_VAULT_KEY: 'ab'.repeat(32),
+  };
+  readonly #live = {} as { current: Config };
+  readonly #nextSteps = new Map<string, number>();
+  #onMail = (_runId: string) => {};
+
+  constructor(
+    private readonly defer: Defer,
+    public config: any,
+  ) {
+    this.dir = scratchDir(defer);
+  }
+
+  /** Gives every agent a tool of the user's own. `source` is what `defineTool` takes. */
+  module(name: string, source: string): this {
+    const path = join(this.dir, `${name}.mjs`);
+    writeFileSync(
+      path,
+      `import { ToolError, defineTool, z } from 'perdure';\nexport default defineTool(${source});`,
+    );
+    this.config.tools[name] = { type: 'module', path };
+    for (const agent of Object.values<any>(this.config.agents))
+      agent.tools = [...new Set([...agent.tools, name])];
+    return this;
+  }
+
+  async reload(): Promise<void> {
+    const path = join(this.dir, 'perdure.yaml');
+    writeFileSync(path, stringify(this.config, { aliasDuplicateObjects: false }));
+    this.#live.current = await loadConfig({
+      path,
+      dataDir: dirname(path),
+      env: this.env,
+      needsCredentials: true,
+    });
+  }
+
+  async open(database: Database = 'SQLite'): Promise<this> {
+    await this.reload();
+    const env = { ...this.env, DATABASE_URL: await createDatabase(database, this.defer) };
+    this.services = await openServices(
+      this.#live,
+      { dataDir: this.dir, env, log: silent },
+      { defer: this.defer },
+    );
+    this.services.store.onMail((runId) => this.#onMail(runId));
+    return this;
+  }
+
+  submit = (task: Task, fields: object = {}, caller = ROOT_CALLER) =>
+    submitRun(this.services, caller, { agent: 'clerk', input: task.input, ...fields });
+  replay = (runId: string, body: object = {}, caller = ROOT_CALLER) =>
+    replayRun(this.services, caller, { runId, ...body });
+  steps = async (runId: string): Promise<any[]> =>
+    (await listSteps(this.services.store.db, 'default', runId, { limit: 1000, cursor: 0 })).data;
+  approvals = async (run_id: string): Promise<any[]> =>
+    (await listApprovals(this.services.store.db, 'default', { run_id, limit: 1000 })).data;
+  pending = async (runId: string) =>
+    (await this.approvals(runId)).filter(({ status }) => status === 'pending');
+  model = (runId: string, step: number) =>
+    runModelStep(this.services, { runId, step }, new AbortController().signal);
+  tool = (runId: string, step: number) =>
+    runToolStep(this.services, { runId, step }, new AbortController().signal);
+
+  async decide(approval: { id: string; run_id: string }, decision: any): Promise<void> {
+    let settling: Promise<unknown> | undefined;
+    this.#onMail = () =>
+      (settling ??= settleApproval(this.services, {
+        runId: approval.run_id,
+        approvalId: approval.id,
+        signal: {},
+      }));
+    await decide(this.services, ROOT_CALLER, { approvalId: approval.id, decision }).finally(
+      () => (this.#onMail = () => {}),
+    );
+    await settling;
+  }
+
+  /** Goes on until the run has ended or waits for approvals, and returns those. */
+  async advance(runId: string): Promise<any[]> {
+    let step =
+      this.#nextSteps.get(runId) ?? (await findRun(this.services.store.db, 'default', runId)).first_step;
+    for (;;) {
+      this.#nextSteps.set(runId, step);
+      const verdict: any = await this.model(runId, step);
+      if (verdict.kind === 'answer' || verdict.kind === 'stopped') {
+        await finalize(this.services, runId, verdict.outcome ?? { status: 'completed', step: verdict.step });
+        return [];
+      }
+      if (verdict.nextStep === undefined) throw new Error(`The run cannot go on: ${JSON.stringify(verdict)}`);
+      for (const call of verdict.calls ?? []) while ((await this.tool(runId, call.step)).kind === 'retry');
+      const pending = await this.pending(runId);
+      if (pending.length > 0) return pending;
+      step = verdict.nextStep;
+    }
+  }
+
+  /** Submits a task that is to end with nobody asked. */
+  async complete(task: Task, fields: object = {}): Promise<string> {
+    const runId = await this.submit(task, fields);
+    const [asked] = await this.advance(runId);
+    if (asked) throw new Error(`It waits for ${JSON.stringify(asked)}`);
+    return runId;
+  }
+}
