@@ -1,4 +1,4 @@
-"""Converts a SmolLM2 checkpoint to GGUF: convert_smollm2.py CHECKPOINT_FOLDER OUTPUT_FILE
+"""Converts a SmolLM2 checkpoint to GGUF, at 8 bits a weight: convert_smollm2.py CHECKPOINT_FOLDER OUTPUT_FILE
 
 llama.cpp's own converter is not part of its conda-forge package, and needs PyTorch.
 """
@@ -14,7 +14,8 @@ from safetensors.numpy import load_file
 
 
 def add_architecture(writer, config):
-    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -52,8 +53,9 @@ def add_tensors(writer, config, tensors):
             weight = interleave_rotary_rows(weight, config["num_attention_heads"])
         elif ".k_proj." in name:
             weight = interleave_rotary_rows(weight, config["num_key_value_heads"])
-        # Twice the size of float16, but exact, and faster in conda-forge's portable CPU build.
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.astype(np.float32))
+        kind = gguf.GGMLQuantizationType.Q8_0 if weight.ndim == 2 else gguf.GGMLQuantizationType.F32
+        stored = gguf.quants.quantize(weight.astype(np.float32), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), stored, raw_dtype=kind)
 
 
 def convert(checkpoint, output):

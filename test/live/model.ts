@@ -3,8 +3,9 @@ import { rm, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
-import { EnvHttpProxyAgent, fetch } from 'undici';
-import { findCached, installOnce } from '../../src/programs/cache.js';
+import { fetch } from 'undici';
+import { createDispatcher } from '../../src/net/dispatcher.js';
+import { installOnce } from '../../src/programs/cache.js';
 import { installerEnv, type InstallOptions } from '../../src/programs/conda.js';
 
 export interface LiveModel {
@@ -14,32 +15,13 @@ export interface LiveModel {
   template?: string;
 }
 
-const QWEN = 'Qwen3-0.6B';
-const SMOLLM = 'SmolLM2-135M-Instruct';
+const SMOLLM = 'SmolLM2-1.7B-Instruct';
 const CONVERTER_PACKAGES = ['gguf==0.19.0', 'safetensors', 'ml_dtypes'];
 
-/** The user's own file, else a cached model, else Qwen3, else the much weaker SmolLM2. */
+/** The user's own file, or else SmolLM2, which is downloaded and converted the first time. */
 export async function findModel(options: InstallOptions): Promise<LiveModel> {
-  const { env, cacheDir, progress } = options;
-  const own = env.PERDURE_LIVE_GGUF;
+  const own = options.env.PERDURE_LIVE_GGUF;
   if (own) return { name: basename(own, '.gguf'), gguf: own };
-  if (await findCached(cacheDir, SMOLLM)) return smollm(options);
-  try {
-    return await qwen(options);
-  } catch (error) {
-    progress(`Using ${SMOLLM}, because ${QWEN} could not be fetched: ${String(error)}`);
-    return smollm(options);
-  }
-}
-
-async function qwen(options: InstallOptions): Promise<LiveModel> {
-  const gguf = await installOnce(options.cacheDir, QWEN, (folder) =>
-    download(`Qwen/${QWEN}-GGUF`, `${QWEN}-Q8_0.gguf`, folder, options),
-  );
-  return { name: QWEN, gguf };
-}
-
-async function smollm(options: InstallOptions): Promise<LiveModel> {
   const gguf = await installOnce(options.cacheDir, SMOLLM, async (folder) => {
     const scratch = join(folder, 'scratch');
     const file = join(folder, `${SMOLLM}.gguf`);
@@ -69,7 +51,7 @@ export async function makePython(folder: string, packages: string[], options: In
 export async function download(repository: string, name: string, folder: string, options: InstallOptions) {
   const url = `${options.env.HF_ENDPOINT ?? 'https://huggingface.co'}/${repository}/resolve/main/${name}`;
   const file = join(folder, basename(name));
-  const dispatcher = new EnvHttpProxyAgent();
+  const dispatcher = createDispatcher({ keepAlive: true, env: options.env });
   options.progress(`Downloading ${url}`);
   try {
     const response = await fetch(url, { dispatcher });

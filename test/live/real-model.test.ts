@@ -41,8 +41,6 @@ beforeAll(async () => {
         model: 'openai',
         instructions: 'You are a helpful assistant.',
         tools: ['get_weather'],
-        // With a status after the task, SmolLM2 calls no tool.
-        status: 'never',
         budget: { max_turns: 6, on_exceeded: 'fail' },
       },
     },
