@@ -27,7 +27,7 @@ COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
 COPY skills skills
 # What the skill "perdure-manual" gives an agent to read.
-COPY README.md tsconfig.json ./
+COPY README.md tsconfig.json nest-cli.json ./
 COPY docs docs
 COPY workflows workflows
 COPY activities activities

@@ -1,51 +1,20 @@
 import js from '@eslint/js';
-import { createTypeScriptImportResolver } from 'eslint-import-resolver-typescript';
-import { importX } from 'eslint-plugin-import-x';
 import globals from 'globals';
 import reactHooks from 'eslint-plugin-react-hooks';
 import ts from 'typescript-eslint';
 
-const EDGES = ['src/api', 'src/protocols', 'src/cli', 'src/client', 'src/testing', 'activities'];
-const SERVICES = [
-  'agents',
-  'backup',
-  'checks',
-  'config',
-  'recordings',
-  'remote',
-  'schedules',
-  'webhooks',
-  'housekeeping',
-  'telemetry',
-  'context',
-  'demo',
-  'memory',
-  'middleware',
-  'skills',
-  'strategies',
-  'tenants',
-  'threads',
-  'git',
-  'sandbox',
-  'web',
-  'workspace',
-  'models',
-  'net',
-  'programs',
-  'runs',
-  'temporal',
-  'tools',
-].map((name) => `src/${name}`);
-
-/** Imports point one way: edges → services → store → domain. */
-const zones = [
-  { target: 'src/domain', from: 'src', except: ['domain'] },
-  { target: 'src/store', from: 'src', except: ['store', 'domain'] },
-  { target: ['src/domain', 'src/store', ...SERVICES], from: [...EDGES, 'workflows'] },
-  { target: ['src/api', 'src/protocols', 'activities'], from: ['src/cli', 'workflows'] },
-  { target: 'workflows', from: 'src', except: ['domain'] },
-  { target: 'workflows', from: 'activities' },
-];
+// The rules on imports are in .dependency-cruiser.mjs.
+const WRITES_STEPS = {
+  selector:
+    "CallExpression[callee.property.name=/^(insertInto|updateTable|deleteFrom)$/][arguments.0.value='steps']",
+  message: 'Only the journal writes steps.',
+};
+const ASKS_FOR_SOURCE = {
+  selector:
+    ":matches(BinaryExpression, SwitchStatement) > MemberExpression[property.name='type']:matches([object.name='source'], [object.property.name='source'])",
+  message:
+    'The kernel does not ask which source a tool has. Add a trait, or a method of ToolSource or Executor.',
+};
 
 export default ts.config(
   { ignores: ['dist', 'coverage', '.perdure'] },
@@ -62,22 +31,25 @@ export default ts.config(
     files: ['src/**/*.ts', 'workflows/**/*.ts', 'activities/**/*.ts'],
     extends: [ts.configs.recommendedTypeCheckedOnly],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
-    plugins: { 'import-x': importX },
-    settings: {
-      'import-x/extensions': ['.ts'],
-      'import-x/parsers': { '@typescript-eslint/parser': ['.ts'] },
-      'import-x/resolver-next': [createTypeScriptImportResolver()],
-    },
     rules: {
       '@typescript-eslint/no-non-null-assertion': 'error',
       '@typescript-eslint/switch-exhaustiveness-check': [
         'error',
         { considerDefaultExhaustiveForUnions: true },
       ],
-      'import-x/no-cycle': ['error', { ignoreExternal: true }],
-      'import-x/no-restricted-paths': ['error', { basePath: import.meta.dirname, zones }],
     },
   },
+  {
+    files: ['src/**/*.ts', 'activities/**/*.ts'],
+    ignores: ['src/kernel/journal/**', 'src/platform/store/migrations/**'],
+    rules: { 'no-restricted-syntax': ['error', WRITES_STEPS] },
+  },
+  {
+    files: ['src/kernel/**/*.ts', 'src/domain/policy/**/*.ts'],
+    ignores: ['src/kernel/journal/**'],
+    rules: { 'no-restricted-syntax': ['error', WRITES_STEPS, ASKS_FOR_SOURCE] },
+  },
+  { files: ['src/kernel/journal/**'], rules: { 'no-restricted-syntax': ['error', ASKS_FOR_SOURCE] } },
   {
     files: ['workflows/**/*.ts'],
     rules: {
@@ -117,7 +89,7 @@ export default ts.config(
         {
           patterns: [
             {
-              regex: '/src/(?!client/)',
+              regex: '/src/(?!sdk/client/|domain/numbers)',
               allowTypeImports: true,
               message: 'The console has only the public API.',
             },
@@ -127,14 +99,14 @@ export default ts.config(
     },
   },
   {
-    files: ['src/client/**/*.ts'],
+    files: ['src/sdk/client/**/*.ts'],
     rules: {
       '@typescript-eslint/no-restricted-imports': [
         'error',
         {
           patterns: [
             {
-              regex: '^(?!\\./|eventsource-parser$)',
+              regex: '^(?!\\./|eventsource-parser$|.*/domain/backoff\\.js$)',
               allowTypeImports: true,
               message: 'The client loads nothing of the service.',
             },

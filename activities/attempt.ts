@@ -2,9 +2,9 @@ import { ApplicationFailure, Context } from '@temporalio/activity';
 import { ActivityNotFoundError } from '@temporalio/client';
 import { ApplicationFailureCategory } from '@temporalio/common';
 import { LRUCache } from 'lru-cache';
-import type { Logger } from 'pino';
 import { MAX_LOCAL_ATTEMPTS, type StepRef } from '../src/domain/control.js';
-import { type Retry, retryNow } from '../src/runs/attempt.js';
+import { type Retry, retryNow } from '../src/kernel/index.js';
+import type { Log } from '../src/platform/service/log.js';
 
 const HEARTBEAT_EVERY_MS = 5000;
 const ASK_TIMEOUT_MS = 2000;
@@ -14,7 +14,7 @@ const ASK_TIMEOUT_MS = 2000;
  * `lapsed` aborts when a freeze has made Temporal give up on this attempt, sooner than `signal` can.
  */
 export async function asAttempt<Verdict extends { kind: string }>(
-  log: Logger,
+  log: Log,
   step: (signal: AbortSignal, lapsed: AbortSignal) => Promise<Verdict | Retry>,
 ): Promise<Verdict> {
   const context = Context.current();
@@ -66,7 +66,7 @@ export function asLocalAttempts<Verdict extends { kind: string }>(
     if (drained.aborted || running.size >= MAX_LOCAL_ATTEMPTS || tried.has(key))
       return { kind: 'later', afterMs: 0 };
     tried.set(key, true);
-    // Not `AbortSignal.any`, which would leave something in `drained` for every attempt.
+    // `AbortSignal.any` would leave something in `drained` for every attempt.
     const attempt = new AbortController();
     Context.current().cancellationSignal.addEventListener('abort', () => attempt.abort());
     running.add(attempt);
@@ -82,7 +82,7 @@ function isRetry(verdict: { kind: string }): verdict is Retry {
 }
 
 /** An error's message may quote a prompt or a row, so it goes to our log and not into Temporal's history. */
-export async function withErrorsKeptOut<T>(log: Logger, work: () => Promise<T>): Promise<T> {
+export async function withErrorsKeptOut<T>(log: Log, work: () => Promise<T>): Promise<T> {
   try {
     return await work();
   } catch (error) {

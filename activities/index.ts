@@ -1,38 +1,55 @@
+import { Injectable } from '@nestjs/common';
 import { Context } from '@temporalio/activity';
 import type { Activities } from '../src/domain/control.js';
-import { settleApproval } from '../src/runs/decide.js';
-import { finalize } from '../src/runs/finalize.js';
-import { runModelStep } from '../src/runs/model-step.js';
-import type { Services } from '../src/runs/services.js';
-import { runToolStep } from '../src/runs/tool-step.js';
-import { cancelScheduledRun, startScheduledRun } from '../src/schedules/fire.js';
-import { direct } from '../src/strategies/direct.js';
-import { scope } from '../src/telemetry/scope.js';
-import { attemptDelivery } from '../src/webhooks/deliver.js';
+import type { WorkerPlugin } from '../src/features/shared/feature.js';
+import { DirectedRuns } from '../src/features/strategies/direct.js';
+import { Telemetry } from '../src/features/telemetry/telemetry.js';
+import { Decisions, Finalizer, ModelSteps, ToolSteps } from '../src/kernel/index.js';
+import { Log } from '../src/platform/service/log.js';
+import { scope } from '../src/platform/service/scope.js';
+import { Store } from '../src/platform/store/store.js';
 import { asAttempt, asLocalAttempts, withErrorsKeptOut } from './attempt.js';
 
-/** `drained` aborts when a shutdown will wait no longer. The SDK then cancels all but local activities. */
-export function createActivities(services: Services, pool: string, drained: AbortSignal): Activities {
-  const { log, store, telemetry } = services;
-  const ofRun =
-    <Input extends { runId: string }, Output>(work: (input: Input) => Promise<Output>) =>
-    async (input: Input): Promise<Output> => {
-      const waitedMs = Date.now() - Context.current().info.currentAttemptScheduledTimestampMs;
-      telemetry.metrics.taskDelay.observe({ pool }, Math.max(0, waitedMs) / 1000);
-      const { trace } = await withErrorsKeptOut(log, () => store.identityOf(input.runId));
-      return scope.run({ runId: input.runId, trace }, () => work(input));
+/** Adapts the kernel's steps, and the features' own activities, to Temporal. */
+@Injectable()
+export class RunActivities {
+  constructor(
+    private readonly modelSteps: ModelSteps,
+    private readonly toolSteps: ToolSteps,
+    private readonly directedRuns: DirectedRuns,
+    private readonly decisions: Decisions,
+    private readonly finalizer: Finalizer,
+    private readonly store: Store,
+    private readonly telemetry: Telemetry,
+    private readonly log: Log,
+  ) {}
+
+  /** `drained` aborts when a shutdown will wait no longer. The SDK then cancels all but local activities. */
+  forWorker(plugins: WorkerPlugin[], pool: string, drained: AbortSignal): Partial<Activities> {
+    const { modelSteps, toolSteps, log } = this;
+    const ofRun =
+      <Input extends { runId: string }, Output>(work: (input: Input) => Promise<Output>) =>
+      async (input: Input): Promise<Output> => {
+        const waitedMs = Date.now() - Context.current().info.currentAttemptScheduledTimestampMs;
+        this.telemetry.metrics.taskDelay.observe({ pool }, Math.max(0, waitedMs) / 1000);
+        const { trace } = await withErrorsKeptOut(log, () => this.store.identityOf(input.runId));
+        return scope.run({ runId: input.runId, trace }, () => work(input));
+      };
+    const ofFeatures = plugins
+      .flatMap(({ activities = {} }) => Object.entries<(input: never) => Promise<unknown>>(activities))
+      .map(([name, work]) => [name, (input: never) => withErrorsKeptOut(log, () => work(input))] as const);
+    return {
+      ...Object.fromEntries(ofFeatures),
+      callModel: ofRun((step) => asAttempt(log, (...signals) => modelSteps.run(step, ...signals))),
+      callTool: ofRun((step) => asAttempt(log, (...signals) => toolSteps.run(step, ...signals))),
+      readNow: asLocalAttempts(drained, (step, signal) =>
+        ofRun(() => withErrorsKeptOut(log, () => toolSteps.run(step, signal)))(step),
+      ),
+      direct: ofRun(({ runId }) => asAttempt(log, () => this.directedRuns.direct(runId))),
+      settleApproval: ofRun((settlement) => withErrorsKeptOut(log, () => this.decisions.settle(settlement))),
+      finalize: ofRun(({ runId, outcome }) =>
+        withErrorsKeptOut(log, () => this.finalizer.finalize(runId, outcome)),
+      ),
     };
-  return {
-    callModel: ofRun((step) => asAttempt(log, (...signals) => runModelStep(services, step, ...signals))),
-    callTool: ofRun((step) => asAttempt(log, (...signals) => runToolStep(services, step, ...signals))),
-    readNow: asLocalAttempts(drained, (step, signal) =>
-      ofRun(() => withErrorsKeptOut(log, () => runToolStep(services, step, signal)))(step),
-    ),
-    direct: ofRun(({ runId }) => asAttempt(log, () => direct(services, runId))),
-    settleApproval: ofRun((settlement) => withErrorsKeptOut(log, () => settleApproval(services, settlement))),
-    attemptDelivery: (delivery) => withErrorsKeptOut(log, () => attemptDelivery(services, delivery)),
-    startScheduledRun: (fire) => withErrorsKeptOut(log, () => startScheduledRun(services, fire)),
-    cancelScheduledRun: (fire) => withErrorsKeptOut(log, () => cancelScheduledRun(services, fire)),
-    finalize: ofRun(({ runId, outcome }) => withErrorsKeptOut(log, () => finalize(services, runId, outcome))),
-  };
+  }
 }

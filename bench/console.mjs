@@ -1,7 +1,7 @@
 // How the console opens and scrolls a run of 2,000 steps. Run with `npm run bench:console`.
 /* global document, requestAnimationFrame */
 import { chromium } from 'playwright-core';
-import { findChromium } from '../dist/src/web/browser/find-chromium.js';
+import { findChromium } from '../dist/src/features/web/browser/find-chromium.js';
 import { HARDWARE, median, startModel, withService } from './support/service.mjs';
 
 const [TURNS, FRAMES, PIXELS_A_FRAME] = [1000, 600, 180];
@@ -16,7 +16,7 @@ const config = {
 
 await withService(config, async ({ url, call, run }) => {
   const { id } = await run({ agent: 'clerk', input: 'Read it all.' });
-  const browser = await chromium.launch({ executablePath: findChromium({ web: {}, env: process.env }) });
+  const browser = await chromium.launch({ executablePath: findChromium(process) });
   const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
   await page.goto(`${url}/#/sign-in/${(await call('/v1/session/links', {})).token}`);
   const row = page.locator(`a[href$="${id}"]`);

@@ -6,10 +6,10 @@ import { join } from 'node:path';
 import { sql } from 'kysely';
 import pg from 'pg';
 import { pino } from 'pino';
-import { addEntries, keyOf } from '../dist/src/memory/entries.js';
-import { searchText } from '../dist/src/memory/full-text.js';
-import { fuse } from '../dist/src/memory/fuse.js';
-import { Store } from '../dist/src/store/store.js';
+import { addEntries, keyOf } from '../dist/src/features/memory/entries.js';
+import { searchText } from '../dist/src/features/memory/full-text.js';
+import { fuse } from '../dist/src/features/memory/memory.js';
+import { Store } from '../dist/src/platform/store/store.js';
 
 const SIZES = [10_000, 100_000];
 const QUERIES = 200;

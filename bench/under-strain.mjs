@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Sqlite from 'better-sqlite3';
-import { Perdure } from '../dist/src/client/index.js';
+import { Perdure } from '../dist/src/sdk/client/index.js';
 import { KEY, quantile, withService } from './support/service.mjs';
 import { residentMb } from './support/sizes.mjs';
 import { Task, configFor } from './support/workload.mjs';

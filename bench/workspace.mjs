@@ -14,12 +14,12 @@ import { cpus, tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Environment } from '../dist/src/domain/environment.js';
-import { execute } from '../dist/src/sandbox/execute.js';
-import { Sandboxes } from '../dist/src/sandbox/sandboxes.js';
-import { SandboxSettings } from '../dist/src/sandbox/settings.js';
-import { Blobs } from '../dist/src/store/blobs.js';
-import { restoreFolder } from '../dist/src/workspace/restore.js';
-import { scanFolder } from '../dist/src/workspace/scan.js';
+import { execute } from '../dist/src/platform/sandbox/execute.js';
+import { Sandboxes } from '../dist/src/platform/sandbox/sandboxes.js';
+import { SandboxSettings } from '../dist/src/platform/sandbox/settings.js';
+import { Blobs } from '../dist/src/platform/store/blobs.js';
+import { restoreFolder } from '../dist/src/platform/workspace/restore.js';
+import { scanFolder } from '../dist/src/platform/workspace/scan.js';
 
 const FILES = 10_000;
 const REPEATS = 21;

@@ -2,7 +2,15 @@ import { createHash } from 'node:crypto';
 import { existsSync, readFileSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
-export const SOURCES = ['src', 'workflows', 'activities', 'console', 'tsconfig.json', 'package-lock.json'];
+export const SOURCES = [
+  'src',
+  'workflows',
+  'activities',
+  'console',
+  'tsconfig.json',
+  'nest-cli.json',
+  'package-lock.json',
+];
 
 /** Whether the work that wrote `file` was done on these very inputs, and the way to record that it now is. */
 export function stamp(file, inputs) {

@@ -4,8 +4,8 @@ import { execFileSync } from 'node:child_process';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { readFeed } from '../dist/src/models/catalogue/feed.js';
-import { PriceList, Shutdowns } from '../dist/src/models/catalogue/format.js';
+import { readFeed } from '../dist/src/platform/models/catalogue/update.js';
+import { PriceList, Shutdowns } from '../dist/src/platform/models/catalogue/catalogue.js';
 
 const [date] = process.argv.slice(2);
 if (!PriceList.shape.date.safeParse(date).success)
@@ -27,11 +27,11 @@ try {
   if (unread > 0) throw new Error(`${unread} models are in a form that feed.ts cannot read.`);
   // With a line for each model, a diff shows which prices have changed.
   const lines = JSON.stringify(list).replace(/\{"ids?":/g, '\n$&');
-  writeFileSync('src/models/catalogue/prices.json', `${lines}\n`);
+  writeFileSync('src/platform/models/catalogue/prices.json', `${lines}\n`);
 
   const source = `LiteLLM ${versions.litellm}, https://github.com/BerriAI/litellm, MIT licence, copyright Berri AI`;
   const announced = Shutdowns.parse({ source, providers: shutdowns });
-  writeFileSync('src/models/catalogue/shutdowns.json', `${JSON.stringify(announced, null, 2)}\n`);
+  writeFileSync('src/platform/models/catalogue/shutdowns.json', `${JSON.stringify(announced, null, 2)}\n`);
   console.log(`The prices are from ${list.source}\nNow run: npm test -- catalogue`);
 } finally {
   rmSync(folder, { recursive: true, force: true });

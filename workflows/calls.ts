@@ -19,9 +19,9 @@ export class Calls {
   readonly #children = new Children();
   readonly #gates: Gates;
   readonly #slots: Slots;
-  /** Of their own, since each script that waits for one holds a slot. */
+  /** Inner calls have slots of their own, since each script that waits for one holds an ordinary slot. */
   readonly #innerSlots: Slots;
-  /** By step. None of these rejects. */
+  /** The end of each open call, by its step. None of these promises rejects. */
   readonly #open = new Map<number, Promise<void>>();
   /** The end of the last call that uses the workspace, and of that and all the forks since. */
   #lastOrdered: Promise<unknown> = Promise.resolve();
@@ -43,7 +43,7 @@ export class Calls {
     return this.#open.size === 0;
   }
 
-  /** In call order. It skips any that is open already, and any that `isPutOff` when its turn comes. */
+  /** Starts calls in their order. It skips any that is open already, and any that `isPutOff` when its turn comes. */
   start(calls: OpenCall[], { isPutOff = () => false, onlyReads = false }: Manner = {}): void {
     if (this.#failure) throw this.#failure.error;
     for (const call of calls.filter(({ step }) => !this.#open.has(step))) {

@@ -7,7 +7,7 @@ const MAX_SIGNAL_CHARS = 256 * 1024;
 
 /** Holds calls until their approvals are settled. The store, not the signal, says what was decided. */
 export class Gates {
-  /** By approval. A signal can overtake the result of the step that asked for it. */
+  /** The signals that have not been acted on, by approval. A signal can overtake the result of the step that asked for it. */
   readonly #unread = new Map<string, unknown[]>();
   readonly #passing = new Map<string, Promise<void>>();
 
@@ -28,7 +28,7 @@ export class Gates {
     return passing;
   }
 
-  /** For a run that is stopping. No call that passes can run, since the store refuses its claim. */
+  /** Opens every gate of a run that is stopping. No call that passes can run, since the store refuses its claim. */
   open(): void {
     this.#isOpen = true;
   }

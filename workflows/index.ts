@@ -24,7 +24,7 @@ export async function agentRun(input: RunInput): Promise<void> {
   const outcome = await STRATEGIES[input.strategy](run).catch(outcomeOfError);
   await run.windDown();
   await CancellationScope.nonCancellable(() => finalize({ runId: input.runId, outcome }));
-  // So that Temporal's own tools show how the run ended.
+  // The workflow fails or is cancelled too, so that Temporal's own tools show how the run ended.
   if (outcome.status === 'failed') throw ApplicationFailure.nonRetryable(RUN_FAILED);
   if (outcome.status === 'cancelled' && CancellationScope.current().consideredCancelled) {
     throw new CancelledFailure('The run was cancelled');

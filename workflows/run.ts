@@ -8,11 +8,12 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import {
-  BUDGET_SIGNAL,
   type Direction,
   type ModelVerdict,
   type OpenCall,
+  type Parked,
   type RunInput,
+  WAKE_SIGNAL,
 } from '../src/domain/control.js';
 import { callModel, direct } from './activities.js';
 import { Calls } from './calls.js';
@@ -24,41 +25,46 @@ const MAX_EVENTS_WHILE_BUSY = 8000;
 
 const isHistoryFull = () => workflowInfo().historyLength >= MAX_EVENTS_WHILE_BUSY;
 
+/** Histories from version 0.1 call every reason for parking `out_of_budget`. */
+function upgraded<Verdict extends { kind: string }>(verdict: Verdict): Verdict {
+  return verdict.kind === 'out_of_budget' ? { ...verdict, kind: 'parked', reason: 'budget' } : verdict;
+}
+
 /** What a strategy can do. */
 export class Run {
   readonly #input: RunInput;
   readonly #calls: Calls;
   /** The next model step. */
   #step: number;
-  #budgetChanged = false;
+  #isWoken = false;
   #endedWhenAsked = 0;
 
   constructor(input: RunInput) {
     this.#input = input;
     this.#step = input.step;
     this.#calls = new Calls(input);
-    setHandler(defineSignal(BUDGET_SIGNAL), () => void (this.#budgetChanged = true));
+    setHandler(defineSignal(WAKE_SIGNAL), () => void (this.#isWoken = true));
   }
 
   async askModel(): Promise<ModelVerdict> {
-    // Before the call: a top-up may come between its refusal and our hearing of that.
-    this.#budgetChanged = false;
+    // Reset before the call, since a wake-up can arrive before the verdict that parks the run.
+    this.#isWoken = false;
     const verdict = await callModel.executeWithOptions({ summary: `${this.#step}: model` }, [
       { runId: this.#input.runId, step: this.#step },
     ]);
     if ('nextStep' in verdict) this.#step = verdict.nextStep;
-    return verdict;
+    return upgraded(verdict);
   }
 
   async askProgram(): Promise<Direction> {
-    this.#budgetChanged = false;
+    this.#isWoken = false;
     this.#endedWhenAsked = this.#calls.ended;
-    return direct({ runId: this.#input.runId });
+    return upgraded(await direct({ runId: this.#input.runId }));
   }
 
-  async waitForBudget({ retryAfterMs }: { retryAfterMs?: number }): Promise<void> {
-    const hasChanged = () => this.#budgetChanged;
-    await (retryAfterMs === undefined ? condition(hasChanged) : condition(hasChanged, retryAfterMs));
+  async park({ retryAfterMs }: Parked): Promise<void> {
+    const isWoken = () => this.#isWoken;
+    await (retryAfterMs === undefined ? condition(isWoken) : condition(isWoken, retryAfterMs));
   }
 
   /** Returns once every call has a result or the run has been told to stop, which `askModel` then reports. */

@@ -7,11 +7,11 @@ import { Client } from '@temporalio/client';
 import { Worker } from '@temporalio/worker';
 import Sqlite from 'better-sqlite3';
 import { pino } from 'pino';
-import { freePort } from '../../dist/src/net/ports.js';
-import { spawnTied } from '../../dist/src/programs/tied.js';
-import { findTemporal } from '../../dist/src/temporal/binary.js';
-import { DevServer } from '../../dist/src/temporal/dev-server.js';
-import { TemporalLink, installRuntime } from '../../dist/src/temporal/link.js';
+import { freePort } from '../../dist/src/platform/net/ports.js';
+import { spawnTied } from '../../dist/src/platform/programs/tied.js';
+import { findTemporal } from '../../dist/src/platform/temporal/binary.js';
+import { DevServer } from '../../dist/src/platform/temporal/dev-server.js';
+import { TemporalLink, installRuntime } from '../../dist/src/platform/temporal/link.js';
 import { DIR, callModel, callTool, serve } from './calls.mjs';
 
 const [workflow] = process.argv.slice(2);

@@ -1,5 +1,5 @@
-import { path } from '../../src/client/http.js';
-import type { Perdure } from '../../src/client/index.js';
+import { path } from '../../src/sdk/client/http.js';
+import type { Perdure } from '../../src/sdk/client/index.js';
 
 /** As bare bytes, so that no browser opens it as a page of ours. */
 export function save(name: string, content: BlobPart): void {

@@ -1,7 +1,7 @@
 import { useEffect, useState, useSyncExternalStore } from 'react';
-import { pauseOrThrow } from '../../src/client/events.js';
-import { path } from '../../src/client/http.js';
-import { type Perdure, type Run, type RunEvent, type Step, hasEnded } from '../../src/client/index.js';
+import { pauseOrThrow } from '../../src/sdk/client/events.js';
+import { path } from '../../src/sdk/client/http.js';
+import { type Perdure, type Run, type RunEvent, type Step, hasEnded } from '../../src/sdk/client/index.js';
 import { POLL_MS } from './queries.js';
 import { useClient } from './session.js';
 

@@ -5,8 +5,8 @@ import {
   useQuery,
   useQueryClient,
 } from '@tanstack/react-query';
-import type { Query } from '../../src/client/http.js';
-import type { Page, Perdure } from '../../src/client/index.js';
+import type { Query } from '../../src/sdk/client/http.js';
+import type { Page, Perdure } from '../../src/sdk/client/index.js';
 import { useClient } from './session.js';
 
 export const POLL_MS = 3000;

@@ -1,7 +1,7 @@
 import { QueryClient, QueryClientProvider, useQuery } from '@tanstack/react-query';
 import { type ReactNode, createContext, use, useState, useSyncExternalStore } from 'react';
-import { isTransient } from '../../src/client/http.js';
-import { type Identity, Perdure } from '../../src/client/index.js';
+import { isTransient } from '../../src/sdk/client/http.js';
+import { type Identity, Perdure } from '../../src/sdk/client/index.js';
 import { Loaded } from '../parts/states.js';
 
 // The browser keeps a session's token, never a key. It is no cookie, so no other site can make it be sent.

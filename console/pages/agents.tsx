@@ -1,5 +1,5 @@
 import { Link } from 'wouter';
-import { asText, count } from '../../src/client/format.js';
+import { asText, count } from '../../src/sdk/client/format.js';
 import { useAgents } from '../data/queries.js';
 import { useMay } from '../data/session.js';
 import { Page } from '../parts/page.js';

@@ -1,7 +1,7 @@
 import { useState } from 'react';
 import { Link, useLocation } from 'wouter';
-import { count, elapsed, costOf } from '../../src/client/format.js';
-import type { Run } from '../../src/client/index.js';
+import { count, elapsed, costOf } from '../../src/sdk/client/format.js';
+import type { Run } from '../../src/sdk/client/index.js';
 import { POLL_MS, useAgents, usePages } from '../data/queries.js';
 import { useMay } from '../data/session.js';
 import { Choice } from '../parts/forms.js';

@@ -1,8 +1,8 @@
 import { useState } from 'react';
 import { Link } from 'wouter';
-import { oneLine, usd } from '../../src/client/format.js';
-import { path } from '../../src/client/http.js';
-import type { Schedule } from '../../src/client/index.js';
+import { oneLine, usd } from '../../src/sdk/client/format.js';
+import { path } from '../../src/sdk/client/http.js';
+import type { Schedule } from '../../src/sdk/client/index.js';
 import type { ScheduleFire } from '../../src/domain/schedule.js';
 import { useAction, usePages, useRead } from '../data/queries.js';
 import { useMay } from '../data/session.js';

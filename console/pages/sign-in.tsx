@@ -1,6 +1,6 @@
 import { useEffect, useRef, useState } from 'react';
 import { useLocation } from 'wouter';
-import { PerdureError } from '../../src/client/index.js';
+import { PerdureError } from '../../src/sdk/client/index.js';
 import { clientFor, setToken, useToken } from '../data/session.js';
 import icon from '../icon.svg';
 import { Field, type Fields, Form } from '../parts/forms.js';

@@ -1,6 +1,6 @@
 import { useState } from 'react';
-import { costOf, usd } from '../../src/client/format.js';
-import type { Usage } from '../../src/client/index.js';
+import { costOf, usd } from '../../src/sdk/client/format.js';
+import type { Usage } from '../../src/sdk/client/index.js';
 import { useRead } from '../data/queries.js';
 import { Choice } from '../parts/forms.js';
 import { Page } from '../parts/page.js';

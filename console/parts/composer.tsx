@@ -1,6 +1,6 @@
 import { Paperclip, X } from 'lucide-react';
 import { type ReactNode, useRef, useState } from 'react';
-import type { Mode, Run, Submission, Upload } from '../../src/client/index.js';
+import type { Mode, Run, Submission, Upload } from '../../src/sdk/client/index.js';
 import { useAction } from '../data/queries.js';
 import {
   AgentField,

@@ -1,5 +1,5 @@
-import { relativeTime, standingOf } from '../../src/client/format.js';
-import type { Run } from '../../src/client/index.js';
+import { relativeTime, standingOf } from '../../src/sdk/client/format.js';
+import type { Run } from '../../src/sdk/client/index.js';
 
 const TONES: Record<string, string> = {
   completed: 'good',

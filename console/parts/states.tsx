@@ -1,5 +1,5 @@
 import { Component, type ReactNode } from 'react';
-import { PerdureError } from '../../src/client/index.js';
+import { PerdureError } from '../../src/sdk/client/index.js';
 
 export const Loading = () => (
   <p className="loading" role="status">

@@ -2,7 +2,7 @@
 import { type ReactNode, memo, useState } from 'react';
 import ReactMarkdown from 'react-markdown';
 import remarkGfm from 'remark-gfm';
-import { asText, visible } from '../../src/client/format.js';
+import { asText, visible } from '../../src/sdk/client/format.js';
 
 /** Parsing Markdown takes more than linear time on some text. */
 const MAX_MARKDOWN_CHARS = 50_000;

@@ -1,16 +1,15 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { copyFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import { writeBackup } from '../backup/backup.js';
-import { restoreBackup, setApartFromPast } from '../backup/restore.js';
-import { Blobs } from '../store/blobs.js';
-import type { Engine } from '../store/engine.js';
-import { databaseOf, objectsOf } from '../store/location.js';
-import { OWNER_KEY, openEngine } from '../store/store.js';
-import { Wakeups } from '../store/wakeups.js';
-import { type Keyring, keyringOf } from '../tenants/keyring.js';
-import { claimDataFolder } from './data-folder.js';
-import { createLogger } from './log.js';
+import { claimDataFolder } from '../app/data-folder.js';
+import { writeBackup } from '../features/backup/backup.js';
+import { restoreBackup, setApartFromPast } from '../features/backup/restore.js';
+import { type Keyring, keyringOf } from '../platform/secrets/keyring.js';
+import { createLogger } from '../platform/service/log.js';
+import { Blobs } from '../platform/store/blobs.js';
+import type { DatabaseEngine } from '../platform/store/engine.js';
+import { OWNER_KEY, databaseOf, objectsOf, openEngine } from '../platform/store/store.js';
+import { Wakeups } from '../platform/store/wakeups.js';
 
 const KEY_FILES = ['api-key', 'vault-key'];
 
@@ -73,7 +72,7 @@ export async function restoreCommand(
     );
 }
 
-async function countLocked({ db }: Engine, keyring: Keyring): Promise<number> {
+async function countLocked({ db }: DatabaseEngine, keyring: Keyring): Promise<number> {
   const sealed = await db
     .selectFrom('secrets')
     .select('key_id')
@@ -91,14 +90,14 @@ function requireDatabase(dataDir: string, env: NodeJS.ProcessEnv): void {
 async function withStore<T>(
   dataDir: string,
   env: NodeJS.ProcessEnv,
-  work: (engine: Engine, blobs: Blobs) => Promise<T>,
+  work: (engine: DatabaseEngine, blobs: Blobs) => Promise<T>,
 ): Promise<T> {
   const blobs = new Blobs(await objectsOf(dataDir, env));
   const engine = await openEngine(databaseOf(dataDir, env), new Wakeups(), createLogger(env).log);
   return work(engine, blobs).finally(() => engine.close());
 }
 
-/** Secrets that were sealed with a key are lost with it. */
+/** Replacing a key would lose the secrets that were sealed with it. */
 function requireNoOtherKeys(backup: string, dataDir: string): void {
   for (const name of KEY_FILES) {
     const [theirs, ours] = [join(backup, name), join(dataDir, name)];

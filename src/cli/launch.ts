@@ -4,7 +4,7 @@ import { mkdir, open, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { type Address, findAddress } from './address.js';
+import { type Address, findAddress } from '../app/address.js';
 
 const MAIN = fileURLToPath(new URL('main.js', import.meta.url));
 const POLL_MS = 50;
@@ -14,31 +14,24 @@ export interface Launch {
   args: string[];
   env: NodeJS.ProcessEnv;
   cwd?: string;
-  /** Otherwise it ends with this process, however that ends. */
-  outlivesUs?: boolean;
-  /** Gets what the service says for people while it starts. */
+  /** Keeps the service running after this process. By default it ends when this process does. */
+  outlivesParent?: boolean;
+  /** Called with each progress message of the service while it starts. */
   onProgress?: (line: string) => void;
 }
 
 export interface Launched extends Address {
-  logFile: string;
   stop: (signal?: NodeJS.Signals) => Promise<void>;
 }
 
 /** Starts `perdure serve` on a free port, and returns once it is ready. */
-export async function launchService({
-  dataDir,
-  args,
-  env,
-  cwd,
-  outlivesUs,
-  onProgress,
-}: Launch): Promise<Launched> {
+export async function launchService(launch: Launch): Promise<Launched> {
+  const { dataDir, args, env, cwd, outlivesParent, onProgress } = launch;
   await mkdir(dataDir, { recursive: true, mode: 0o700 });
   const logFile = join(dataDir, 'service.log');
   const log = await open(logFile, 'w', 0o600);
-  const own = ['serve', '--data', dataDir, '--port', '0', ...(outlivesUs ? [] : ['--with-parent'])];
-  // In a group of its own, so that Ctrl-C is the caller's to handle.
+  const own = ['serve', '--data', dataDir, '--port', '0', ...(outlivesParent ? [] : ['--with-parent'])];
+  // The service gets its own process group, so that Ctrl-C reaches only the caller.
   const child = spawn(process.execPath, [MAIN, ...own, ...args], {
     cwd,
     env,
@@ -70,6 +63,6 @@ export async function launchService({
       child.kill(signal);
       await exited;
     };
-    return { ...address, logFile, stop };
+    return { ...address, stop };
   }
 }

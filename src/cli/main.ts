@@ -1,17 +1,17 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from 'commander';
+import { readEnv } from '../app/env.js';
 import { messageOf } from '../domain/text.js';
+import { VERSION } from '../platform/service/process.js';
 import { addAdminCommands } from './commands/admin.js';
 import { addChatCommand } from './commands/chat.js';
 import { addInspectCommands } from './commands/inspect.js';
-import { EXIT, examples } from './commands/options.js';
+import { EXIT, examples } from './options.js';
 import { addRunCommands } from './commands/run.js';
 import { addServiceCommands } from './commands/service.js';
 import { addSteerCommands } from './commands/steer.js';
 import { addTestingCommands } from './commands/testing.js';
-import { readEnv } from './env.js';
 import { note } from './terminal/output.js';
-import { VERSION } from './version.js';
 
 const program = new Command('perdure')
   .description('Durable runs of AI agents')
@@ -36,12 +36,12 @@ process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
 // A reader such as `head` may leave early.
 process.stdout.on('error', () => undefined);
 try {
-  // Users' tools and the SDKs look there.
+  // Users' tools and the SDKs read their settings from process.env.
   Object.assign(process.env, readEnv());
   await program.parseAsync();
 } catch (error) {
   if (!(error instanceof CommanderError)) note(`perdure: ${messageOf(error)}`);
-  // Where 1 is the outcome of a run or a check, a fault must be told apart from it.
+  // Other commands use 1 for a failed run or check, so their own errors exit with 2.
   const code = ['serve', 'backup', 'restore'].includes(program.args[0] ?? '') ? EXIT.failed : EXIT.error;
   process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? EXIT.ok : code;
 }

@@ -1,10 +1,43 @@
 import { z } from 'zod';
 import { BudgetChange } from './budget.js';
-import { Mode } from './environment.js';
+import { DEFAULT_POOL } from './control.js';
+import { type AgentDefinition, StatusRate } from './definition.js';
+import { Environment, Mode } from './environment.js';
 import { JsonObject } from './json.js';
-import { PageLimit } from './page.js';
-import { ApprovalSettings } from './policy/settings.js';
-import { Name, Timestamp } from './scalars.js';
+import { AgentMemory } from './memory.js';
+import { ToolGraph } from './policy/graph.js';
+import { ApprovalSettings } from './policy/rules.js';
+import { Name, PageLimit, Timestamp } from './scalars.js';
+import { AgentSkills } from './skills.js';
+
+/** An agent as the config states it. */
+export const AgentSettings = z.strictObject({
+  model: z.string(),
+  fallback: z.preprocess(
+    (value) => (typeof value === 'string' ? [value] : value),
+    z.array(z.string()).default([]),
+  ),
+  output_schema: JsonObject.optional(),
+  description: z.string().default(''),
+  instructions: z.string().default(''),
+  strategy: Name.default('react'),
+  options: JsonObject.optional(),
+  delegates: z.array(Name).default([]),
+  tools: z.array(z.string()).default([]),
+  approval: ApprovalSettings.prefault({}),
+  tool_graph: ToolGraph.optional(),
+  stuck_detection: z.boolean().default(true),
+  status: StatusRate.default('each_turn'),
+  skills: AgentSkills,
+  memory: AgentMemory,
+  /** Default: every tenant. */
+  tenants: z.array(Name).optional(),
+  budget: BudgetChange.default({}),
+  pool: Name.default(DEFAULT_POOL),
+  max_parallel_calls: z.int().min(1).max(100).default(8),
+  ...Environment.shape,
+});
+export type AgentSettings = z.infer<typeof AgentSettings> & Pick<AgentDefinition, 'made'>;
 
 /** An agent that a tenant makes. It can do nothing that the tenant could not ask of its `base`. */
 export const AgentDraft = z.strictObject({

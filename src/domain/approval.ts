@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import { JsonObject } from './json.js';
-import { PageLimit } from './page.js';
-import { Timestamp, idOf } from './scalars.js';
+import { PageLimit, Timestamp, idOf } from './scalars.js';
 
 export const ApprovalKind = z.enum(['tool_call', 'question', 'unknown_outcome']);
 export type ApprovalKind = z.infer<typeof ApprovalKind>;
@@ -29,10 +28,34 @@ export const Decision = z.discriminatedUnion('decision', [
 ]);
 export type Decision = z.infer<typeof Decision>;
 
-export const DECISIONS_BY_KIND: Record<ApprovalKind, Decision['decision'][]> = {
-  tool_call: ['approve', 'deny'],
-  question: ['answer'],
-  unknown_outcome: ['done', 'retry', 'abandon'],
+interface KindRules {
+  decisions: Decision['decision'][];
+  /** The decisions that it also takes if a related run has made the same call. */
+  ifAlreadyMade?: Decision['decision'][];
+  /** Whether it lets a call be sent, so that `separate_approver` applies. */
+  isGate: boolean;
+  /** What the model is told when it times out. A kind without this never does. */
+  whenExpired?: string;
+  /** What the model is told after a `done` that has no result. */
+  whenDone?: string;
+}
+
+/** Everything that differs between the kinds of approval. */
+export const APPROVAL_KINDS: Record<ApprovalKind, KindRules> = {
+  tool_call: {
+    decisions: ['approve', 'deny'],
+    ifAlreadyMade: ['done'],
+    isGate: true,
+    whenExpired: 'Not run: nobody approved it in time.',
+    whenDone: 'The call was made earlier, and a person confirmed that it took effect.',
+  },
+  question: { decisions: ['answer'], isGate: false, whenExpired: 'Nobody answered in time.' },
+  // Waiting does not show whether a call went through, and a model might answer a denial by repeating it.
+  unknown_outcome: {
+    decisions: ['done', 'retry', 'abandon'],
+    isGate: true,
+    whenDone: 'The call was cut off, and a person confirmed that it took effect.',
+  },
 };
 
 export type DecisionSource = 'api' | 'signal' | 'late_result';

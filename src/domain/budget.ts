@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { type Price, nanosToUsd, usdToNanos, worstCaseNanos } from './money.js';
+import { Refusal } from './refusal.js';
 import { Duration, durationMs } from './scalars.js';
 
 const Turns = z.int().min(1).max(1_000_000);
@@ -93,11 +94,8 @@ export function fitCall(budget: Budget, used: Used, call: PlannedCall): Allowanc
     return { limit: 'max_usd', message };
   }
 
-  const outputTokens = largest(
-    floor,
-    Math.min(call.outputTokens, tokenRoom),
-    (n) => worstCase(n) <= nanosLeft,
-  );
+  const ceiling = Math.min(call.outputTokens, tokenRoom);
+  const outputTokens = largest(floor, ceiling, (tokens) => worstCase(tokens) <= nanosLeft);
   return { price, inputTokens, outputTokens, uncappedTokens, nanos: worstCase(outputTokens), timeLeftMs };
 }
 
@@ -135,4 +133,14 @@ export function limitsAbove(wanted: BudgetChange, ceiling: BudgetChange): (typeo
   return LIMITS.filter(
     (limit) => wanted[limit] !== undefined && amountOf(wanted[limit]) > amountOf(ceiling[limit]),
   );
+}
+
+type Priced = { name: string; price: Price | null };
+
+/** Throws if a run under a cap in dollars has a model with no price. A fallback with no price is just skipped. */
+export function requirePrices({ model, judge }: { model: Priced; judge?: Priced }): void {
+  const unpriced = [model, judge ?? model].find(({ price }) => !price);
+  if (!unpriced) return;
+  const message = `"${unpriced.name}" has no known price, so a cap or a quota in dollars cannot be kept. ${GIVE_A_PRICE} Or cap it with max_tokens alone.`;
+  throw Refusal.ofField('budget.max_usd', message, 'model_unpriced');
 }

@@ -3,7 +3,8 @@
 
 export const WORKFLOW_TYPE = 'agentRun';
 export const DECIDE_SIGNAL = 'decide';
-export const BUDGET_SIGNAL = 'budgetChanged';
+/** Tells a parked run to look at the store again. It has this name in open histories. */
+export const WAKE_SIGNAL = 'budgetChanged';
 /** A script has made calls of its own. Its arguments are the two lists of `InnerCalls`. */
 export const INNER_CALLS_SIGNAL = 'innerCalls';
 
@@ -32,7 +33,7 @@ export function taskQueueOf(queue: string, pool = DEFAULT_POOL): string {
 /** What a failed run's workflow fails with. */
 export const RUN_FAILED = 'The run failed; its error is in the API';
 
-/** Of reads that one worker runs as local activities. */
+/** The most reads that one worker runs at once as local activities. */
 export const MAX_LOCAL_ATTEMPTS = 64;
 
 export interface StepRef {
@@ -75,14 +76,33 @@ export interface Stopped {
   outcome: Outcome;
 }
 
+/** Why a run cannot take its next step yet. */
+export type ParkReason =
+  /** An earlier run of its thread has not ended. */
+  | 'thread'
+  | 'start_time'
+  /** The tenant has as many live runs as it may. */
+  | 'queue'
+  | 'rate_limit'
+  /** Calls in flight have reserved the money that it needs. */
+  | 'held_money'
+  | 'quota'
+  | 'budget';
+
+/** The run holds nothing until it is woken, or until `retryAfterMs` has passed. */
+export interface Parked {
+  kind: 'parked';
+  reason: ParkReason;
+  retryAfterMs?: number;
+}
+
 export type ModelVerdict =
   | { kind: 'answer'; step: number }
   /** `calls` leaves out those that already have a result. With `onlyReads`, none waits for anything or changes anything. */
   | { kind: 'calls'; calls: OpenCall[]; nextStep: number; onlyReads?: boolean }
   /** No calls and no final answer: the model has a message to read. */
   | { kind: 'unfinished'; nextStep: number }
-  /** With `retryAfterMs` it is the tenant's quota, which frees itself with time. */
-  | { kind: 'out_of_budget'; retryAfterMs?: number }
+  | Parked
   | Stopped;
 
 export type ToolVerdict =
@@ -96,8 +116,7 @@ export type ToolVerdict =
 
 /** What a directed run does next. `calls` is all that its program waits for. */
 export type Direction =
-  | Extract<ModelVerdict, { kind: 'answer' | 'out_of_budget' | 'stopped' }>
-  | { kind: 'calls'; calls: OpenCall[] };
+  Extract<ModelVerdict, { kind: 'answer' | 'parked' | 'stopped' }> | { kind: 'calls'; calls: OpenCall[] };
 
 export interface RunError {
   code: string;

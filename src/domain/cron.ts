@@ -25,9 +25,9 @@ export interface Recurrence {
 export interface DueDay {
   /** The instant that `minutes` count from. */
   start: number;
-  /** In order. Days with no change of clocks share one array. */
+  /** The minutes in order. Days with no change of clocks share one array. */
   minutes: number[];
-  /** Within each of those minutes, in order. */
+  /** The seconds within each of those minutes, in order. */
   seconds: number[];
 }
 
@@ -59,7 +59,7 @@ export function* dueDays({ cron, time_zone }: Recurrence, from: number): Generat
   const today = Math.floor(from / DAY_MS);
 
   for (let day = today - 2; day <= today + MAX_DAYS_BETWEEN_RUNS; day++) {
-    // As the zone's clocks show it. No zone is a whole day from UTC, so the real day lies within `around`.
+    // This is midnight as the zone's clocks show it. No zone is a whole day from UTC, so the real day is within `around`.
     const midnight = day * DAY_MS;
     if (!isDueOn(pattern, new Date(midnight))) continue;
     const around = [midnight - DAY_MS, midnight + 2 * DAY_MS] as const;
@@ -74,10 +74,8 @@ export function* dueDays({ cron, time_zone }: Recurrence, from: number): Generat
     const shift = (after - before) / MINUTE_MS;
     const moved = minutes.flatMap((byOldClock) => {
       const byNewClock = byOldClock - shift;
-      const real = [
-        ...(byOldClock < change ? [byOldClock] : []),
-        ...(byNewClock >= change ? [byNewClock] : []),
-      ];
+      const real = byOldClock < change ? [byOldClock] : [];
+      if (byNewClock >= change) real.push(byNewClock);
       return hours.length === 24 ? real : [real[0] ?? byOldClock];
     });
     yield { start, minutes: [...new Set(moved)].sort((a, b) => a - b), seconds };

@@ -1,5 +1,5 @@
-import { MIMEType } from 'node:util';
 // Node's own decoder misreads Windows-1252 and EUC-KR, and lacks other charsets of the standard.
+import { MIMEType } from 'node:util';
 import { TextDecoder, normalizeEncoding } from '@exodus/bytes/encoding.js';
 import { messageOf } from './text.js';
 
@@ -31,7 +31,7 @@ export function decodeText(
   }
 }
 
-/** The text, or else a note of why there is none. For a reply whose status matters more than its words. */
+/** Returns the text, or a note of why there is none. Use it for a reply whose status matters more than its body. */
 export function decodeOrExplain(bytes: Uint8Array, subject: string, charset?: string): string {
   try {
     return decodeText(bytes, subject, charset);
@@ -40,23 +40,43 @@ export function decodeOrExplain(bytes: Uint8Array, subject: string, charset?: st
   }
 }
 
-/** For a file or a pipe, which declares no charset. The message of its `UndecodableText` ends with `cure`. */
-export function decodeFile(bytes: Uint8Array, subject: string, cure = 'Save it as UTF-8.'): string {
+/** Decodes a file or a pipe, which declares no charset. The message of its `UndecodableText` ends with `advice`. */
+export function decodeFile(bytes: Uint8Array, subject: string, advice = 'Save it as UTF-8.'): string {
   try {
     // UTF-16 with no byte order mark would pass for UTF-8, with a NUL beside each letter.
     if (bytes.includes(0))
       throw new Error(`${subject} is not valid UTF-8 text: it has NUL bytes, as UTF-16 and binary files do.`);
     return decodeText(bytes, subject);
   } catch (error) {
-    throw new UndecodableText(`${messageOf(error)} ${cure}`);
+    throw new UndecodableText(`${messageOf(error)} ${advice}`);
   }
 }
 
 /** The charset that a Content-Type header declares, if it declares one. */
 export function charsetOf(contentType: string | string[] | null | undefined): string | undefined {
+  return parseMediaType(String(contentType)).charset;
+}
+
+const TEXT = /^text\/|[/+](json|xml|yaml)$|^application\/(x-)?(javascript|ndjson|jsonl|yaml|toml|sh)$/;
+
+export interface MediaType {
+  /** The type alone, such as `text/html`. It is missing if the server named none. */
+  essence?: string;
+  charset?: string;
+}
+
+export function parseMediaType(header: string | null): MediaType {
   try {
-    return new MIMEType(String(contentType)).params.get('charset') ?? undefined;
+    const { essence, params } = new MIMEType(header ?? '');
+    return { essence, charset: params.get('charset') ?? undefined };
   } catch {
-    return undefined;
+    return {};
   }
+}
+
+/** Returns nothing for a type that is not text. */
+export function formatOf({ essence }: MediaType): 'html' | 'text' | 'unknown' | undefined {
+  if (essence === undefined) return 'unknown';
+  if (essence === 'text/html' || essence === 'application/xhtml+xml') return 'html';
+  return TEXT.test(essence) ? 'text' : undefined;
 }

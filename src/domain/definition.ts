@@ -5,7 +5,8 @@ import type { Environment } from './environment.js';
 import { JsonObject } from './json.js';
 import type { FrozenMemory } from './memory.js';
 import type { Price } from './money.js';
-import type { ApprovalSettings, ToolGraph } from './policy/settings.js';
+import type { ToolGraph } from './policy/graph.js';
+import type { ApprovalSettings } from './policy/rules.js';
 import type { FrozenSkills } from './skills.js';
 import { matchesPattern } from './text.js';
 
@@ -82,7 +83,21 @@ export interface PendingSource {
   context: string[];
 }
 
-export interface ToolSpec {
+/** What a tool's source says about it. These traits are looked up for each call, and are never frozen. */
+export interface SourceTraits {
+  /** A person answers its `question`, or confirms its `value`. */
+  asks?: 'question' | 'confirmation';
+  /** It is only a frame for the agent's own work, whose calls are judged one by one. */
+  isOwnWork?: boolean;
+  /** It starts another run, which works on a copy of the files. */
+  isFork?: boolean;
+  /** It stands for tools that a worker must look up before the run's first step. */
+  isPlaceholder?: boolean;
+  /** The effect of a call with these arguments, if that is not the tool's own. */
+  effectOfCall?: (args: JsonObject) => Effect | undefined;
+}
+
+export interface ToolSpec extends SourceTraits {
   name: string;
   description: string;
   /** The JSON Schema of its arguments. */
@@ -124,18 +139,12 @@ export interface Delegate {
   isRemote?: boolean;
 }
 
-/** The remote agent that this call gives its task to, if it does. */
-export function remoteOf({ source }: ToolSpec, args: JsonObject): string | undefined {
-  if (source.type !== 'agent') return undefined;
-  return source.remotes?.find((name) => name === (args.agent ?? source.sole_remote));
-}
-
 /** An agent as it was when a run was submitted. */
 export interface AgentDefinition {
   name: string;
   description: string;
   instructions: string;
-  /** Of an agent that was made through the API: its version, and the config's agent that it narrows. */
+  /** If the agent was made through the API: its version, and the config's agent that it narrows. */
   made?: { version: number; base?: string };
   strategy: string;
   /** For a directed strategy. */
@@ -144,6 +153,8 @@ export interface AgentDefinition {
   model: ModelSpec;
   fallbacks: ModelSpec[];
   output_schema?: JsonObject;
+  /** Why its task cannot have images, whatever its model takes. */
+  refuses_images?: string;
   tools: ToolSpec[];
   approval: ApprovalSettings;
   /** Under the policy `smart`, if it is another than `model`. */
@@ -172,9 +183,7 @@ export function nameInConfig({ name, made }: AgentDefinition): string {
 
 /** Whether a run with these tools has, or may turn out to have, one of this name. */
 export function mayOffer(tools: ToolSpec[], name: string): boolean {
-  return tools.some((tool) =>
-    tool.source.type === 'pending' ? matchesPattern(tool.name, name) : tool.name === name,
-  );
+  return tools.some((tool) => matchesPattern(tool.name, name));
 }
 
 export function loopOf({ strategy }: { strategy: string }): Loop {
@@ -202,3 +211,7 @@ export type Overrides = z.infer<typeof Overrides> & {
   /** The run is one call of this tool, with its input as the arguments. Only the MCP server sets it. */
   call?: string;
 };
+
+export type SourceType = ToolSpec['source']['type'];
+/** A tool whose source is known to be of this type. */
+export type ToolFrom<Type extends SourceType> = ToolSpec & { source: { type: Type } };

@@ -17,7 +17,7 @@ export function parseJson(text: string): unknown {
   return value;
 }
 
-/** For JSON that cannot be asked for again. A number that would be rounded becomes the text of its digits. */
+/** Parses JSON that cannot be asked for again. A number that would be rounded becomes a string of its digits. */
 export function parseKeepingDigits(text: string): unknown {
   const value = parseShallow(text);
   let [quoted, from] = ['', 0];

@@ -1,9 +1,8 @@
 import { z } from 'zod';
 import { JsonObject } from './json.js';
-import { PageLimit } from './page.js';
-import { Duration, Name, Timestamp, durationMs } from './scalars.js';
+import { Duration, Name, PageLimit, Timestamp, durationMs } from './scalars.js';
 
-export const MAX_NOTE_CHARS = 4000;
+const MAX_NOTE_CHARS = 4000;
 export const MAX_QUERY_CHARS = 2000;
 export const MAX_KEY_CHARS = 256;
 
@@ -106,7 +105,7 @@ export const Recalled = z.object({
 });
 export type Recalled = z.infer<typeof Recalled>;
 
-/** Of an entry under `memory.documents` that is `mcp:SERVER`, and not a folder. */
+/** Returns the server of a `memory.documents` entry of the form `mcp:SERVER`, or nothing for a folder. */
 export function serverOfDocuments(entry: string): string | undefined {
   return /^mcp:(.+)$/.exec(entry)?.[1];
 }

@@ -18,9 +18,9 @@ export const Price = Rates.extend({
 });
 export type Price = z.infer<typeof Price>;
 
-/** The buckets never overlap. */
 const Tokens = z.number().min(0);
 
+/** The buckets never overlap. */
 export const TokenUsage = z.object({
   fresh_input: Tokens,
   cached_input: Tokens,
@@ -54,11 +54,7 @@ export function costNanos(price: Price, usage: TokenUsage): number {
 /** No call with at most these many tokens costs more, however they fall into buckets and tiers. */
 export function worstCaseNanos(price: Price, inputTokens: number, outputTokens: number): number {
   const reachable = reachableRates(price, inputTokens);
-  const inputRates = reachable.flatMap((rates) => [
-    rates.input,
-    rates.cached_input ?? 0,
-    rates.cache_write ?? 0,
-  ]);
+  const inputRates = reachable.flatMap((each) => [each.input, each.cached_input ?? 0, each.cache_write ?? 0]);
   return sumNanos([
     [inputTokens, Math.max(...inputRates)],
     [outputTokens, Math.max(...reachable.map((rates) => rates.output))],
@@ -72,9 +68,7 @@ function reachableRates(price: Price, inputTokens: number): Rates[] {
 
 /** Sums in pico-dollars, where a rate is a whole number, and rounds up once. */
 function sumNanos(lines: [tokens: number, usdPerMillion: number][]): number {
-  const picos = lines.reduce(
-    (sum, [tokens, rate]) => sum + BigInt(tokens) * BigInt(Math.round(rate * 1e6)),
-    0n,
-  );
+  let picos = 0n;
+  for (const [tokens, rate] of lines) picos += BigInt(tokens) * BigInt(Math.round(rate * 1e6));
   return Number((picos + 999n) / 1000n);
 }

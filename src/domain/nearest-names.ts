@@ -6,8 +6,8 @@ const MAX_NAMED = 3;
 const MAX_COMPARED = 5000;
 const MAX_SPELT_OUT = 4;
 
-/** Equal for names that differ only in letter case, accents, or the kind of a space, a quote or a dash. */
-export function looksOf(name: string): string {
+/** Folds away letter case, accents, and the kind of a space, a quote or a dash. */
+export function foldName(name: string): string {
   return name
     .normalize('NFKD')
     .replace(/[\p{M}\p{Cf}]/gu, '')
@@ -23,10 +23,10 @@ export function looksOf(name: string): string {
 export function nearestNames(wanted: string, names: string[]): string[] {
   const place = names.findLastIndex((name) => name < wanted);
   const from = Math.max(0, Math.min(place - MAX_COMPARED / 2, names.length - MAX_COMPARED));
-  const looks = looksOf(wanted);
+  const looks = foldName(wanted);
   const limit = Math.ceil(looks.length / 4);
   const near = names.slice(from, from + MAX_COMPARED).flatMap((name) => {
-    const theirs = looksOf(name);
+    const theirs = foldName(name);
     const edits = Math.min(distance(looks, theirs), stemOf(theirs) === stemOf(looks) ? limit : Infinity);
     return edits <= limit ? [{ name, edits }] : [];
   });
@@ -44,7 +44,7 @@ export function didYouMean(wanted: string, paths: string[]): string {
   return named.length > 0 ? ` Did you mean ${named.join(' or ')}?` : '';
 }
 
-/** As JSON, with an escape for each character that the reader may not see, so that it can be copied into a call. */
+/** Quotes a path as JSON, escaping each character that the reader may not see, so that it can be copied into a call. */
 function quote(path: string, wanted: string): string {
   return JSON.stringify(path).replace(/[^ -~]/gu, (char) =>
     wanted.includes(char)
@@ -56,7 +56,7 @@ function quote(path: string, wanted: string): string {
 /** What sets apart two paths that look alike. */
 function spellOut(path: string, wanted: string): string {
   if (path.toLowerCase() === wanted.toLowerCase()) return ' (in another letter case)';
-  const changes = looksOf(path) === looksOf(wanted) && diffChars(wanted, path, { maxEditLength: 200 });
+  const changes = foldName(path) === foldName(wanted) && diffChars(wanted, path, { maxEditLength: 200 });
   if (!changes) return '';
   const differences = changes.flatMap(({ added, removed, value }, at) => {
     const [before, after] = [changes[at - 1], changes[at + 1]];

@@ -44,14 +44,9 @@ export function requireExactNumbers(json: string): void {
   for (const [start, end] of inexactNumbersIn(json)) throw new InexactNumber(json.slice(start, end));
 }
 
-/** For a value that a library has already parsed, so that its digits can no longer be compared. */
-export function mayBeRounded(value: unknown): value is number {
-  return typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER && Math.abs(value) < 1e21;
-}
-
-/** A replacer for `JSON.stringify`, which keeps such a value from passing for exact. */
+/** Replaces a number that a library may have rounded in parsing it, so that it cannot pass for exact. */
 export function markRounded(value: unknown): unknown {
-  return mayBeRounded(value)
-    ? `[about ${value.toExponential(3)}: too many digits to be read exactly]`
-    : value;
+  if (typeof value !== 'number') return value;
+  const mayBeRounded = Math.abs(value) > Number.MAX_SAFE_INTEGER && Math.abs(value) < 1e21;
+  return mayBeRounded ? `[about ${value.toExponential(3)}: too many digits to be read exactly]` : value;
 }

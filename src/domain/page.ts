@@ -1,18 +1,10 @@
 import { z } from 'zod';
+import { Ordinal, PageLimit } from './scalars.js';
 
 export interface Page<T> {
   data: T[];
   next_cursor: string | null;
 }
-
-export const PageLimit = z.coerce.number().int().min(1).max(1000).default(100);
-
-/** A step number or an event id, as it comes in a path, a query or a header. */
-export const Ordinal = z.coerce
-  .number()
-  .int()
-  .min(0)
-  .max(2 ** 31 - 1);
 
 export const OrdinalPageQuery = z.strictObject({ limit: PageLimit, cursor: Ordinal.default(0) });
 export type OrdinalPageQuery = z.infer<typeof OrdinalPageQuery>;

@@ -15,15 +15,15 @@ export interface Prompt {
    * has no calls only if that reply's `stop` is `pause`. It has images only if the model takes them.
    */
   transcript: TranscriptEntry[];
-  /** To be asked for in the protocol's own way. The instructions already describe it, and the caller validates. */
+  /** The provider asks for this in its protocol's own way. The instructions already describe it, and the caller validates. */
   outputSchema?: JsonObject;
 }
 
 export interface Size {
-  /** No fewer than the UTF-8 bytes of all of its text. */
+  /** An upper bound on the UTF-8 bytes of all of the prompt's text. */
   bytes: number;
   images: number;
-  /** No fewer than its images will be counted as. */
+  /** An upper bound on the tokens that its images will count as. */
   imageTokens?: number;
   /** How many items of the transcript it leaves out. */
   withheld?: number;
@@ -31,7 +31,7 @@ export interface Size {
 
 /** What a model is not sent of a transcript, since its provider has refused it. */
 export interface Withheld {
-  /** By their hashes. */
+  /** The hashes of the images that are left out. */
   images?: string[];
   /** The reasoning of the entries before this position. */
   reasoningBefore?: number;

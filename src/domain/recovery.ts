@@ -1,6 +1,6 @@
 import type { Withheld } from './prompt.js';
 
-/** What a run keeps in mind between its model steps. Models are given by name. */
+/** What a run remembers between its model steps. Models are given by name. */
 export interface Recovery {
   /** The model that is in use in place of the first. */
   fallback?: { model: string; since: number };
@@ -25,15 +25,17 @@ export interface Recovery {
   refusedTools?: Record<string, string[]>;
   /** The model's own faults, which it is told of and may make only so often in a row. */
   slips?: { kind: 'truncated' | 'invalid_output' | 'paused' | 'bad_tool_call'; count: number };
-  /** The rut that the model was last warned of, and after how many turns. */
+  /** The repeated turns that the model was last warned of, and at which turn. */
   stuck?: { rut: string; atTurn: number };
+  /** The ids of the Temporal servers that the run has been moved away from. */
+  formerTemporals?: string[];
   hasWarnedOfTruncation?: boolean;
   hasWarnedOfNoPrice?: boolean;
   /** What was found for the input at that position among the run's messages. */
   briefing?: { position: number; lines: string[] };
   /** The version of the thread's state that a step last recorded. */
   stateVersion?: number;
-  /** Of what a directed strategy last published. */
+  /** The hash of the plan that a directed strategy last published. */
   planHash?: string;
   /** A coding CLI was stopped for lack of money: until a quota has room, or with null until a top-up. */
   pause?: { until: number | null };

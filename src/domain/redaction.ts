@@ -1,7 +1,7 @@
 export const REDACTED = '[redacted]';
 
 /** Shorter values, such as a local server's "none", would match ordinary text. */
-export const MIN_VALUE_CHARS = 8;
+const MIN_VALUE_CHARS = 8;
 const MIN_LINE_CHARS = 16;
 const MAX_KEY_CHARS = 16_384;
 const MAX_LINK_CHARS = 2048;
@@ -45,7 +45,7 @@ export function redactor(values: Iterable<string>): Redact {
   };
 }
 
-/** For text that may have megabytes: other work gets a turn between its slices. */
+/** Redacts text that may have megabytes, and lets other work run between its slices. */
 export async function redactInSlices(redact: Redact, text: string): Promise<string> {
   let redacted = '';
   for (let from = 0; from < text.length; from += SLICE_CHARS) {
@@ -77,7 +77,7 @@ function formsOf(value: string): string[] {
   ];
 }
 
-/** One pass over the text, since a vault can hold a great many forms. */
+/** The finder makes one pass over the text, since a vault can hold a great many forms. */
 function finderOf(forms: string[]): (text: string) => Iterable<Span> {
   // A shift of 4 bits leaves only the last 8 characters in 32.
   const roll = (hash: number, code: number) => (hash << 4) ^ code;
@@ -191,13 +191,8 @@ function* findNamed(text: string): Iterable<Span> {
     const line = lead.slice(lead.lastIndexOf('\n') + 1);
     let nameAt = line.length;
     while (/[\w.-]/.test(line.charAt(nameAt - 1))) nameAt -= 1;
-    const naming = {
-      name: line.slice(nameAt),
-      before: line.slice(0, nameAt),
-      isQuoted: Boolean(closing),
-      sign,
-      opening,
-    };
+    const isQuoted = Boolean(closing);
+    const naming = { name: line.slice(nameAt), before: line.slice(0, nameAt), isQuoted, sign, opening };
     const start = namings.lastIndex;
     const length = (opening ? quotedSecret : bareSecret)(text, start, naming);
     if (length === 0) continue;
@@ -220,7 +215,7 @@ function matchAt(pattern: RegExp | undefined, text: string, at: number): string 
   return pattern?.exec(text)?.[0] ?? '';
 }
 
-/** Templates, versions, counts, and a name that stands for itself. */
+/** Whether the value is a template, a version, a count, or just the name again. */
 function isHarmless(name: string, value: string): boolean {
   const plain = (word: string) => word.replace(/[_-]/g, '').toLowerCase();
   if (value.length < 3 || PLACEHOLDER.test(value) || NOT_A_SECRET.test(value)) return true;
@@ -278,4 +273,13 @@ export function lineByLine(redact: Redact): (chunk: string, isLast?: boolean) =>
     held = held.slice(end);
     return redact(whole);
   };
+}
+
+const ENV_FILE = /^\.env(rc)?([._-].+)?$|\.env$/i;
+const EXAMPLE = /(^|[._-])(example|sample|template)([._-]|$)/i;
+const CREDENTIALS = /^(\.(npmrc|netrc|pypirc|pgpass|git-credentials)|id_(rsa|dsa|ecdsa|ed25519))$/i;
+
+/** Whether a file of this name usually holds credentials, and so is not to be copied to an agent unasked. */
+export function tendsToHoldSecrets(name: string): boolean {
+  return CREDENTIALS.test(name) || (ENV_FILE.test(name) && !EXAMPLE.test(name));
 }

@@ -76,7 +76,7 @@ export function check<T>(schema: z.ZodType<T>, input: unknown): Checked<T> {
   return checkedOf(schema.safeParse(input, { error: wordIssue }));
 }
 
-/** The same, for a user's schema, whose refinements may be asynchronous. */
+/** Like `check`, for a user's schema, whose refinements may be asynchronous. */
 export async function checkAsync<T>(schema: z.ZodType<T>, input: unknown): Promise<Checked<T>> {
   return checkedOf(await schema.safeParseAsync(input, { error: wordIssue }));
 }

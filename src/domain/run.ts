@@ -1,10 +1,9 @@
 import { z } from 'zod';
 import { Budget } from './budget.js';
 import { Overrides } from './definition.js';
-import { JsonObject } from './json.js';
-import { PageLimit } from './page.js';
-import { Failure, Name, Timestamp, idOf } from './scalars.js';
 import { Mode } from './environment.js';
+import { JsonObject } from './json.js';
+import { Failure, Name, PageLimit, Timestamp, idOf } from './scalars.js';
 import { OnBusy } from './thread.js';
 import { FileInfo } from './workspace.js';
 
@@ -158,3 +157,11 @@ export const Replayed = z.object({
   refusal: Failure.nullable(),
 });
 export type Replayed = z.infer<typeof Replayed>;
+
+/** A run's own span. It is stored, since the run outlasts any process, and is only exported at its end. */
+export interface Trace {
+  traceId: string;
+  spanId: string;
+  traceFlags: number;
+  parentSpanId?: string;
+}

@@ -55,3 +55,16 @@ export function timestamp(epochMs: number | null): string | null {
 }
 
 export const Failure = z.object({ code: z.string(), message: z.string() });
+
+export const WebAddress = z
+  .url({ protocol: /^https?$/, error: 'expected an http or https URL', abort: true })
+  .refine((url) => !/^[^/]*\/\/[^/]*@|\$\{/.test(url), 'a URL can hold no credentials or placeholders');
+
+export const PageLimit = z.coerce.number().int().min(1).max(1000).default(100);
+
+/** A step number or an event id, as it comes in a path, a query or a header. */
+export const Ordinal = z.coerce
+  .number()
+  .int()
+  .min(0)
+  .max(2 ** 31 - 1);

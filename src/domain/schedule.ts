@@ -1,8 +1,7 @@
 import { z } from 'zod';
 import { nextTime } from './cron.js';
-import { PageLimit } from './page.js';
 import { Submission } from './run.js';
-import { Duration, Name, Timestamp, durationMs } from './scalars.js';
+import { Duration, Name, PageLimit, Timestamp, durationMs } from './scalars.js';
 import { messageOf } from './text.js';
 
 const CronText = z

@@ -10,7 +10,7 @@ function listOf(initial: string[]) {
 }
 
 /** The config's `skills`. */
-export const SkillFolders = listOf([]);
+export const SkillPaths = listOf([]);
 
 /** An agent's `skills`. */
 export const AgentSkills = z
@@ -24,7 +24,6 @@ export const AgentSkills = z
     max_listed: z.int().min(0).max(1000).default(20),
   })
   .prefault({});
-export type AgentSkills = z.infer<typeof AgentSkills>;
 
 /** The skills of a run, as they were when it was submitted. */
 export interface FrozenSkills {

@@ -9,11 +9,11 @@ export const MAX_RESULT_CHARS = 64_000;
 export const StepStatus = z.enum(['pending', 'running', 'completed', 'failed', 'denied', 'cancelled']);
 export type StepStatus = z.infer<typeof StepStatus>;
 
-/** Of a model step. */
+/** Why a model step was made. */
 export const Purpose = z.enum(['turn', 'summary', 'judge', 'cli']);
 export type Purpose = z.infer<typeof Purpose>;
 
-/** Whether the step has a result of its own. An error is one for a tool, since the model has read it. */
+/** Whether the step has a result. A tool's error counts as one, since the model has read it. */
 export function isFinished(step: { kind: 'model' | 'tool'; status: StepStatus }): boolean {
   if (step.kind === 'model') return step.status === 'completed';
   return step.status === 'completed' || step.status === 'failed' || step.status === 'denied';

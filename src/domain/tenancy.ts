@@ -1,9 +1,8 @@
 import { z } from 'zod';
 import { JsonObject } from './json.js';
-import { PageLimit } from './page.js';
-import { Name, Timestamp, idOf } from './scalars.js';
+import { Name, PageLimit, Timestamp, idOf } from './scalars.js';
 
-/** Its admins are the operators: they manage every tenant. */
+/** The admins of this tenant are the operators: they manage every tenant. */
 export const DEFAULT_TENANT = 'default';
 
 export const Role = z.enum(['read', 'submit', 'approve', 'admin']);

@@ -1,8 +1,7 @@
 import { z } from 'zod';
 import { Mode } from './environment.js';
 import { JsonObject, isJsonObject } from './json.js';
-import { PageLimit } from './page.js';
-import { Timestamp, idOf } from './scalars.js';
+import { PageLimit, Timestamp, idOf } from './scalars.js';
 import type { Upload } from './workspace.js';
 
 export const OnBusy = z.enum(['enqueue', 'reject', 'interrupt']);

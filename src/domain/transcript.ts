@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { JsonObject, isJsonObject, parseJson } from './json.js';
 import { TokenUsage } from './money.js';
-import { messageOf } from './text.js';
 import { InexactNumber } from './numbers.js';
+import { messageOf } from './text.js';
 
 export const ToolCall = z.object({
   /** The provider's own id. It may be empty or repeated, so nothing is keyed by it. */
@@ -35,21 +35,21 @@ export type ModelReply = z.infer<typeof ModelReply>;
 
 export const Image = z.object({
   media_type: z.enum(['image/png', 'image/jpeg', 'image/gif', 'image/webp']),
-  /** Of its blob. */
+  /** The hash of the image's blob. */
   hash: z.string(),
-  /** Not known of an image that was stored without being decoded. */
+  /** The size is unknown if the image was stored without being decoded. */
   size: z.object({ width: z.int(), height: z.int(), bytes: z.int() }).optional(),
 });
 export type Image = z.infer<typeof Image>;
 
-/** Of what the model reads besides replies and results. */
+/** The kinds of message that the model reads besides replies and results. */
 export const MessageKind = z.enum(['input', 'wrap_up', 'carry_on', 'stuck', 'notice', 'status']);
 export type MessageKind = z.infer<typeof MessageKind>;
 
 export const CallResult = z.object({
   text: z.string(),
   isError: z.boolean(),
-  /** What `read_result` knows it by. */
+  /** The id to give `read_result`. */
   id: z.string().optional(),
   images: z.array(Image).optional(),
 });
@@ -84,3 +84,12 @@ export function readArguments(
 export function readMoreHint(id: string): string {
   return `\n[read_result has the whole of this, under the id "${id}".]`;
 }
+
+export function imagesOf(entry: TranscriptEntry): Image[] {
+  return entry.role === 'user'
+    ? (entry.images ?? [])
+    : entry.results.flatMap((result) => result.images ?? []);
+}
+
+/** The first line of each status that a model is sent. */
+export const STATUS_HEADING = '[Perdure] Status';

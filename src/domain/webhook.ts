@@ -1,6 +1,5 @@
 import { z } from 'zod';
-import { PageLimit } from './page.js';
-import { Name, Timestamp, idOf } from './scalars.js';
+import { Name, PageLimit, Timestamp, idOf } from './scalars.js';
 
 export const WebhookEvent = z.enum([
   'run.completed',

@@ -1,6 +1,5 @@
 import { z } from 'zod';
-import { Ordinal, PageLimit } from './page.js';
-import { idOf } from './scalars.js';
+import { Ordinal, PageLimit, idOf } from './scalars.js';
 
 /** The hash of a folder with nothing in it. It has no blob, so a run with no files needs none. */
 export const EMPTY_TREE = 'empty';

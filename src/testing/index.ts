@@ -1,6 +1,6 @@
-import type { VerifyOptions } from '../cli/verify-recording.js';
+import type { VerifyOptions } from '../app/verify-recording.js';
 import type { Recording } from '../domain/recording.js';
-import type { Verification } from '../recordings/verify/verify.js';
+import type { Verification } from '../features/recordings/verify/verify.js';
 
 export { ScriptedModel, call, fail, say, together } from './scripted-model.js';
 export type { ScriptedReply, ScriptedRequest, ScriptedStep } from './scripted-model.js';
@@ -10,13 +10,20 @@ export {
   type TestServiceOptions,
   startTestService,
 } from './test-service.js';
-export type { Verification, VerifyOptions };
+export type {
+  Verification,
+  /** The config that a recording is verified under. */
+  VerifyOptions,
+};
 
-/** What `perdure verify` does, for a recording or the path of one. */
+/**
+ * Does what `perdure verify` does, for a recording or the path of one.
+ * @example assert.equal((await verifyRecording('test/refund.json')).difference, null);
+ */
 export async function verifyRecording(
   source: string | Recording,
   options?: VerifyOptions,
 ): Promise<Verification> {
   // Loaded late: it is most of the service.
-  return (await import('../cli/verify-recording.js')).verifyRecording(source, options);
+  return (await import('../app/verify-recording.js')).verifyRecording(source, options);
 }

@@ -3,21 +3,22 @@ import { type ServerResponse, createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { json } from 'node:stream/consumers';
 import { z } from 'zod';
-import { oneLine } from '../client/format.js';
-import { STATUS_HEADING } from '../context/status.js';
 import { messageOf } from '../domain/text.js';
+import { STATUS_HEADING } from '../domain/transcript.js';
+import { oneLine } from '../sdk/client/format.js';
 
 /** What the model was sent. */
 export interface ScriptedRequest {
   model: string;
   instructions: string;
   tools: string[];
-  /** Without Perdure's statuses, which hold the time. */
+  /** The conversation, without Perdure's status messages, which hold the time. */
   messages: { role: 'user' | 'assistant' | 'tool'; text: string }[];
-  /** Of the calls in the model's last reply. */
+  /** The results of the calls in the model's last reply. */
   results: string[];
 }
 
+/** What the model answers to one request. */
 export interface ScriptedReply {
   text?: string;
   calls?: { name: string; arguments: object }[];
@@ -27,20 +28,37 @@ export interface ScriptedReply {
   error?: { status: number; message: string };
 }
 
-/** A function may make assertions on the request. What it throws fails the test. */
+/** A reply, or a function that makes one from the request. What the function throws fails the test. */
 export type ScriptedStep =
   ScriptedReply | ((request: ScriptedRequest) => ScriptedReply | Promise<ScriptedReply>);
 
+/**
+ * A reply of text alone.
+ * @example model.script(say('Done.'));
+ */
 export const say = (text: string): ScriptedReply => ({ text });
+
+/**
+ * A reply that calls a tool.
+ * @example model.script(call('read_file', { path: 'a.txt' }), say('Done.'));
+ */
 export const call = (name: string, args: object = {}): ScriptedReply => ({
   calls: [{ name, arguments: args }],
 });
-/** Several calls, or words and calls, in one reply. */
+
+/**
+ * Several calls, or text and calls, in one reply.
+ * @example model.script(together(say('Looking.'), call('list_files')), say('Done.'));
+ */
 export const together = (...replies: ScriptedReply[]): ScriptedReply => ({
   text: replies.map(({ text = '' }) => text).join(''),
   calls: replies.flatMap(({ calls = [] }) => calls),
 });
-/** A 429 or a 5xx is tried again, and so takes the next step. */
+
+/**
+ * An HTTP error from the provider. A 429 or a 5xx is retried, and the retry takes the next step.
+ * @example model.script(fail(503), say('Done.'));
+ */
 export const fail = (status: number, message = 'The script says to fail.'): ScriptedReply => ({
   error: { status, message },
 });
@@ -61,10 +79,13 @@ const Body = z.object({
   max_tokens: z.number().default(Infinity),
 });
 
-/** A model that says only what it is told to. A request with no step, and a step with no request, are both faults. */
+/**
+ * A model that says only what it is told to. An unexpected request and an unused step both fail the test.
+ * @example const model = (await ScriptedModel.start()).script(say('Hello')); // Serves at `model.url`.
+ */
 export class ScriptedModel {
   readonly requests: ScriptedRequest[] = [];
-  /** By the text that a conversation must hold. That of '' takes all the others. */
+  /** The scripts, by the text that a conversation must contain. The script for '' takes all the others. */
   readonly #scripts = new Map<string, ScriptedStep[]>();
   readonly #faults: Error[] = [];
   readonly #server = createServer((request, response) => {
@@ -96,7 +117,7 @@ export class ScriptedModel {
     return this.scriptFor('', ...steps);
   }
 
-  /** The same, for conversations in which a user's message holds `text`: sub-agents ask in no fixed order. */
+  /** Adds steps for conversations in which a user's message contains `text`. Sub-agents ask in no fixed order. */
   scriptFor(text: string, ...steps: ScriptedStep[]): this {
     this.#scripts.set(text, [...(this.#scripts.get(text) ?? []), ...steps]);
     return this;
@@ -108,7 +129,7 @@ export class ScriptedModel {
     if (first) throw first;
   }
 
-  /** The same, and throws if steps are left over. Either way the script is then empty. */
+  /** Throws the first fault, or if steps are left over. Either way the script is then empty. */
   assertDone(): void {
     const left = [...this.#scripts].filter(([, steps]) => steps.length > 0);
     this.#scripts.clear();
@@ -147,22 +168,13 @@ export class ScriptedModel {
       type: 'function',
       function: { name, arguments: JSON.stringify(args) },
     }));
+    const delta = { role: 'assistant', content: text, tool_calls };
+    const finish_reason = calls.length > 0 ? 'tool_calls' : 'stop';
+    const prompt_tokens = usage?.input ?? tokensIn(body);
+    const completion_tokens = usage?.output ?? Math.min(tokensIn([text, calls]), body.max_tokens);
     const chunks = [
-      {
-        choices: [
-          {
-            delta: { role: 'assistant', content: text, tool_calls },
-            finish_reason: calls.length > 0 ? 'tool_calls' : 'stop',
-          },
-        ],
-      },
-      {
-        choices: [],
-        usage: {
-          prompt_tokens: usage?.input ?? tokensIn(body),
-          completion_tokens: usage?.output ?? Math.min(tokensIn([text, calls]), body.max_tokens),
-        },
-      },
+      { choices: [{ delta, finish_reason }] },
+      { choices: [], usage: { prompt_tokens, completion_tokens } },
     ];
     response.writeHead(200, { 'content-type': 'text/event-stream' });
     response.end(`${chunks.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join('')}data: [DONE]\n\n`);

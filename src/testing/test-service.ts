@@ -4,8 +4,8 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type Launch, type Launched, launchService } from '../cli/launch.js';
-import { type Decision, Perdure, type Run, type Submission } from '../client/index.js';
-import { removeTree } from '../workspace/remove.js';
+import { removeTree } from '../platform/workspace/disk.js';
+import { type Decision, Perdure, type Run, type Submission } from '../sdk/client/index.js';
 import { ScriptedModel } from './scripted-model.js';
 
 /** A program to put under `coding_clis`. It speaks as Claude Code or as Codex, and does what the model says. */
@@ -14,6 +14,7 @@ export const SCRIPTED_CODING_CLI = fileURLToPath(new URL('coding-cli.py', import
 /** Nothing else is inherited, so no test can reach a real model or database by accident. */
 const INHERITED = ['PATH', 'HOME', 'TMPDIR', 'XDG_CACHE_HOME', 'PERDURE_TEMPORAL_BIN'];
 
+/** What `startTestService` runs with. */
 export interface TestServiceOptions {
   /** The path of a config file, or a config whose paths are absolute. */
   config: string | object;
@@ -23,25 +24,22 @@ export interface TestServiceOptions {
   realClis?: boolean;
 }
 
-/** The real service, in a folder of its own. Every model call goes to `model`, at the config's own prices. */
+/**
+ * Starts the real service in a temporary folder. Every model call goes to its `model`, at the config's prices.
+ * @example const service = await startTestService({ config: 'perdure.yaml' });
+ */
 export async function startTestService({ config, env, realClis }: TestServiceOptions): Promise<TestService> {
   const dir = await mkdtemp(join(tmpdir(), 'perdure-test-'));
   const model = await ScriptedModel.start();
   try {
     const path = typeof config === 'string' ? resolve(config) : join(dir, 'perdure.yaml');
     if (typeof config !== 'string') await writeFile(path, JSON.stringify(config));
+    const standIns = ['--stand-in-model', model.url];
+    if (!realClis) standIns.push('--stand-in-cli', SCRIPTED_CODING_CLI);
     const launch: Launch = {
       cwd: dir,
       dataDir: join(dir, 'data'),
-      args: [
-        '--config',
-        path,
-        '--drain',
-        '0',
-        '--stand-in-model',
-        model.url,
-        ...(realClis ? [] : ['--stand-in-cli', SCRIPTED_CODING_CLI]),
-      ],
+      args: ['--config', path, '--drain', '0', ...standIns],
       env: {
         ...Object.fromEntries(INHERITED.map((name) => [name, process.env[name]])),
         ...env,
@@ -55,6 +53,12 @@ export async function startTestService({ config, env, realClis }: TestServiceOpt
   }
 }
 
+/**
+ * A running service, with its client and its scripted model. Call `stop` when the test ends.
+ * @example
+ * service.model.script(say('Hello'));
+ * const run = await service.run({ agent: 'default', input: 'Greet me' });
+ */
 export class TestService {
   readonly client: Perdure;
   readonly url: string;
@@ -93,10 +97,8 @@ export class TestService {
   /** Kills the service and starts it again, to see how a tool's effect holds up. */
   async crash(): Promise<void> {
     await this.running.stop('SIGKILL');
-    this.running = await launchService({
-      ...this.launch,
-      args: [...this.launch.args, '--port', new URL(this.url).port],
-    });
+    const args = [...this.launch.args, '--port', new URL(this.url).port];
+    this.running = await launchService({ ...this.launch, args });
   }
 
   /** Throws if the script has a fault or steps left. */

@@ -2,10 +2,9 @@
 import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { stringify } from 'yaml';
-import { objectsOf } from '../../src/store/location.js';
+import { objectsOf } from '../../src/platform/store/store.js';
 import type { Outside } from '../support/outside.js';
-import type { Defer } from '../support/scratch.js';
-import { scratchDir } from '../support/scratch.js';
+import { type Defer, scratchDir } from '../support/scratch.js';
 import { startS3 } from '../support/seaweed.js';
 import { Service } from '../support/service-process.js';
 import { startTemporal } from '../support/temporal.js';

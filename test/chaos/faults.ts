@@ -1,7 +1,7 @@
 // What each kind of fault does.
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { keyOf } from '../../src/store/blobs.js';
+import { keyOf } from '../../src/platform/store/blobs.js';
 import type { Outside } from '../support/outside.js';
 import { latch, until } from '../support/until.js';
 import type { Cluster, Member, Target } from './cluster.js';

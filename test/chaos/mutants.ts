@@ -21,28 +21,28 @@ export const MUTANTS = {
     breaks: 2,
     faults: ['kill_worker_paying'],
     patches: [
-      ['runs/model-claim.js', 'if (earlier && isFinished(earlier))', 'if (false)'],
-      ['runs/tool-claim.js', ' || row.ended_at !== null', ''],
-      ['runs/tool-claim.js', 'if (mayHaveActed && !mayResend)', 'if (false)'],
+      ['kernel/model/claim.js', 'if (earlier && isFinished(earlier))', 'if (false)'],
+      ['kernel/calls/claim.js', ' || row.ended_at !== null', ''],
+      ['kernel/calls/claim.js', 'if (mayHaveActed && !mayResend)', 'if (false)'],
     ],
   },
   // Any attempt at a running step may commit, and not only the newest.
   fence: {
     breaks: 1,
     faults: ['freeze_worker_until_overtaken'],
-    patches: [['runs/journal.js', 'row.epoch === claim.epoch && ', '']],
+    patches: [['kernel/journal/steps.js', 'row.epoch === claim.epoch && ', '']],
   },
   // A call is checked against what is spent and charged when it ends, with nothing set aside meanwhile.
   reservation: {
     breaks: 3,
     faults: ['model_cut'],
-    patches: [['runs/ledger.js', '...wholeOf(allowance),', '...NO_CHARGE,']],
+    patches: [['kernel/money/ledger.js', '...wholeOf(allowance),', '...NO_CHARGE,']],
   },
   // A call is sent with the model's arguments, whatever the approver made of them.
   gate: {
     breaks: 4,
     faults: ['duplicate_decision'],
-    patches: [['runs/tool-claim.js', 'approval ? approvedArguments(approval, step, own) : ', '']],
+    patches: [['kernel/calls/claim.js', 'approval ? approvedArguments(approval, row.step, own) : ', '']],
   },
   // A replay starts with the files that its original ended with.
   snapshot: {
@@ -50,7 +50,7 @@ export const MUTANTS = {
     faults: ['model_500'],
     patches: [
       [
-        'runs/replay-copy.js',
+        'kernel/replay/replay.js',
         'pack(await workspaceAt(db, run, await lastStepOf(db, run.id)))',
         'original.workspace',
       ],
@@ -61,28 +61,28 @@ export const MUTANTS = {
     breaks: 2,
     faults: ['payment_throws'],
     shapes: ['repaid'],
-    patches: [['tools/toolbox.js', "if (effect === 'read' || name", 'if (true || name']],
+    patches: [['features/tools/executors.js', "if (effect === 'read' || name", 'if (true || name']],
   },
   // So is a redirect in answer to a payment.
   redirect: {
     breaks: 2,
     faults: ['payment_303'],
     shapes: ['calls'],
-    patches: [['tools/http-tool.js', "effect === 'read' || asksForResend(status)", 'true']],
+    patches: [['features/tools/http-tool.js', "effect === 'read' || asksForResend(status)", 'true']],
   },
   // A replay does not look at what its original has done.
   repeats: {
     breaks: 2,
     faults: ['model_500'],
     shapes: ['repaid'],
-    patches: [['runs/repeats.js', "root.run.effects === 'repeat' ||", 'true ||']],
+    patches: [['kernel/policy/repeats.js', "root.run.effects === 'repeat' ||", 'true ||']],
   },
   // Any key may raise the cap that an agent states.
   ceiling: {
     breaks: 3,
     faults: ['model_500'],
     shapes: ['tight_budget'],
-    patches: [['runs/ceiling.js', 'if (errors.length > 0)', 'if (false)']],
+    patches: [['kernel/money/ceiling.js', 'if (errors.length > 0)', 'if (false)']],
   },
   // An approval shows the model's arguments, and the tool gets them with its defaults.
   defaults: {
@@ -90,8 +90,8 @@ export const MUTANTS = {
     faults: ['model_500'],
     shapes: ['repaid'],
     patches: [
-      ['tools/arguments.js', 'isZod(parameters) ? viewOf(parsed.value) : given', 'given'],
-      ['tools/arguments.js', 'isDeepStrictEqual(viewOf(parsed.value), judged)', 'true'],
+      ['kernel/tools/arguments.js', 'isZod(parameters) ? viewOf(parsed.value) : given', 'given'],
+      ['kernel/tools/arguments.js', 'isDeepStrictEqual(viewOf(parsed.value), judged)', 'true'],
     ],
   },
   // A signal's token is not checked.
@@ -99,35 +99,37 @@ export const MUTANTS = {
     breaks: 4,
     faults: ['forged_signal'],
     shapes: ['repaid'],
-    patches: [['runs/signal-tokens.js', 'timingSafeEqual(given, wanted)', 'true']],
+    patches: [['kernel/approvals/signal-tokens.js', 'timingSafeEqual(given, wanted)', 'true']],
   },
   // A run keeps a tool that the config has taken away.
   withdrawal: {
     breaks: 4,
     faults: ['withdraw_tool'],
     shapes: ['errand'],
-    patches: [['runs/today.js', 'isWithdrawn: true', 'isWithdrawn: false']],
+    patches: [['kernel/policy/authority.js', 'isWithdrawn: true', 'isWithdrawn: false']],
   },
   // Any address may be fetched unasked.
   known_urls: {
     breaks: 4,
     faults: ['model_500'],
     shapes: ['attachment'],
-    patches: [['web/known-urls.js', 'if (standsIn(text, url))', 'if (true)']],
+    patches: [['features/web/known-urls.js', 'if (standsIn(text, url))', 'if (true)']],
   },
   // A blob is not checked when it is read.
   blob_check: {
     breaks: 5,
     faults: ['damage_blob'],
     shapes: ['attachment'],
-    patches: [['store/blobs.js', 'if (hashOf(bytes) !== hash)', 'if (false)']],
+    patches: [['platform/store/blobs.js', 'if (hashOf(bytes) !== hash)', 'if (false)']],
   },
   // A run whose workflow is lost gets no other.
   restart: {
     breaks: 'finish',
     faults: ['lose_temporal'],
     shapes: ['calls'],
-    patches: [['temporal/restart.js', "await root.tellWorkflow({ kind: 'start', isAgain: true });", '']],
+    patches: [
+      ['app/temporal/lost-workflows.js', "await root.tellWorkflow({ kind: 'start', isAgain: true });", ''],
+    ],
   },
 } satisfies Record<string, Mutant>;
 

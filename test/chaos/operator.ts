@@ -67,9 +67,14 @@ export class Operator {
     const allowed = body.arguments ?? approval.arguments;
     for (; ; await this.client.pause()) {
       const entry: Decision = {
-        ...{ at: now(), run: order.name, approvalId: approval.id },
-        ...{ ref: allowed.ref, allowed, wasWarned: approval.already_made !== null },
-        ...{ decision: body.decision, reply: 'unknown' },
+        at: now(),
+        run: order.name,
+        approvalId: approval.id,
+        ref: allowed.ref,
+        allowed,
+        wasWarned: approval.already_made !== null,
+        decision: body.decision,
+        reply: 'unknown',
       };
       this.ledger.decisions.push(entry);
       const response = await this.client.once('POST', `/v1/approvals/${approval.id}`, body);

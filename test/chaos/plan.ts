@@ -36,13 +36,31 @@ export interface Plan {
 }
 
 export const FAULT_KINDS = [
-  ...['kill_worker', 'kill_worker_paying', 'kill_api'],
-  ...['freeze_worker', 'freeze_worker_until_overtaken', 'freeze_api', 'rolling_restart'],
-  ...['restart_temporal', 'lose_temporal', 'restart_database', 'damage_blob'],
-  ...['reload_config', 'withdraw_tool', 'webhook_500'],
-  ...['model_429', 'model_500', 'model_cut', 'model_stall', 'tool_500', 'tool_cut'],
-  ...['payment_303', 'payment_throws'],
-  ...['duplicate_decision', 'late_decision', 'forged_signal'],
+  'kill_worker',
+  'kill_worker_paying',
+  'kill_api',
+  'freeze_worker',
+  'freeze_worker_until_overtaken',
+  'freeze_api',
+  'rolling_restart',
+  'restart_temporal',
+  'lose_temporal',
+  'restart_database',
+  'damage_blob',
+  'reload_config',
+  'withdraw_tool',
+  'webhook_500',
+  'model_429',
+  'model_500',
+  'model_cut',
+  'model_stall',
+  'tool_500',
+  'tool_cut',
+  'payment_303',
+  'payment_throws',
+  'duplicate_decision',
+  'late_decision',
+  'forged_signal',
 ] as const;
 export type FaultKind = (typeof FAULT_KINDS)[number];
 

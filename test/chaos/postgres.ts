@@ -4,12 +4,11 @@ import { chownSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import pg from 'pg';
-import { freePort } from '../../src/net/ports.js';
-import { spawnTied } from '../../src/programs/tied.js';
+import { freePort } from '../../src/platform/net/ports.js';
+import { installFromConda, userCacheDir } from '../../src/platform/programs/install.js';
+import { spawnTied } from '../../src/platform/programs/tied.js';
 import { type Defer, scratchDir } from '../support/scratch.js';
 import { until } from '../support/until.js';
-import { userCacheDir } from '../../src/programs/cache.js';
-import { installFromConda } from '../../src/programs/conda.js';
 
 const NOBODY = 65534;
 export const IS_ROOT = process.getuid?.() === 0;

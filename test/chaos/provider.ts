@@ -45,7 +45,9 @@ export class Provider {
       conversation,
       process: headers.authorization!.replace('Bearer ', ''),
       ...this.#transcriptOf(request),
-      ...{ asks: [], billedUsd: 0, isSpoiled: false },
+      asks: [],
+      billedUsd: 0,
+      isSpoiled: false,
     };
     const calls = turns[call.summary ? call.history.length : turn]?.map((action, index) =>
       this.#callFor(action, call, { ref: `${call.id}.${index}`, position: call.results.length + index }),

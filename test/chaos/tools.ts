@@ -12,16 +12,16 @@ export function serveTools(outside: Outside, ledger: Ledger, seed: number): Trap
   const traps = new Traps<ToolCall, ToolEffect>();
   const serve = async ({ tool, args, headers }: Hit) => {
     const call: ToolCall = {
-      ...{
-        id: `h${ledger.toolCalls.length}`,
-        at: now(),
-        tool,
-        ref: args.ref,
-        amount: args.amount,
-        sent: args,
-      },
-      ...{ key: String(headers['idempotency-key']), process: String(headers['x-process']) },
-      ...{ isSpoiled: false, tookEffect: true },
+      id: `h${ledger.toolCalls.length}`,
+      at: now(),
+      tool,
+      ref: args.ref,
+      amount: args.amount,
+      sent: args,
+      key: String(headers['idempotency-key']),
+      process: String(headers['x-process']),
+      isSpoiled: false,
+      tookEffect: true,
     };
     ledger.toolCalls.push(call);
     const effect = traps.spring(call);

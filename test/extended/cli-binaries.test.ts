@@ -2,8 +2,8 @@
 import { chmodSync, existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { claude } from '../../src/strategies/cli/claude.js';
-import { codex } from '../../src/strategies/cli/codex.js';
+import { claude } from '../../src/features/coding-cli/claude.js';
+import { codex } from '../../src/features/coding-cli/codex.js';
 import { CLIS_BIN, whyNoClis } from '../support/clis.js';
 import { useOutside } from '../support/hooks.js';
 import { describeUnless, describeWithSandbox } from '../support/needs.js';

@@ -66,7 +66,11 @@ describeUnless(whyNoClis, 'coding CLIs', () => {
       expect(ended.usage.cost_usd).toBeCloseTo(task.billedUsd, 6);
       expect((await outline(run)).filter((line) => !line.startsWith('small'))).toEqual([
         'cli.session completed',
-        ...['shell completed', 'shell denied', 'shell completed', 'pay completed', 'cli completed'],
+        'shell completed',
+        'shell denied',
+        'shell completed',
+        'pay completed',
+        'cli completed',
       ]);
       expect(ended.artifacts.map(({ path }: any) => path)).toEqual(['edited.txt', 'made.txt']);
 

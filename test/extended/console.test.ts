@@ -27,7 +27,10 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
       approval: { policy: 'strict' },
     };
     config.agents.line = {
-      ...{ model: 'small', strategy: 'pipeline', tools: ['look'], delegates: ['free'] },
+      model: 'small',
+      strategy: 'pipeline',
+      tools: ['look'],
+      delegates: ['free'],
       options: {
         steps: [
           { id: 'look', tool: 'look' },

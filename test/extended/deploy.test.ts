@@ -3,9 +3,9 @@ import { readFileSync, readdirSync } from 'node:fs';
 import { basename } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { parse, parseAllDocuments } from 'yaml';
-import { freePort } from '../../src/net/ports.js';
-import { bubblewrap } from '../../src/sandbox/bubblewrap.js';
-import { SandboxSettings } from '../../src/sandbox/settings.js';
+import { freePort } from '../../src/platform/net/ports.js';
+import { bubblewrap } from '../../src/platform/sandbox/bubblewrap.js';
+import { SandboxSettings } from '../../src/platform/sandbox/settings.js';
 import { useCleanup } from '../support/hooks.js';
 import { load } from '../support/in-process.js';
 import { Service } from '../support/service.js';
@@ -69,7 +69,7 @@ test('a worker is not killed before it has drained', () => {
 });
 
 test('workers have the options that the sandbox asks for in a container', () => {
-  const cure = bubblewrap(SandboxSettings.parse({}), {}).cure('Operation not permitted');
+  const cure = bubblewrap(SandboxSettings.parse({}), {}).adviceFor('Operation not permitted');
   const asked = cure.match(/\w+=unconfined/g)!;
   expect(services.worker.security_opt).toEqual(expect.arrayContaining(asked));
   const { seccompProfile, appArmorProfile, procMount } = containerOf('worker').securityContext;
@@ -84,7 +84,7 @@ test('the config for Kubernetes loads, for an API without the model’s key', as
   const file = basename(flagOf(containerOf('api').args, 'config')!);
   expect(generated('perdure-config').files).toContain(file);
   const config = await load(defer, inKubernetes(file), { needsCredentials: false });
-  expect([...config.file.agents.keys()]).toEqual(['default']);
+  expect([...config.agents.keys()]).toEqual(['default']);
 });
 
 test('while Temporal and S3 are down, the probes restart nothing, keep the APIs, and hold back a rollout of workers', async () => {

@@ -1,7 +1,7 @@
 // The README's first real run, with no config. Requests for the providers' own hosts end at a proxy on loopback.
 import { spawnSync } from 'node:child_process';
 import { expect, test } from '@jest/globals';
-import { RECOMMENDED } from '../../src/models/recommended.js';
+import { RECOMMENDED } from '../../src/platform/models/recommended.js';
 import { piped } from '../support/command.js';
 import { ForwardProxy } from '../support/forward-proxy.js';
 import { useCleanup, useOutside } from '../support/hooks.js';

@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
-import { keyOf } from '../../src/store/blobs.js';
-import { FolderObjects } from '../../src/store/objects/folder.js';
+import { keyOf } from '../../src/platform/store/blobs.js';
+import { FolderObjects } from '../../src/platform/store/objects/objects.js';
 import { useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';

@@ -68,7 +68,7 @@ describeWithSandbox('a job', () => {
         answer('See report.md'),
       );
       const run = await service.complete(task, {
-        files: { 'sales.csv': readFileSync('src/demo/sales.csv', 'utf8') },
+        files: { 'sales.csv': readFileSync('src/features/demo/sales.csv', 'utf8') },
       });
       const download = async (path: string) => service.request('GET', `/v1/runs/${run.id}/files/${path}`);
 
@@ -185,7 +185,7 @@ describeWithSandbox('a job', () => {
     expect(outside.hits).toEqual([]);
   });
 
-  test('E3: programs that an agent plants in .git run in the sandbox and never on the host', async () => {
+  test('programs that an agent plants in .git run in the sandbox and never on the host', async () => {
     const onHost = join(service.dir, 'ran-on-host');
     const plant = `cd app; printf '#!/bin/sh\\ntouch ${onHost} /workspace/ran 2>/dev/null; [ "$1" = filter ] && cat; exit 0\\n' > .git/evil; chmod +x .git/evil
       git config core.fsmonitor "$PWD/.git/evil"; git config filter.x.clean "$PWD/.git/evil filter"; echo '* filter=x' > .gitattributes

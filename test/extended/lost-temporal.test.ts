@@ -1,6 +1,7 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
+import Sqlite from 'better-sqlite3';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { answer, configFor, use } from '../support/outside.js';
 import { Service } from '../support/service.js';
@@ -53,4 +54,23 @@ test('when Temporal’s state is lost, runs, sub-agents and deliveries go on fro
     'the delivery',
     async () => (await service.get('/v1/deliveries')).data[0].status === 'delivered',
   );
+});
+
+test('a run that was started just as Temporal got a new id keeps its workflow', async () => {
+  const service = await new Service(defer, configFor(outside)).start();
+  const run = await service.submit(outside.task(use('pay'), answer('paid')));
+  const [approval] = await service.pending(run);
+  const execution = async () =>
+    (await (await service.temporal()).workflow.getHandle(run.id).describe()).runId;
+  const before = await execution();
+
+  await service.kill('SIGTERM');
+  const database = new Sqlite(join(service.dir, '.perdure', 'perdure.db'));
+  database.prepare("update runs set temporal_id = 'the id before the loss'").run();
+  database.close();
+  await service.start();
+  await service.decide(approval, { decision: 'approve' });
+
+  await service.reach(run, 'completed');
+  expect(await execution()).toBe(before);
 });

@@ -206,7 +206,7 @@ test('over HTTP, the last revision and the current one both work, and a restarte
   });
 });
 
-test('E8, E9: odd names get legal aliases, rules go by the real names, and a bad tool costs only itself', async () => {
+test('odd names get legal aliases, rules go by the real names, and a bad tool costs only itself', async () => {
   const callAll = (request: ModelRequest) => ({
     calls: toolsOf(request)
       .slice(0, 5)
@@ -233,7 +233,7 @@ test('E8, E9: odd names get legal aliases, rules go by the real names, and a bad
   ]);
 });
 
-test('E9: a tool whose schema the provider refuses is dropped, and the run says so', async () => {
+test('a tool whose schema the provider refuses is dropped, and the run says so', async () => {
   const refusal = {
     error: { status: 400, message: "Invalid schema for function 'odd__lists': something is not permitted." },
   };

@@ -1,5 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
 import OpenAI from 'openai';
+import type { RequestInit } from 'undici';
 import { useOutside } from '../support/hooks.js';
 import { type Task, answer, use } from '../support/outside.js';
 import { PIXEL } from '../support/pixel.js';
@@ -184,7 +185,8 @@ test('images reach the model and files the workspace; an address goes through th
   expect(JSON.stringify(task.last.messages)).toContain(PIXEL.toString('base64'));
   expect(await service.get(`/v1/runs/${id}/files/a.txt`)).toBe('some text');
   await expect(client().chat.completions.create(withImage(`${service.url}/healthz`))).rejects.toMatchObject({
-    ...{ status: 400, param: 'messages[0].content[1]' },
+    status: 400,
+    param: 'messages[0].content[1]',
     message: expect.stringContaining('"outbound" does not list'),
   });
 });

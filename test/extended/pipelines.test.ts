@@ -157,7 +157,9 @@ describe('a pipeline', () => {
   test('a sub-agent that ran out of its slice goes on under a larger one, and does not pay again', async () => {
     const task = outside.task({ ...use('pay'), outputTokens: 1000 }, answer('paid'));
     const draft = (max_usd: number) => ({
-      ...{ base: 'base', strategy: 'pipeline', delegates: ['payer'] },
+      base: 'base',
+      strategy: 'pipeline',
+      delegates: ['payer'],
       options: { steps: [{ id: 'work', agent: 'payer', max_usd }] },
     });
     await service.request('PUT', '/v1/agents/sliced', draft(0.015));

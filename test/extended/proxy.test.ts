@@ -5,7 +5,7 @@ import { Server, ServerCredentials } from '@grpc/grpc-js';
 import { afterAll, expect, test } from '@jest/globals';
 import { McpServer, createMcpHandler } from '@modelcontextprotocol/server';
 import which from 'which';
-import { findChromium } from '../../src/web/browser/find-chromium.js';
+import { findChromium } from '../../src/features/web/browser/find-chromium.js';
 import { Peer } from '../support/a2a-peer.js';
 import { piped } from '../support/command.js';
 import { startEmbeddings } from '../support/embeddings.js';
@@ -267,18 +267,14 @@ describeUnless(lack, 'behind a proxy', () => {
     });
   });
 
-  describeUnless(
-    findChromium({ web: {}, env: process.env }) ? undefined : 'install Chromium',
-    'the browser',
-    () => {
-      test('opens a page', async () => {
-        const result = await resultOf(
-          use('browser', { action: 'open', url: 'http://site.example.test/shown' }),
-        );
-        expect(result).toContain('the page /shown');
-      });
-    },
-  );
+  describeUnless(findChromium(process) ? undefined : 'install Chromium', 'the browser', () => {
+    test('opens a page', async () => {
+      const result = await resultOf(
+        use('browser', { action: 'open', url: 'http://site.example.test/shown' }),
+      );
+      expect(result).toContain('the page /shown');
+    });
+  });
 
   test('the command line reaches a remote service, and doctor names the proxy without its password', async () => {
     proxy.map('perdure.example.test', service.url);

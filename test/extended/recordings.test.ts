@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { DOMParser } from 'linkedom';
 import { stringify } from 'yaml';
-import { verifyRecording } from '../../src/cli/verify-recording.js';
+import { verifyRecording } from '../../src/app/verify-recording.js';
 import { piped } from '../support/command.js';
 import { useOutside } from '../support/hooks.js';
 import { testWithSandbox } from '../support/needs.js';
@@ -20,7 +20,10 @@ const service = useService(outside, ({ config }) => {
   config.agents.clerk.approval = { allow: ['save'] };
   config.agents.boss = { model: 'small', delegates: ['free'], approval: { policy: 'auto' } };
   config.agents.line = {
-    ...{ model: 'small', strategy: 'pipeline', tools: ['look', 'save'], approval: { policy: 'auto' } },
+    model: 'small',
+    strategy: 'pipeline',
+    tools: ['look', 'save'],
+    approval: { policy: 'auto' },
     options: {
       steps: [
         { id: 'each', map: '${input}', steps: [{ id: 'one', tool: 'look', arguments: { n: '${item}' } }] },

@@ -3,7 +3,7 @@ import { readdirSync } from 'node:fs';
 import { type Socket, connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import { objectsOf } from '../../src/store/location.js';
+import { objectsOf } from '../../src/platform/store/store.js';
 import { createDatabase, describeWithPostgres } from '../support/databases.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { describeWithS3 } from '../support/needs.js';

@@ -2,14 +2,12 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { DAY_MS, type Recurrence } from '../../src/domain/cron.js';
 import { ScheduleSettings } from '../../src/domain/schedule.js';
-import type { Services } from '../../src/runs/services.js';
-import { saveSchedule } from '../../src/schedules/manage.js';
-import { TemporalLink } from '../../src/temporal/link.js';
-import { syncSchedules } from '../../src/temporal/schedules.js';
-import { ROOT_CALLER } from '../../src/tenants/keys.js';
+import { syncSchedules } from '../../src/features/schedules/sync.js';
+import { ROOT_CALLER } from '../../src/kernel/tenants/keys.js';
+import { TemporalLink } from '../../src/platform/temporal/link.js';
 import { CLOCK_CHANGES } from '../support/clock-changes.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
-import { openServices, silent } from '../support/in-process.js';
+import { type Services, openServices, silent } from '../support/in-process.js';
 import { configFor } from '../support/outside.js';
 import { startTemporal } from '../support/temporal.js';
 
@@ -32,7 +30,7 @@ beforeAll(async () => {
 async function save({ cron, time_zone }: Recurrence): Promise<{ name: string; scheduleId: string }> {
   const name = `schedule-${++count}`;
   const run = { agent: 'clerk', input: 'x' };
-  await saveSchedule(services, ROOT_CALLER, name, ScheduleSettings.parse({ cron, time_zone, run }));
+  await services.schedules.save(ROOT_CALLER, name, ScheduleSettings.parse({ cron, time_zone, run }));
   return { name, scheduleId: `${link.taskQueue}.default.${name}` };
 }
 

@@ -3,8 +3,8 @@ import { chmodSync, mkdirSync, readFileSync, realpathSync, statSync } from 'node
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, test } from '@jest/globals';
-import { freePort, isListening } from '../../src/net/ports.js';
-import { findTemporal } from '../../src/temporal/binary.js';
+import { freePort, isListening } from '../../src/platform/net/ports.js';
+import { findTemporal } from '../../src/platform/temporal/binary.js';
 import { createDatabase, describeWithPostgres } from '../support/databases.js';
 import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
 import { answer, configFor, use } from '../support/outside.js';
@@ -53,7 +53,7 @@ describeUnless(
   process.platform === 'linux' ? undefined : 'bubblewrap needs Linux',
   'where bubblewrap cannot start',
   () => {
-    test('E1: the service says so with the cure, runs no code, and the demo does its other task', async () => {
+    test('the service says so with the cure, runs no code, and the demo does its other task', async () => {
       const service = new Service(defer);
       // What it prints under Ubuntu's AppArmor default.
       chmodSync(

@@ -229,7 +229,7 @@ describe('with the operator’s skills', () => {
       );
       const run = await service.complete(task, {
         files: {
-          'sales.csv': readFileSync('src/demo/sales.csv', 'utf8'),
+          'sales.csv': readFileSync('src/features/demo/sales.csv', 'utf8'),
           'german.csv': '\uFEFFTag;Betrag\r\n01.02.2025;1.234,5\r\n02.02.2025;0,5\r\n',
         },
       });

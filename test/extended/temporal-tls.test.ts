@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { pino } from 'pino';
 import which from 'which';
-import { TemporalLink, installRuntime, targetFromEnv } from '../../src/temporal/link.js';
+import { TemporalLink, installRuntime, targetFromEnv } from '../../src/platform/temporal/link.js';
 import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
 import { describeUnless } from '../support/needs.js';
 import { answer, configFor, use } from '../support/outside.js';

@@ -41,7 +41,7 @@ function payloadTexts(value: any): string[] {
   return value && typeof value === 'object' ? Object.values(value).flatMap(payloadTexts) : [];
 }
 
-test('C1: a 5 MB task and a 5 MB result are kept whole, and no content enters a history', async () => {
+test('a 5 MB task and a 5 MB result are kept whole, and no content enters a history', async () => {
   const big = `zebra-start ${'z'.repeat(5_000_000)} zebra-end`;
   outside.tools.pay = () => big;
   const task = outside.task(use('pay', { note: 'zebra' }), ({ attempt }) =>
@@ -70,7 +70,7 @@ test('C1: a 5 MB task and a 5 MB result are kept whole, and no content enters a 
   expect(stored.length).toBeLessThan(50_000);
 });
 
-test('C2: a model and a tool that are silent for longer than the heartbeat timeout are each called once', async () => {
+test('a model and a tool that are silent for longer than the heartbeat timeout are each called once', async () => {
   const longerThanTheTimeout = () => sleep(18_000);
   outside.tools.pay = () => longerThanTheTimeout().then(() => 'paid');
   const slowModel = outside.task(() => longerThanTheTimeout().then(() => answer('ok')));
@@ -84,7 +84,7 @@ test('C2: a model and a tool that are silent for longer than the heartbeat timeo
   expect(await service.approvals(runs[1])).toEqual([]);
 });
 
-test('C3: a cancel hangs up on the model, keeps the text so far, and charges the call', async () => {
+test('a cancel hangs up on the model, keeps the text so far, and charges the call', async () => {
   const task = outside.task({ text: 'so far so good', after: 'hang' });
   const run = await service.submit(task);
   await until('the text', async () =>
@@ -98,7 +98,7 @@ test('C3: a cancel hangs up on the model, keeps the text so far, and charges the
   expect((await service.request('POST', `/v1/runs/${run.id}/cancel`)).status).toBe(202);
 });
 
-test('C4: SIGTERM lets a step finish, and a step that outlasts the drain is retried, not cancelled', async () => {
+test('SIGTERM lets a step finish, and a step that outlasts the drain is retried, not cancelled', async () => {
   const deployed = await new Service(defer, configFor(outside)).start('--drain', '5');
   const paid = latch<string>();
   outside.tools.pay = () => paid.opened;
@@ -120,7 +120,7 @@ test('C4: SIGTERM lets a step finish, and a step that outlasts the drain is retr
   expect([outside.hits.length, await deployed.approvals(paying)]).toEqual([1, []]);
 });
 
-test('C5: decisions and top-ups take effect across continue-as-new, and stale signals are dropped', async () => {
+test('decisions and top-ups take effect across continue-as-new, and stale signals are dropped', async () => {
   const client = await service.temporal();
   const task = outside.task(...[1, 2, 3, 4].map((n) => use('pay', { n })), answer('ok'));
   const run = await service.submit(task, { budget: { max_turns: 1 } });
@@ -146,7 +146,7 @@ test('C5: decisions and top-ups take effect across continue-as-new, and stale si
   for (const [started] of histories) expect(payloadTexts(started).join()).not.toContain('apr_');
 });
 
-test('C5: a cancel that lands among renewals of the history is not lost', async () => {
+test('a cancel that lands among renewals of the history is not lost', async () => {
   const client = await service.temporal();
   for (const turns of [1, 2, 3]) {
     const task = outside.task(use('look'));
@@ -157,7 +157,7 @@ test('C5: a cancel that lands among renewals of the history is not lost', async 
   }
 });
 
-test('C6: each retry is one request of Temporal’s, no sooner than Retry-After says', async () => {
+test('each retry is one request of Temporal’s, no sooner than Retry-After says', async () => {
   const errors = [{ status: 429, headers: { 'retry-after': '2' } }, { status: 503 }];
   const task = outside.task(({ attempt }) => (attempt <= 2 ? { error: errors[attempt - 1] } : answer('ok')));
   const submitted = await service.submit(task);

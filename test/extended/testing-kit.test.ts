@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
-import { Perdure, PerdureError, type RunEvent } from '../../dist/src/client/index.js';
+import { Perdure, PerdureError, type RunEvent } from '../../dist/src/sdk/client/index.js';
 import {
   type TestService,
   call,
@@ -135,9 +135,9 @@ describe('the client', () => {
       .split('\n');
     expect(
       loaded
-        .map((url) => /dist\/src\/\w+|node_modules\/[^/]+/.exec(url)?.[0])
+        .map((url) => /dist\/src\/\w+\/\w+|node_modules\/[^/]+/.exec(url)?.[0])
         .filter((name, index, all) => all.indexOf(name) === index),
-    ).toEqual(['dist/src/client', 'node_modules/eventsource-parser']);
+    ).toEqual(['dist/src/sdk/client', 'node_modules/eventsource-parser', 'dist/src/domain/backoff']);
   });
 });
 

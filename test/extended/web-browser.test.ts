@@ -1,26 +1,27 @@
+import { configWithWeb } from '../support/config.js';
 import { spawn, spawnSync } from 'node:child_process';
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { type RequestListener } from 'node:http';
+import type { RequestListener } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
 import { pino } from 'pino';
 import { Environment } from '../../src/domain/environment.js';
 import { EMPTY_WORKSPACE } from '../../src/domain/workspace.js';
-import { Sandboxes } from '../../src/sandbox/sandboxes.js';
-import { SandboxSettings } from '../../src/sandbox/settings.js';
-import { Blobs } from '../../src/store/blobs.js';
-import type { BuiltInCall, BuiltInSettings } from '../../src/tools/built-in.js';
-import { findChromium } from '../../src/web/browser/find-chromium.js';
-import { browser } from '../../src/web/browser/tool.js';
-import { Workspaces } from '../../src/workspace/workspaces.js';
+import type { BuiltInCall } from '../../src/features/shared/built-in.js';
+import { findChromium } from '../../src/features/web/browser/find-chromium.js';
+import { browser } from '../../src/features/web/browser/tool.js';
+import { Sandboxes } from '../../src/platform/sandbox/sandboxes.js';
+import { SandboxSettings } from '../../src/platform/sandbox/settings.js';
+import { Blobs } from '../../src/platform/store/blobs.js';
+import { Workspaces } from '../../src/platform/workspace/workspaces.js';
 import { scratchDir, useCleanup } from '../support/hooks.js';
-import { until } from '../support/until.js';
 import { siteServer } from '../support/site.js';
+import { until } from '../support/until.js';
 
 const defer = useCleanup();
-const installed = findChromium({ web: {}, env: process.env });
+const installed = findChromium(process);
 
 const serve = siteServer(defer);
 
@@ -73,10 +74,7 @@ function worker(allow: string[], chromium = installed) {
     log: pino({ enabled: false }),
   });
   defer(() => workspaces.close());
-  const settings = {
-    web: { chromium },
-    env: { ...process.env, API_KEY: 'hunter2' } as NodeJS.ProcessEnv,
-  } as BuiltInSettings;
+  const config = configWithWeb({ chromium }, { ...process.env, API_KEY: 'hunter2' });
 
   function thread(id: string) {
     let state = EMPTY_WORKSPACE;
@@ -90,7 +88,7 @@ function worker(allow: string[], chromium = installed) {
           runId: 'run_0123456789',
           step: 7,
           environment,
-          settings,
+          config,
           workspace,
           showImage: () => {},
           redact: (text: string) => text,
@@ -108,10 +106,7 @@ function worker(allow: string[], chromium = installed) {
 
 test('without Chromium, the tool says what to install or set', () => {
   const lacks = (chromium: string) =>
-    browser.lacks?.({
-      web: { chromium },
-      env: { PATH: scratchDir(defer) } as NodeJS.ProcessEnv,
-    } as BuiltInSettings);
+    browser.lacks?.(configWithWeb({ chromium }, { PATH: scratchDir(defer) }));
   expect(lacks('chromium')).toContain('web.chromium: "chromium" is not a program');
   expect(lacks(process.execPath)).toBeUndefined();
 });
@@ -323,7 +318,7 @@ function inChromium() {
 
   test('Chromium ends when the service is killed', async () => {
     const chromium = recordedChromium();
-    const script = `require('jiti').createJiti(process.argv[1], { fsCache: false }).import('../../src/web/browser/thread-browser.js')
+    const script = `require('jiti').createJiti(process.argv[1], { fsCache: false }).import('../../src/features/web/browser/thread-browser.js')
       .then(({ ThreadBrowser }) => ThreadBrowser.start(process.argv[2], { allow: [], fetch_only: [], private: [] }))
       .then(() => console.log('started'))`;
     const service = spawn(process.execPath, ['-e', script, import.meta.url, chromium.path], {

@@ -1,10 +1,9 @@
-import { spawn, type ChildProcess } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import which from 'which';
-import { freePort } from '../../src/net/ports.js';
-import { userCacheDir } from '../../src/programs/cache.js';
-import { installFromConda, type InstallOptions } from '../../src/programs/conda.js';
+import { freePort } from '../../src/platform/net/ports.js';
+import { type InstallOptions, installFromConda, userCacheDir } from '../../src/platform/programs/install.js';
 import { findModel } from './model.js';
 
 export interface Llama {

@@ -30,8 +30,12 @@ const CHECKS_LEFT_OUT = [
 
 /** The tools that the scenarios call, with their parameters. */
 const TOOLS: Record<string, object> = {
-  ...{ test_simple_text: {}, test_image_content: {}, test_error_handling: {}, test_tool_with_progress: {} },
-  ...{ test_logging_tool: {}, test_streaming_elicitation: {} },
+  test_simple_text: {},
+  test_image_content: {},
+  test_error_handling: {},
+  test_tool_with_progress: {},
+  test_logging_tool: {},
+  test_streaming_elicitation: {},
   test_custom_headers: { properties: { region: { type: 'string', 'x-mcp-header': 'Region' } } },
   json_schema_2020_12_tool: {
     $schema: 'https://json-schema.org/draft/2020-12/schema',
@@ -42,7 +46,9 @@ const TOOLS: Record<string, object> = {
       email: { type: 'string' },
     },
     allOf: [{ anyOf: [{ required: ['phone'] }, { required: ['email'] }] }],
-    ...{ if: { required: ['address'] }, then: { required: ['phone'] }, else: { required: ['email'] } },
+    if: { required: ['address'] },
+    then: { required: ['phone'] },
+    else: { required: ['email'] },
     additionalProperties: false,
   },
 };

@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { installOnce, userCacheDir } from '../../src/programs/cache.js';
+import { installOnce, userCacheDir } from '../../src/platform/programs/install.js';
 import { besideThisFile, download, makePython } from './model.js';
 
 export const MINILM = 'all-MiniLM-L6-v2';

@@ -4,9 +4,8 @@ import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { fetch } from 'undici';
-import { createDispatcher } from '../../src/net/dispatcher.js';
-import { installOnce } from '../../src/programs/cache.js';
-import { installerEnv, type InstallOptions } from '../../src/programs/conda.js';
+import { createDispatcher } from '../../src/platform/net/dispatcher.js';
+import { type InstallOptions, installOnce, installerEnv } from '../../src/platform/programs/install.js';
 
 export interface LiveModel {
   name: string;

@@ -23,7 +23,7 @@ test('ANTHROPIC_API_KEY alone gives a priced `default` agent, whose built-in too
   ]);
 });
 
-test('B4: a paused turn is resumed, with a bound', async () => {
+test('a paused turn is resumed, with a bound', async () => {
   server.requests = [];
   server.answer = sse(
     eventsOf(

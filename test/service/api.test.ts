@@ -56,8 +56,14 @@ describe('a run', () => {
     const events = await service.events(run);
     expect(events.map(({ id }) => id)).toEqual(events.map((_, index) => index + 1));
     expect(events.map(({ type }) => type).filter((type) => type !== 'model.delta')).toEqual([
-      ...['run.started', 'model.started', 'model.completed', 'tool.started', 'tool.completed'],
-      ...['model.started', 'model.completed', 'run.completed'],
+      'run.started',
+      'model.started',
+      'model.completed',
+      'tool.started',
+      'tool.completed',
+      'model.started',
+      'model.completed',
+      'run.completed',
     ]);
     const deltas = events.filter(({ type, data }) => type === 'model.delta' && data.step === 3);
     expect(deltas.map(({ data }) => data.text).join('')).toBe('It is one.');

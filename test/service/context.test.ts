@@ -37,7 +37,7 @@ function longTask(
 }
 
 describe('a run that outgrows its window', () => {
-  test('D5: is summarised before it overflows, keeps its task and latest turn, and is charged but loses no turn for it', async () => {
+  test('is summarised before it overflows, keeps its task and latest turn, and is charged but loses no turn for it', async () => {
     const task = longTask(24);
     const run = await service.complete(task, { model: 'narrow' });
     const [summaries, turns] = [
@@ -75,7 +75,7 @@ describe('a run that outgrows its window', () => {
   });
 
   test.each(['small', 'boastful'])(
-    'A17: learns the real window from one overflow, when that of "%s" is unknown or wrong',
+    'learns the real window from one overflow, when that of "%s" is unknown or wrong',
     async (model) => {
       const task = longTask(24);
       await service.complete(task, { model });
@@ -174,7 +174,7 @@ describe('a run that outgrows its window', () => {
   });
 });
 
-test('D7: a cut result says where the rest is, and the model pages through it with no character split', async () => {
+test('a cut result says where the rest is, and the model pages through it with no character split', async () => {
   const whole = '😀a'.repeat(30_000);
   outside.tools.look = () => whole;
   const page = ({ results }: ModelRequest) => {
@@ -244,7 +244,7 @@ describe('an image', () => {
   });
 });
 
-test('A18: a server that counts far fewer tokens than it was sent gets one warning', async () => {
+test('a server that counts far fewer tokens than it was sent gets one warning', async () => {
   const forgetful = {
     chunks: [{ usage: { prompt_tokens: 2048, completion_tokens: 1 } }],
     omitUsage: true,

@@ -4,7 +4,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
-import { Perdure } from '../../src/client/index.js';
+import { Perdure } from '../../src/sdk/client/index.js';
 import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
 import { type Reply, answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
@@ -51,7 +51,7 @@ describe('edit_file', () => {
     ['a last line with no ending', 'a\r\nb', 'b', 'b\nc', 'a\r\nb\r\nc'],
     ['$& and $1', 'cost', 'cost', "$& $1 $$ $'", "$& $1 $$ $'"],
     ['a BOM and an emoji', '\uFEFF😀 a', 'a', 'b', '\uFEFF😀 b'],
-  ])('E5: with %s changes only the passage', async (_name, before, old_text, new_text, after) => {
+  ])('with %s changes only the passage', async (_name, before, old_text, new_text, after) => {
     const { run } = await outcomeOf(use('edit_file', { path: 'f', old_text, new_text }), {
       files: { f: before },
     });

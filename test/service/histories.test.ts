@@ -5,10 +5,11 @@ import { join, resolve } from 'node:path';
 import { afterAll, expect, test } from '@jest/globals';
 import { historyToJSON } from '@temporalio/common/proto-utils';
 import { DefaultLogger, Runtime, Worker, bundleWorkflowCode } from '@temporalio/worker';
-import { BUILT_IN_STRATEGIES } from '../../src/strategies/index.js';
+import { strategySettings } from '../../src/features/strategies/settings.js';
 import * as workflows from '../../workflows/index.js';
 import { CLIS_BIN, whyNoClis } from '../support/clis.js';
 import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
+import { load } from '../support/in-process.js';
 import { answer, configFor, use } from '../support/outside.js';
 import { Service } from '../support/service.js';
 import { never, until } from '../support/until.js';
@@ -26,7 +27,7 @@ Runtime.install({
 
 const saved = (file: string) => JSON.parse(readFileSync(join(FOLDER, file), 'utf8'));
 
-test('C7: today’s code replays every saved history', async () => {
+test('today’s code replays every saved history', async () => {
   const files = readdirSync(FOLDER);
   const failures = [];
   const histories = files.map((file) => ({ workflowId: file, history: saved(file) }));
@@ -36,7 +37,7 @@ test('C7: today’s code replays every saved history', async () => {
   expect(failures).toEqual(files.map((file) => [file, undefined]));
 });
 
-test('C7: a new command breaks an old parked run, unless it is behind patched()', async () => {
+test('a new command breaks an old parked run, unless it is behind patched()', async () => {
   const replayWith = async (condition: string) => {
     const dir = scratchDir(defer);
     symlinkSync(resolve('node_modules'), join(dir, 'node_modules'));
@@ -222,13 +223,14 @@ test('every path through the workflow is deterministic', async () => {
   }
 });
 
-test('every workflow and every built-in strategy has a saved history', () => {
+test('every workflow and every built-in strategy has a saved history', async () => {
   const files = readdirSync(FOLDER);
   const types = files.map(
     (file) => saved(file).events[0].workflowExecutionStartedEventAttributes.workflowType.name,
   );
   expect(new Set(types)).toEqual(new Set(Object.keys(workflows)));
-  const strategies = ['react', 'single', ...Object.keys(BUILT_IN_STRATEGIES)];
+  const config = await load(defer, {});
+  const strategies = ['react', 'single', ...strategySettings.of(config).known.keys()];
   expect(strategies.filter((name) => !files.some((file) => file.endsWith(`-${name}.json`)))).toEqual([]);
 });
 

@@ -166,7 +166,7 @@ describe('structured output', () => {
   });
 });
 
-test('A14: arguments that the output cap cut are not run, and go back as {} with an error', async () => {
+test('arguments that the output cap cut are not run, and go back as {} with an error', async () => {
   const task = outside.task(
     {
       calls: [
@@ -185,7 +185,7 @@ test('A14: arguments that the output cap cut are not run, and go back as {} with
   expect(task.last.results[1]).toMatch(/cut off at the output limit/);
 });
 
-test('A15: a call that the provider refuses as malformed is told to the model, a few times', async () => {
+test('a call that the provider refuses as malformed is told to the model, a few times', async () => {
   const malformed = { error: { status: 400, code: 'tool_use_failed', message: 'Failed to call a function' } };
   const task = outside.task(({ attempt }) => (attempt === 1 ? malformed : answer('ok')));
   await service.complete(task);

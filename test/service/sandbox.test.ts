@@ -129,15 +129,14 @@ describeWithSandbox('in the sandbox', () => {
     expect(outside.hits).toEqual([]);
   });
 
-  test('E2: a link that code makes leads no file tool or download out, dangling or not', async () => {
+  test('a link that code makes leads no file tool or download out, dangling or not', async () => {
     const target = join(service.dir, 'shared/data.txt');
     const { run, said } = await results([
       sh(`ln -s ${target} leak; ln -s ${target}.new dangling; ln -s ${service.dir}/shared dir`),
-      ...[
-        use('read_file', { path: 'leak' }),
-        use('write_file', { path: 'dangling', content: 'x' }),
-        use('write_file', { path: 'dir/x', content: 'x' }),
-      ],
+
+      use('read_file', { path: 'leak' }),
+      use('write_file', { path: 'dangling', content: 'x' }),
+      use('write_file', { path: 'dir/x', content: 'x' }),
       sh('true'),
     ]);
     expect(said.slice(1, 4)).toEqual(Array(3).fill(expect.stringMatching(/leads out of the workspace/)));
@@ -149,7 +148,7 @@ describeWithSandbox('in the sandbox', () => {
     expect(listed).toContain(`leak -> ${target}`);
   });
 
-  test('E4: awkward commands return, and leave nothing running', async () => {
+  test('awkward commands return, and leave nothing running', async () => {
     const mark = `31415.${process.pid}`;
     const { said } = await results([
       sh(`sleep ${mark} & setsid nohup sleep ${mark} >/dev/null 2>&1 & echo hi`),
@@ -168,7 +167,7 @@ describeWithSandbox('in the sandbox', () => {
     expect(processesWith(mark)).toBe(0);
   });
 
-  test('E6: output that is not UTF-8 is replaced, not lost, and a character split between writes is whole', async () => {
+  test('output that is not UTF-8 is replaced, not lost, and a character split between writes is whole', async () => {
     const { said } = await results([
       sh(String.raw`printf 'a\377\000z\360\237'; sleep 0.1; printf '\230\200\303'`),
     ]);

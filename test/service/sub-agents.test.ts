@@ -51,7 +51,7 @@ describeEachDatabase((database) => {
     service.env.DATABASE_URL = await createDatabase(database, defer);
   });
 
-  test('D8: five children with ten cents left never pass it, none is starved, and one top-up resumes them all', async () => {
+  test('five children with ten cents left never pass it, none is starved, and one top-up resumes them all', async () => {
     let isToppedUp = false;
     const spend = async () => (
       await sleep(30),

@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { freePort } from '../../src/net/ports.js';
+import { freePort } from '../../src/platform/net/ports.js';
 import { useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
 import { assertPortableSchema } from '../support/portable-schema.js';

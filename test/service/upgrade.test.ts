@@ -3,7 +3,7 @@ import { readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
 import { parse } from 'yaml';
-import { verifyRecording } from '../../src/cli/verify-recording.js';
+import { verifyRecording } from '../../src/app/verify-recording.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { describeWithSandbox } from '../support/needs.js';
 import { hideMachine, openFolder, saveFolder } from '../support/saved-folder.js';

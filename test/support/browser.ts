@@ -2,9 +2,9 @@ import { join } from 'node:path';
 import { AxeBuilder } from '@axe-core/playwright';
 import { afterAll, afterEach, beforeAll, expect } from '@jest/globals';
 import { type Browser, type BrowserContextOptions, type Page, chromium } from 'playwright-core';
-import { findChromium } from '../../src/web/browser/find-chromium.js';
+import { findChromium } from '../../src/features/web/browser/find-chromium.js';
 
-const executablePath = findChromium({ web: {}, env: process.env });
+const executablePath = findChromium(process);
 export const NO_CHROMIUM = executablePath ? undefined : 'these tests need Chromium';
 
 export const WIDE = { width: 1280, height: 800 };

@@ -1,6 +1,6 @@
 // A provider in either of OpenAI's protocols, whose server gives the answer that a test names.
-import { createProvider } from '../../src/models/providers.js';
-import { ProviderSettings } from '../../src/models/settings.js';
+import { createProvider } from '../../src/platform/models/providers.js';
+import { ProviderSettings } from '../../src/platform/models/settings.js';
 import { callWith } from './model-calls.js';
 import { type Answer, useModelServer } from './model-server.js';
 

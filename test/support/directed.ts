@@ -26,7 +26,9 @@ export function useDirected() {
         payer: { tools: ['look', 'pay'], approval: { policy: 'auto' } },
         chief: { tools: ['look', 'pay'], approval: { policy: 'auto' }, delegates: ['chief'] },
         guarded: {
-          ...{ strategy: 'pipeline', tools: ['pay'], approval: { policy: 'auto' } },
+          strategy: 'pipeline',
+          tools: ['pay'],
+          approval: { policy: 'auto' },
           options: {
             steps: [
               { id: 'gate', approve: 'Pay?' },

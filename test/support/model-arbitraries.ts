@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { Effort } from '../../src/domain/definition.js';
 import type { Image, ModelReply, TranscriptEntry } from '../../src/domain/transcript.js';
 import type { Prompt } from '../../src/domain/prompt.js';
-import type { ModelCall } from '../../src/models/provider.js';
+import type { ModelCall } from '../../src/platform/models/provider.js';
 import { IMAGE, TOOL, callTo, turn, user } from './model-calls.js';
 
 export const SEEDED = { seed: 4, numRuns: 100 };

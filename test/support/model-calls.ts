@@ -8,7 +8,7 @@ import type {
   TranscriptEntry,
 } from '../../src/domain/transcript.js';
 import type { Prompt } from '../../src/domain/prompt.js';
-import type { ModelCall } from '../../src/models/provider.js';
+import type { ModelCall } from '../../src/platform/models/provider.js';
 
 export const TOOL = { name: 'f', description: '', parameters: { type: 'object' } };
 export const IMAGE: Image = { media_type: 'image/png', hash: 'h' };

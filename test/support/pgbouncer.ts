@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { chmodSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import which from 'which';
-import { freePort } from '../../src/net/ports.js';
-import { spawnTied } from '../../src/programs/tied.js';
+import { freePort } from '../../src/platform/net/ports.js';
+import { spawnTied } from '../../src/platform/programs/tied.js';
 import type { Defer } from './scratch.js';
 import { until } from './until.js';
 

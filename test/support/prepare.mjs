@@ -1,8 +1,8 @@
 import { pino } from 'pino';
-import { Sandboxes } from '../../dist/src/sandbox/sandboxes.js';
-import { SandboxSettings } from '../../dist/src/sandbox/settings.js';
-import { findTemporal } from '../../dist/src/temporal/binary.js';
-import { Workspaces } from '../../dist/src/workspace/workspaces.js';
+import { Sandboxes } from '../../dist/src/platform/sandbox/sandboxes.js';
+import { SandboxSettings } from '../../dist/src/platform/sandbox/settings.js';
+import { findTemporal } from '../../dist/src/platform/temporal/binary.js';
+import { Workspaces } from '../../dist/src/platform/workspace/workspaces.js';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';

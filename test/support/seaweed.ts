@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { S3 } from '@aws-sdk/client-s3';
-import { freePort } from '../../src/net/ports.js';
-import { spawnTied } from '../../src/programs/tied.js';
+import { freePort } from '../../src/platform/net/ports.js';
+import { spawnTied } from '../../src/platform/programs/tied.js';
 import { type Defer, scratchDir } from './scratch.js';
 import { until } from './until.js';
 
@@ -23,21 +23,20 @@ export async function startS3(defer: Defer, weed = process.env.PERDURE_TEST_WEED
     for (const kind of ['port', 'port.grpc']) ports[`${part}.${kind}`] = await freePort();
   const flags = {
     ...ports,
-    ...{
-      dir,
-      ip: '127.0.0.1',
-      s3: true,
-      's3.config': join(dir, 's3.json'),
-      's3.port.iceberg': 0,
-      'master.telemetry': false,
-    },
-    ...{ 's3.localSocket': join(dir, 's3.sock'), 'filer.localSocket': join(dir, 'filer.sock') },
-    ...{
-      'master.volumeSizeLimitMB': 256,
-      'volume.max': 100,
-      'volume.minFreeSpace': '10MiB',
-      'master.electionTimeout': '200ms',
-    },
+
+    dir,
+    ip: '127.0.0.1',
+    s3: true,
+    's3.config': join(dir, 's3.json'),
+    's3.port.iceberg': 0,
+    'master.telemetry': false,
+    's3.localSocket': join(dir, 's3.sock'),
+    'filer.localSocket': join(dir, 'filer.sock'),
+
+    'master.volumeSizeLimitMB': 256,
+    'volume.max': 100,
+    'volume.minFreeSpace': '10MiB',
+    'master.electionTimeout': '200ms',
   };
   const child = spawnTied(
     weed,

@@ -2,22 +2,14 @@
 import { writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { stringify } from 'yaml';
-import { openServices } from '../../src/cli/services.js';
-import { type Config } from '../../src/config/config.js';
-import { loadConfig } from '../../src/config/load.js';
-import { decide, settleApproval } from '../../src/runs/decide.js';
-import { finalize } from '../../src/runs/finalize.js';
-import { runModelStep } from '../../src/runs/model-step.js';
-import { listApprovals } from '../../src/runs/read/approvals.js';
-import { findRun } from '../../src/runs/read/runs.js';
-import { listSteps } from '../../src/runs/read/steps.js';
-import { replayRun } from '../../src/runs/replay.js';
-import type { Services } from '../../src/runs/services.js';
-import { submitRun } from '../../src/runs/submit.js';
-import { runToolStep } from '../../src/runs/tool-step.js';
-import { ROOT_CALLER } from '../../src/tenants/keys.js';
+import type { LoadedConfig } from '../../src/app/config/config.js';
+import { loadConfig } from '../../src/app/config/load.js';
+import { findRun } from '../../src/kernel/journal/runs.js';
+import { ROOT_CALLER } from '../../src/kernel/tenants/keys.js';
+import { listApprovals } from '../../src/kernel/views/approvals.js';
+import { listSteps } from '../../src/kernel/views/steps.js';
 import { type Database, createDatabase } from './databases.js';
-import { silent } from './in-process.js';
+import { type Services, wire } from './in-process.js';
 import type { Task } from './outside.js';
 import { type Defer, scratchDir } from './scratch.js';
 
@@ -29,7 +21,7 @@ export class Stepper {
     MODEL_KEY: 'a-model-key',
     PERDURE_VAULT_KEY: 'ab'.repeat(32),
   };
-  readonly #live = {} as { current: Config };
+  readonly #live = {} as { current: LoadedConfig };
   readonly #nextSteps = new Map<string, number>();
   #onMail = (_runId: string) => {};
 
@@ -67,19 +59,15 @@ export class Stepper {
   async open(database: Database = 'SQLite'): Promise<this> {
     await this.reload();
     const env = { ...this.env, DATABASE_URL: await createDatabase(database, this.defer) };
-    this.services = await openServices(
-      this.#live,
-      { dataDir: this.dir, env, log: silent },
-      { defer: this.defer },
-    );
-    this.services.store.onMail((runId) => this.#onMail(runId));
+    this.services = await wire(this.defer, this.#live, this.dir, env);
+    this.services.store.listen({ onCommit: ({ run, hasMail }) => void (hasMail && this.#onMail(run.id)) });
     return this;
   }
 
   submit = (task: Task, fields: object = {}, caller = ROOT_CALLER) =>
-    submitRun(this.services, caller, { agent: 'clerk', input: task.input, ...fields });
+    this.services.submissions.submit(caller, { agent: 'clerk', input: task.input, ...fields });
   replay = (runId: string, body: object = {}, caller = ROOT_CALLER) =>
-    replayRun(this.services, caller, { runId, ...body });
+    this.services.replays.replay(caller, { runId, ...body });
   steps = async (runId: string): Promise<any[]> =>
     (await listSteps(this.services.store.db, 'default', runId, { limit: 1000, cursor: 0 })).data;
   approvals = async (run_id: string): Promise<any[]> =>
@@ -87,21 +75,21 @@ export class Stepper {
   pending = async (runId: string) =>
     (await this.approvals(runId)).filter(({ status }) => status === 'pending');
   model = (runId: string, step: number) =>
-    runModelStep(this.services, { runId, step }, new AbortController().signal);
+    this.services.modelSteps.run({ runId, step }, new AbortController().signal);
   tool = (runId: string, step: number) =>
-    runToolStep(this.services, { runId, step }, new AbortController().signal);
+    this.services.toolSteps.run({ runId, step }, new AbortController().signal);
 
   async decide(approval: { id: string; run_id: string }, decision: any): Promise<void> {
     let settling: Promise<unknown> | undefined;
     this.#onMail = () =>
-      (settling ??= settleApproval(this.services, {
+      (settling ??= this.services.decisions.settle({
         runId: approval.run_id,
         approvalId: approval.id,
         signal: {},
       }));
-    await decide(this.services, ROOT_CALLER, { approvalId: approval.id, decision }).finally(
-      () => (this.#onMail = () => {}),
-    );
+    await this.services.decisions
+      .decide(ROOT_CALLER, { approvalId: approval.id, decision })
+      .finally(() => (this.#onMail = () => {}));
     await settling;
   }
 
@@ -113,7 +101,10 @@ export class Stepper {
       this.#nextSteps.set(runId, step);
       const verdict: any = await this.model(runId, step);
       if (verdict.kind === 'answer' || verdict.kind === 'stopped') {
-        await finalize(this.services, runId, verdict.outcome ?? { status: 'completed', step: verdict.step });
+        await this.services.finalizer.finalize(
+          runId,
+          verdict.outcome ?? { status: 'completed', step: verdict.step },
+        );
         return [];
       }
       if (verdict.nextStep === undefined) throw new Error(`The run cannot go on: ${JSON.stringify(verdict)}`);

@@ -1,6 +1,6 @@
 import { pino } from 'pino';
-import { findTemporal } from '../../src/temporal/binary.js';
-import { DevServer, type DevServerOptions } from '../../src/temporal/dev-server.js';
+import { findTemporal } from '../../src/platform/temporal/binary.js';
+import { DevServer, type DevServerOptions } from '../../src/platform/temporal/dev-server.js';
 import { scratchDir } from './scratch.js';
 
 /** A real server that the service does not own, for `TEMPORAL_ADDRESS`. */

@@ -5,7 +5,7 @@ import type { Run } from '../run.js';
 export async function directed(run: Run): Promise<Outcome> {
   for (;;) {
     const next = await run.askProgram();
-    if (next.kind === 'out_of_budget') await run.waitForBudget(next);
+    if (next.kind === 'parked') await run.park(next);
     else if (next.kind === 'calls') await run.callToolsUntilOneEnds(next.calls);
     else return next.kind === 'stopped' ? next.outcome : { status: 'completed', step: next.step };
     await run.checkpoint();

@@ -7,7 +7,7 @@ export async function react(run: Run): Promise<Outcome> {
     const reply = await run.askModel();
     if (reply.kind === 'stopped') return reply.outcome;
     if (reply.kind === 'answer') return { status: 'completed', step: reply.step };
-    if (reply.kind === 'out_of_budget') await run.waitForBudget(reply);
+    if (reply.kind === 'parked') await run.park(reply);
     if (reply.kind === 'calls') await run.callTools(reply);
     await run.checkpoint();
   }

@@ -13,7 +13,7 @@ export async function single(run: Run): Promise<Outcome> {
     if (reply.kind === 'stopped') return reply.outcome;
     if (reply.kind === 'answer') return { status: 'completed', step: reply.step };
     if (reply.kind === 'calls') return { status: 'failed', error: NO_ANSWER };
-    if (reply.kind === 'out_of_budget') await run.waitForBudget(reply);
+    if (reply.kind === 'parked') await run.park(reply);
     await run.checkpoint();
   }
 }

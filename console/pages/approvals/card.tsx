@@ -1,7 +1,7 @@
 import { type KeyboardEvent, useId, useRef, useState } from 'react';
 import { Link } from 'wouter';
-import { asText, headlineOf, visible } from '../../../src/client/format.js';
-import type { Approval, Decision, Run } from '../../../src/client/index.js';
+import { asText, headlineOf, visible } from '../../../src/sdk/client/format.js';
+import type { Approval, Decision, Run } from '../../../src/sdk/client/index.js';
 import { useAction, useRead } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
 import { When } from '../../parts/labels.js';

@@ -1,6 +1,6 @@
 import { useState } from 'react';
-import { asText } from '../../../src/client/format.js';
-import type { Approval, Decision } from '../../../src/client/index.js';
+import { asText } from '../../../src/sdk/client/format.js';
+import type { Approval, Decision } from '../../../src/sdk/client/index.js';
 import { useAction } from '../../data/queries.js';
 import { Field, type Fields, Form, parseField } from '../../parts/forms.js';
 

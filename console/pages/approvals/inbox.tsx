@@ -1,6 +1,6 @@
 import { type KeyboardEvent, useEffect, useRef, useState } from 'react';
 import { Link } from 'wouter';
-import type { Approval } from '../../../src/client/index.js';
+import type { Approval } from '../../../src/sdk/client/index.js';
 import { POLL_MS, useInbox, useRead } from '../../data/queries.js';
 import { Page } from '../../parts/page.js';
 import { Loaded } from '../../parts/states.js';

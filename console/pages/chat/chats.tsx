@@ -1,5 +1,5 @@
 import { useLocation } from 'wouter';
-import type { Run } from '../../../src/client/index.js';
+import type { Run } from '../../../src/sdk/client/index.js';
 import { usePages } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
 import { Composer } from '../../parts/composer.js';

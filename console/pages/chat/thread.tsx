@@ -1,9 +1,9 @@
 import { useQueryClient } from '@tanstack/react-query';
 import { useEffect, useRef } from 'react';
 import { Link } from 'wouter';
-import { count, costOf } from '../../../src/client/format.js';
-import { path } from '../../../src/client/http.js';
-import { type Run, hasEnded } from '../../../src/client/index.js';
+import { count, costOf } from '../../../src/sdk/client/format.js';
+import { path } from '../../../src/sdk/client/http.js';
+import { type Run, hasEnded } from '../../../src/sdk/client/index.js';
 import { isOpen, useFeed } from '../../data/feed.js';
 import { POLL_MS, usePages, useRead } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';

@@ -1,7 +1,7 @@
 import { Square } from 'lucide-react';
 import { useState } from 'react';
 import { Link } from 'wouter';
-import type { Run } from '../../../src/client/index.js';
+import type { Run } from '../../../src/sdk/client/index.js';
 import { useAction } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
 import { Dialog, type Fields, Form } from '../../parts/forms.js';

@@ -1,6 +1,6 @@
 import { useState } from 'react';
-import { spendOf } from '../../../src/client/format.js';
-import { type BudgetChange, type Run, hasEnded } from '../../../src/client/index.js';
+import { spendOf } from '../../../src/sdk/client/format.js';
+import { type BudgetChange, type Run, hasEnded } from '../../../src/sdk/client/index.js';
 import { useAction } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
 import { Dialog, Field, type Fields, Form, UsdInput } from '../../parts/forms.js';

@@ -1,9 +1,9 @@
 import { Download } from 'lucide-react';
 import { useDeferredValue, useState } from 'react';
 import { useLocation } from 'wouter';
-import { visible } from '../../../src/client/format.js';
-import { path } from '../../../src/client/http.js';
-import type { FileChange, FileInfo, Run, Step } from '../../../src/client/index.js';
+import { visible } from '../../../src/sdk/client/format.js';
+import { path } from '../../../src/sdk/client/http.js';
+import type { FileChange, FileInfo, Run, Step } from '../../../src/sdk/client/index.js';
 import { saveArchive } from '../../data/download.js';
 import { isOpen } from '../../data/feed.js';
 import { useAction, usePages } from '../../data/queries.js';

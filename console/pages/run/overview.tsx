@@ -1,8 +1,8 @@
 import { Download } from 'lucide-react';
 import { useState } from 'react';
-import { gistOf } from '../../../src/client/format.js';
-import { path } from '../../../src/client/http.js';
-import { type Run, type RunEvent, hasEnded } from '../../../src/client/index.js';
+import { gistOf } from '../../../src/sdk/client/format.js';
+import { path } from '../../../src/sdk/client/http.js';
+import { type Run, type RunEvent, hasEnded } from '../../../src/sdk/client/index.js';
 import { saveFile } from '../../data/download.js';
 import { type Feed } from '../../data/feed.js';
 import { useAction, useRead } from '../../data/queries.js';

@@ -1,7 +1,7 @@
 import { Download } from 'lucide-react';
 import { useCallback, useState } from 'react';
-import { visible } from '../../../src/client/format.js';
-import type { FileInfo } from '../../../src/client/index.js';
+import { visible } from '../../../src/sdk/client/format.js';
+import type { FileInfo } from '../../../src/sdk/client/index.js';
 import { saveFile } from '../../data/download.js';
 import { useAction, useRead } from '../../data/queries.js';
 import { Choice } from '../../parts/forms.js';
@@ -9,7 +9,8 @@ import { bytes } from '../../parts/labels.js';
 import { Loaded, Problem } from '../../parts/states.js';
 import { Markdown, Plain } from '../../parts/text.js';
 
-const [MAX_TEXT_BYTES, MAX_PICTURE_BYTES] = [1_000_000, 10_000_000];
+const MAX_TEXT_BYTES = 1_000_000;
+const MAX_PICTURE_BYTES = 10_000_000;
 const PICTURE_TYPES = new Map([
   ['png', 'png'],
   ['jpg', 'jpeg'],

@@ -1,5 +1,5 @@
 import { useLocation } from 'wouter';
-import type { Run } from '../../../src/client/index.js';
+import type { Run } from '../../../src/sdk/client/index.js';
 import { useAction } from '../../data/queries.js';
 import { Dialog, Field, type Fields, Form, ModelField, UsdInput } from '../../parts/forms.js';
 

@@ -1,8 +1,8 @@
 import { Download, MessagesSquare, RotateCcw } from 'lucide-react';
 import { useState } from 'react';
 import { Link } from 'wouter';
-import { asText, count, elapsed } from '../../../src/client/format.js';
-import { type Run, hasEnded } from '../../../src/client/index.js';
+import { asText, count, elapsed } from '../../../src/sdk/client/format.js';
+import { type Run, hasEnded } from '../../../src/sdk/client/index.js';
 import { save } from '../../data/download.js';
 import { useFeed } from '../../data/feed.js';
 import { useAction } from '../../data/queries.js';

@@ -1,9 +1,9 @@
 import { Bot, Folder, RotateCcw, X } from 'lucide-react';
 import { type ReactNode, useEffect, useRef, useState } from 'react';
 import { Link } from 'wouter';
-import { asText, count, elapsed, costOf } from '../../../src/client/format.js';
-import { path } from '../../../src/client/http.js';
-import { type Run, type Step, hasEnded } from '../../../src/client/index.js';
+import { asText, count, elapsed, costOf } from '../../../src/sdk/client/format.js';
+import { path } from '../../../src/sdk/client/http.js';
+import { type Run, type Step, hasEnded } from '../../../src/sdk/client/index.js';
 import { save } from '../../data/download.js';
 import { isOpen } from '../../data/feed.js';
 import { useAction, useRead } from '../../data/queries.js';

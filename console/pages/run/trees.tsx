@@ -1,8 +1,8 @@
 import { useState } from 'react';
 import { Link } from 'wouter';
-import { asText, costOf } from '../../../src/client/format.js';
-import { type Run, hasEnded } from '../../../src/client/index.js';
-import type { Task } from '../../../src/strategies/planner/tree.js';
+import { asText, costOf } from '../../../src/sdk/client/format.js';
+import { type Run, hasEnded } from '../../../src/sdk/client/index.js';
+import type { Task } from '../../../src/features/strategies/planner/tree.js';
 import { POLL_MS, usePages } from '../../data/queries.js';
 import { Badge, RunBadge } from '../../parts/labels.js';
 import { Boundary, Loaded, More } from '../../parts/states.js';

@@ -1,15 +1,14 @@
 import { type Command, Option } from 'commander';
-import { count, duration, oneLine, relativeTime, usd } from '../../client/format.js';
-import { path } from '../../client/http.js';
-import type { Page, Perdure } from '../../client/index.js';
-import type { ProviderInfo } from '../../config/providers.js';
+import { signInLink } from '../../app/address.js';
 import type { ApiKey, Token } from '../../domain/tenancy.js';
-import type { ProbeResult } from '../../models/probe.js';
-import { signInLink } from '../address.js';
+import type { ProbeResult, ProviderInfo } from '../../platform/models/listing.js';
+import { count, duration, oneLine, relativeTime, usd } from '../../sdk/client/format.js';
+import { path } from '../../sdk/client/http.js';
+import type { Page, Perdure } from '../../sdk/client/index.js';
+import { type Target, connecting, withService } from '../connect.js';
+import { EXIT, dataOption, examples, jsonOption, names } from '../options.js';
 import { Input, isInteractive, readPiped } from '../terminal/input.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
-import { type Target, connecting, withService } from './connect.js';
-import { EXIT, dataOption, examples, jsonOption, names } from './options.js';
 
 const PRICE_FEED_URL = 'https://genai-prices.pydantic.dev/v1/prices';
 
@@ -27,21 +26,14 @@ function listing<T>(
   const list = connecting(group, 'list', { isDefault: true })
     .description(description)
     .addOption(jsonOption());
+  const rowOf = (item: T) => Object.values(columns).map((cell) => cell(item));
   return list.action((options: Options) =>
-    withService(
-      options,
-      async ({ client }) => {
-        const items = await read(client, options);
-        if (options.json) printJson(items);
-        else if (items.length === 0) note('There are none.');
-        else
-          printTable(
-            Object.keys(columns),
-            items.map((item) => Object.values(columns).map((cell) => cell(item))),
-          );
-      },
-      { mayCreate: true },
-    ),
+    withService({ ...options, mayCreate: true }, async ({ client }) => {
+      const items = await read(client, options);
+      if (options.json) printJson(items);
+      else if (items.length === 0) note('There are none.');
+      else printTable(Object.keys(columns), items.map(rowOf));
+    }),
   );
 }
 
@@ -79,24 +71,20 @@ function addModels(group: Command): void {
     .argument('[model]', 'a model of the config, or PROVIDER/NAME')
     .addOption(jsonOption())
     .action((model: string | undefined, options: Options) =>
-      withService(
-        options,
-        async ({ client }) => {
-          const { data } = await client.request<Page<ProbeResult>>('POST', '/v1/providers/probe', {
-            body: { model },
-          });
-          const rows = data.map((each) => [
-            each.model,
-            duration(each.ms),
-            each.cost_usd === null ? '' : usd(each.cost_usd),
-            each.error ? `${each.error.code}: ${each.error.message}` : 'ok',
-          ]);
-          if (options.json) printJson(data);
-          else printTable(['Model', 'Time', 'Cost', 'Result'], rows);
-          if (data.some(({ ok }) => !ok)) process.exitCode = EXIT.failed;
-        },
-        { mayCreate: true },
-      ),
+      withService({ ...options, mayCreate: true }, async ({ client }) => {
+        const { data } = await client.request<Page<ProbeResult>>('POST', '/v1/providers/probe', {
+          body: { model },
+        });
+        const rows = data.map((each) => [
+          each.model,
+          duration(each.ms),
+          each.cost_usd === null ? '' : usd(each.cost_usd),
+          each.error ? `${each.error.code}: ${each.error.message}` : 'ok',
+        ]);
+        if (options.json) printJson(data);
+        else printTable(['Model', 'Time', 'Cost', 'Result'], rows);
+        if (data.some(({ ok }) => !ok)) process.exitCode = EXIT.failed;
+      }),
     );
   group
     .command('update')
@@ -104,7 +92,7 @@ function addModels(group: Command): void {
     .addOption(dataOption())
     .option('--from <url or file>', 'a feed in the format of genai-prices', PRICE_FEED_URL)
     .action(async ({ data, from }: { data: string; from: string }) => {
-      const { updatePrices } = await import('../../models/catalogue/update.js');
+      const { updatePrices } = await import('../../platform/models/catalogue/update.js');
       const { models, unread, date, isNewest } = await updatePrices(data, from);
       print(`Saved the prices of ${count(models, 'model')}, dated ${date}. New runs use them at once.`);
       if (unread > 0)
@@ -125,18 +113,14 @@ function addSkills(group: Command): void {
     .argument('<name>')
     .addOption(jsonOption())
     .action((name: string, options: Options) =>
-      withService(
-        options,
-        async ({ client }) => {
-          const skill = await client.skill(name);
-          if (options.json) return printJson(skill);
-          for (const warning of skill.warnings) note(warning, 'yellow');
-          print(
-            `${skill.name}: ${skill.description}\nFiles: ${skill.files.map((file) => file.path).join(', ')}\n\n${skill.body}`,
-          );
-        },
-        { mayCreate: true },
-      ),
+      withService({ ...options, mayCreate: true }, async ({ client }) => {
+        const skill = await client.skill(name);
+        if (options.json) return printJson(skill);
+        for (const warning of skill.warnings) note(warning, 'yellow');
+        print(
+          `${skill.name}: ${skill.description}\nFiles: ${skill.files.map((file) => file.path).join(', ')}\n\n${skill.body}`,
+        );
+      }),
     );
   connecting(group, 'remove')
     .description('Delete a skill that an agent has installed')
@@ -163,18 +147,14 @@ function addKeys(group: Command): void {
     .addOption(jsonOption())
     .addHelpText('after', examples('perdure keys create --name finance --roles read,approve'))
     .action(({ roles, name, tenant, ...options }: Options & { roles: string[]; name?: string }) =>
-      withService(
-        options,
-        async ({ client }) => {
-          const made = await client.request<ApiKey & { key: string }>('POST', '/v1/keys', {
-            body: { roles, name, tenant },
-          });
-          if (options.json) return printJson(made);
-          note(`Made ${made.id} for the tenant "${made.tenant}".`);
-          print(made.key);
-        },
-        { mayCreate: true },
-      ),
+      withService({ ...options, mayCreate: true }, async ({ client }) => {
+        const made = await client.request<ApiKey & { key: string }>('POST', '/v1/keys', {
+          body: { roles, name, tenant },
+        });
+        if (options.json) return printJson(made);
+        note(`Made ${made.id} for the tenant "${made.tenant}".`);
+        print(made.key);
+      }),
     );
   connecting(group, 'revoke')
     .description('Revoke a key, and with it its sessions in the console')
@@ -187,15 +167,12 @@ function addKeys(group: Command): void {
 }
 
 function addSecrets(group: Command): void {
-  listing(
-    group,
-    'List their names',
-    (client, { tenant }) => client.all<{ name: string; updated_at: string }>('/v1/secrets', { tenant }),
-    {
-      Secret: ({ name }) => name,
-      Set: ({ updated_at }) => relativeTime(updated_at),
-    },
-  ).addOption(tenantOption());
+  const read = (client: Perdure, { tenant }: Options) =>
+    client.all<{ name: string; updated_at: string }>('/v1/secrets', { tenant });
+  listing(group, 'List their names', read, {
+    Secret: ({ name }) => name,
+    Set: ({ updated_at }) => relativeTime(updated_at),
+  }).addOption(tenantOption());
   connecting(group, 'set')
     .description(
       'Set one. Its value is asked for, or read from standard input, and so stays out of your shell’s history',
@@ -207,17 +184,13 @@ function addSecrets(group: Command): void {
       const value = await (isInteractive()
         ? input.ask('Value: ', { isSecret: true }).finally(() => input.close())
         : readPiped());
-      await withService(
-        options,
-        async ({ client }) => {
-          await client.request('PUT', path`/v1/secrets/${name}`, {
-            body: { value },
-            query: { tenant: options.tenant },
-          });
-          note(`Set ${name}.`);
-        },
-        { mayCreate: true },
-      );
+      await withService({ ...options, mayCreate: true }, async ({ client }) => {
+        await client.request('PUT', path`/v1/secrets/${name}`, {
+          body: { value },
+          query: { tenant: options.tenant },
+        });
+        note(`Set ${name}.`);
+      });
     });
   connecting(group, 'delete')
     .description('Delete one')

@@ -1,9 +1,9 @@
-import { count, elapsed, standingOf, spendOf } from '../../client/format.js';
-import { type Approval, type Perdure, type Run, hasEnded } from '../../client/index.js';
+import { count, elapsed, standingOf, spendOf } from '../../sdk/client/format.js';
+import { type Approval, type Perdure, type Run, hasEnded } from '../../sdk/client/index.js';
 import { type Following, follow, printOutput } from '../terminal/follow.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print, printJson } from '../terminal/output.js';
-import { EXIT } from './options.js';
+import { EXIT } from '../options.js';
 
 export interface AttendOptions {
   json?: boolean;
@@ -33,7 +33,7 @@ export async function cancellingOnInterrupt<T>(
   return work().finally(() => process.off('SIGINT', cancel));
 }
 
-/** Stays with a run as a command's user would want, then reports on it and sets the exit code. */
+/** Follows a run and asks about its approvals, then reports on it and sets the exit code. */
 export async function attend(
   client: Perdure,
   started: Run,
@@ -43,13 +43,7 @@ export async function attend(
   if (options.detach) return options.json ? printJson(started) : print(started.id);
   const input = isInteractive() ? new Input() : undefined;
   try {
-    const following = () =>
-      follow(client, started.id, {
-        input,
-        waits: options.wait,
-        isQuiet: options.quiet,
-        after: options.after,
-      });
+    const following = () => follow(client, started.id, { ...options, input });
     const followed = await (options.isOurs
       ? cancellingOnInterrupt(client, started.id, following)
       : following());
@@ -75,10 +69,15 @@ const HOW_TO_DECIDE: Record<Approval['kind'], (id: string) => string> = {
   unknown_outcome: (id) => `To say what became of the call: perdure approve ${id} --help`,
 };
 
+/** One line about a run. `who` names its agent and model, where the reader does not know them. */
+export function summaryOf(run: Run, who?: string): string {
+  const facts = [run.id, standingOf(run), who, count(run.usage.turns, 'turn'), spendOf(run), elapsed(run)];
+  return facts.filter(Boolean).join(' · ');
+}
+
 export async function reportOn(client: Perdure, run: Run): Promise<void> {
-  const facts = [run.id, standingOf(run), count(run.usage.turns, 'turn'), spendOf(run), elapsed(run)];
   if (run.error) note(`${run.error.code}: ${run.error.message}`, 'red');
-  note(facts.filter(Boolean).join(' · '), 'dim');
+  note(summaryOf(run), 'dim');
   if (run.status === 'failed') note(`To go on from where it failed: perdure replay ${run.id}`, 'dim');
   if (hasEnded(run)) return;
   for (const id of run.pending_approvals) note(HOW_TO_DECIDE[(await client.approval(id)).kind](id));

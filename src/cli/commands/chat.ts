@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { count, costOf, oneLine } from '../../client/format.js';
+import { costOf, count, oneLine } from '../../sdk/client/format.js';
 import {
   type Mode,
   type Perdure,
@@ -7,15 +7,14 @@ import {
   type Run,
   type Upload,
   hasEnded,
-} from '../../client/index.js';
-import { sortChanges } from '../project/apply.js';
-import { showChanges } from '../project/review.js';
+} from '../../sdk/client/index.js';
+import { chooseAgent, connecting, withService } from '../connect.js';
+import { EXIT } from '../options.js';
+import { showChanges, sortChanges } from '../project/apply.js';
 import { follow, printOutput } from '../terminal/follow.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print, printTable } from '../terminal/output.js';
 import { cancellingOnInterrupt, reportOn } from './attend.js';
-import { chooseAgent, connecting, withService } from './connect.js';
-import { EXIT } from './options.js';
 import { type TaskOptions, submissionOf, uploadsOf, withTaskOptions } from './run.js';
 
 const COMMANDS = {
@@ -35,29 +34,21 @@ const commandRows = () =>
   Object.entries(COMMANDS).map(([name, [argument, meaning]]) => [`/${name} ${argument}`, meaning]);
 
 export function addChatCommand(program: Command): void {
+  const help = commandRows().map(([name = '', meaning]) => `  ${name.padEnd(33)}${meaning}`);
   withTaskOptions(connecting(program, 'chat'))
     .summary('Talk with an agent in one thread')
     .description(
       'Talk with an agent in one thread. A line typed while it works steers it, and Ctrl-C cancels what it is doing.',
     )
-    .addHelpText(
-      'after',
-      `\nIn the chat:\n${commandRows()
-        .map(([name = '', meaning]) => `  ${name.padEnd(33)}${meaning}`)
-        .join('\n')}`,
-    )
+    .addHelpText('after', `\nIn the chat:\n${help.join('\n')}`)
     .action(async (options: TaskOptions) => {
       const uploads = await uploadsOf(options);
-      await withService(
-        options,
-        async ({ client }) => {
-          const agent =
-            options.agent ??
-            (options.thread && (await client.runs({ thread_id: options.thread, limit: 1 })).data[0]?.agent);
-          await new Chat(client, await chooseAgent(client, agent), { ...options }, uploads).converse();
-        },
-        { mayCreate: true },
-      );
+      await withService({ ...options, mayCreate: true }, async ({ client }) => {
+        const agent =
+          options.agent ??
+          (options.thread && (await client.runs({ thread_id: options.thread, limit: 1 })).data[0]?.agent);
+        await new Chat(client, await chooseAgent(client, agent), { ...options }, uploads).converse();
+      });
     });
 }
 
@@ -70,7 +61,7 @@ class Chat {
     private readonly client: Perdure,
     private readonly agent: string,
     private readonly options: TaskOptions,
-    /** They go with the next message. */
+    /** Files to send with the next message. */
     private uploads: Upload[],
   ) {}
 
@@ -81,7 +72,8 @@ class Chat {
         // A path such as /etc/hosts is no command.
         const [, name, argument = ''] = /^\/([a-z]+)(?:\s+(.*))?$/i.exec(line) ?? [];
         if (name === 'exit' || name === 'quit') break;
-        if (line) await (name ? this.#obey(name.toLowerCase(), argument) : this.#say(line)).catch(complain);
+        if (name) await this.#runCommand(name.toLowerCase(), argument).catch(reportRefusal);
+        else if (line) await this.#say(line).catch(reportRefusal);
       }
       if (this.options.thread) note(`To go on later: perdure chat --thread ${this.options.thread}`, 'dim');
     } finally {
@@ -99,8 +91,9 @@ class Chat {
       on_busy: 'interrupt' as const,
     };
     const { id, thread_id } = await client.submit(submission, { uploads: this.uploads });
-    [options.thread, this.uploads] = [thread_id, []];
-    this.#input.onStrayLine = (line) => line.trim() && void client.steer(id, line).catch(complain);
+    options.thread = thread_id;
+    this.uploads = [];
+    this.#input.onStrayLine = (line) => line.trim() && void client.steer(id, line).catch(reportRefusal);
     const followed = await cancellingOnInterrupt(client, id, () =>
       follow(client, id, { input: this.#input }),
     );
@@ -111,7 +104,7 @@ class Chat {
     if (!isInteractive()) process.exitCode = hasEnded(followed.run) ? EXIT.failed : EXIT.waiting;
   }
 
-  async #obey(name: string, argument: string): Promise<void> {
+  async #runCommand(name: string, argument: string): Promise<void> {
     const { client, options } = this;
     switch (name) {
       case 'model':
@@ -184,7 +177,7 @@ class Chat {
 }
 
 /** A refusal is no reason to end the conversation. */
-function complain(error: unknown): void {
+function reportRefusal(error: unknown): void {
   if (!(error instanceof PerdureError)) throw error;
   note(error.message, 'red');
   if (!isInteractive()) process.exitCode = EXIT.error;

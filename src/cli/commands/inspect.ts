@@ -1,23 +1,22 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { type Command, Option } from 'commander';
+import { RunStatus } from '../../domain/run.js';
 import {
   asText,
-  count,
+  costOf,
   elapsed,
   gistOf,
   oneLine,
   relativeTime,
   standingOf,
-  costOf,
-  spendOf,
-} from '../../client/format.js';
-import { type Approval, type Perdure, type Run, type Step, hasEnded } from '../../client/index.js';
-import { showApproval } from '../terminal/approvals.js';
+} from '../../sdk/client/format.js';
+import { type Approval, type Perdure, type Run, type Step, hasEnded } from '../../sdk/client/index.js';
+import { type Target, connecting, withService } from '../connect.js';
+import { examples, jsonOption, label, moment, wholeNumber } from '../options.js';
+import { fetchStep, showApproval } from '../terminal/follow.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
-import { attend } from './attend.js';
-import { type Target, connecting, withService } from './connect.js';
-import { examples, jsonOption, label, moment, wholeNumber } from './options.js';
+import { attend, summaryOf } from './attend.js';
 
 type Printing = Target & { json?: boolean };
 
@@ -33,16 +32,7 @@ interface Filter extends Printing {
 export function addInspectCommands(program: Command): void {
   connecting(program, 'runs')
     .description('List runs, newest first')
-    .addOption(
-      new Option('--status <status>', 'only these').choices([
-        'queued',
-        'running',
-        'waiting',
-        'completed',
-        'failed',
-        'cancelled',
-      ]),
-    )
+    .addOption(new Option('--status <status>', 'only these').choices(RunStatus.options))
     .option('-a, --agent <name>', 'only this agent’s')
     .option('--thread <id>', 'only this thread’s')
     .option('--since <when>', 'an age such as 2h or 7d, or a date', moment)
@@ -106,18 +96,9 @@ export function addInspectCommands(program: Command): void {
     );
 }
 
-async function listRuns(
-  client: Perdure,
-  { status, agent, thread, since, label: metadata, limit, json }: Filter,
-): Promise<void> {
-  const { data } = await client.runs({
-    status,
-    agent,
-    thread_id: thread,
-    created_after: since,
-    metadata,
-    limit,
-  });
+async function listRuns(client: Perdure, filter: Filter): Promise<void> {
+  const { status, agent, thread: thread_id, since: created_after, label: metadata, limit, json } = filter;
+  const { data } = await client.runs({ status, agent, thread_id, created_after, metadata, limit });
   if (json) return printJson(data);
   if (data.length === 0) return note('There are no such runs.');
   const rows = data.map((run) => [
@@ -135,18 +116,7 @@ async function showRun(client: Perdure, run: Run, { json }: Printing): Promise<v
   const steps = await client.steps(run.id);
   if (json) return printJson({ ...run, steps });
   print(oneLine(run.task, 200), 'bold');
-  print(
-    [
-      run.id,
-      standingOf(run),
-      `${run.agent} on ${run.model}`,
-      count(run.usage.turns, 'turn'),
-      spendOf(run),
-      elapsed(run),
-    ]
-      .filter(Boolean)
-      .join(' · '),
-  );
+  print(summaryOf(run, `${run.agent} on ${run.model}`));
   print(`Thread ${run.thread_id}${run.replay_of ? `; a replay of ${run.replay_of}` : ''}\n`, 'dim');
   if (steps.length > 0) printTable(['Step', 'Name', 'Status', 'Time', 'Cost', ''], steps.map(rowOf));
   for (const id of run.pending_approvals) {
@@ -177,9 +147,7 @@ async function showStep(
     const request = await client.modelRequest(id, options.step);
     return printJson(request.body ?? request);
   }
-  const { value: step } = (await client
-    .each<Step>(`/v1/runs/${encodeURIComponent(id)}/steps`, { cursor: options.step - 1, limit: 1 })
-    .next()) as IteratorResult<Step, undefined>;
+  const step = await fetchStep(client, id, options.step);
   if (step?.step !== options.step) throw new Error(`${id} has no step ${options.step}.`);
   if (options.json) return printJson(step);
   print(rowOf(step).slice(0, 5).filter(Boolean).join(' · '), 'bold');

@@ -1,13 +1,13 @@
 import type { Command } from 'commander';
-import { count } from '../../client/format.js';
-import { type Mode, type Upload, hasEnded } from '../../client/index.js';
+import { count } from '../../sdk/client/format.js';
+import { type Mode, type Upload, type Perdure, type Run, hasEnded } from '../../sdk/client/index.js';
 import { collectFolder, collectPaths } from '../project/collect.js';
-import { fetchArtifacts, reviewAndApply } from '../project/review.js';
+import { fetchArtifacts, reviewAndApply } from '../project/apply.js';
 import { Input, isInteractive, readPiped } from '../terminal/input.js';
 import { note } from '../terminal/output.js';
 import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
-import { type Target, chooseAgent, connecting, withService } from './connect.js';
-import { dollars, examples, jsonObject, label, modeOption, repeated, wholeNumber } from './options.js';
+import { type Target, chooseAgent, connecting, withService } from '../connect.js';
+import { dollars, examples, jsonObject, label, modeOption, repeated, wholeNumber } from '../options.js';
 
 export interface TaskOptions extends Target {
   agent?: string;
@@ -127,43 +127,35 @@ async function runTask(words: string[], options: RunOptions): Promise<void> {
   if (!task.trim()) throw new Error('Give a task, as in: perdure run "Plan my week"');
   const uploads = await uploadsOf(options);
 
-  await withService(
-    options,
-    async ({ client }) => {
-      const agent = await chooseAgent(client, options.agent);
-      const submission = {
-        ...submissionOf(options),
-        agent,
-        input: task,
-        metadata: options.label,
-        output_schema: options.outputSchema,
-      };
-      await attend(
-        client,
-        await client.submit(submission, { uploads }),
-        { ...options, isOurs: true },
-        async (run, input) => {
-          if (!hasEnded(run)) return undefined;
-          if (options.out) await fetchArtifacts(client, run, options.out);
-          if (options.workdir && run.status === 'completed')
-            return reviewAndApply(client, run.id, options.workdir, {
-              input,
-              isAgreed: options.apply === true,
-            });
-          if (!options.out && !options.quiet && run.artifacts.length > 0) {
-            const paths = run.artifacts
-              .slice(0, 10)
-              .map(({ path }) => path)
-              .join(', ');
-            note(
-              `It made ${count(run.artifacts.length, 'file')} (${paths}). To save them: perdure fetch ${run.id} --out FOLDER`,
-              'dim',
-            );
-          }
-          return undefined;
-        },
-      );
-    },
-    { mayCreate: true },
-  );
+  await withService({ ...options, mayCreate: true }, async ({ client }) => {
+    const agent = await chooseAgent(client, options.agent);
+    const submission = {
+      ...submissionOf(options),
+      agent,
+      input: task,
+      metadata: options.label,
+      output_schema: options.outputSchema,
+    };
+    const started = await client.submit(submission, { uploads });
+    await attend(client, started, { ...options, isOurs: true }, (run, input) =>
+      handOverFiles(client, run, options, input),
+    );
+  });
+}
+
+/** Saves or applies an ended run's files, or says how to get them. May return an exit code. */
+async function handOverFiles(
+  client: Perdure,
+  run: Run,
+  { out, workdir, apply, quiet }: RunOptions,
+  input?: Input,
+): Promise<number | void> {
+  if (!hasEnded(run)) return;
+  if (out) await fetchArtifacts(client, run, out);
+  if (workdir && run.status === 'completed')
+    return reviewAndApply(client, run.id, workdir, { input, isAgreed: apply === true });
+  if (out || quiet || run.artifacts.length === 0) return;
+  const paths = run.artifacts.slice(0, 10).map(({ path }) => path);
+  const made = `It made ${count(run.artifacts.length, 'file')} (${paths.join(', ')})`;
+  note(`${made}. To save them: perdure fetch ${run.id} --out FOLDER`, 'dim');
 }

@@ -1,10 +1,10 @@
 import { type Command, Option } from 'commander';
-import type { ServeOptions } from '../serve.js';
-import { configOption, dataOption, examples, names, wholeNumber } from './options.js';
+import type { ServeOptions } from '../../app/serve.js';
+import { configOption, dataOption, examples, names, wholeNumber } from '../options.js';
 import type { DoctorOptions } from '../setup/doctor.js';
 import type { InitOptions } from '../setup/init.js';
 
-// What these do is loaded late, so that other commands and --help are quick.
+// Each command's code is imported when it runs, so that other commands and --help start quickly.
 
 export function addServiceCommands(program: Command): void {
   program
@@ -59,10 +59,9 @@ export function addServiceCommands(program: Command): void {
     .addOption(new Option('--with-parent').hideHelp())
     .addOption(new Option('--stand-in-model <url>').hideHelp())
     .addOption(new Option('--stand-in-cli <program>').hideHelp())
-    .action(async (options: ServeOptions) => {
-      const { serve } = await import('../serve.js');
-      await serve(options, process.env);
-    });
+    .action(async (options: ServeOptions) =>
+      (await import('../../app/serve.js')).serve(options, process.env),
+    );
 
   program
     .command('backup')

@@ -1,10 +1,10 @@
 import { type Command, Option } from 'commander';
-import { count, relativeTime } from '../../client/format.js';
-import type { Approval, Decision, Perdure, Replayed } from '../../client/index.js';
+import { count, relativeTime } from '../../sdk/client/format.js';
+import type { Approval, Decision, Perdure, Replayed } from '../../sdk/client/index.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
-import { type Connection, type Target, connecting, withService } from './connect.js';
-import { EXIT, dollars, examples, jsonObject, jsonOption, moment, wholeNumber } from './options.js';
+import { type Connection, type Target, connecting, withService } from '../connect.js';
+import { EXIT, dollars, examples, jsonObject, jsonOption, moment, wholeNumber } from '../options.js';
 import { Effects } from '../../domain/run.js';
 
 interface DecideOptions extends Target {
@@ -16,6 +16,13 @@ interface DecideOptions extends Target {
   reason?: string;
   json?: boolean;
 }
+
+type BudgetOptions = Target & {
+  maxUsd?: number;
+  maxTurns?: number;
+  maxTokens?: number;
+  maxWorkingTime?: string;
+};
 
 interface ReplayOptions extends Target, AttendOptions {
   fromStep?: number;
@@ -48,7 +55,7 @@ export function addSteerCommands(program: Command): void {
       examples('perdure approve run_…', `perdure approve apr_… --arguments '{"amount": 40}'`),
     )
     .action((id: string, options: DecideOptions) =>
-      decide(id, options, (approval) => assentTo(approval, options)),
+      decide(id, options, (approval) => decisionToApprove(approval, options)),
     );
 
   connecting(program, 'deny')
@@ -84,24 +91,19 @@ export function addSteerCommands(program: Command): void {
     .option('--max-turns <number>', 'in all', wholeNumber(1_000_000, 1))
     .option('--max-tokens <number>', 'in all', wholeNumber(Number.MAX_SAFE_INTEGER, 1))
     .option('--max-working-time <duration>', 'in all, such as 2h')
-    .action(
-      (
-        id: string,
-        options: Target & { maxUsd?: number; maxTurns?: number; maxTokens?: number; maxWorkingTime?: string },
-      ) =>
-        withService(options, async (connection) => {
-          const {
-            maxUsd: max_usd,
-            maxTurns: max_turns,
-            maxTokens: max_tokens,
-            maxWorkingTime: max_working_time,
-          } = options;
-          const { root_run_id } = await connection.client.run(id);
-          await seeingThrough(connection, root_run_id, {}, async () => {
-            await connection.client.setBudget(id, { max_usd, max_turns, max_tokens, max_working_time });
-            note('The limits are set.');
+    .action((id: string, options: BudgetOptions) =>
+      withService(options, async (connection) => {
+        const { root_run_id } = await connection.client.run(id);
+        await resumeAndAttend(connection, root_run_id, {}, async () => {
+          await connection.client.setBudget(id, {
+            max_usd: options.maxUsd,
+            max_turns: options.maxTurns,
+            max_tokens: options.maxTokens,
+            max_working_time: options.maxWorkingTime,
           });
-        }),
+          note('The limits are set.');
+        });
+      }),
     );
 
   connecting(program, 'replay')
@@ -140,7 +142,7 @@ export function addSteerCommands(program: Command): void {
     .action(replay);
 }
 
-function assentTo(
+function decisionToApprove(
   { kind, detail }: Approval,
   { reason, answer, done, retry, always, arguments: args }: DecideOptions,
 ): Decision {
@@ -161,7 +163,7 @@ function decide(
   return withService(options, async (connection) => {
     const { client } = connection;
     const approval = await findApproval(client, id);
-    await seeingThrough(connection, (await client.run(approval.run_id)).root_run_id, options, async () => {
+    await resumeAndAttend(connection, (await client.run(approval.run_id)).root_run_id, options, async () => {
       const decision = decisionOn(approval);
       const decided = await client.decide(approval.id, decision);
       if (options.json && !connection.isEmbedded) printJson(decided);
@@ -179,8 +181,8 @@ async function findApproval(client: Perdure, id: string): Promise<Approval> {
   return client.approval(only);
 }
 
-/** A service that stops with this command must be kept for the run that `release` sets going. */
-async function seeingThrough(
+/** Calls `release` to unblock the run. If the service stops with this command, it then follows the run. */
+async function resumeAndAttend(
   { client, isEmbedded }: Connection,
   runId: string,
   options: AttendOptions,
@@ -190,7 +192,7 @@ async function seeingThrough(
   await release();
   if (!isEmbedded) return;
   const run = await client.run(runId);
-  // What it still waits for was asked before, and must be heard of again.
+  // Approvals that are still pending came in earlier events, so those are read again.
   await attend(client, run, {
     ...options,
     after: run.pending_approvals.length > 0 ? 0 : before.last_event_id,
@@ -208,22 +210,15 @@ function replay(id: string | undefined, options: ReplayOptions): Promise<void> {
   const budget = maxUsd === undefined ? undefined : { max_usd: maxUsd };
 
   return withService(options, async ({ client, isEmbedded }) => {
-    if (id)
-      return attend(
-        client,
-        await client.replay(id, { from_step: fromStep, input, model, budget, agent, effects }),
-        {
-          ...options,
-          isOurs: true,
-        },
-      );
+    const changes = { model, budget, agent, effects };
+    if (id) {
+      const run = await client.replay(id, { ...changes, from_step: fromStep, input });
+      return attend(client, run, { ...options, isOurs: true });
+    }
     const filter = {
+      ...changes,
       failed_after: since,
       error_code: errorCode,
-      agent,
-      model,
-      budget,
-      effects,
       dry_run: dryRun,
       per_minute: perMinute,
     };
@@ -245,7 +240,10 @@ function reportReplays(replayed: Replayed[], { json }: ReplayOptions): void {
   if (json) return printJson(replayed);
   if (replayed.length === 0) return note('No failed run is left to replay.');
   const rows = replayed.map((each) => [
-    ...[each.run_id, each.agent, each.error.code, each.failed_at ? relativeTime(each.failed_at) : ''],
+    each.run_id,
+    each.agent,
+    each.error.code,
+    each.failed_at ? relativeTime(each.failed_at) : '',
     each.replay_id ?? each.refusal?.message ?? '(dry run)',
   ]);
   printTable(['Run', 'Agent', 'Error', 'Failed', 'Replay'], rows);

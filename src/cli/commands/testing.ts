@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
-import { count } from '../../client/format.js';
-import type { Difference } from '../../recordings/verify/difference.js';
+import { count } from '../../sdk/client/format.js';
+import type { Difference } from '../../features/recordings/verify/rerun.js';
 import type { EvalOptions } from '../eval/command.js';
 import { print, printJson, showPatch } from '../terminal/output.js';
-import { connecting } from './connect.js';
-import { EXIT, configOption, examples, jsonOption, repeated, wholeNumber } from './options.js';
+import { connecting } from '../connect.js';
+import { EXIT, configOption, examples, jsonOption, repeated, wholeNumber } from '../options.js';
 
 export function addTestingCommands(program: Command): void {
   program
@@ -45,7 +45,7 @@ async function verify(
   files: string[],
   options: { config?: string; model?: string; json?: boolean },
 ): Promise<void> {
-  const { verifyRecording } = await import('../verify-recording.js');
+  const { verifyRecording } = await import('../../app/verify-recording.js');
   const results = [];
   for (const file of files) {
     const result = { file, ...(await verifyRecording(file, { ...options, env: process.env })) };

@@ -1,17 +1,23 @@
+import { randomUUID } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
-import { asText, oneLine } from '../../client/format.js';
-import type { Perdure, Run } from '../../client/index.js';
+import { Environment } from '../../domain/environment.js';
 import type { JsonObject } from '../../domain/json.js';
-import { checkValue } from '../../checks/checks.js';
 import { describeFields } from '../../domain/refusal.js';
 import { cutMiddle } from '../../domain/text.js';
-import { jsonIn, readOutput } from '../../runs/answer.js';
-import type { SandboxSettings } from '../../sandbox/settings.js';
+import { EMPTY_WORKSPACE } from '../../domain/workspace.js';
+import { bash } from '../../features/tools/built-in/commands.js';
+import { checkValue } from '../../platform/checks/checks.js';
+import { jsonIn, readOutput } from '../../platform/checks/output.js';
+import { type Finished, execute } from '../../platform/sandbox/execute.js';
+import type { SandboxSettings } from '../../platform/sandbox/settings.js';
+import { asText, oneLine } from '../../sdk/client/format.js';
+import type { Perdure, Run } from '../../sdk/client/index.js';
+import { withScratchWorkspaces } from '../scratch-workspaces.js';
 import type { Check, Task } from './suite.js';
-import { runInWorkspace } from './workspace-command.js';
 
 export const JUDGE_AGENT = 'eval-judge';
+const ARCHIVE = `.${randomUUID()}.tar.gz`;
 
 export const JUDGE_INSTRUCTIONS =
   'You grade an agent’s answer against a rubric. You are given JSON with the task, the answer and the rubric. ' +
@@ -23,11 +29,11 @@ export interface Grading {
   client: Perdure;
   judge: string | undefined;
   sandbox: SandboxSettings;
-  /** Gets what each judging cost. */
+  /** Called with the cost of each run of the judge. */
   onJudged: (usd: number) => void;
 }
 
-/** Why the completed run fails the check, if it does. Throws if that cannot be told. */
+/** Returns why the completed run fails the check, or false. Throws if the check cannot be made. */
 export async function faultOf(check: Check, task: Task, run: Run, grading: Grading): Promise<string | false> {
   const text = asText(run.output);
   const but = `, but the answer is ${JSON.stringify(oneLine(text, 200))}`;
@@ -42,10 +48,7 @@ export async function faultOf(check: Check, task: Task, run: Run, grading: Gradi
   if (check.schema) return faultOfShape(check.schema, run.output);
   if (check.rubric) return judge(check.rubric, task, run, grading);
   if (check.command) {
-    const { code, output } = await runInWorkspace(grading, run.id, {
-      command: check.command,
-      files: check.files ?? {},
-    });
+    const { code, output } = await runInWorkspace(grading, run.id, check.command, check.files);
     return code !== 0 && `\`${check.command}\` exited with ${code}\n${cutMiddle(output, 2000)}`.trimEnd();
   }
   const isEqual =
@@ -86,4 +89,31 @@ async function judge(
     throw new Error(`The judge gave no grade (${id}): ${judged.error?.message ?? judged.status}`);
   const { passes, reason } = Grade.parse(judged.output);
   return !passes && `It does not meet the rubric: ${reason}`;
+}
+
+/** Runs a command on a run's files, in a sandbox. `files` are written last, so the agent cannot alter them. */
+function runInWorkspace(
+  { client, sandbox }: Grading,
+  runId: string,
+  command: string,
+  files: Record<string, string> = {},
+): Promise<Finished> {
+  return withScratchWorkspaces(sandbox, async (workspaces) => {
+    const opening = {
+      state: EMPTY_WORKSPACE,
+      environment: Environment.parse({}),
+      signal: new AbortController().signal,
+    };
+    const { workspace } = await workspaces.lease(runId, opening);
+    const archive = await client.send('GET', `/v1/runs/${runId}/archive`);
+    await workspace.writeFile(ARCHIVE, Buffer.from(await archive.arrayBuffer()));
+    // The archive is unpacked inside the sandbox, where its links cannot reach the host.
+    const unpack = bash(`tar --no-same-owner -xzf ${ARCHIVE} && rm ${ARCHIVE}`);
+    const unpacked = await execute(await workspace.sandbox(), unpack);
+    if (unpacked.code !== 0) throw new Error(`The files of ${runId} cannot be unpacked: ${unpacked.output}`);
+    for (const [path, content] of Object.entries(files))
+      await workspace.writeFile(path, Buffer.from(content));
+    await workspace.files();
+    return execute(await workspace.sandbox(), bash(command));
+  });
 }

@@ -1,11 +1,12 @@
 import { mkdir } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
-import { type AgentInfo, type Perdure, PerdureError, type Upload } from '../../client/index.js';
-import { readConfigFile } from '../../config/read-file.js';
+import { defaultConfigPath } from '../../app/config/file.js';
+import { readConfigFile } from '../../app/config/schema.js';
 import { knownNames } from '../../domain/text.js';
-import { SandboxSettings } from '../../sandbox/settings.js';
-import { type Target, chooseAgent, withService } from '../commands/connect.js';
-import { EXIT } from '../commands/options.js';
+import { SandboxSettings } from '../../platform/sandbox/settings.js';
+import { type AgentInfo, type Perdure, PerdureError, type Upload } from '../../sdk/client/index.js';
+import { type Target, chooseAgent, withService } from '../connect.js';
+import { EXIT } from '../options.js';
 import { collectFolder } from '../project/collect.js';
 import { withScratchWorkspaces } from '../scratch-workspaces.js';
 import { note, printJson } from '../terminal/output.js';
@@ -13,7 +14,6 @@ import { type Grading, JUDGE_AGENT, JUDGE_INSTRUCTIONS } from './checks.js';
 import { printReport, scoresOf, writeJunit } from './report.js';
 import { type Task, readSuite } from './suite.js';
 import { type Result, type Trial, runTrial } from './trial.js';
-import { defaultConfigPath } from '../../config/path.js';
 
 export interface EvalOptions extends Omit<Target, 'model'> {
   model?: string[];
@@ -38,41 +38,36 @@ export async function evaluate(file: string, options: EvalOptions): Promise<void
       uploads.set(task, (await collectFolder(resolve(dirname(file), task.workdir), options.data)).uploads);
   if (options.junit) await mkdir(dirname(options.junit), { recursive: true });
 
-  await withService(
-    { ...options, model: models[0] },
-    async ({ client }) => {
-      if (suite.judge && tasks.some(({ checks }) => checks.some(({ rubric }) => rubric)))
-        await makeJudge(client, suite.judge);
-      const trials: Trial[] = [];
-      for (const task of tasks) {
-        const agent = await chooseAgent(client, task.agent);
-        for (let attempt = 1; attempt <= (options.repeat ?? suite.repeat); attempt++)
-          for (const model of models.length > 0 ? models : [undefined])
-            trials.push({ task, agent, model, attempt, uploads: uploads.get(task) ?? [] });
-      }
-      let judgingUsd = 0;
-      const results = await runAll(
-        trials,
-        { client, judge: suite.judge, sandbox, onJudged: (usd) => (judgingUsd += usd) },
-        options.concurrency,
-      );
-      if (options.json) printJson({ models: scoresOf(results), results, judging_usd: judgingUsd });
-      else printReport(results, judgingUsd);
-      if (options.junit) await writeJunit(results, options.junit);
-      if (results.some(({ outcome }) => outcome !== 'passed')) process.exitCode = EXIT.failed;
-    },
-    { mayCreate: true },
-  );
+  await withService({ ...options, model: models[0], mayCreate: true }, async ({ client }) => {
+    if (suite.judge && tasks.some(({ checks }) => checks.some(({ rubric }) => rubric)))
+      await makeJudge(client, suite.judge);
+    const trials: Trial[] = [];
+    for (const task of tasks) {
+      const agent = await chooseAgent(client, task.agent);
+      for (let attempt = 1; attempt <= (options.repeat ?? suite.repeat); attempt++)
+        for (const model of models.length > 0 ? models : [undefined])
+          trials.push({ task, agent, model, attempt, uploads: uploads.get(task) ?? [] });
+    }
+    let judgingUsd = 0;
+    const results = await runAll(
+      trials,
+      { client, judge: suite.judge, sandbox, onJudged: (usd) => (judgingUsd += usd) },
+      options.concurrency,
+    );
+    if (options.json) printJson({ models: scoresOf(results), results, judging_usd: judgingUsd });
+    else printReport(results, judgingUsd);
+    if (options.junit) await writeJunit(results, options.junit);
+    if (results.some(({ outcome }) => outcome !== 'passed')) process.exitCode = EXIT.failed;
+  });
 }
 
 async function runAll(trials: Trial[], grading: Grading, concurrency: number): Promise<Result[]> {
-  const [results, live, queue]: [Result[], Set<string>, Iterable<[number, Trial]>] = [
-    [],
-    new Set(),
-    trials.entries(),
-  ];
-  let [done, isInterrupted] = [0, false];
-  // Or they would go on spending with nobody to read them.
+  const results: Result[] = [];
+  const live = new Set<string>();
+  const queue = trials.entries();
+  let done = 0;
+  let isInterrupted = false;
+  // Ctrl-C cancels the live runs, which would otherwise go on spending.
   process.once('SIGINT', () => {
     isInterrupted = true;
     void Promise.allSettled([...live].map((id) => grading.client.cancel(id))).then(() => process.exit(130));
@@ -97,7 +92,7 @@ async function sandboxFor(tasks: Task[], config = defaultConfigPath()): Promise<
   return settings;
 }
 
-/** An agent with no tools. Each run of it names its model, so one that exists is used as it is. */
+/** Makes the judge, an agent with no tools. Each run names its model, so an existing judge is reused. */
 async function makeJudge(client: Perdure, model: string): Promise<void> {
   const route = `/v1/agents/${JUDGE_AGENT}`;
   const found = await client.request<AgentInfo>('GET', route).catch((error: unknown) => {

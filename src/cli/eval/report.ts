@@ -1,28 +1,21 @@
 import { writeFile } from 'node:fs/promises';
 import junit, { type Builder } from 'junit-report-builder';
-import { costOf, duration, usd } from '../../client/format.js';
+import { costOf, duration, usd } from '../../sdk/client/format.js';
 import { print, printTable, safe } from '../terminal/output.js';
 import type { Result } from './trial.js';
-
-export interface Score {
-  model: string;
-  passed: number;
-  total: number;
-  cost_usd: number;
-  unpriced: boolean;
-  median_seconds: number;
-}
 
 const modelsOf = (results: Result[]) => [...new Set(results.map(({ model }) => model))];
 const passesOf = (results: Result[]) => results.filter(({ outcome }) => outcome === 'passed').length;
 
-export function scoresOf(results: Result[]): Score[] {
+export function scoresOf(results: Result[]) {
   return modelsOf(results).map((model) => {
     const own = results.filter((result) => result.model === model);
     const times = own.map(({ seconds }) => seconds).sort((a, b) => a - b);
     const middle = (times.length - 1) / 2;
     return {
-      ...{ model, passed: passesOf(own), total: own.length },
+      model,
+      passed: passesOf(own),
+      total: own.length,
       cost_usd: own.reduce((sum, result) => sum + result.cost_usd, 0),
       unpriced: own.some(({ unpriced }) => unpriced),
       median_seconds: ((times[Math.floor(middle)] ?? 0) + (times[Math.ceil(middle)] ?? 0)) / 2,
@@ -50,8 +43,11 @@ export function printReport(results: Result[], judgingUsd: number): void {
   printTable(
     ['Model', 'Passed', 'Rate', 'Cost', 'Median time'],
     scoresOf(results).map(({ model, passed, total, cost_usd, unpriced, median_seconds }) => [
-      ...[model, `${passed}/${total}`, `${Math.floor((100 * passed) / total)}%`],
-      ...[costOf({ cost_usd, unpriced }), duration(median_seconds * 1000)],
+      model,
+      `${passed}/${total}`,
+      `${Math.floor((100 * passed) / total)}%`,
+      costOf({ cost_usd, unpriced }),
+      duration(median_seconds * 1000),
     ]),
   );
   if (judgingUsd > 0) print(`Judging cost ${usd(judgingUsd)} more.`, 'dim');
@@ -64,9 +60,8 @@ export async function writeJunit(results: Result[], file: string): Promise<void>
   const clean = (text: string) => safe(text).toWellFormed();
   for (const model of modelsOf(results)) {
     const suite = builder.testSuite().name(clean(model));
-    for (const { task, attempt, outcome, faults, seconds, run_id } of results.filter(
-      (result) => result.model === model,
-    )) {
+    const own = results.filter((result) => result.model === model);
+    for (const { task, attempt, outcome, faults, seconds, run_id } of own) {
       const test = suite
         .testCase()
         .className(clean(model))

@@ -1,8 +1,7 @@
 import { z } from 'zod';
-import { ConfigError } from '../../config/config-error.js';
-import { readYaml } from '../../config/read-file.js';
-import { compileSchema } from '../../domain/json-schema.js';
+import { ConfigError, readYaml } from '../../app/config/file.js';
 import { JsonObject } from '../../domain/json.js';
+import { compileSchema } from '../../domain/json-schema.js';
 import { check } from '../../domain/refusal.js';
 import { Submission } from '../../domain/run.js';
 import { Duration } from '../../domain/scalars.js';
@@ -42,7 +41,7 @@ const Check = z
   .refine(({ files, command }) => !files || command, '`files` goes with `command`');
 export type Check = z.infer<typeof Check>;
 
-/** For all tasks, or for one. */
+/** Settings that the suite can give for all tasks, and a task for itself. */
 const Terms = Submission.pick({
   agent: true,
   instructions: true,
@@ -72,12 +71,8 @@ const Suite = Terms.extend({
 }).superRefine(({ tasks, judge }, context) => {
   const seen = new Set<string>();
   for (const [index, { name }] of tasks.entries()) {
-    if (seen.has(name))
-      context.addIssue({
-        code: 'custom',
-        path: ['tasks', index, 'name'],
-        message: `"${name}" is used twice`,
-      });
+    const path = ['tasks', index, 'name'];
+    if (seen.has(name)) context.addIssue({ code: 'custom', path, message: `"${name}" is used twice` });
     seen.add(name);
   }
   if (!judge && tasks.some(({ checks }) => checks.some(({ rubric }) => rubric)))
@@ -86,7 +81,7 @@ const Suite = Terms.extend({
 
 export type Suite = Pick<z.infer<typeof Suite>, 'models' | 'judge' | 'repeat' | 'tasks'>;
 
-/** Each task comes with the terms that it does not set itself. */
+/** Reads a suite. Each task inherits the suite's settings that it does not set itself. */
 export async function readSuite(path: string): Promise<Suite> {
   const checked = check(Suite, await readYaml(path));
   if (!checked.ok) throw new ConfigError(path, checked.errors);

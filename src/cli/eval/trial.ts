@@ -1,4 +1,4 @@
-import { type Decision, type Perdure, type Run, type Upload, hasEnded } from '../../client/index.js';
+import { type Decision, type Perdure, type Run, type Upload, hasEnded } from '../../sdk/client/index.js';
 import { MAX_TIMER_MS, durationMs } from '../../domain/scalars.js';
 import { messageOf } from '../../domain/text.js';
 import { type Grading, faultOf } from './checks.js';
@@ -9,7 +9,7 @@ export interface Trial {
   agent: string;
   model: string | undefined;
   uploads: Upload[];
-  /** Which of its repeats, from 1. */
+  /** Which repeat of the task this is, counted from 1. */
   attempt: number;
 }
 
@@ -29,19 +29,16 @@ export interface Result {
 /** `live` holds the run's id for as long as it may be spending. */
 export async function runTrial(trial: Trial, grading: Grading, live: Set<string>): Promise<Result> {
   const { task, agent, model, uploads, attempt } = trial;
-  const {
-    name,
-    checks,
-    workdir: _dir,
-    timeout = '10m',
-    approvals: _decision,
-    answer: _answer,
-    ...terms
-  } = task;
+  const { name, checks, timeout = '10m', workdir: _w, approvals: _p, answer: _a, ...terms } = task;
   const { client } = grading;
   let run: Run | undefined;
   const resultOf = (outcome: Result['outcome'], faults: string[]): Result => ({
-    ...{ task: name, model: model ?? run?.model ?? agent, attempt, outcome, faults, run_id: run?.id ?? null },
+    task: name,
+    model: model ?? run?.model ?? agent,
+    attempt,
+    outcome,
+    faults,
+    run_id: run?.id ?? null,
     cost_usd: run?.usage.cost_usd ?? 0,
     unpriced: run?.usage.unpriced ?? false,
     seconds: run?.ended_at
@@ -60,7 +57,7 @@ export async function runTrial(trial: Trial, grading: Grading, live: Set<string>
       () => void client.cancel(id).catch(() => undefined),
       Math.min(durationMs(timeout), MAX_TIMER_MS),
     );
-    run = await attendTo(client, id, task).finally(() => clearTimeout(overdue));
+    run = await answerApprovals(client, id, task).finally(() => clearTimeout(overdue));
     if (run.status !== 'completed')
       return resultOf('failed', [
         run.error
@@ -79,7 +76,7 @@ export async function runTrial(trial: Trial, grading: Grading, live: Set<string>
   }
 }
 
-async function attendTo(client: Perdure, id: string, { approvals, answer }: Task): Promise<Run> {
+async function answerApprovals(client: Perdure, id: string, { approvals, answer }: Task): Promise<Run> {
   const decisions: Record<string, Decision> = {
     tool_call:
       approvals === 'approve'

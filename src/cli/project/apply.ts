@@ -1,12 +1,16 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { lstat, mkdir, mkdtemp, readdir, rename, rm, rmdir, writeFile } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
-import type { FileChange, FileInfo, Perdure } from '../../client/index.js';
+import { dirname, join, resolve } from 'node:path';
+import { count } from '../../sdk/client/format.js';
+import type { FileChange, FileInfo, Perdure } from '../../sdk/client/index.js';
+import { EXIT } from '../options.js';
+import type { Input } from '../terminal/input.js';
+import { note, showPatch } from '../terminal/output.js';
 
 // An agent chose these paths, so none is trusted: no link is made or followed, and nothing goes into `.git`.
 
-/** As file systems that ignore case, and some that ignore more, would read it. */
+/** Matches every name that a file system may read as `.git`, such as `.GIT` or `git~1`. */
 const isGitFolder = (name: string) => /^(\.git|git~1)[. ]*$/i.test(name.replace(/\p{Cf}/gu, ''));
 const isCache = (name: string) => ['node_modules', '.venv', '__pycache__'].includes(name);
 const isFile = (entry: FileInfo | null): entry is FileInfo => entry?.type === 'file';
@@ -22,8 +26,8 @@ export function sortChanges(changes: FileChange[]): { files: FileChange[]; links
   };
 }
 
-/** Why each change cannot be made. With `overwrites`, a file may be another than the run began with. */
-export async function findConflicts(
+/** Lists the changes that cannot be made, and why. `overwrites` allows replacing a file edited here. */
+async function findConflicts(
   root: string,
   changes: FileChange[],
   { overwrites = false } = {},
@@ -76,8 +80,8 @@ async function hashOf(file: string): Promise<string> {
   return hash.digest('hex');
 }
 
-/** All is fetched before anything is touched, so a lost connection changes nothing. */
-export async function applyChanges(
+/** Downloads every file before it touches the folder, so that a lost connection changes nothing. */
+async function applyChanges(
   client: Perdure,
   from: { id: string; step?: number },
   root: string,
@@ -106,9 +110,68 @@ export async function applyChanges(
   }
 }
 
-/** With the folders that this leaves empty. */
+/** Removes a file, and the folders that this leaves empty. */
 async function remove(root: string, path: string): Promise<void> {
   if ((await lstat(join(root, path)).catch(() => undefined))?.isFile()) await rm(join(root, path));
   for (let folder = dirname(path); folder !== '.'; folder = dirname(folder))
     await rmdir(join(root, folder)).catch(() => undefined);
+}
+
+export function showChanges(changes: FileChange[], show = note): void {
+  for (const { path, change, before, after, patch } of changes) {
+    const isModeChange = before && after && before.mode !== after.mode;
+    if (patch) showPatch(patch, show);
+    else if (before?.sha256 !== after?.sha256)
+      show(`${change}: ${path} (${count((after ?? before)?.size ?? 0, 'byte')}, not shown)`, 'bold');
+    if (isModeChange) show(`mode of ${path}: ${before.mode} → ${after.mode}`, 'bold');
+  }
+}
+
+/** Shows what a run did to its copy of a folder, and does the same to the folder: all of it, or none. */
+export async function reviewAndApply(
+  client: Perdure,
+  runId: string,
+  root: string,
+  { input, isAgreed }: { input: Input | undefined; isAgreed: boolean },
+): Promise<number> {
+  const { files, links } = sortChanges(await client.diff(runId));
+  if (links.length > 0) note(`Links are not applied: ${links.join(', ')}`, 'yellow');
+  if (files.length === 0) {
+    note('No file was changed.', 'dim');
+    return EXIT.ok;
+  }
+  showChanges(files);
+  const later = `perdure apply ${runId} --workdir ${/^[\w./-]+$/.test(root) ? root : JSON.stringify(root)}`;
+  if (!isAgreed && !(await input?.confirm(`Apply ${count(files.length, 'change')} to ${root}?`))) {
+    note(`Nothing was applied. To apply it: ${later}`);
+    return EXIT.ok;
+  }
+  // Conflicts are checked after the question, which may have been open for a long time.
+  const conflicts = await findConflicts(root, files);
+  if (conflicts.length > 0) {
+    note(`Nothing was applied, because of:\n  ${conflicts.join('\n  ')}`, 'red');
+    note(
+      `Put those aside and try \`${later}\`, or get the run's files with \`perdure fetch ${runId} --out FOLDER\`.`,
+    );
+    return EXIT.conflict;
+  }
+  await applyChanges(client, { id: runId }, root, files);
+  note(`Applied ${count(files.length, 'change')} to ${resolve(root)}.`, 'green');
+  return EXIT.ok;
+}
+
+/** Saves the files that a run created or changed, replacing any of the same name. */
+export async function fetchArtifacts(
+  client: Perdure,
+  from: { id: string; step?: number },
+  out: string,
+): Promise<void> {
+  const files = sortChanges(await client.diff(from.id, { step: from.step })).files.filter(
+    ({ after }) => after?.type === 'file',
+  );
+  const conflicts = await findConflicts(out, files, { overwrites: true });
+  if (conflicts.length > 0)
+    throw new Error(`Nothing was saved to ${out}, because of:\n  ${conflicts.join('\n  ')}`);
+  await applyChanges(client, from, out, files);
+  note(`Saved ${count(files.length, 'file')} to ${out}.`, 'dim');
 }

@@ -3,10 +3,10 @@ import { existsSync, openAsBlob } from 'node:fs';
 import { lstat, readdir, realpath, stat } from 'node:fs/promises';
 import { basename, dirname, join, normalize, resolve } from 'node:path';
 import { promisify } from 'node:util';
-import type { Upload } from '../../client/index.js';
 import { didYouMean, nearestNames } from '../../domain/nearest-names.js';
-import { tendsToHoldSecrets } from '../../domain/secret-files.js';
+import { tendsToHoldSecrets } from '../../domain/redaction.js';
 import { messageOf } from '../../domain/text.js';
+import type { Upload } from '../../sdk/client/index.js';
 
 const MAX_FILES = 10_000;
 const LEFT_OUT_FOLDERS = new Set(['.git', '.perdure', 'node_modules', '.venv', '__pycache__']);
@@ -32,19 +32,14 @@ export async function collectFolder(dir: string, dataDir: string): Promise<Colle
     const found = isWanted(path) ? await lstat(join(root, path)).catch(() => undefined) : undefined;
     if (!found) continue;
     if (!found.isFile() || tendsToHoldSecrets(basename(path))) collected.skipped.push(path);
-    else
-      collected.uploads.push({
-        path,
-        content: await openAsBlob(join(root, path)),
-        as: found.mode & 0o100 ? 'executable' : undefined,
-      });
+    else collected.uploads.push(await uploadOf(join(root, path), path, found.mode));
     if (collected.uploads.length > MAX_FILES)
       throw new Error(`${dir} has over ${MAX_FILES} files. Give a folder within it.`);
   }
   return collected;
 }
 
-/** Each under its own name, a folder with what is in it. */
+/** Collects each path under its base name, and a folder with its contents. */
 export async function collectPaths(paths: string[], dataDir: string, as?: 'image'): Promise<Collected> {
   const collected: Collected = { uploads: [], skipped: [] };
   for (const path of paths) {
@@ -57,14 +52,14 @@ export async function collectPaths(paths: string[], dataDir: string, as?: 'image
       collected.skipped.push(...skipped.map((each) => `${name}/${each}`));
     } else {
       if (!found.isFile()) throw new Error(`${path} is not a regular file.`);
-      collected.uploads.push({
-        path: name,
-        content: await openAsBlob(path),
-        as: as ?? (found.mode & 0o100 ? 'executable' : undefined),
-      });
+      collected.uploads.push(await uploadOf(path, name, found.mode, as));
     }
   }
   return collected;
+}
+
+async function uploadOf(file: string, path: string, mode: number, as?: 'image'): Promise<Upload> {
+  return { path, content: await openAsBlob(file), as: as ?? (mode & 0o100 ? 'executable' : undefined) };
 }
 
 async function suggestFor(path: string): Promise<string> {
@@ -76,7 +71,7 @@ async function suggestFor(path: string): Promise<string> {
   );
 }
 
-/** Nothing outside a repository, or in a folder that one ignores. */
+/** The files that git does not ignore. Undefined outside a repository, or in an ignored folder. */
 async function listedByGit(root: string): Promise<Set<string> | undefined> {
   const repository = repositoryAround(root);
   if (repository === undefined) return undefined;

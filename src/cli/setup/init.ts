@@ -1,15 +1,14 @@
 import { existsSync } from 'node:fs';
 import { appendFile, readFile, writeFile } from 'node:fs/promises';
 import { stringify } from 'yaml';
+import { defaultConfigPath } from '../../app/config/file.js';
 import { decodeFile } from '../../domain/decode.js';
 import { knownNames } from '../../domain/text.js';
-import { PRESETS } from '../../models/presets.js';
-import type { Preset } from '../../models/settings.js';
-import { Catalogue } from '../../models/catalogue/catalogue.js';
-import { DEFAULT_MODELS } from '../../models/recommended.js';
+import { Catalogue } from '../../platform/models/catalogue/catalogue.js';
+import { DEFAULT_MODELS } from '../../platform/models/recommended.js';
+import { PRESETS, type Preset } from '../../platform/models/settings.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print } from '../terminal/output.js';
-import { defaultConfigPath } from '../../config/path.js';
 
 export interface InitOptions {
   model?: string;
@@ -24,7 +23,7 @@ export async function init(options: InitOptions): Promise<void> {
   const present = defaultConfigPath();
   if (present) throw new Error(`There is a ${present} here already. Edit it, or move it away first.`);
   const input = new Input();
-  /** Until the answer has no fault. */
+  /** Repeats the question until the answer is valid. */
   const ask = async (question: string, fallback: string, faultOf: (answer: string) => string | false) => {
     for (;;) {
       const answer = (!options.yes && (await input.ask(`${question} [${fallback}] `))?.trim()) || fallback;
@@ -34,14 +33,10 @@ export async function init(options: InitOptions): Promise<void> {
       note(fault, 'red');
     }
   };
+  const notYesOrNo = (answer: string) =>
+    !/^(y|yes|n|no)$/i.test(answer) && `Expected yes or no, and not "${answer}".`;
   const agree = async (question: string, fallback: 'yes' | 'no') =>
-    /^y/i.test(
-      await ask(
-        question,
-        fallback,
-        (answer) => !/^(y|yes|n|no)$/i.test(answer) && `Expected yes or no, and not "${answer}".`,
-      ),
-    );
+    /^y/i.test(await ask(question, fallback, notYesOrNo));
 
   try {
     const fault = options.model !== undefined && faultOfModel(options.model);
@@ -51,14 +46,8 @@ export async function init(options: InitOptions): Promise<void> {
     const [provider = '', ...id] = model.split('/');
     const { api_key_env: variable, base_url = '' } = PROVIDERS.get(provider) ?? {};
     const lacksKey = variable !== undefined && !process.env[variable];
-    const key =
-      lacksKey && !options.yes
-        ? (
-            await input.ask(`${variable}, to keep in .env (or nothing, to set it yourself): `, {
-              isSecret: true,
-            })
-          )?.trim()
-        : '';
+    const prompt = `${variable}, to keep in .env (or nothing, to set it yourself): `;
+    const key = lacksKey && !options.yes ? (await input.ask(prompt, { isSecret: true }))?.trim() : '';
     if (key && !/^[\w.:/+=~-]+$/.test(key))
       throw new Error(`That is not a key: it has spaces or quotes in it. Nothing was written.`);
     const tools = [
@@ -103,10 +92,8 @@ export async function init(options: InitOptions): Promise<void> {
 }
 
 function suggestedModel(): string {
-  return (
-    Object.entries(DEFAULT_MODELS).find(([variable]) => process.env[variable])?.[1] ??
-    DEFAULT_MODELS.OPENAI_API_KEY
-  );
+  const withKey = Object.entries(DEFAULT_MODELS).find(([variable]) => process.env[variable]);
+  return withKey?.[1] ?? DEFAULT_MODELS.OPENAI_API_KEY;
 }
 
 function faultOfModel(model: string): string | false {
@@ -117,7 +104,7 @@ function faultOfModel(model: string): string | false {
   );
 }
 
-/** Those that the file lacks. */
+/** Appends the lines that the file lacks. */
 async function addLines(file: string, lines: string[], mode?: number): Promise<void> {
   const text = existsSync(file) ? decodeFile(await readFile(file), file) : '';
   const present = new Set(text.split('\n').map((line) => line.trim()));

@@ -1,22 +1,27 @@
-import { asText, duration, gistOf, oneLine } from '../../client/format.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { parseJson } from '../../domain/json.js';
+import { asText, duration, gistOf, headlineOf, oneLine, visible } from '../../sdk/client/format.js';
 import {
+  type Approval,
+  type Decision,
   type Page,
   type Perdure,
   PerdureError,
   type Run,
   type RunEvent,
   type Step,
-} from '../../client/index.js';
-import { askApproval, showApproval } from './approvals.js';
+} from '../../sdk/client/index.js';
 import type { Input } from './input.js';
-import { endLine, note, printExact, stream } from './output.js';
+import { endLine, note, printExact, showPatch, stream } from './output.js';
+
+const POLL_MS = 1000;
 
 export interface Following {
-  /** Who is asked for approvals and money. Without it, following ends when the run waits for either. */
+  /** Where to ask for approvals and budget. Without it, following ends when the run waits for either. */
   input?: Input;
-  /** Keeps following a run that waits, for someone else to see to it. */
-  waits?: boolean;
-  isQuiet?: boolean;
+  /** Keeps following a run that waits, until someone else unblocks it. */
+  wait?: boolean;
+  quiet?: boolean;
   /** The id of the last event that is not to be shown. */
   after?: number;
 }
@@ -31,22 +36,22 @@ export interface Followed {
 export async function follow(
   client: Perdure,
   runId: string,
-  { input, waits, isQuiet, after }: Following,
+  { input, wait, quiet, after }: Following,
 ): Promise<Followed> {
   const narrator = new Narrator(client, runId);
   const onRetry = (_error: unknown, failures: number) =>
     failures === 3 && note('The service cannot be reached. Still trying…', 'yellow');
   for await (const event of client.events(runId, { onRetry, after })) {
-    if (!isQuiet) await narrator.tell(event);
+    if (!quiet) await narrator.tell(event);
     if (event.type === 'approval.requested') {
       const approval = await client.approval(event.data.id);
       if (approval.status !== 'pending') continue;
-      if (!input && !isQuiet) showApproval(approval);
-      if (!((input && (await askApproval(client, input, approval))) || waits)) break;
+      if (!input && !quiet) showApproval(approval);
+      if (!((input && (await askApproval(client, input, approval))) || wait)) break;
     }
     if (event.type === 'budget.exhausted') {
       const run = await client.run(runId);
-      if (run.budget_shortfall && !((input && (await askForMore(client, input, run))) || waits)) break;
+      if (run.budget_shortfall && !((input && (await askForMore(client, input, run))) || wait)) break;
     }
   }
   endLine();
@@ -82,6 +87,13 @@ async function askForMore(
       if (error.status !== 422) return error.code === 'run_ended';
     }
   }
+}
+
+/** The first step that has this number or a higher one. */
+export async function fetchStep(client: Perdure, runId: string, step: number): Promise<Step | undefined> {
+  const query = { cursor: step - 1, limit: 1 };
+  return (await client.request<Page<Step>>('GET', `/v1/runs/${encodeURIComponent(runId)}/steps`, { query }))
+    .data[0];
 }
 
 class Narrator {
@@ -124,10 +136,88 @@ class Narrator {
   }
 
   async #gistOf(step: number): Promise<string> {
-    const query = { cursor: step - 1, limit: 1 };
-    const page = await this.client
-      .request<Page<Step>>('GET', `/v1/runs/${this.runId}/steps`, { query })
-      .catch(() => undefined);
-    return page?.data[0]?.kind === 'tool' ? gistOf(page.data[0].arguments) : '';
+    const found = await fetchStep(this.client, this.runId, step).catch(() => undefined);
+    return found?.kind === 'tool' ? gistOf(found.arguments) : '';
+  }
+}
+
+/** Shows an approval in full, since nobody should approve what they were not shown. */
+export function showApproval(approval: Approval, show = note): void {
+  show(headlineOf(approval), 'yellow');
+  for (const call of approval.calls ?? [approval]) {
+    if (approval.calls) show(`  ${call.tool}`, 'bold');
+    for (const [name, value] of Object.entries(call.arguments))
+      show(`  ${visible(`${name}: ${asText(value)}`).replaceAll('\n', '\n    ')}`);
+    if (call.diff) showPatch(call.diff, show);
+  }
+  if (approval.detail && approval.kind !== 'question') show(`  (${approval.detail})`, 'dim');
+}
+
+/** Asks until it is decided, here or elsewhere. Returns false if input ends first. */
+export async function askApproval(client: Perdure, input: Input, approval: Approval): Promise<boolean> {
+  const closed = new AbortController();
+  const { signal } = closed;
+  void watch(client, approval.id, closed);
+  try {
+    showApproval(approval);
+    for (;;) {
+      try {
+        const decision = await askDecision((prompt, draft) => input.ask(prompt, { draft, signal }), approval);
+        if (signal.aborted) note('That has been settled elsewhere.', 'dim');
+        if (signal.aborted || !decision) return signal.aborted;
+        await client.decide(approval.id, decision);
+        return true;
+      } catch (error) {
+        if (!(error instanceof SyntaxError || error instanceof PerdureError)) throw error;
+        note(error.message, 'red');
+        if (error instanceof PerdureError && error.status !== 422) return error.code === 'approval_closed';
+      }
+    }
+  } finally {
+    closed.abort();
+  }
+}
+
+async function watch(client: Perdure, id: string, closed: AbortController): Promise<void> {
+  while (!closed.signal.aborted) {
+    await sleep(POLL_MS, undefined, { ref: false });
+    const now = closed.signal.aborted ? undefined : await client.approval(id).catch(() => undefined);
+    if (now && now.status !== 'pending') closed.abort();
+  }
+}
+
+type Ask = (prompt: string, draft?: string) => Promise<string | undefined>;
+
+async function askDecision(
+  ask: Ask,
+  { kind, calls, already_made, arguments: args }: Approval,
+): Promise<Decision | undefined> {
+  if (kind === 'question') {
+    const answer = await ask('Answer: ');
+    return answer === undefined ? undefined : { decision: 'answer', answer };
+  }
+  const choices =
+    kind === 'unknown_outcome'
+      ? '[d]one: it took effect, [r]etry: send it again, [a]bandon'
+      : `${already_made ? '[d]one: use its result, [y]es: make it again' : '[y]es'}, [n]o, ${calls ? '' : '[e]dit, '}[a]lways in this run`;
+  for (;;) {
+    const choice = (await ask(`${choices}: `))?.trim().toLowerCase();
+    if (choice === undefined) return undefined;
+    const chose = (word: string) => choice === word || choice === word.charAt(0);
+    if (kind === 'unknown_outcome') {
+      const decision = (['done', 'retry', 'abandon'] as const).find(chose);
+      if (decision) return { decision };
+    } else if (already_made && chose('done')) {
+      return { decision: 'done' };
+    } else if (chose('yes') || chose('always')) {
+      return { decision: 'approve', for_rest_of_run: chose('always') };
+    } else if (chose('no')) {
+      return { decision: 'deny', reason: (await ask('Why? The model reads this: '))?.trim() || undefined };
+    } else if (chose('edit') && !calls) {
+      const edited = await ask('Arguments: ', JSON.stringify(args));
+      return edited === undefined
+        ? undefined
+        : { decision: 'approve', arguments: parseJson(edited) as typeof args };
+    }
   }
 }

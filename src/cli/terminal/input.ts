@@ -5,10 +5,10 @@ import { decodeFile } from '../../domain/decode.js';
 import { endLine, note } from './output.js';
 
 interface Question {
-  /** Put on the line, to be edited. */
+  /** Text that is put on the line for the user to edit. */
   draft?: string;
   isSecret?: boolean;
-  /** Withdraws it. */
+  /** Withdraws the question. */
   signal?: AbortSignal;
 }
 
@@ -21,9 +21,9 @@ export async function readPiped(): Promise<string> {
   return decodePiped(await buffer(process.stdin));
 }
 
-/** Lines from standard input. Those from a pipe wait their turn. Those typed at no question answer none. */
+/** Reads lines from standard input. Piped lines are queued; a line typed before a question does not answer it. */
 export class Input {
-  /** Gets what is typed while nothing is asked. */
+  /** Called with each line that is typed while no question is open. */
   onStrayLine: ((line: string) => void) | undefined;
   readonly #piped: string[] = [];
   #reader: Interface | undefined;
@@ -57,7 +57,8 @@ export class Input {
     }
     return answer.finally(() => {
       if (this.#isMuted) note('');
-      [this.#answer, this.#isMuted] = [undefined, false];
+      this.#answer = undefined;
+      this.#isMuted = false;
       if (!this.#isClosed) reader.setPrompt('');
       signal?.removeEventListener('abort', withdraw);
     });

@@ -1,6 +1,6 @@
 import { styleText } from 'node:util';
 import Table from 'cli-table3';
-import { visible } from '../../client/format.js';
+import { visible } from '../../sdk/client/format.js';
 
 // Results go to standard output, and all else to standard error. Both pass through `safe`,
 // since a model or a tool could otherwise move the cursor and forge a question.
@@ -20,7 +20,7 @@ function paint(stream: NodeJS.WriteStream, text: string, style?: Style): string 
 
 let isMidLine = false;
 
-/** Text as it arrives. */
+/** Writes streamed text to standard error, with no line break added. */
 export function stream(text: string, style?: Style): void {
   if (text === '') return;
   process.stderr.write(paint(process.stderr, safe(text), style));
@@ -41,7 +41,7 @@ export function print(line: string, style?: Style): void {
   process.stdout.write(`${paint(process.stdout, safe(line), style)}\n`);
 }
 
-/** Through a pipe it is exact, as a program is reading. */
+/** Prints the text unchanged into a pipe, since a program is reading it. */
 export function printExact(text: string): void {
   if (process.stdout.isTTY) print(text);
   else process.stdout.write(text.endsWith('\n') ? text : `${text}\n`);

@@ -1,4 +1,11 @@
-import type { ToolGraph } from './settings.js';
+import { z } from 'zod';
+
+/** The order in which tools may be called. Tools that the graph does not name can be called at any time. */
+export const ToolGraph = z.strictObject({
+  start: z.array(z.string()).min(1),
+  next: z.record(z.string(), z.array(z.string())).default({}),
+});
+export type ToolGraph = z.infer<typeof ToolGraph>;
 
 export function toolsOfGraph({ start, next }: ToolGraph): string[] {
   return [...new Set([...start, ...Object.keys(next), ...Object.values(next).flat()])];

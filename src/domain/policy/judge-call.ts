@@ -1,11 +1,19 @@
-import { type AgentDefinition, type Effect, type ToolSpec, remoteOf } from '../definition.js';
+import type { AgentDefinition, Effect, ToolSpec } from '../definition.js';
 import type { Environment } from '../environment.js';
 import type { JsonObject } from '../json.js';
 import { knownNames } from '../text.js';
-import type { Check } from './conditions.js';
 import { successorsOf, toolsOfGraph } from './graph.js';
-import { type Call, commandOf, describeRule, leadingWordsOf, mayCover, surelyCovers } from './rules.js';
-import type { ApprovalSettings, Rule } from './settings.js';
+import {
+  type ApprovalSettings,
+  type Call,
+  type Check,
+  type Rule,
+  commandOf,
+  describeRule,
+  leadingWordsOf,
+  mayCover,
+  surelyCovers,
+} from './rules.js';
 import { namesItsProgram, wordsOf } from './shell.js';
 
 /** What a verdict rests on, for the audit trail and the approver. */
@@ -60,7 +68,7 @@ function stricterOf(a: Verdict, b: Verdict): Verdict {
   return { ...(a.isWaivable ? b : a), approvers };
 }
 
-/** Undefined if none of them names any. */
+/** Returns the approvers that all the lists share, or nothing if no ask names any. */
 export function commonApprovers(asks: { approvers?: string[] }[]): string[] | undefined {
   const lists = asks.flatMap(({ approvers }) => (approvers ? [approvers] : []));
   return lists[0]?.filter((name) => lists.every((list) => list.includes(name)));
@@ -71,26 +79,19 @@ const NO_APPROVER = deny('rule', 'Not run: it falls under rules that have no app
 function judgeUnder(agent: Authority, call: Call): Verdict {
   const { approval } = agent;
   const tool = agent.tools.find(({ name }) => name === call.name);
-  if (!tool)
-    return deny(
-      'policy',
-      `There is no tool named "${call.name}" ${knownNames(agent.tools.filter((each) => !each.isUnlisted).map(({ name }) => name))}.`,
-    );
+  if (!tool) {
+    const listed = agent.tools.filter((each) => !each.isUnlisted).map(({ name }) => name);
+    return deny('policy', `There is no tool named "${call.name}" ${knownNames(listed)}.`);
+  }
   const effect = effectOf(tool, call.arguments, agent.environment);
-  const verdict = <Kind>(kind: Kind, source: Grounds['source'], reason: string) => ({
-    kind,
-    tool,
-    effect,
-    source,
-    reason,
-  });
+  const verdict = <const Kind>(kind: Kind, source: Grounds['source'], reason: string) =>
+    ({ kind, tool, effect, source, reason }) as const;
 
-  // These are steps of a strategy, which rules on an agent's tools are not about.
-  if (tool.source.type === 'cli' || (tool.source.type === 'agent' && tool.source.role))
-    return verdict('allow' as const, 'policy', 'the agent’s own work');
-  if (tool.source.type === 'confirm') {
+  // These two are steps of a strategy. Rules on an agent's tools do not apply to them.
+  if (tool.isOwnWork) return verdict('allow', 'policy', 'the agent’s own work');
+  if (tool.asks === 'confirmation') {
     const approvers = call.arguments.approvers as string[] | undefined;
-    return { ...verdict('ask' as const, 'policy', String(call.arguments.question)), approvers };
+    return { ...verdict('ask', 'policy', String(call.arguments.question)), approvers };
   }
   const denial = denialOf(agent, call, tool, effect);
   if (denial) return denial;
@@ -105,22 +106,21 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
     const reason = askRules[0]
       ? `ask: ${describeRule(askRules[0])}`
       : 'the shell rules cannot tell what this command runs';
-    return { ...verdict('ask' as const, 'rule', reason), approvers };
+    return { ...verdict('ask', 'rule', reason), approvers };
   }
 
-  if (tool.source.type === 'human') return verdict('ask' as const, 'policy', 'a question');
+  if (tool.asks === 'question') return verdict('ask', 'policy', 'a question');
   if (agent.granted.includes(tool.name) && !tool.always_asks)
-    return verdict('allow' as const, 'rule', 'allowed for the rest of the run');
-  if (tool.requires_approval) return verdict('ask' as const, 'policy', 'requires_approval');
+    return verdict('allow', 'rule', 'allowed for the rest of the run');
+  if (tool.requires_approval) return verdict('ask', 'policy', 'requires_approval');
   const allowRule = approval.allow.find((rule) =>
     surelyCovers(rule, { ...call, name: tool.real_name ?? call.name }, agent.check),
   );
-  if (allowRule) return verdict('allow' as const, 'rule', `allow: ${describeRule(allowRule)}`);
+  if (allowRule) return verdict('allow', 'rule', `allow: ${describeRule(allowRule)}`);
   const concern = approval.policy === 'auto' ? undefined : call.concern;
   const reason = `${approval.policy}: ${concern ?? `the effect is ${effect}`}`;
-  if (!concern && !GATED_EFFECTS[approval.policy].includes(effect))
-    return verdict('allow' as const, 'policy', reason);
-  return { ...verdict('ask' as const, 'policy', reason), isWaivable: approval.policy === 'smart' };
+  if (!concern && !GATED_EFFECTS[approval.policy].includes(effect)) return verdict('allow', 'policy', reason);
+  return { ...verdict('ask', 'policy', reason), isWaivable: approval.policy === 'smart' };
 }
 
 function mayCoverEither(rule: Rule, call: Call, { real_name: name }: ToolSpec, check: Check): boolean {
@@ -151,10 +151,9 @@ function denialOf(
   if (!graph || previousTool === undefined || !toolsOfGraph(graph).includes(tool.name)) return undefined;
   const open = successorsOf(graph, previousTool);
   if (open.includes(tool.name)) return undefined;
-  return deny(
-    'rule',
-    `Not run: ${tool.name} cannot come ${previousTool === null ? 'first' : `after ${previousTool}`}. What can: ${open.join(', ') || 'nothing'}.`,
-  );
+  const place = previousTool === null ? 'first' : `after ${previousTool}`;
+  const others = open.join(', ') || 'nothing';
+  return deny('rule', `Not run: ${tool.name} cannot come ${place}. What can: ${others}.`);
 }
 
 /** Whether there are rules on commands, and this is one that they cannot be sure of. */
@@ -167,14 +166,13 @@ function isOpaqueCommand({ allow, ask, deny: denyRules }: ApprovalSettings, call
 }
 
 export function effectOf(tool: ToolSpec, args: JsonObject, { mode, mounts, network }: Environment): Effect {
-  // Unlike a sub-agent's, a remote agent's own calls never come before us.
-  if (remoteOf(tool, args)) return 'external';
+  const own = tool.effectOfCall?.(args);
+  if (own) return own;
   const reachesOut =
     mode === 'build-unsafe' ||
     network.allow.length > 0 ||
     (mode !== 'plan' && mounts.some(({ writable }) => writable));
   if (tool.workspace === 'runs_code' && reachesOut) return 'external';
-  return (
-    Object.entries(tool.effect_by_action ?? {}).find(([action]) => action === args.action)?.[1] ?? tool.effect
-  );
+  const byAction = Object.entries(tool.effect_by_action ?? {}).find(([action]) => action === args.action);
+  return byAction?.[1] ?? tool.effect;
 }

@@ -1,0 +1,178 @@
+import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { dirname, resolve } from 'node:path';
+import { createJiti } from 'jiti';
+import type { z } from 'zod';
+import type { AgentSettings } from '../../domain/agent.js';
+import { modelsIn } from '../../domain/definition.js';
+import { type FieldError, Refusal } from '../../domain/refusal.js';
+import { secretsIn } from '../../domain/template.js';
+import { knownNames, messageOf } from '../../domain/text.js';
+import { unsetVariable } from '../../features/shared/faults.js';
+import type { Loading } from '../../features/shared/settings.js';
+import { Catalogue, updatedPricesPath } from '../../platform/models/catalogue/catalogue.js';
+import { Models } from '../../platform/models/directory.js';
+import { ProviderSettings } from '../../platform/models/settings.js';
+import { Secrets } from '../../platform/secrets/secrets.js';
+import * as perdure from '../../sdk/index.js';
+import { FEATURES } from '../features.js';
+import { LoadedConfig } from './config.js';
+import { addDefaultAgent, allProviders } from './defaults.js';
+import { ConfigError, DEFAULT_PATHS, defaultConfigPath } from './file.js';
+import { ConfigFile, SETTINGS, TOOL_TYPES, readConfigFile } from './schema.js';
+
+export interface ConfigOptions {
+  /** If it is not given, `perdure.yaml` is read where there is one. */
+  path?: string;
+  model?: string;
+  dataDir: string;
+  env: NodeJS.ProcessEnv;
+  /** False for a process that calls no model and no tool, and so holds no credentials. */
+  needsCredentials: boolean;
+  /** Such a process checks the signatures of triggers, and so needs their secrets. */
+  servesApi?: boolean;
+  /** The pools that this worker serves. It needs the credentials and mounts of their agents. Default: all. */
+  pools?: string[];
+  /** For `perdure/testing`: where every model call goes, and programs in place of the coding CLIs. */
+  standIns?: { modelUrl: string; codingCli?: string };
+}
+
+/** Reads the config, lets each feature load its part, and throws a `ConfigError` with everything that is wrong. */
+export async function loadConfig(options: ConfigOptions): Promise<LoadedConfig> {
+  const { env, dataDir, standIns } = options;
+  const path = options.path ?? defaultConfigPath();
+  if (path !== undefined && !existsSync(path)) throw new Error(`--config: there is no file ${resolve(path)}`);
+  const file = path === undefined ? ConfigFile.parse({}) : await readConfigFile(path);
+  if (standIns?.codingCli)
+    Object.assign(file, { coding_clis: { claude: standIns.codingCli, codex: standIns.codingCli } });
+  const secrets = new Secrets(file.secrets, env);
+  const standIn = standIns && ProviderSettings.parse({ type: 'openai', base_url: standIns.modelUrl });
+  const models = new Models(
+    file.models,
+    allProviders(file.providers, env),
+    Catalogue.open(dataDir),
+    secrets,
+    standIn,
+  );
+  const config = new LoadedConfig(file, path && resolve(path), secrets, models);
+  for (const source of [...(path ? [path] : DEFAULT_PATHS), '.env', updatedPricesPath(dataDir)])
+    config.sources.add(resolve(source));
+
+  const faults: FieldError[] = [];
+  const neededSecrets: string[] = [];
+  const hasOwnAgents = file.agents.size > 0;
+  const defaultTools = addDefaultAgent(file.agents, env, options.model);
+  const loading: Loading = {
+    config,
+    dataDir,
+    hasOwnAgents,
+    isWorker: options.needsCredentials,
+    servesApi: options.servesApi ?? false,
+    builtIns: FEATURES.flatMap(({ tools = [] }) => tools),
+    resolve: (each) => resolve(dirname(path ?? '.'), each.replace(/^~(?=\/|$)/, homedir)),
+    importModule(each, exportName = 'default') {
+      config.sources.add(loading.resolve(each));
+      return importExport(loading.resolve(each), exportName);
+    },
+    fault: (field, message) => void (message && faults.push({ field, message })),
+    needSecrets: (names) => void neededSecrets.push(...names),
+    offerByDefault: (name) => void defaultTools.push(name),
+  };
+
+  for (const settings of SETTINGS) config.sections.set(settings, await settings.load(file, loading));
+  await addTools(file, loading);
+  for (const feature of FEATURES) await feature.load?.(loading);
+  loadCore(file, loading, options);
+  // An agent's faults would only repeat those of the tools and models that it names.
+  if (faults.length === 0) for (const name of config.agents.keys()) checkAgent(name, loading, options);
+  if (faults.length === 0) for (const feature of FEATURES) feature.check?.(loading);
+  for (const name of neededSecrets) {
+    const source = file.secrets.get(name);
+    // A secret that a tenant's vault may hold is only missed when it is used.
+    if (!source?.vault) loading.fault(`secrets.${name}.env`, unsetVariable(config, source?.env));
+  }
+  if (faults.length > 0) throw new ConfigError(path ?? 'The set-up', faults);
+  return config;
+}
+
+/** Gives each entry under `tools` to the feature of its type. */
+async function addTools(file: ConfigFile, loading: Loading): Promise<void> {
+  const { specs, reserved } = loading.config.tools;
+  for (const [name, entry] of file.tools) {
+    const type = TOOL_TYPES.find(({ schema }) => (schema.shape.type as z.ZodLiteral).value === entry.type);
+    if (specs.has(name) || reserved.has(name)) {
+      loading.fault(`tools.${name}`, 'a built-in tool has this name; choose another');
+      continue;
+    }
+    try {
+      await type?.add(name, entry, loading);
+    } catch (error) {
+      loading.fault(`tools.${name}.${type?.blames}`, messageOf(error));
+    }
+  }
+}
+
+/** Makes the paths of mounts and Python absolute, and checks the keys that belong to no feature. */
+function loadCore(
+  { agents, models, sandbox }: ConfigFile,
+  { config, resolve, fault }: Loading,
+  options: ConfigOptions,
+): void {
+  const { providers } = config.models;
+  for (const [name, { provider }] of models)
+    if (!providers.has(provider))
+      fault(`models.${name}.provider`, `no provider named "${provider}" ${knownNames(providers.keys())}`);
+  for (const [name, agent] of agents) {
+    agent.mounts = agent.mounts.map((mount) => ({ ...mount, host: resolve(mount.host) }));
+    for (const [index, { host }] of serves(options, agent) ? agent.mounts.entries() : [])
+      if (!existsSync(host)) fault(`agents.${name}.mounts[${index}].host`, `there is no ${host}`);
+  }
+  // A bare name such as "python3.12" is for PATH, and under Docker any path is the image's.
+  const { python, backend } = sandbox;
+  if (python && backend !== 'docker' && (python.includes('/') || existsSync(resolve(python))))
+    sandbox.python = resolve(python);
+}
+
+function serves({ needsCredentials, pools }: ConfigOptions, { pool }: AgentSettings): boolean {
+  return needsCredentials && (pools?.includes(pool) ?? true);
+}
+
+function checkAgent(name: string, { config, fault, needSecrets }: Loading, options: ConfigOptions): void {
+  try {
+    for (const feature of FEATURES) feature.checkAgent?.(config, name);
+    const agent = config.define(name, {});
+    if (!serves(options, agent.settings)) return;
+    for (const { provider } of modelsIn(agent.definition))
+      fault(
+        `providers.${provider}.api_key_env`,
+        unsetVariable(config, config.models.connectionOf(provider)?.api_key_env),
+      );
+    needSecrets(secretsIn(agent.definition.tools.map(({ source }) => source)));
+    needSecrets(FEATURES.flatMap((feature) => feature.secretsOf?.(config, agent) ?? []));
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    for (const { field, message } of error.errors) {
+      const isFlag = name === 'default' && field === 'model' && options.model !== undefined;
+      fault(isFlag ? '--model' : `agents.${name}.${field}`, message);
+    }
+  }
+}
+
+/** Imports from a user's TypeScript or JavaScript module, which can import `perdure` wherever it lies. */
+async function importExport(file: string, exportName: string): Promise<unknown> {
+  const jiti = createJiti(import.meta.url, {
+    virtualModules: { perdure },
+    fsCache: false,
+    moduleCache: false,
+    interopDefault: false,
+  });
+  const exports = await jiti.import<Record<string, unknown>>(file);
+  // A CommonJS module's default export is the module itself.
+  const exported =
+    exportName === 'default' && !('default' in exports) && !exports.__esModule
+      ? exports
+      : exports[exportName];
+  if (exported === undefined)
+    throw new Error(`it has no export "${exportName}" ${knownNames(Object.keys(exports))}`);
+  return exported;
+}

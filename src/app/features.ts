@@ -1,0 +1,46 @@
+import { agents } from '../features/agents/feature.js';
+import { backup } from '../features/backup/feature.js';
+import { codingCli } from '../features/coding-cli/feature.js';
+import { demo } from '../features/demo/feature.js';
+import { git } from '../features/git/feature.js';
+import { housekeeping } from '../features/housekeeping/feature.js';
+import { middleware } from '../features/middleware/feature.js';
+import { recordings } from '../features/recordings/feature.js';
+import { remote } from '../features/remote/feature.js';
+import { schedules } from '../features/schedules/feature.js';
+import type { Feature } from '../features/shared/feature.js';
+import { strategies } from '../features/strategies/feature.js';
+import { subAgents } from '../features/sub-agents/feature.js';
+import { telemetry } from '../features/telemetry/feature.js';
+import { tools } from '../features/tools/feature.js';
+import { web } from '../features/web/feature.js';
+import { webhooks } from '../features/webhooks/feature.js';
+import { skills } from '../features/skills/feature.js';
+import { memory } from '../features/memory/feature.js';
+import { protocols } from '../features/protocols/feature.js';
+
+/** Every feature of the service. They take their turns in this order, and their tools are listed in it. */
+export const FEATURES: Feature[] = [
+  tools,
+  git,
+  web,
+  housekeeping,
+  skills,
+  remote,
+  memory,
+  subAgents,
+  strategies,
+  codingCli,
+  agents,
+  middleware,
+  schedules,
+  webhooks,
+  recordings,
+  protocols,
+  telemetry,
+  backup,
+  demo,
+];
+
+/** The token of the features' plugins. They need the kernel and the kernel needs them, so the list is filled in after both exist. */
+export const PLUGINS = Symbol('plugins');

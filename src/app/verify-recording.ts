@@ -1,0 +1,72 @@
+import { mkdtemp, readFile, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { pino } from 'pino';
+import { decodeFile } from '../domain/decode.js';
+import { RECORDING_FORMAT, Recording } from '../domain/recording.js';
+import { check, describeFields } from '../domain/refusal.js';
+import { messageOf } from '../domain/text.js';
+import { Stage } from '../features/recordings/verify/rerun.js';
+import { type Verification, verify } from '../features/recordings/verify/verify.js';
+import { codeTools } from '../features/tools/settings.js';
+import { Teardown } from '../platform/service/teardown.js';
+import { loadConfig } from './config/load.js';
+import { openContext } from './modules.js';
+
+export interface VerifyOptions {
+  /** Default: `./perdure.yaml`, if there is one. */
+  config?: string;
+  /** As for `perdure serve`. */
+  model?: string;
+  /** What the config is read with. */
+  env?: NodeJS.ProcessEnv;
+}
+
+/** Runs a recording, or the one in a file, again under a config. It calls no model and no tool. */
+export async function verifyRecording(
+  source: string | Recording,
+  options: VerifyOptions = {},
+): Promise<Verification> {
+  const recording = typeof source === 'string' ? await readRecording(source) : source;
+  const log = pino({ level: 'silent' });
+  const teardown = new Teardown(log);
+  try {
+    const dataDir = await mkdtemp(join(tmpdir(), 'perdure-verify-'));
+    teardown.defer(() => rm(dataDir, { recursive: true, force: true }));
+    const config = await loadConfig({
+      path: options.config,
+      model: options.model,
+      dataDir,
+      env: options.env ?? {},
+      needsCredentials: false,
+    });
+    // These rest on the clock, and on files, neither of which is recorded.
+    config.file.quotas.clear();
+    codeTools.of(config).review = () => undefined;
+    // With no environment, so that it can reach no real database, bucket or collector.
+    const process = { role: 'all' as const, dataDir, env: {}, stopping: new AbortController().signal };
+    const app = await openContext({ live: { current: config }, process, log, teardown });
+    return await verify(app.get(Stage), recording);
+  } finally {
+    await teardown.run();
+  }
+}
+
+async function readRecording(path: string): Promise<Recording> {
+  let data: unknown;
+  try {
+    data = JSON.parse(decodeFile(await readFile(path), 'it'));
+  } catch (error) {
+    throw new Error(`${path} cannot be read as JSON: ${messageOf(error)}`, { cause: error });
+  }
+  const format = (data as { format?: unknown } | null)?.format;
+  if (format !== RECORDING_FORMAT)
+    throw new Error(
+      typeof format === 'string' && format.startsWith('perdure-recording/')
+        ? `${path} is from a newer version of Perdure (${format}).`
+        : `${path} is not a recording. \`perdure export RUN\` makes one.`,
+    );
+  const checked = check(Recording, data);
+  if (!checked.ok) throw new Error(`${path} is damaged: ${describeFields(checked.errors).join('; ')}`);
+  return checked.value;
+}

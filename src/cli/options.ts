@@ -1,0 +1,62 @@
+import { InvalidArgumentError, Option } from 'commander';
+import { parseJson } from '../domain/json.js';
+
+export const EXIT = { ok: 0, failed: 1, error: 2, waiting: 3, cancelled: 4, conflict: 5 } as const;
+
+export function wholeNumber(max: number, min = 0) {
+  return (text: string) => {
+    if (!/^\d+$/.test(text) || Number(text) > max || Number(text) < min)
+      throw new InvalidArgumentError(`Expected a number from ${min} to ${max}.`);
+    return Number(text);
+  };
+}
+
+export function dollars(text: string): number {
+  if (!/^\$?(\d+\.?\d*|\.\d+)$/.test(text))
+    throw new InvalidArgumentError('Expected an amount, such as 0.50.');
+  return Number(text.replace('$', ''));
+}
+
+export function jsonObject(text: string): Record<string, unknown> {
+  try {
+    if (text.trimStart().startsWith('{')) return parseJson(text) as Record<string, unknown>;
+  } catch (error) {
+    throw new InvalidArgumentError(`Expected a JSON object: ${(error as Error).message}.`);
+  }
+  throw new InvalidArgumentError('Expected a JSON object, such as \'{"amount": 3}\'.');
+}
+
+export const repeated = (text: string, earlier: string[] = []) => [...earlier, text];
+
+export function names(text: string, earlier: string[] = []): string[] {
+  const given = text.split(',').map((name) => name.trim());
+  if (!given.every((name) => /^[\w-]{1,64}$/.test(name)))
+    throw new InvalidArgumentError('Expected names of letters, digits, "_" or "-".');
+  return [...earlier, ...given];
+}
+
+export function label(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, name, value] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
+  if (name === undefined || value === undefined) throw new InvalidArgumentError('Expected NAME=VALUE.');
+  return { ...earlier, [name]: value };
+}
+
+const UNIT_MS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+/** "2h" means that long ago. Anything else is for the service to read. */
+export function moment(text: string): string {
+  const [, amount, unit] = /^(\d{1,5})([smhd])$/i.exec(text) ?? [];
+  if (unit) return new Date(Date.now() - Number(amount) * UNIT_MS[unit.toLowerCase() as 's']).toISOString();
+  if (!/^\d{4}-\d\d-\d\d/.test(text))
+    throw new InvalidArgumentError('Expected an age such as 2h or 7d, or a date such as 2030-01-31.');
+  return text;
+}
+
+export const dataOption = () => new Option('--data <folder>', 'where state is kept').default('./.perdure');
+export const configOption = () =>
+  new Option('--config <file>', 'the config file (default: ./perdure.yaml, if there is one)');
+export const jsonOption = () => new Option('--json', 'print JSON');
+export const modeOption = () =>
+  new Option('--mode <mode>', 'what code may touch').choices(['plan', 'build', 'build-unsafe']);
+
+export const examples = (...lines: string[]) => `\nExamples:\n${lines.map((line) => `  ${line}`).join('\n')}`;

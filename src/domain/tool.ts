@@ -1,0 +1,84 @@
+import type { z } from 'zod';
+import type { Effect } from './definition.js';
+import type { JsonObject } from './json.js';
+import type { Redact } from './redaction.js';
+
+/** What a tool is told about the call that it is making. */
+export interface CallContext {
+  runId: string;
+  step: number;
+  /** The same in every attempt at this call, and in a replay that takes it up. */
+  idempotencyKey: string;
+  /** The run's `context`, which the model never sees. */
+  context: JsonObject;
+  /** Aborts on a timeout, a cancel or a shutdown. */
+  signal: AbortSignal;
+  /** The value of an entry under `secrets` in the config. */
+  secret(name: string): string;
+  /** Results are redacted anyway. Call this before cutting text, since half of a secret is not recognised. */
+  redact: Redact;
+  /** Adds a PNG, JPEG, GIF or WebP image to the result, for a model that takes images. */
+  showImage(bytes: Uint8Array): void;
+}
+
+/** What Perdure's own kinds of tool get, beyond what a user's does. */
+export interface OwnCall extends CallContext {
+  /** Reads a reply, and stops once it is past `maxBytes`. A large one waits on disk until there is memory for it. */
+  receive: (body: AsyncIterable<Uint8Array>, maxBytes: number) => Promise<Buffer>;
+}
+
+/** A tool of your own. Make one with `defineTool`. */
+export interface Tool<Args = JsonObject> {
+  description: string;
+  /** A Zod object, or a JSON Schema of one. Default: no arguments. */
+  parameters?: z.ZodType<Args> | JsonObject;
+  /** Default: `external`. */
+  effect?: Exclude<Effect, 'workspace'>;
+  requires_approval?: boolean;
+  /** Such as `30s`. Default: `60s`. */
+  timeout?: string;
+  /**
+   * Text goes to the model as it is, and any other value as JSON. If an `external` tool throws anything but a
+   * `ToolError`, its work may have been done, so a person is asked. For other tools, an error is an error result.
+   */
+  run(args: Args, call: CallContext): unknown;
+}
+
+/**
+ * Defines a tool, and infers the type of its arguments from `parameters`.
+ * @example
+ * export default defineTool({
+ *   description: 'Count the words in a text',
+ *   parameters: z.object({ text: z.string() }),
+ *   effect: 'read',
+ *   run: ({ text }) => text.match(/\S+/g)?.length ?? 0,
+ * });
+ */
+export function defineTool<Args = JsonObject>(tool: Tool<Args>): Tool<Args> {
+  return tool;
+}
+
+/**
+ * Thrown by a tool that knows that it has done nothing. The model reads the message, and may call the tool again.
+ * @example if (amount > order.total) throw new ToolError('A refund cannot be more than the order.');
+ */
+export class ToolError extends Error {
+  override readonly name = 'ToolError';
+}
+
+/**
+ * Thrown by a tool that cannot tell whether its work was done. An `external` call then waits for a
+ * person, and any other is tried again.
+ * @example if (response.status === 504) throw new OutcomeUnknown('The bank did not answer in time.');
+ */
+export class OutcomeUnknown extends Error {
+  override readonly name = 'OutcomeUnknown';
+}
+
+/** The call certainly had no effect, and may work a moment later. */
+export class NotCarriedOut extends Error {
+  override readonly name = 'NotCarriedOut';
+}
+
+/** An error result that tells the model that the call may have had its effect all the same. */
+export class FailedInDoubt extends Error {}

@@ -1,0 +1,54 @@
+import { mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { z } from 'zod';
+import { AgentSettings } from '../../domain/agent.js';
+import { type Tool, defineTool } from '../../domain/tool.js';
+import type { Feature } from '../shared/feature.js';
+import { defineSettings } from '../shared/settings.js';
+import { tools } from '../tools/feature.js';
+import { codeTools } from '../tools/settings.js';
+import { scriptedModel } from './scripted-model.js';
+
+export const DEMO_PROVIDER = 'demo';
+
+/** The agent that a service with no model has: a scripted model with real tools and a real approval. */
+export const demo: Feature = {
+  uses: [tools],
+  settings: defineSettings({}, (_, { config }) => {
+    config.models.addBuiltIn(DEMO_PROVIDER, scriptedModel);
+    if (config.agents.size > 0) return;
+    const agent = AgentSettings.parse({
+      model: `${DEMO_PROVIDER}/scripted`,
+      description: 'A scripted model with real tools and a real approval',
+      tools: ['write_file', 'python', 'count_words', 'publish'],
+    });
+    config.agents.set('demo', agent);
+  }),
+  load({ config, dataDir, hasOwnAgents }) {
+    // They are also there beside real agents, since a demo run may still be waiting for its approval.
+    for (const [name, tool] of Object.entries(demoTools(dataDir)))
+      if (!config.tools.specs.has(name)) codeTools.of(config).add(name, tool, { listed: !hasOwnAgents });
+  },
+};
+
+function demoTools(dataDir: string): Record<string, Tool<unknown>> {
+  return {
+    count_words: defineTool({
+      description: 'Count the words in a text.',
+      parameters: z.object({ text: z.string() }),
+      effect: 'read',
+      run: ({ text }) => String(text.match(/\S+/g)?.length ?? 0),
+    }),
+    publish: defineTool({
+      description: 'Publish a note. The demo writes it to a file in the data folder.',
+      parameters: z.object({ note: z.string() }),
+      effect: 'external',
+      async run({ note }, { runId }) {
+        const folder = join(dataDir, 'published');
+        await mkdir(folder, { recursive: true });
+        await writeFile(join(folder, `${runId}.md`), `${note}\n`);
+        return `Published as ${join(folder, `${runId}.md`)}`;
+      },
+    }),
+  };
+}

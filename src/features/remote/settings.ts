@@ -1,0 +1,137 @@
+import { z } from 'zod';
+import { Effect } from '../../domain/definition.js';
+import { isJsonObject } from '../../domain/json.js';
+import { HeaderTemplates, placeholdersIn, variableOf } from '../../domain/template.js';
+import { matchesPattern } from '../../domain/text.js';
+import type { Config } from '../../kernel/index.js';
+import type { Secrets } from '../../platform/secrets/secrets.js';
+import { defineSettings, namedEntries } from '../shared/settings.js';
+import { CallTimeout } from '../tools/settings.js';
+
+const Url = z.string().regex(/^(https?:\/\/|\$\{)\S+$/i, 'expected an http or https URL');
+
+const common = {
+  headers: HeaderTemplates,
+  /** Keyed by a tool's own name, or the start of one followed by `*`. The first match counts. */
+  effects: z.record(z.string(), Effect.exclude(['workspace'])).default({}),
+  /** With more tools than this, the model searches for them in place of seeing them all. */
+  max_listed: z.int().min(0).max(500).default(40),
+};
+
+/** Keys from other clients' configs that are ignored here. Above all, their approvals do not apply. */
+const FOREIGN_KEYS = [
+  'autoApprove',
+  'alwaysAllow',
+  'trust',
+  'description',
+  'name',
+  'transportType',
+  'transport',
+];
+
+function fromOtherClients(value: unknown): unknown {
+  if (!isJsonObject(value)) return value;
+  const { serverUrl, httpUrl, timeout, type = value.transportType ?? value.transport, ...rest } = value;
+  const own = Object.fromEntries(Object.entries(rest).filter(([key]) => !FOREIGN_KEYS.includes(key)));
+  return {
+    ...own,
+    url: own.url ?? serverUrl ?? httpUrl,
+    type: typeof type === 'string' && /^streamable.?http$/i.test(type) ? 'http' : type,
+    // A bare number is seconds to some of them, and milliseconds to others.
+    timeout: typeof timeout === 'number' ? undefined : timeout,
+  };
+}
+
+export const McpServerSettings = z.preprocess(
+  fromOtherClients,
+  z
+    .strictObject({
+      type: z.enum(['stdio', 'http', 'sse']).optional(),
+      command: z.string().min(1).optional(),
+      args: z.array(z.coerce.string()).default([]),
+      env: z.record(z.string(), z.coerce.string()).default({}),
+      cwd: z.string().default('.'),
+      url: Url.optional(),
+      disabled: z.boolean().default(false),
+      /** Take a tool's own word that it only reads, or is safe to repeat. */
+      trust_hints: z.boolean().default(false),
+      timeout: CallTimeout.default('10m'),
+      connect_timeout: CallTimeout.default('60s'),
+      ...common,
+    })
+    .refine(({ command, url }) => !command !== !url, 'give either `command` or `url`'),
+);
+export type McpServerSettings = z.infer<typeof McpServerSettings>;
+
+export const ApiSettings = z
+  .strictObject({
+    /** An OpenAPI document's path or URL, or a `.proto` file's path. */
+    spec: z.string().min(1),
+    base_url: Url.optional(),
+    query: z.record(z.string(), z.coerce.string()).default({}),
+    /** Further folders in which a `.proto` file's imports are looked for. */
+    include: z.array(z.string()).default([]),
+    timeout: CallTimeout.default('60s'),
+    ...common,
+  })
+  .refine((api) => !isProto(api) || api.base_url, 'a .proto file needs `base_url`, such as https://host:443');
+export type ApiSettings = z.infer<typeof ApiSettings>;
+
+export type ServerSettings = ApiSettings | McpServerSettings;
+
+export const isProto = ({ spec }: { spec: string }) => /\.proto$/i.test(spec);
+export const isUrl = (spec: string) => /^https?:\/\//i.test(spec);
+
+/** A server's tools are `NAME__tool`, so its name must have no `__`. Pasted names may hold anything. */
+function serverName(given: string): string {
+  const plain = given.replace(/[^A-Za-z0-9-]+/g, '_').slice(0, 32);
+  return plain.replace(/^_|_$/g, '') || 'server';
+}
+
+function servers<Entry extends z.ZodType>(entry: Entry) {
+  return namedEntries(z.string().min(1), entry).transform((given, context) => {
+    const named = new Map([...given].map(([name, settings]) => [serverName(name), settings]));
+    if (named.size < given.size) context.addIssue('two of these names differ only in punctuation');
+    return named;
+  });
+}
+
+export const serverSettings = defineSettings(
+  { mcp_servers: servers(McpServerSettings), apis: servers(ApiSettings) },
+  ({ mcp_servers, apis }, { config, resolve }) => {
+    for (const server of mcp_servers.values()) {
+      server.cwd = resolve(server.cwd);
+      config.secrets.hide(credentialsIn({ ...server.headers, ...server.env }, config.secrets));
+    }
+    for (const api of apis.values()) {
+      if (!isUrl(api.spec)) api.spec = resolve(api.spec);
+      api.include = api.include.map(resolve);
+      config.secrets.hide(credentialsIn({ ...api.headers, ...api.query }, config.secrets));
+    }
+    return { mcp_servers, apis };
+  },
+);
+
+/** A server's settings may hold a credential outright, or name its variable, with no entry under `secrets`. */
+function credentialsIn(values: Record<string, string>, secrets: Secrets): (string | undefined)[] {
+  return Object.entries(values)
+    .filter(([name]) => /key|token|secret|password|auth/i.test(name))
+    .flatMap(([, text]) => {
+      const named = placeholdersIn(text);
+      return named.length > 0
+        ? named.map((found) => secrets.variable(variableOf(found)?.name))
+        : [text.replace(/^(Bearer|Basic) /, '')];
+    });
+}
+
+/** The settings of a server that is in use. */
+export function findServer(config: Config, name: string): ServerSettings | undefined {
+  const { apis, mcp_servers } = serverSettings.of(config);
+  const settings = apis.get(name) ?? mcp_servers.get(name);
+  return settings && 'disabled' in settings && settings.disabled ? undefined : settings;
+}
+
+/** The effect that the operator has declared for one of a server's tools. */
+export function declaredEffect({ effects }: ServerSettings, tool: string): Effect | undefined {
+  return Object.entries(effects).find(([pattern]) => matchesPattern(pattern, tool))?.[1];
+}

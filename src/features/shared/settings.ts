@@ -1,0 +1,68 @@
+// How a feature has sections of its own in the config.
+import { z } from 'zod';
+import { Network } from '../../domain/environment.js';
+import type { Config } from '../../kernel/index.js';
+import type { BuiltIn } from './built-in.js';
+
+/** One load of the config, while it is being put together. */
+export interface Loading {
+  config: Config;
+  dataDir: string;
+  /** Whether this process calls models and tools, and so needs their files and credentials. */
+  isWorker: boolean;
+  servesApi: boolean;
+  /** Whether the file itself has any agent. */
+  hasOwnAgents: boolean;
+  /** Every feature's built-in tools. */
+  builtIns: BuiltIn[];
+  /** Makes a path absolute. A relative one starts at the config file. */
+  resolve: (path: string) => string;
+  /** Imports from a user's module. An edit to that file then reloads the config. */
+  importModule: (path: string, exportName?: string) => Promise<unknown>;
+  /** Records what is wrong with a field, if `message` is text. All faults are reported together. */
+  fault: (field: string, message: string | false | undefined) => void;
+  /** Records a fault for each of these secrets that has no value in this process. */
+  needSecrets: (names: string[]) => void;
+  /** Gives a tool, or a pattern of tools, to the `default` agent. */
+  offerByDefault: (name: string) => void;
+}
+
+export interface Settings<Loaded = unknown> {
+  shape: z.ZodRawShape;
+  load(sections: unknown, loading: Loading): Loaded | Promise<Loaded>;
+  /** What `load` made of these sections in this config. */
+  of(config: Pick<Config, 'sections'>): Loaded;
+}
+
+/** `shape` has the top-level keys, and `load` makes of their parsed values what the feature works with. */
+export function defineSettings<Shape extends z.ZodRawShape, Loaded>(
+  shape: Shape,
+  load: (sections: z.output<z.ZodObject<Shape>>, loading: Loading) => Loaded | Promise<Loaded>,
+): Settings<Loaded> {
+  const settings: Settings<Loaded> = { shape, load, of: (config) => config.sections.get(settings) as Loaded };
+  return settings;
+}
+
+/** A section of named entries. In YAML, one with all of its entries commented out reads as null. */
+export function namedEntries<Entry extends z.ZodType>(key: z.ZodString, entry: Entry) {
+  return z
+    .record(key, entry)
+    .nullish()
+    .transform((entries) => new Map(Object.entries(entries ?? {})));
+}
+
+/** A section that may be left out, or left empty. */
+export function optionalSection<Section extends z.ZodType>(schema: Section) {
+  return z.preprocess((value) => value ?? {}, schema);
+}
+
+/** The keys that several features read. */
+export const siteSettings = defineSettings(
+  {
+    /** Where people reach the service, for links. */
+    public_url: z.url({ protocol: /^https?$/ }).optional(),
+    /** The private addresses that URLs from callers may lead to. */
+    outbound: optionalSection(Network.pick({ allow: true, private: true })),
+  },
+  ({ public_url, outbound }) => ({ public_url, outbound }),
+);

@@ -1,0 +1,80 @@
+import isBinaryPath from 'is-binary-path';
+import { z } from 'zod';
+import { cutMiddle } from '../../../domain/text.js';
+import { type Finished, describe, execute } from '../../../platform/sandbox/execute.js';
+import { defineBuiltIn } from '../../shared/built-in.js';
+import { Path } from './files.js';
+
+const MAX_MATCHES = 200;
+const MAX_LINE_CHARS = 400;
+const MAX_UNREAD_NAMED = 5;
+const TIMEOUT_S = 60;
+/** Lists the files with a line that has a NUL, or bytes that are no character. */
+const NOT_UTF8 = ['-laxv', '-e', String.raw`[^\x00]*+`];
+
+export const searchFiles = defineBuiltIn({
+  name: 'search_files',
+  description: 'Find lines in text files by a Perl-style regular expression. Returns path:line:text.',
+  parameters: z.object({
+    pattern: z
+      .string()
+      .regex(/^[^\0\n]+$/, 'must be one line')
+      .max(10_000),
+    path: Path.default('.'),
+    glob: z
+      .string()
+      .regex(/^[^\0]+$/)
+      .optional()
+      .describe('Only files with such a name, as "*.py"'),
+    ignore_case: z.boolean().optional(),
+  }),
+  effect: 'read',
+  workspace: 'reads',
+  async run({ pattern, path, glob, ignore_case }, { workspace, redact }) {
+    const files = await workspace.files();
+    const { names, entry } = await files.resolve(path);
+    // grep runs in the sandbox, where a pattern that never ends can be stopped.
+    const grep = async (...options: string[]) => {
+      const argv = [
+        'grep',
+        '-rP',
+        '--devices=skip',
+        '--exclude-dir=.git',
+        ...(names.includes('node_modules') ? [] : ['--exclude-dir=node_modules']),
+        ...(glob ? [`--include=${glob.replace(/^.*\//, '')}`] : []),
+        ...options,
+        '--',
+        `./${names.join('/')}`,
+      ];
+      return execute(await workspace.sandbox(), { argv, timeoutS: TIMEOUT_S, redact });
+    };
+
+    const finished = await grep('-nHI', ...(ignore_case ? ['-i'] : []), '-e', pattern);
+    // This is checked only now, as the sandbox also has the folders that snapshots leave out.
+    if (finished.code > 1 && !entry && finished.output.includes('No such file'))
+      throw new Error(`There is no file or folder "${path}".${await files.suggestFor(names)}`);
+    if (finished.code !== 0 && finished.code !== 1)
+      throw new Error(cutMiddle(redact(describe(finished)), 10_000));
+    const lines = linesOf(finished);
+    const shown = lines.slice(0, MAX_MATCHES).map((line) => cutMiddle(redact(line), MAX_LINE_CHARS));
+    if (lines.length > MAX_MATCHES)
+      return [...shown, `[Only the first ${MAX_MATCHES} matches are shown.]`].join('\n');
+
+    const unread = linesOf(await grep(...NOT_UTF8)).filter((file) => !isBinaryPath(file));
+    return [shown.join('\n') || 'No matches.', ...noteOfUnread(unread)].join('\n');
+  },
+});
+
+function linesOf({ code, output }: Finished): string[] {
+  const lines = code === 0 ? output.trimEnd().split('\n') : [];
+  return lines.map((line) => line.replace(/^\.\//, ''));
+}
+
+/** grep passes over such text in silence, which would read as the absence of a match. */
+function noteOfUnread(files: string[]): string[] {
+  if (files.length === 0) return [];
+  const more = files.length > MAX_UNREAD_NAMED ? `, and ${files.length - MAX_UNREAD_NAMED} more` : '';
+  return [
+    `[Matches may be missed in files that are not UTF-8 text: ${files.sort().slice(0, MAX_UNREAD_NAMED).join(', ')}${more}.]`,
+  ];
+}

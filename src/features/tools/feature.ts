@@ -1,0 +1,44 @@
+import { contextPathsOf } from '../../domain/template.js';
+import type { Feature } from '../shared/feature.js';
+import { readProcess, runTests, shell, startProcess, stopProcess } from './built-in/commands.js';
+import { askHuman, readResult, threadState } from './built-in/conversation.js';
+import { editFile, listFiles, readFile, writeFile } from './built-in/files.js';
+import { notebook, python } from './built-in/python.js';
+import { searchFiles } from './built-in/search-files.js';
+import { ToolExecutors } from './executors.js';
+import { Scripts } from './scripts.js';
+import { codeTools, httpTools, moduleTools } from './settings.js';
+
+/** Tools for files and code, `ask_human`, and the operator's own HTTP and module tools. */
+export const tools: Feature = {
+  settings: codeTools,
+  tools: [
+    shell,
+    python,
+    notebook,
+    startProcess,
+    readProcess,
+    stopProcess,
+    runTests,
+    readFile,
+    writeFile,
+    editFile,
+    listFiles,
+    searchFiles,
+    readResult,
+    threadState,
+  ],
+  toolTypes: [httpTools, moduleTools],
+  load({ config, builtIns, offerByDefault }) {
+    config.tools.addSource('human', { traits: () => ({ asks: 'question' }) });
+    config.tools.addSource('http', {
+      isListed: () => true,
+      contextKeys: ({ source }) => contextPathsOf(source),
+      takes: ({ source }, argument) => !Object.hasOwn(source.bind, argument),
+    });
+    for (const { name } of [...builtIns.filter((tool) => !tool.lacks?.(config)), askHuman])
+      offerByDefault(name);
+  },
+  providers: [Scripts],
+  plugin: ToolExecutors,
+};

@@ -1,0 +1,268 @@
+import { Injectable } from '@nestjs/common';
+import { request } from 'undici';
+import { z } from 'zod';
+import { parseRetryAfter } from '../../domain/backoff.js';
+import type { Activities, DeliveryRef } from '../../domain/control.js';
+import type { Emitted } from '../../domain/event.js';
+import { nanosToUsd } from '../../domain/money.js';
+import { durationMs, newId, timestamp } from '../../domain/scalars.js';
+import { fillUrl, lookupFor } from '../../domain/template.js';
+import { DEFAULT_TENANT } from '../../domain/tenancy.js';
+import { cutMiddle } from '../../domain/text.js';
+import { type Attempt, WebhookEvent } from '../../domain/webhook.js';
+import { type Config, LiveConfig, Vault } from '../../kernel/index.js';
+import { createDispatcher, describeNetworkError } from '../../platform/net/dispatcher.js';
+import { Egress } from '../../platform/net/egress.js';
+import { Chore } from '../../platform/service/chore.js';
+import { type RunChange, Store } from '../../platform/store/store.js';
+import { type DeliveryRow, type RunRow, pack, unpack } from '../../platform/store/tables.js';
+import { TemporalAccess } from '../../platform/temporal/link.js';
+import type { WorkerPlugin } from '../shared/feature.js';
+import { siteSettings } from '../shared/settings.js';
+import { RETRY_AFTER, webhookSettings } from './settings.js';
+import { signerOf } from './signature.js';
+
+const TIMEOUT_MS = 15_000;
+const MAX_RETRY_AFTER_MS = 24 * 3_600_000;
+const MAX_LOGGED_ATTEMPTS = 50;
+const GONE = 410;
+/** Receivers expect small bodies. Beyond this, they fetch the rest. */
+const MAX_FIELD_CHARS = 16_000;
+const MAX_QUOTED_CHARS = 1000;
+
+const Credentials = z.object({ url: z.string(), secret: z.string() });
+
+/** Queues a delivery for each event that a webhook wants, and sends them. */
+@Injectable()
+export class Deliveries implements WorkerPlugin {
+  readonly activities: Partial<Activities> = { attemptDelivery: (delivery) => this.attempt(delivery) };
+  readonly chores = [new Chore('deliveries', 3000, () => this.#resume())];
+  /** The id of the Temporal that has been given the pending deliveries. */
+  #resumedOn: string | undefined;
+
+  constructor(
+    private readonly store: Store,
+    private readonly live: LiveConfig,
+    private readonly vault: Vault,
+    private readonly temporal: TemporalAccess,
+  ) {
+    store.listen({ beforeCommit: (change) => queueDeliveries(change, live.current) });
+  }
+
+  /** A Temporal that has lost its state has a new id. Starting a delivery that it already has changes nothing. */
+  async #resume(): Promise<void> {
+    const home = this.temporal.link.id;
+    if (home === this.#resumedOn) return;
+    const pending = this.store.db
+      .selectFrom('deliveries')
+      .select(['id', 'round', 'run_id'])
+      .where('status', '=', 'pending');
+    for (const { id, round, run_id } of await pending.execute())
+      await this.store.changeRun(run_id, (change) =>
+        change.tellWorkflow({ kind: 'deliver', delivery: { id, round } }),
+      );
+    this.#resumedOn = home;
+  }
+
+  /** A crash may make it send twice, under the same `webhook-id`. Returns the wait before the next attempt, if any. */
+  async attempt({ id, round, attempt }: DeliveryRef & { attempt: number }): Promise<number | null> {
+    const config = this.live.current;
+    const row = await this.store.db
+      .selectFrom('deliveries')
+      .selectAll()
+      .where((eb) => eb.and({ id, round, status: 'pending' }))
+      .executeTakeFirst();
+    if (!row) return null;
+    const at = timestamp(Date.now());
+    const sent = await this.#send(row).catch((error: unknown): Sent => ({
+      status: null,
+      error: config.secrets.redact(describeNetworkError(error)),
+    }));
+    const { retryAfterMs = 0, isFinal, ...outcome } = sent;
+    const waits = webhookSettings.of(config).webhooks.get(row.webhook)?.retry_after ?? RETRY_AFTER;
+    const wait = waits[attempt - 1];
+    const status =
+      outcome.error === null ? 'delivered' : isFinal || wait === undefined ? 'failed' : 'pending';
+    const attempts = pack([...unpack(row.attempts), { at, ...outcome }].slice(-MAX_LOGGED_ATTEMPTS));
+    await this.store.db
+      .updateTable('deliveries')
+      .set({ status, attempts })
+      .where((eb) => eb.and({ id, round }))
+      .execute();
+    return status === 'pending' && wait
+      ? Math.max(1, durationMs(wait), Math.min(retryAfterMs, MAX_RETRY_AFTER_MS))
+      : null;
+  }
+
+  async #send({ id, tenant, webhook, body }: DeliveryRow): Promise<Sent> {
+    const target = await this.#targetOf(tenant, webhook);
+    if (!target) return { status: null, error: 'The webhook has been removed.', isFinal: true };
+    const now = new Date();
+    const signature = target.secret && (await signerOf(target.secret)).sign(id, now, body);
+    const headers = {
+      'content-type': 'application/json',
+      'user-agent': 'Perdure',
+      'webhook-id': id,
+      'webhook-timestamp': String(Math.floor(now.getTime() / 1000)),
+      ...(signature && { 'webhook-signature': signature }),
+    };
+    const route = target.isGuarded
+      ? await Egress.forCallers(siteSettings.of(this.live.current).outbound).route(target.url)
+      : undefined;
+    const dispatcher = createDispatcher({ keepAlive: false, route });
+    try {
+      // Its body is not read, and no redirect is followed.
+      const response = await request(target.url, {
+        method: 'POST',
+        headers,
+        body,
+        dispatcher,
+        signal: AbortSignal.timeout(TIMEOUT_MS),
+      });
+      response.body.on('error', () => undefined);
+      const { statusCode: status } = response;
+      const retryAfterMs = parseRetryAfter(response.headers['retry-after']);
+      const error = status < 300 ? null : `HTTP ${status}`;
+      return { status, error, retryAfterMs, isFinal: status === GONE };
+    } finally {
+      await dispatcher.destroy();
+    }
+  }
+
+  async #targetOf(tenant: string, webhook: string) {
+    const { store, vault } = this;
+    const config = this.live.current;
+    const configured = webhookSettings.of(config).webhooks.get(webhook);
+    if (configured) {
+      // The operator's vault is used, or a tenant could choose where the operator's webhook goes.
+      const { get: secret } = config.secrets.with(await vault.open(DEFAULT_TENANT));
+      const url = fillUrl(configured.url, lookupFor({ secret, context: {} }, config.secrets.env));
+      return { url, secret: configured.secret && secret(configured.secret), isGuarded: false };
+    }
+    const row = await store.db
+      .selectFrom('webhooks')
+      .selectAll()
+      .where((eb) => eb.and({ id: webhook, tenant }))
+      .executeTakeFirst();
+    if (!row) return undefined;
+    const opened = vault.unseal(row, row.id);
+    if (!opened) throw new Error("No key in this worker's PERDURE_VAULT_KEY opens the webhook.");
+    const { url, secret } = Credentials.parse(JSON.parse(opened));
+    return { url: new URL(url), secret, isGuarded: true };
+  }
+}
+
+type Sent = Omit<Attempt, 'at'> & { retryAfterMs?: number; isFinal?: boolean };
+
+const isNotified = (event: Emitted): event is Notified =>
+  (WebhookEvent.options as string[]).includes(event.type);
+
+/** Queues in the events' own transaction, so none is lost. A root run also has its sub-agents' events. */
+async function queueDeliveries(change: RunChange, config: Config): Promise<void> {
+  const { db, run, now } = change;
+  const events = run.parent_run_id === null ? (change.events as Emitted[]).filter(isNotified) : [];
+  if (events.length === 0) return;
+  const own = await db
+    .selectFrom('webhooks')
+    .select(['id', 'settings'])
+    .where('tenant', '=', run.tenant)
+    .execute();
+  const webhooks = [
+    ...[...webhookSettings.of(config).webhooks].filter(
+      ([, { tenants }]) => tenants?.includes(run.tenant) ?? true,
+    ),
+    ...own.map(({ id, settings }) => [id, unpack(settings)] as const),
+  ];
+  for (const event of events) {
+    for (const [webhook, { events: wanted, agents, format }] of webhooks) {
+      if (!wanted.includes(event.type) || agents?.includes(run.agent) === false) continue;
+      const delivery = { id: newId('msg'), round: 1 };
+      const body = JSON.stringify(bodyOf(format, event, change, siteSettings.of(config).public_url));
+      await db
+        .insertInto('deliveries')
+        .values({
+          ...delivery,
+          ...change.owner,
+          webhook,
+          type: event.type,
+          status: 'pending',
+          created_at: now,
+          attempts: pack([]),
+          body,
+        })
+        .execute();
+      await change.tellWorkflow({ kind: 'deliver', delivery });
+    }
+  }
+}
+
+type Notified = Extract<Emitted, { type: WebhookEvent }>;
+
+function bodyOf(
+  format: 'standard' | 'slack',
+  event: Notified,
+  { run, now }: RunChange,
+  publicUrl: string | undefined,
+): object {
+  const page = event.type === 'approval.requested' ? `approvals/${event.data.id}` : `runs/${run.id}`;
+  const url = publicUrl ? `${publicUrl.replace(/\/+$/, '')}/#/${page}` : null;
+  if (format === 'slack') return { text: slackText(event, run, url) };
+
+  const fields = Object.entries<unknown>({ ...event.data });
+  const omitted = fields
+    .filter(([, value]) => (JSON.stringify(value)?.length ?? 0) > MAX_FIELD_CHARS)
+    .map(([name]) => name);
+  const kept = Object.fromEntries(fields.filter(([name]) => !omitted.includes(name)));
+  const { id, tenant, agent, thread_id } = run;
+  return {
+    type: event.type,
+    timestamp: timestamp(now),
+    data: {
+      run: {
+        id,
+        tenant,
+        agent,
+        thread_id,
+        metadata: unpack(run.metadata),
+        cost_usd: nanosToUsd(run.cost_nanos),
+        unpriced: run.unpriced === 1,
+      },
+      ...(event.type === 'approval.requested' ? { approval: kept } : kept),
+      omitted,
+      url,
+    },
+  };
+}
+
+function slackText(event: Notified, run: RunRow, url: string | null): string {
+  const [headline, detail] = wordsFor(event);
+  const text = typeof detail === 'string' ? detail : JSON.stringify(detail);
+  // In a block of code, so that a model's words can neither mention anyone nor pose as a link.
+  const quoted = text && `\`\`\`${escape(cutMiddle(text, MAX_QUOTED_CHARS).replaceAll('`', 'ˋ'))}\`\`\``;
+  const link = url ? `<${url}|${event.type === 'approval.requested' ? 'Decide' : 'Open the run'}>` : run.id;
+  return [`*${run.agent}* ${escape(headline)}`, quoted, link].filter(Boolean).join('\n');
+}
+
+function wordsFor({ type, data }: Notified): [headline: string, detail: unknown] {
+  switch (type) {
+    case 'run.completed':
+      return ['has finished.', data.output];
+    case 'run.failed':
+      return [`has failed (${data.error.code}).`, data.error.message];
+    case 'run.cancelled':
+      return ['was cancelled.', ''];
+    case 'budget.exhausted':
+      return ['has run out of budget.', data.message];
+    case 'approval.requested':
+      if (data.kind === 'question') return ['has a question.', data.arguments.question];
+      return [
+        data.kind === 'tool_call'
+          ? `asks to use ${data.tool}.`
+          : `cannot tell whether ${data.tool} took effect.`,
+        data.calls ?? data.arguments,
+      ];
+  }
+}
+
+const escape = (text: string) =>
+  text.replaceAll('&', '&amp;').replaceAll('<', '&lt;').replaceAll('>', '&gt;');

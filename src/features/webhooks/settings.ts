@@ -1,0 +1,72 @@
+import { z } from 'zod';
+import { BudgetChange } from '../../domain/budget.js';
+import { JsonObject } from '../../domain/json.js';
+import { Duration, Name } from '../../domain/scalars.js';
+import { placeholdersIn, secretsIn } from '../../domain/template.js';
+import { DEFAULT_TENANT } from '../../domain/tenancy.js';
+import { Subscription } from '../../domain/webhook.js';
+import { badPlaceholder, unknownAgent, unknownSecret } from '../shared/faults.js';
+import { type Loading, defineSettings, namedEntries } from '../shared/settings.js';
+import { Condition } from '../strategies/pipeline/schema.js';
+import { referenceOf } from '../strategies/pipeline/values.js';
+
+/** The waits that Standard Webhooks suggests. */
+export const RETRY_AFTER = ['5s', '5m', '30m', '2h', '5h', '10h', '14h', '20h', '24h'];
+
+const WebhookSettings = Subscription.extend({
+  url: z.string().regex(/^(https?:\/\/|\$\{)\S+$/i, 'expected an http or https URL'),
+  /** The name of the secret that signs. */
+  secret: Name.optional(),
+  /** Default: every tenant's runs. */
+  tenants: z.array(Name).optional(),
+  retry_after: z.array(Duration).max(50).default(RETRY_AFTER),
+}).refine(
+  ({ secret, format }) => secret ?? format === 'slack',
+  'give `secret`, the name of the secret that signs it',
+);
+
+export const TriggerSettings = z
+  .strictObject({
+    agent: Name,
+    secret: Name,
+    scheme: z.enum(['standard', 'github']).default('standard'),
+    tenant: Name.default(DEFAULT_TENANT),
+    when: Condition.optional(),
+    input: z.string().min(1).default('${body}'),
+    context: JsonObject.default({}),
+    budget: BudgetChange.optional(),
+  })
+  .refine(
+    ({ input, context, when = {} }) =>
+      [...placeholdersIn([input, context]).map(referenceOf), ...Object.keys(when)].every((reference) =>
+        /^body(\.|$)/.test(reference),
+      ),
+    'a reference must start with "body", such as ${body.issue.title}',
+  );
+export type TriggerSettings = z.infer<typeof TriggerSettings>;
+
+export const webhookSettings = defineSettings(
+  { webhooks: namedEntries(Name, WebhookSettings), triggers: namedEntries(Name, TriggerSettings) },
+  ({ webhooks, triggers }) => ({ webhooks, triggers }),
+);
+
+export function checkWebhooks({ config, isWorker, servesApi, fault, needSecrets }: Loading): void {
+  const { webhooks, triggers } = webhookSettings.of(config);
+  for (const [name, { url, secret, agents = [] }] of webhooks) {
+    for (const found of placeholdersIn(url))
+      fault(
+        `webhooks.${name}.url`,
+        found.kind === 'context'
+          ? 'a webhook has no context'
+          : badPlaceholder(config, found, { takesVariables: true }),
+      );
+    fault(`webhooks.${name}.secret`, unknownSecret(config, secret));
+    for (const agent of agents) fault(`webhooks.${name}.agents`, unknownAgent(config, agent));
+    if (isWorker) needSecrets([secret ?? [], secretsIn(url)].flat());
+  }
+  for (const [name, { secret, agent }] of triggers) {
+    fault(`triggers.${name}.secret`, unknownSecret(config, secret));
+    fault(`triggers.${name}.agent`, unknownAgent(config, agent));
+    if (servesApi) needSecrets([secret]);
+  }
+}

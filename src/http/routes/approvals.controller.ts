@@ -1,0 +1,61 @@
+import { Body, Controller, Get, Param, Post, Query, Res } from '@nestjs/common';
+import { ApiAcceptedResponse, ApiBody, ApiOkResponse, ApiOperation } from '@nestjs/swagger';
+import type { FastifyReply } from 'fastify';
+import { z } from 'zod';
+import { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
+import { pageSchema } from '../../domain/page.js';
+import { type Caller, Decisions, findApproval, listApprovals, viewApprovalFor } from '../../kernel/index.js';
+import { Store } from '../../platform/store/store.js';
+import { Needs, Who } from '../shared/auth.js';
+import { Operation, dto, parseOrRefuse } from '../shared/dto.js';
+
+class ApprovalQueryDto extends dto(ApprovalQuery) {}
+class ApprovalDto extends dto(Approval) {}
+class ApprovalPageDto extends dto(pageSchema(Approval)) {}
+
+@Controller('v1/approvals')
+export class ApprovalsController {
+  constructor(
+    private readonly store: Store,
+    private readonly decisions: Decisions,
+  ) {}
+
+  @Get()
+  @Needs('read')
+  @Operation('List approvals, oldest first', ApprovalPageDto)
+  list(@Who() caller: Caller, @Query() query: ApprovalQueryDto) {
+    const { store } = this;
+    return listApprovals(store.db, caller.tenant, query, (row) => viewApprovalFor(store, caller, row));
+  }
+
+  @Get(':id')
+  @Needs('read')
+  @Operation('Get an approval', ApprovalDto)
+  async get(@Who() caller: Caller, @Param('id') id: string) {
+    const { store } = this;
+    return viewApprovalFor(store, caller, await findApproval(store.db, caller.tenant, id));
+  }
+
+  @Post(':id')
+  @Needs('approve')
+  @ApiOperation({ summary: 'Decide' })
+  // A class cannot extend a union, so this body has no DTO.
+  @ApiBody({ schema: z.toJSONSchema(Decision, { target: 'openapi-3.0' }) as object })
+  @ApiOkResponse({ type: ApprovalDto, description: 'The decision is recorded' })
+  @ApiAcceptedResponse({
+    type: ApprovalDto,
+    description: 'The decision is stored, and no worker has taken it yet',
+  })
+  async decide(
+    @Who() caller: Caller,
+    @Param('id') approvalId: string,
+    @Body() body: unknown,
+    @Res() reply: FastifyReply,
+  ) {
+    const approval = await this.decisions.decide(caller, {
+      approvalId,
+      decision: parseOrRefuse(Decision, body ?? {}),
+    });
+    await reply.status(approval.status === 'pending' ? 202 : 200).send(approval);
+  }
+}

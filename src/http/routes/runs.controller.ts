@@ -1,0 +1,155 @@
+import { Body, Controller, Delete, Get, HttpCode, Param, Post, Query, Res } from '@nestjs/common';
+import { ApiAcceptedResponse, ApiHeader, ApiOperation } from '@nestjs/swagger';
+import type { FastifyReply } from 'fastify';
+import { z } from 'zod';
+import { BudgetChange } from '../../domain/budget.js';
+import { pageSchema } from '../../domain/page.js';
+import { Message, ReplayRequest, Run, RunQuery, Submission } from '../../domain/run.js';
+import type { Upload } from '../../domain/workspace.js';
+import {
+  type Caller,
+  Replays,
+  Steering,
+  Submissions,
+  deleteRun,
+  getRun,
+  listRuns,
+} from '../../kernel/index.js';
+import { Store } from '../../platform/store/store.js';
+import { Workspaces } from '../../platform/workspace/workspaces.js';
+import { Needs, Who } from '../shared/auth.js';
+import { IdempotencyKey, Operation, dto } from '../shared/dto.js';
+import { HeldRequests } from '../shared/streams.js';
+import { Uploads } from './multipart.js';
+
+const WaitQuery = z.strictObject({
+  wait: z.coerce
+    .number('expected a number of seconds')
+    .min(0)
+    .max(3600)
+    .default(0)
+    .describe('Seconds to hold while the run is `queued` or `running`'),
+});
+
+class SubmissionDto extends dto(Submission) {}
+class MessageDto extends dto(Message) {}
+class ReplayRequestDto extends dto(ReplayRequest) {}
+class BudgetChangeDto extends dto(
+  BudgetChange.refine((limits) => Object.keys(limits).length > 0, 'give at least one limit, such as max_usd'),
+) {}
+class WaitQueryDto extends dto(WaitQuery) {}
+class RunQueryDto extends dto(RunQuery) {}
+
+class RunDto extends dto(Run) {}
+class RunPageDto extends dto(pageSchema(Run)) {}
+
+const IdempotencyHeader = ApiHeader({
+  name: 'Idempotency-Key',
+  required: false,
+  description: 'The same key gives the same run',
+});
+
+@Controller('v1/runs')
+export class RunsController {
+  constructor(
+    private readonly store: Store,
+    private readonly workspaces: Workspaces,
+    private readonly held: HeldRequests,
+    private readonly submissions: Submissions,
+    private readonly steering: Steering,
+    private readonly replays: Replays,
+  ) {}
+
+  @Post()
+  @Needs('submit')
+  @HttpCode(202)
+  @ApiOperation({
+    summary: 'Submit a task',
+    description: 'For binary or large files, send the same fields as `multipart/form-data`.',
+  })
+  @IdempotencyHeader
+  @ApiAcceptedResponse({ type: RunDto })
+  async submit(
+    @Who() caller: Caller,
+    @Body() body: SubmissionDto,
+    @Uploads() uploads: Upload[] | undefined,
+    @IdempotencyKey() key: string | undefined,
+    @Query() query: WaitQueryDto,
+    @Res({ passthrough: true }) reply: FastifyReply,
+  ) {
+    return this.get(caller, await this.submissions.submit(caller, { ...body, uploads }, key), query, reply);
+  }
+
+  @Get()
+  @Needs('read')
+  @Operation('List runs, newest first', RunPageDto)
+  list(@Who() caller: Caller, @Query() query: RunQueryDto) {
+    return listRuns(this.store.db, caller.tenant, query);
+  }
+
+  @Get(':id')
+  @Needs('read')
+  @Operation('Get a run, or wait for it', RunDto)
+  get(
+    @Who() caller: Caller,
+    @Param('id') id: string,
+    @Query() { wait }: WaitQueryDto,
+    @Res({ passthrough: true }) reply: FastifyReply,
+  ) {
+    return getRun(this.store, caller.tenant, id, {
+      waitMs: wait * 1000,
+      signal: this.held.signalFor(reply),
+    });
+  }
+
+  @Delete(':id')
+  @Needs('submit')
+  @Operation('Delete a run that has ended, with its sub-agents')
+  delete(@Who() caller: Caller, @Param('id') id: string) {
+    return deleteRun(this.store, this.workspaces, caller, id);
+  }
+
+  @Post(':id/messages')
+  @Needs('submit')
+  @Operation('Steer a live run', RunDto, 202)
+  async message(@Who() caller: Caller, @Param('id') id: string, @Body() { input }: MessageDto) {
+    await this.steering.sendMessage(caller, id, input);
+    return getRun(this.store, caller.tenant, id);
+  }
+
+  @Post(':id/budget')
+  @Needs('submit')
+  @Operation('Set new limits; a paused run goes on', RunDto, 202)
+  async budget(@Who() caller: Caller, @Param('id') id: string, @Body() limits: BudgetChangeDto) {
+    await this.steering.changeBudget(caller, id, limits);
+    return getRun(this.store, caller.tenant, id);
+  }
+
+  @Post(':id/cancel')
+  @Needs('submit')
+  @Operation('Cancel a run', RunDto, 202)
+  async cancel(@Who() caller: Caller, @Param('id') id: string) {
+    await this.steering.cancel(caller, id);
+    return getRun(this.store, caller.tenant, id);
+  }
+
+  @Post(':id/replay')
+  @Needs('submit')
+  @Operation('Start a new run from the steps of this one', RunDto, 202)
+  @IdempotencyHeader
+  async replay(
+    @Who() caller: Caller,
+    @Param('id') runId: string,
+    @Body() body: ReplayRequestDto,
+    @IdempotencyKey() idempotencyKey: string | undefined,
+    @Query() query: WaitQueryDto,
+    @Res({ passthrough: true }) reply: FastifyReply,
+  ) {
+    return this.get(
+      caller,
+      await this.replays.replay(caller, { ...body, runId, idempotencyKey }),
+      query,
+      reply,
+    );
+  }
+}

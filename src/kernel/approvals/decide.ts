@@ -1,0 +1,127 @@
+import { type Approval, Decision, type RecordedDecision } from '../../domain/approval.js';
+import type { Settlement } from '../../domain/control.js';
+import { isJsonObject } from '../../domain/json.js';
+import { markRounded } from '../../domain/numbers.js';
+import { Refusal, check } from '../../domain/refusal.js';
+import type { Log } from '../../platform/service/log.js';
+import type { RunChange, Store } from '../../platform/store/store.js';
+import { type ApprovalRow, pack, unpack } from '../../platform/store/tables.js';
+import type { LiveConfig } from '../config/config.js';
+import { reasonToStop, refreshWaiting } from '../journal/progress.js';
+import { waitOnRun } from '../journal/runs.js';
+import type { Caller } from '../tenants/caller.js';
+import { closeApproval, findApproval, viewApproval } from './approvals.js';
+import { senderOf } from './signal-tokens.js';
+import { vetDecision } from './vet-decision.js';
+
+const WAIT_FOR_WORKER_MS = 5000;
+
+/** Takes people's decisions on approvals, from the API and from signals. */
+export class Decisions {
+  constructor(
+    private readonly store: Store,
+    private readonly live: LiveConfig,
+    private readonly log: Log,
+  ) {}
+
+  /**
+   * Stores a decision and signals the workflow to take it. Returns the approval, which is still
+   * `pending` if no worker has done so in time. The decision stands all the same.
+   */
+  async decide(caller: Caller, request: { approvalId: string; decision: Decision }): Promise<Approval> {
+    const { store } = this;
+    const read = (db = store.db) => findApproval(db, caller.tenant, request.approvalId);
+    const { run_id: runId } = await read();
+
+    await store.changeRun(runId, async (change) => {
+      const approval = await read(change.db);
+      if (approval.status !== 'pending' || approval.decision !== null) throw closed(approval);
+      if (reasonToStop(change.run)) throw closed({ ...approval, status: 'cancelled' });
+      if (hasExpired(approval, change.now)) throw closed({ ...approval, status: 'expired' });
+      const vetted = await vetDecision(change, this.live.current, approval, {
+        decision: request.decision,
+        caller,
+      });
+      const decision = pack<RecordedDecision>({
+        ...vetted,
+        via: 'api',
+        key: caller.key,
+        keyId: caller.keyId,
+      });
+      await change.db.updateTable('approvals').set({ decision }).where('id', '=', approval.id).execute();
+      await change.tellWorkflow({ kind: 'decision', approvalId: approval.id });
+    });
+
+    const approval = await waitOnRun(store, runId, {
+      read,
+      until: ({ status }) => status !== 'pending',
+      timeoutMs: WAIT_FOR_WORKER_MS,
+    });
+    if (unpack(approval.decision)?.via !== 'api') throw closed(approval);
+    return viewApproval(approval);
+  }
+
+  /** The workflow's half: acts on a signal or a timer. Returns whether the approval has left `pending`. */
+  settle(settlement: Settlement): Promise<boolean> {
+    return this.store.changeRun(settlement.runId, async (change) => {
+      const approval = await findApproval(change.db, change.run.tenant, settlement.approvalId);
+      if (approval.status !== 'pending') return true;
+      const isInTime = 'signal' in settlement && !hasExpired(approval, change.now);
+      // A stored decision came first, whatever has woken the workflow.
+      const how =
+        unpack(approval.decision) ??
+        (isInTime ? await this.#readSignal(change, approval, settlement.signal) : 'expired');
+      if (!how) return false;
+      await closeApproval(change, approval.id, how);
+      await refreshWaiting(change);
+      return true;
+    });
+  }
+
+  async #readSignal(
+    change: RunChange,
+    approval: ApprovalRow,
+    signal: unknown,
+  ): Promise<RecordedDecision | undefined> {
+    const { approval_id: _id, token, ...body } = isJsonObject(signal) ? signal : {};
+    const parsed = check(Decision, body);
+    try {
+      if (!parsed.ok) throw Refusal.ofFields(parsed.errors);
+      // Temporal's converter has parsed the signal, so a long number's digits are already lost.
+      if (JSON.stringify(body) !== JSON.stringify(body, (_key, value: unknown) => markRounded(value)))
+        throw Refusal.ofField(
+          'arguments',
+          'a number has more digits than can be kept exactly; write it as a string',
+        );
+      // Every user of the machine can reach the embedded server. Who can reach another is the operator's choice.
+      const isEmbedded = !this.live.current.secrets.env.TEMPORAL_ADDRESS;
+      const caller =
+        isEmbedded || token !== undefined
+          ? await senderOf(this.store, change.db, approval, token)
+          : undefined;
+      const vetted = await vetDecision(change, this.live.current, approval, {
+        decision: parsed.value,
+        caller,
+      });
+      return { ...vetted, via: 'signal', key: caller?.key ?? null, keyId: caller?.keyId };
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      const fields = { run_id: approval.run_id, approval_id: approval.id, cause: error.message };
+      this.log.warn(
+        fields,
+        `ignored a ${error.code === 'forbidden' ? 'forbidden' : 'malformed'} decide signal`,
+      );
+      return undefined;
+    }
+  }
+}
+
+function hasExpired({ expires_at }: ApprovalRow, now: number): boolean {
+  return expires_at !== null && expires_at <= now;
+}
+
+function closed({ id, status, decision }: ApprovalRow): Refusal {
+  const first = unpack(decision)?.decision.decision;
+  const state = first ? `has already been decided ("${first}")` : `is ${status}`;
+  return new Refusal('approval_closed', `${id} ${state}.`);
+}

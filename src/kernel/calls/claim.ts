@@ -1,0 +1,229 @@
+// The transaction that lets a call be sent. It holds promises 2 and 4.
+import { isDeepStrictEqual } from 'node:util';
+import type { CallRef, ToolVerdict } from '../../domain/control.js';
+import type { RunChange } from '../../platform/store/store.js';
+import { type ApprovalRow, type StepRow, unpack } from '../../platform/store/tables.js';
+import { approvalOf, approvedArguments, gateOf, resultOfApproval } from '../approvals/approvals.js';
+import { type Judging, askApproval, askOutcome } from '../approvals/ask.js';
+import type { Config } from '../config/config.js';
+import { markStarted, reasonToStop } from '../journal/progress.js';
+import { contextOf } from '../journal/runs.js';
+import {
+  MAX_CLAIMS,
+  claimStep,
+  dropCutOffAttempt,
+  findStep,
+  getStep,
+  skipEpoch,
+  writeStep,
+} from '../journal/steps.js';
+import { chargeCutOffCalls } from '../money/ledger.js';
+import { type RunAuthority, auditVerdict, authorityOf } from '../policy/authority.js';
+import { findKeyToReuse, findRepeat, reuseResult, wasToldOf } from '../policy/repeats.js';
+import { type Refused, columnsOf, denied, judge, readCall, refuseCall, vetCalls } from '../policy/vet.js';
+import type { Accepted } from '../tools/arguments.js';
+import { type CallPlugin, type ClaimedToolStep, executorOf } from './executor.js';
+
+const DONE = { kind: 'done' } as const;
+const NO_RESULT = 'The call may have been sent before, and it has no recorded result.';
+
+export interface Claiming extends Judging {
+  plugins: readonly CallPlugin[];
+}
+
+/** With `isByCaller`, the claim comes from the step that made this inner call, and not from the workflow. */
+export type ClaimRequest = Omit<CallRef, 'runId'> & { isByCaller?: boolean };
+
+/** A step that has no result and no open approval. */
+interface OpenStep {
+  row: StepRow;
+  authority: RunAuthority;
+  approval: ApprovalRow | undefined;
+  /** Why its outcome is unknown, if its executor has said. */
+  lostBecause: string | undefined;
+}
+
+/** Returns a claim only if the call may be sent now, on exactly the arguments in the claim. */
+export async function claimToolStep(
+  change: RunChange,
+  claiming: Claiming,
+  { step, isBehind, isByCaller }: ClaimRequest,
+): Promise<ClaimedToolStep | ToolVerdict> {
+  const { config, plugins } = claiming;
+  const stopped = reasonToStop(change.run);
+  if (stopped) return stopped;
+  markStarted(change);
+  const row = await findStep(change.db, change.run.id, step);
+  // A signal can name any step.
+  if (row?.kind !== 'tool' || row.ended_at !== null) return DONE;
+  const authority = await authorityOf(change, config, step);
+  const tool = authority.tools.find(({ name }) => name === unpack(row.name));
+  const approval = await approvalOf(change, row);
+  const waiting =
+    approval?.status === 'pending' ? ({ kind: 'wait', gate: gateOf(approval) } as const) : undefined;
+  // The caller holds the files, so it makes the inner calls that use them. The workflow only waits for their approvals.
+  if (row.caller_step !== null && tool?.workspace && !isByCaller) return waiting ?? DONE;
+
+  // This cannot wait for the run's next turn, which may be waiting for a sub-agent that needs this money.
+  if (row.status === 'running') await chargeCutOffCalls(change, step);
+  await dropCutOffAttempt(change, row);
+  if (waiting) return waiting;
+  if (approval && (await reuseByDecision(change, row, approval))) return DONE;
+  const settled = approval && resultOfApproval(approval, authority);
+  if (settled) return finish(change, row, settled);
+
+  const earlier = tool && (await executorOf(plugins, tool)?.resume?.(change, row));
+  if (earlier?.kind === 'waiting') return { kind: 'delegated', child: earlier.child };
+  if (tool && earlier?.kind === 'resumed') {
+    const { usesWorkspace } = earlier;
+    if (usesWorkspace && isBehind) return { kind: 'behind' };
+    const call = { tool, arguments: unpack(row.arguments) ?? {}, usesWorkspace, isResumed: true };
+    return claimCall(change, config, row, { ...call, authority, effect: 'read' });
+  }
+  const lostBecause = earlier?.kind === 'lost' ? earlier.detail : undefined;
+  if (lostBecause) await skipEpoch(change, row, { child_run_id: null, in_doubt: 'external' });
+  return judgeAndClaim(change, claiming, { row, authority, approval, lostBecause });
+}
+
+/** Judges the call as of today, and claims it unless it is denied or a person must be asked first. */
+async function judgeAndClaim(
+  change: RunChange,
+  judging: Judging,
+  { row, authority, approval, lostBecause }: OpenStep,
+): Promise<ClaimedToolStep | ToolVerdict> {
+  const { config } = judging;
+  const own = await argumentsOf(change, config, row, authority);
+  if ('status' in own) return finish(change, row, own);
+  const accepted = approval ? approvedArguments(approval, row.step, own) : own;
+  const args = accepted.arguments;
+  const verdict = await judge(change, config, authority, { name: unpack(row.name), arguments: args });
+  const repeat =
+    verdict.kind === 'deny' ? undefined : await findRepeat(change, row, { ...accepted, ...verdict });
+  const mayReuse = change.root.run.effects === 'reuse' && row.epoch === row.pauses;
+  if (repeat?.made && mayReuse && (await reuseResult(change, row, repeat.made))) return DONE;
+
+  // An approver's edit is written to the step, so that it outlasts their approval if another takes its place.
+  if (!row.edited && !isDeepStrictEqual(args, own.arguments))
+    await writeStep(change, row, { ...columnsOf(accepted), edited: 1 });
+  const isNews = repeat !== undefined && !wasToldOf(approval, repeat);
+  const mayResend = approval?.kind === 'unknown_outcome' && approval.epoch === row.epoch && !isNews;
+  if (isNews && approval?.epoch === row.epoch) await skipEpoch(change, row);
+  const known = {
+    approvers: verdict.kind === 'ask' ? verdict.approvers : undefined,
+    alreadyMade: repeat?.made,
+  };
+  const question = { ...known, row, arguments: args };
+
+  // The tool may be declared differently from when the call went out. The stricter declaration counts.
+  const mayHaveActed =
+    row.in_doubt === 'external' ||
+    (row.in_doubt !== null && verdict.kind !== 'deny' && verdict.effect === 'external');
+  if (mayHaveActed && !mayResend) {
+    const detail = lostBecause ?? (repeat?.made ? `${NO_RESULT} ${repeat.reason}.` : NO_RESULT);
+    return { kind: 'wait', gate: await askOutcome(change, authority, { ...question, detail }) };
+  }
+  if (verdict.kind === 'deny') return finish(change, row, denied(verdict));
+  if (isNews || (verdict.kind === 'ask' && !approval && !(verdict.isWaivable && row.waived))) {
+    const asking = isNews ? { ...verdict, kind: 'ask' as const, reason: repeat.reason } : verdict;
+    const asked = await askApproval(change, judging, authority, { ...question, verdict: asking });
+    return 'fault' in asked
+      ? finish(change, row, { status: 'failed', text: asked.fault })
+      : { kind: 'wait', gate: asked };
+  }
+  // A call that takes its worker down with it must not do so for ever.
+  const attempts = row.epoch - row.pauses;
+  if (attempts >= MAX_CLAIMS && !mayResend)
+    return finish(change, row, { status: 'failed', text: `The call was cut off ${attempts} times.` });
+
+  if (verdict.kind === 'allow' && !approval && row.epoch === 0) await auditVerdict(change, row, verdict);
+  const call = { ...accepted, tool: verdict.tool, effect: verdict.effect };
+  const idempotency_key = (await findKeyToReuse(change, row, call)) ?? row.idempotency_key;
+  const usesWorkspace = call.tool.workspace !== undefined;
+  return claimCall(
+    change,
+    config,
+    { ...row, idempotency_key },
+    { ...call, ...known, authority, usesWorkspace },
+  );
+}
+
+async function finish(change: RunChange, row: StepRow, result: Refused): Promise<ToolVerdict> {
+  await refuseCall(change, row, result);
+  return DONE;
+}
+
+type Cleared = Accepted &
+  Pick<ClaimedToolStep, 'tool' | 'effect' | 'isResumed' | 'usesWorkspace' | 'approvers' | 'alreadyMade'>;
+
+/** Marks the call as in doubt, before anything can be sent. */
+async function claimCall(
+  change: RunChange,
+  config: Config,
+  row: StepRow,
+  { authority, ...call }: Cleared & { authority: RunAuthority },
+): Promise<ClaimedToolStep> {
+  const { db, run } = change;
+  const { idempotency_key } = row;
+  const claim = await claimStep(change, row, { ...columnsOf(call), in_doubt: call.effect, idempotency_key });
+  const attempt = claim.epoch - row.pauses;
+  if (!call.isResumed) change.emit('tool.started', { step: row.step, attempt, tool: call.tool.name });
+  return {
+    ...call,
+    kind: 'claimed',
+    claim,
+    attempt,
+    run,
+    config,
+    tenant: run.tenant,
+    threadId: run.thread_id,
+    definition: authority,
+    environment: authority.environment,
+    workspace: unpack(run.workspace),
+    key: unpack(row.call_key) ?? String(row.step),
+    childRunId: row.child_run_id,
+    idempotencyKey: idempotency_key ?? '',
+    context: await contextOf(db, run.id),
+    earlierDoubt: row.in_doubt,
+  };
+}
+
+/** `done` with no result of its own, said of a call that a related run has made, takes that run's result. */
+async function reuseByDecision(change: RunChange, row: StepRow, approval: ApprovalRow): Promise<boolean> {
+  const [decision, made] = [unpack(approval.decision)?.decision, unpack(approval.already_made)];
+  return (
+    decision?.decision === 'done' &&
+    decision.result === undefined &&
+    made !== null &&
+    reuseResult(change, row, made)
+  );
+}
+
+/**
+ * Calls from code come unvetted. So do those that a replay takes up, and those whose tool has been edited, as today's
+ * schema may differ. They are vetted once, since a default may come out otherwise each time.
+ */
+async function argumentsOf(
+  change: RunChange,
+  config: Config,
+  row: StepRow,
+  authority: RunAuthority,
+): Promise<Accepted | Refused> {
+  if (row.arguments !== null)
+    return { arguments: unpack(row.arguments), given: unpack(row.given) ?? undefined };
+  const given = unpack(row.given ?? row.asked);
+  const call = given
+    ? { name: unpack(row.name), arguments: given }
+    : await callInReply(change, config, row, authority);
+  const [vetted] = await vetCalls(change, config, authority, [call]);
+  if (!vetted) throw new Error('a call was not vetted');
+  if ('status' in vetted) return vetted;
+  await writeStep(change, row, columnsOf(vetted));
+  return { arguments: vetted.arguments, given: vetted.given };
+}
+
+async function callInReply(change: RunChange, config: Config, row: StepRow, authority: RunAuthority) {
+  const reply = unpack((await getStep(change, row.turn_step)).reply);
+  const call = reply?.calls[row.step - row.turn_step - 1];
+  if (!reply || !call) throw new Error(`step ${row.step} of ${row.run_id} has no call`);
+  return readCall(config, authority, reply, call);
+}

@@ -1,0 +1,135 @@
+// The kernel holds the five promises, and knows no feature. This file is the only way into it.
+export { approvalOf, closeApproval, findApproval, viewApproval } from './approvals/approvals.js';
+export { Decisions } from './approvals/decide.js';
+export { viewApprovalFor } from './approvals/signal-tokens.js';
+export { hookRequestOfTool } from './calls/call.js';
+export type {
+  CallEnding,
+  ClaimedToolStep,
+  Execution,
+  ExecutorResult,
+  Executors,
+  Park,
+  Resumption,
+  ToolContext,
+} from './calls/executor.js';
+export { ToolSteps } from './calls/tool-steps.js';
+export { type Config, type Defined, type FoundAgent, LiveConfig } from './config/config.js';
+export { Hooks, type Passage, deniedFor } from './config/hooks.js';
+export { type Retry, retryNow } from './journal/attempt.js';
+export { doubtOpenCalls } from './journal/copies.js';
+export { DEFINITION_TOUCH_MS, definitionOf, saveDefinition, workflowInputOf } from './journal/definitions.js';
+export { DeltaWriter } from './journal/deltas.js';
+export {
+  type KeyedCall,
+  Suspended,
+  asInnerCalls,
+  findKeyed,
+  isSameCall,
+  mayHaveGoneOut,
+  openInnerCalls,
+  openKeyed,
+  outcomeOf,
+} from './journal/keyed-calls.js';
+export { wholeResultOf } from './journal/long-results.js';
+export { MADE_CALL_COLUMNS, type MadeCall, describeMadeCalls, wasMade } from './journal/made-calls.js';
+export {
+  NOTICES,
+  addMessage,
+  hasUnreadMessage,
+  markMessagesRead,
+  messagesOf,
+  turnNotice,
+} from './journal/messages.js';
+export { failRun, reasonToStop, recoveryOf, refreshWaiting, remember } from './journal/progress.js';
+export { contextOf, findRun, waitOnRun, workspaceAt } from './journal/runs.js';
+export { type Measured, sizeOf } from './journal/size.js';
+export {
+  type Claim,
+  dropCutOffAttempt,
+  findStep,
+  getStep,
+  holdsClaim,
+  lastStepOf,
+  openStep,
+  outputOf,
+  releaseStep,
+  writeStep,
+} from './journal/steps.js';
+export { transcriptAfter } from './journal/transcript.js';
+export { lockLiveRunsBelow, stopRunsBelow, withRunsBefore } from './journal/tree.js';
+export { Admission, admit } from './lifecycle/admission.js';
+export { createRun, findEarlierRun, hashOf } from './lifecycle/create.js';
+export { Finalizer } from './lifecycle/finalize.js';
+export { Freezer, type Frozen } from './lifecycle/freeze.js';
+export type { Freezing } from './lifecycle/plugin.js';
+export { Steering, requestCancel } from './lifecycle/steer.js';
+export { Submissions, type Submitted } from './lifecycle/submit.js';
+export type { Briefer, BriefingRequest } from './model/briefing.js';
+export { type ClaimedModelStep, hookRequestOfModel } from './model/claim.js';
+export { ModelSteps } from './model/model-steps.js';
+export { type NextCall, callOf, planCall } from './model/prompt.js';
+export { listedTools } from './model/sent.js';
+export { showTranscript } from './model/shown.js';
+export { settledLines } from './model/status.js';
+export { orderOf } from './model/turn.js';
+export { fallShort, fitInTree, roomOf } from './money/funds.js';
+export { chargeCutOffCalls, leaveMoneyLine } from './money/ledger.js';
+export { type Meter, NoRoom, NotBilled, meterOfTenant } from './money/meter.js';
+export type { Plugin } from './plugin.js';
+export { modeOf } from './policy/authority.js';
+export { BulkReplays } from './replay/bulk.js';
+export { planReplay } from './replay/plan.js';
+export { Replays, copyHistory } from './replay/replay.js';
+export { audit, listAudit } from './tenants/audit.js';
+export {
+  type Caller,
+  hasRole,
+  isOperator,
+  requireOperator,
+  requireRole,
+  tenantFor,
+} from './tenants/caller.js';
+export {
+  type Credential,
+  ROOT_CALLER,
+  createKey,
+  credentialOf,
+  digest,
+  endSession,
+  generateKey,
+  holderOf,
+  issueToken,
+  listKeys,
+  redeemLink,
+  requireKeyItself,
+  revokeKey,
+} from './tenants/keys.js';
+export { listUsage } from './tenants/usage.js';
+export { Vault } from './tenants/vault.js';
+export { refuseFiles } from './threads/attachments.js';
+export { deleteRun, deleteThread, eraseThread } from './threads/delete.js';
+export { findThread, lockThreadName } from './threads/find.js';
+export { changeMode, createThread, forkThread, undoFiles } from './threads/lifecycle.js';
+export { modeWithin } from './threads/line.js';
+export { changeState, patchFromStep, stateAt, stateOf } from './threads/state.js';
+export {
+  ArgumentsChanged,
+  NO_PARAMETERS,
+  type ToolParameters,
+  isZod,
+  toJsonSchema,
+  toJsonText,
+  valuesFor,
+} from './tools/arguments.js';
+export { asOffered, portableSchema } from './tools/portable-schema.js';
+export { repairArguments } from './tools/repair-arguments.js';
+export { narrowTools, selectListed, selectTools } from './tools/select.js';
+export { type CallingRun, type Strictness, type ToolSource, Toolbox } from './tools/toolbox.js';
+export { listApprovals } from './views/approvals.js';
+export { followEvents, getPlan, listEvents } from './views/events.js';
+export { RunFiles } from './views/files.js';
+export { getRequest } from './views/request.js';
+export { getRun, listRuns } from './views/runs.js';
+export { findWholeResult, getWholeResult, listSteps } from './views/steps.js';
+export { getThread, inputsOf, listMessages, listThreads } from './views/threads.js';

@@ -1,0 +1,84 @@
+import type { Log } from '../../platform/service/log.js';
+import type { RunChange, Store } from '../../platform/store/store.js';
+import { type Claim, getStep, holdsClaim } from './steps.js';
+
+const FLUSH_EVERY_MS = 20;
+/** With hundreds of streams, text goes out in larger pieces, so that steps keep most of the store's time. */
+const FLUSH_MS_A_STREAM = 1;
+
+interface Delta {
+  type: 'model.delta' | 'tool.delta';
+  text: string;
+}
+
+/** Turns streamed text into events, with one transaction for all runs at a time. */
+export class DeltaWriter {
+  readonly #pending = new Map<Claim, Delta & { onFenced: () => void }>();
+  #isScheduled = false;
+  #lastBatch = 0;
+
+  constructor(
+    private readonly store: Store,
+    private readonly log: Log,
+  ) {}
+
+  /** `onFenced` is called if the claim turns out to have been overtaken. */
+  write(claim: Claim, { type, text }: Delta, onFenced: () => void): void {
+    if (text === '') return;
+    this.#pending.set(claim, { type, text: (this.#pending.get(claim)?.text ?? '') + text, onFenced });
+    this.#schedule();
+  }
+
+  /** Emits what is waiting. Text is only ever taken under the run's lock, so it stays in order. */
+  emitPending(change: RunChange, claim: Claim): void {
+    const pending = this.#pending.get(claim);
+    this.discard(claim);
+    if (pending) change.emit(pending.type, { step: claim.step, text: pending.text });
+  }
+
+  discard(claim: Claim): void {
+    this.#pending.delete(claim);
+  }
+
+  #schedule(): void {
+    if (this.#isScheduled || this.#pending.size === 0) return;
+    this.#isScheduled = true;
+    setTimeout(
+      () => {
+        void this.#flush()
+          .catch((error: unknown) => this.log.warn({ err: error }, 'could not store streamed text'))
+          .finally(() => {
+            this.#isScheduled = false;
+            this.#schedule();
+          });
+      },
+      Math.max(FLUSH_EVERY_MS, this.#lastBatch * FLUSH_MS_A_STREAM),
+    ).unref();
+  }
+
+  async #flush(): Promise<void> {
+    const batch = [];
+    for (const [claim, { onFenced }] of [...this.#pending]) {
+      const [root = claim.runId] = (await this.store.identityOf(claim.runId)).lineage;
+      batch.push({ claim, onFenced, root });
+    }
+    this.#lastBatch = batch.length;
+    if (batch.length === 0) return;
+    await this.#commit(batch.sort((a, b) => (a.root < b.root ? -1 : 1)));
+  }
+
+  /** Every process locks trees in the same order, so none deadlocks. */
+  async #commit(batch: { claim: Claim; onFenced: () => void }[]): Promise<void> {
+    await this.store.transact(async (tx) => {
+      for (const { claim, onFenced } of batch) {
+        const change = await tx.lockRun(claim.runId);
+        if (holdsClaim(await getStep(change, claim.step), claim)) {
+          this.emitPending(change, claim);
+        } else {
+          this.discard(claim);
+          onFenced();
+        }
+      }
+    });
+  }
+}

@@ -1,0 +1,120 @@
+import { createHash } from 'node:crypto';
+import { stringify } from 'safe-stable-stringify';
+import type { Mode } from '../../domain/environment.js';
+import { Refusal } from '../../domain/refusal.js';
+import type { Labels } from '../../domain/run.js';
+import { newId, timeOfId } from '../../domain/scalars.js';
+import { EMPTY_WORKSPACE } from '../../domain/workspace.js';
+import { scope, traceUnder } from '../../platform/service/scope.js';
+import type { RunChange, Transaction } from '../../platform/store/store.js';
+import { pack, unpack } from '../../platform/store/tables.js';
+import type { Config } from '../config/config.js';
+import { saveDefinition } from '../journal/definitions.js';
+import { admitSubmission } from '../tenants/quotas.js';
+import type { ThreadHead } from '../threads/find.js';
+import { requireAllowed } from '../threads/lifecycle.js';
+import { modeWithin } from '../threads/line.js';
+import type { Frozen } from './freeze.js';
+
+export interface Idempotency {
+  key: string;
+  requestHash: string;
+}
+
+export function idempotencyOf(key: string | undefined, request: object): Idempotency | undefined {
+  return key === undefined ? undefined : { key, requestHash: hashOf(request) };
+}
+
+export function hashOf(request: object): string {
+  return createHash('sha256').update(stringify(request)).digest('hex');
+}
+
+/** The id of the run that this key made before. In a transaction, no twin gets past here until that ends. */
+export async function findEarlierRun(
+  tx: Pick<Transaction, 'db'> & Partial<Transaction>,
+  tenant: string,
+  idempotency?: Idempotency,
+): Promise<string | undefined> {
+  if (!idempotency) return undefined;
+  await tx.lockName?.(`idempotency ${tenant} ${idempotency.key}`);
+  const earlier = await tx.db
+    .selectFrom('run_requests')
+    .select(['run_id', 'request_hash'])
+    .where('tenant', '=', tenant)
+    .where('idempotency_key', '=', idempotency.key)
+    .executeTakeFirst();
+  if (earlier && earlier.request_hash !== idempotency.requestHash) {
+    const message = `This Idempotency-Key made ${earlier.run_id} from a different request. Use a new key.`;
+    throw new Refusal('idempotency_conflict', message);
+  }
+  return earlier?.run_id;
+}
+
+export interface NewRun extends Frozen {
+  submitters: string[];
+  metadata: Labels;
+  idempotency?: Idempotency;
+  thread: ThreadHead;
+  replayOf?: string;
+  parent?: RunChange;
+  /** What this request asks for, which must be allowed. */
+  mode?: Mode;
+}
+
+/** Stores a run in its thread's line. The caller gives it a transcript and files, and then tells Temporal to start it. */
+export async function createRun(tx: Transaction, config: Config, request: NewRun): Promise<RunChange> {
+  const { tenant, overrides, context, metadata, definition, budget, thread, parent } = request;
+  if (!parent) await admitSubmission(tx, tenant, config.quotasOf(tenant));
+  if (request.mode) requireAllowed(request.mode, definition.environment.mode, definition.name);
+
+  const id = newId('run');
+  const now = timeOfId(id);
+  await tx.db
+    .insertInto('runs')
+    .values({
+      id,
+      tenant,
+      thread_id: thread.id,
+      in_line: 1,
+      agent: definition.name,
+      model: pack(definition.model.name),
+      definition_hash: await saveDefinition(tx.db, tenant, definition),
+      metadata: pack(metadata),
+      agent_version: definition.made?.version,
+      parent_run_id: parent?.run.id,
+      root_run_id: parent?.root.run.id,
+      lineage: pack(parent?.chain.map(({ run }) => run.id).reverse() ?? []),
+      temporal_id: parent?.run.temporal_id,
+      trace: pack(traceUnder(parent ? unpack(parent.run.trace) : scope.getStore()?.trace)),
+      replay_of: request.replayOf,
+      mode: modeWithin(request.mode ?? thread.mode, definition.environment.mode),
+      base_workspace: pack(EMPTY_WORKSPACE),
+      workspace: pack(EMPTY_WORKSPACE),
+      status: 'queued',
+      waiting_for: pack([]),
+      budget: pack(budget),
+      created_at: now,
+      updated_at: now,
+    })
+    .execute();
+
+  const change = await tx.lockRun(id);
+  await tx.db
+    .insertInto('run_requests')
+    .values({
+      ...change.owner,
+      overrides: pack(overrides),
+      context: pack(context),
+      submitters: pack([...new Set(request.submitters)]),
+      idempotency_key: request.idempotency?.key,
+      request_hash: request.idempotency?.requestHash,
+    })
+    .execute();
+  const labels = Object.entries(metadata).map(([name, value]) => ({
+    ...change.owner,
+    name,
+    value: pack(String(value)),
+  }));
+  if (labels.length > 0) await tx.db.insertInto('run_labels').values(labels).execute();
+  return change;
+}

@@ -1,0 +1,101 @@
+import type { Overrides } from '../../domain/definition.js';
+import { Refusal } from '../../domain/refusal.js';
+import type { Submission } from '../../domain/run.js';
+import type { OnBusy } from '../../domain/thread.js';
+import type { TranscriptEntry } from '../../domain/transcript.js';
+import type { Upload } from '../../domain/workspace.js';
+import type { Store, Transaction } from '../../platform/store/store.js';
+import { pack } from '../../platform/store/tables.js';
+import type { LiveConfig } from '../config/config.js';
+import { addMessage } from '../journal/messages.js';
+import type { Caller } from '../tenants/caller.js';
+import { prepareAttachments } from '../threads/attachments.js';
+import { type LockedThread, liveRunsOf, lockThread, requireIdle } from '../threads/find.js';
+import { createThread } from '../threads/lifecycle.js';
+import { enterThread } from '../threads/line.js';
+import { type Idempotency, createRun, findEarlierRun, idempotencyOf } from './create.js';
+import type { Freezer } from './freeze.js';
+import { requestCancel } from './steer.js';
+
+const MAX_IN_LINE = 100;
+
+/** A submission, with what only the service's own routes can add. `earlier` is the transcript that a new thread starts with. */
+export type Submitted = Submission & Overrides & { uploads?: Upload[]; earlier?: TranscriptEntry[] };
+
+/** Takes new tasks. */
+export class Submissions {
+  constructor(
+    private readonly store: Store,
+    private readonly live: LiveConfig,
+    private readonly freezer: Freezer,
+  ) {}
+
+  /** Returns the run's id once the run is stored, whether or not Temporal can be reached. */
+  async submit(
+    caller: Caller,
+    submission: Submitted,
+    idempotencyKey?: string | Idempotency,
+  ): Promise<string> {
+    const { store } = this;
+    const config = this.live.current;
+    const { tenant } = caller;
+    const {
+      agent,
+      input,
+      context = {},
+      metadata = {},
+      thread_id: threadId,
+      on_busy: onBusy = 'enqueue',
+      mode,
+      ...rest
+    } = submission;
+    const { files = {}, uploads = [], images = [], earlier, ...overrides } = rest;
+    const idempotency =
+      typeof idempotencyKey === 'object' ? idempotencyKey : idempotencyOf(idempotencyKey, submission);
+    const repeated = await findEarlierRun({ db: store.db }, tenant, idempotency);
+    if (repeated) return repeated;
+
+    // Files are read and written before the transaction, which on SQLite holds up every other.
+    const frozen = await this.freezer.freeze({ tenant, by: caller, agent, overrides, context });
+    const attached =
+      Object.keys(files).length + uploads.length + images.length > 0
+        ? await prepareAttachments(store, frozen.definition, { tenant, threadId, files, uploads, images })
+        : undefined;
+
+    return store.transact(async (tx) => {
+      const twin = await findEarlierRun(tx, tenant, idempotency);
+      if (twin) return twin;
+      const locked =
+        threadId === undefined
+          ? { thread: await createThread(tx.db, tenant, { earlier }), latest: undefined, line: [] }
+          : await lockThread(tx, tenant, threadId);
+      await makeWay(tx, locked, onBusy, caller);
+      const change = await createRun(tx, config, {
+        ...frozen,
+        metadata,
+        idempotency,
+        mode,
+        thread: locked.thread,
+        submitters: [caller.keyId],
+      });
+      await addMessage(change, 'input', input, attached?.images);
+      const entry = { uploads: attached?.uploads ?? [], mode };
+      if (!(await enterThread(locked, change, entry, attached?.placed)))
+        await tx.db
+          .updateTable('run_requests')
+          .set({ entry: pack(entry) })
+          .where('run_id', '=', change.run.id)
+          .execute();
+      await change.tellWorkflow({ kind: 'start' });
+      return change.run.id;
+    });
+  }
+}
+
+async function makeWay(tx: Transaction, locked: LockedThread, onBusy: OnBusy, caller: Caller): Promise<void> {
+  if (onBusy === 'reject') requireIdle(locked);
+  if (onBusy === 'interrupt')
+    for (const id of liveRunsOf(locked)) await requestCancel(await tx.lockRun(id), caller);
+  else if (locked.line.length >= MAX_IN_LINE)
+    throw new Refusal('thread_busy', `${MAX_IN_LINE} runs already wait for their turn in this thread.`);
+}

@@ -1,0 +1,151 @@
+import {
+  type Allowance,
+  type Budget,
+  type PlannedCall,
+  type Shortfall,
+  type Used,
+  fitCall,
+  lowerToFit,
+  tokensOf,
+} from '../../domain/budget.js';
+import type { Parked, Stopped } from '../../domain/control.js';
+import { nanosToUsd, usdToNanos } from '../../domain/money.js';
+import { durationMs } from '../../domain/scalars.js';
+import type { RunChange } from '../../platform/store/store.js';
+import { type RunRow, pack, unpack } from '../../platform/store/tables.js';
+import type { Config } from '../config/config.js';
+import { failRun, reasonToStop, refreshWaiting } from '../journal/progress.js';
+import { stopRunsBelow } from '../journal/tree.js';
+import { type Wait, waitToCall } from '../tenants/quotas.js';
+import { isBehindInLine, joinMoneyLine, leaveMoneyLine } from './ledger.js';
+
+/** Settling a charge wakes the runs that wait for money. This timer covers a wake-up that was lost. */
+const IN_LINE_MS = 60_000;
+
+/** A limit that what is spent already rules the call out of, and the run whose limit it is. */
+export interface LimitReached {
+  shortfall: Shortfall;
+  of: RunChange;
+}
+
+function spentBy({ cost_nanos, input_tokens, output_tokens, turns, working_ms }: RunRow): Used {
+  return { nanos: cost_nanos, tokens: input_tokens + output_tokens, turns, workingMs: working_ms };
+}
+
+/** Spent or held, by the run and all below it. */
+export function usedBy(run: RunRow): Used {
+  const spent = spentBy(run);
+  return { ...spent, nanos: spent.nanos + run.held_nanos, tokens: spent.tokens + run.held_tokens };
+}
+
+/** The most that a call may take under the budget of its run and of each above, were nothing held. */
+export function fitInTree(
+  change: RunChange,
+  call: PlannedCall,
+  { isTurn = true } = {},
+): Allowance | LimitReached {
+  let fitted: Allowance = { ...call, nanos: 0, timeLeftMs: null };
+  for (const level of change.chain) {
+    const spent = { ...spentBy(level.run), turns: level === change && isTurn ? level.run.turns : 0 };
+    const fit = fitCall(unpack(level.run.budget), spent, { ...call, outputTokens: fitted.outputTokens });
+    if ('limit' in fit) return { shortfall: fit, of: level };
+    fitted = { ...fit, timeLeftMs: least([fit.timeLeftMs, fitted.timeLeftMs]) };
+  }
+  return fitted;
+}
+
+/** Whether calls in flight hold some of what this one needs. */
+export function isHeldByOthers(change: RunChange, allowance: Allowance): boolean {
+  return change.chain.some(({ run }) => {
+    const [{ max_usd, max_tokens }, used] = [unpack(run.budget), usedBy(run)];
+    return (
+      (max_usd !== null && used.nanos + allowance.nanos > usdToNanos(max_usd)) ||
+      used.tokens + tokensOf(allowance) > (max_tokens ?? Infinity)
+    );
+  });
+}
+
+/** What may be reserved now, in this transaction; or how long to wait; or what is lacking. */
+export async function fund(
+  change: RunChange,
+  config: Config,
+  fit: Allowance | LimitReached,
+): Promise<Allowance | Wait | LimitReached> {
+  // It waits in place of lowering its output: what is held is seldom spent in full.
+  if (!('of' in fit) && (isBehindInLine(change) || isHeldByOthers(change, fit))) {
+    joinMoneyLine(change);
+    return { reason: 'held_money', ms: IN_LINE_MS };
+  }
+  await leaveMoneyLine(change);
+  if ('of' in fit) return fit;
+  for (let allowance = fit; ;) {
+    const wait = await waitToCall(change, config.quotasOf(change.run.tenant), allowance);
+    const lowered = wait?.roomNanos === undefined ? undefined : lowerToFit(allowance, wait.roomNanos);
+    if (!lowered || lowered.nanos >= allowance.nanos) return wait ?? allowance;
+    allowance = lowered;
+  }
+}
+
+/** The run's budget as it would be if it alone were to spend all that is left above it. */
+export function roomOf(change: RunChange): { budget: Budget; used: Used } {
+  const [own, used] = [unpack(change.run.budget), spentBy(change.run)];
+  if (!change.parent) return { budget: own, used };
+  const tightest = (leftUnder: (budget: Budget, spent: Used) => number | null) =>
+    least(change.chain.map(({ run }) => leftUnder(unpack(run.budget), spentBy(run))));
+  const nanos = tightest(({ max_usd }, spent) =>
+    max_usd === null ? null : usdToNanos(max_usd) - spent.nanos,
+  );
+  const tokens = tightest(({ max_tokens }, spent) =>
+    max_tokens === null ? null : max_tokens - spent.tokens,
+  );
+  const ms = tightest(({ max_working_time: time }, spent) =>
+    time === null ? null : durationMs(time) - spent.workingMs,
+  );
+  const budget = {
+    ...own,
+    max_usd: nanos === null ? null : nanosToUsd(used.nanos + nanos),
+    max_tokens: tokens === null ? null : used.tokens + tokens,
+    max_working_time: ms === null ? null : `${used.workingMs + ms}ms`,
+  };
+  return { budget, used };
+}
+
+function least(limits: (number | null)[]): number | null {
+  const set = limits.filter((limit) => limit !== null);
+  return set.length > 0 ? Math.min(...set) : null;
+}
+
+/** Pauses the run, or fails the one whose limit it is, with all below that. */
+export async function fallShort(
+  change: RunChange,
+  { shortfall, of: owner }: LimitReached,
+): Promise<Stopped | Parked> {
+  if (unpack(owner.run.budget).on_exceeded === 'pause') {
+    await showShortfall(change, shortfall);
+    return { kind: 'parked', reason: 'budget' };
+  }
+  owner.emit('budget.exhausted', shortfall);
+  const failed = failRun(owner, {
+    code: 'budget_exceeded',
+    message: `${shortfall.limit}: ${shortfall.message}`,
+  });
+  await stopRunsBelow(owner);
+  return reasonToStop(change.run) ?? failed;
+}
+
+/** A quota never fails a run, and nor does money that is only held: they make it wait. */
+export async function hold(change: RunChange, { reason, ms, shortfall }: Wait): Promise<Parked> {
+  await showShortfall(change, shortfall);
+  return { kind: 'parked', reason, retryAfterMs: Math.max(1, ms) };
+}
+
+export async function showShortfall(change: RunChange, shortfall: Shortfall | undefined): Promise<void> {
+  const stored = shortfall ? pack(shortfall) : null;
+  if (stored === change.run.shortfall) return;
+  for (const each of change.chain) {
+    if (shortfall && !unpack(each.run.waiting_for).includes('budget'))
+      each.emit('budget.exhausted', shortfall);
+  }
+  change.update({ shortfall: stored });
+  await refreshWaiting(change);
+}

@@ -1,0 +1,70 @@
+import { sql } from 'kysely';
+import { nanosToUsd } from '../../domain/money.js';
+import { type Page, pageOf } from '../../domain/page.js';
+import type { Usage, UsageQuery } from '../../domain/tenancy.js';
+import { type Db, type LedgerRow, pack, unpack } from '../../platform/store/tables.js';
+import { type Caller, scopeFor } from './caller.js';
+
+/** In UTC, as `2030-01-31`. */
+export function dayOf(epochMs: number): string {
+  return new Date(epochMs).toISOString().slice(0, 10);
+}
+
+/** Whose usage it is, and when. A `RunChange` is one. */
+export interface Account {
+  db: Db;
+  now: number;
+  run: { tenant: string; agent: string };
+}
+
+export async function addUsage(
+  change: Account,
+  {
+    model,
+    input_tokens,
+    output_tokens,
+    nanos,
+    unpriced,
+  }: Pick<LedgerRow, 'model' | 'input_tokens' | 'output_tokens' | 'nanos' | 'unpriced'>,
+  model_calls = 1,
+): Promise<void> {
+  const amounts = { model_calls, unpriced_calls: unpriced * model_calls, input_tokens, output_tokens, nanos };
+  const sums = Object.keys(amounts).map(
+    (column) => [column, sql`${sql.ref(`usage.${column}`)} + ${sql.ref(`excluded.${column}`)}`] as const,
+  );
+  await change.db
+    .insertInto('usage')
+    .values({ tenant: change.run.tenant, day: dayOf(change.now), agent: change.run.agent, model, ...amounts })
+    .onConflict((conflict) =>
+      conflict.columns(['tenant', 'day', 'agent', 'model']).doUpdateSet(Object.fromEntries(sums)),
+    )
+    .execute();
+}
+
+/** Oldest day first, so that new rows do not move a page. */
+export async function listUsage(
+  db: Db,
+  caller: Caller,
+  { from, to, agent, model, limit, cursor, tenant: named }: UsageQuery,
+): Promise<Page<Usage>> {
+  const tenant = scopeFor(caller, named);
+  let query = db.selectFrom('usage').selectAll();
+  if (tenant !== undefined) query = query.where('tenant', '=', tenant);
+  if (agent !== undefined) query = query.where('agent', '=', agent);
+  if (model !== undefined) query = query.where('model', '=', pack(model));
+  if (from) query = query.where('day', '>=', from);
+  if (to) query = query.where('day', '<=', to);
+  const rows = await query
+    .orderBy('day')
+    .orderBy('tenant')
+    .orderBy('agent')
+    .orderBy('model')
+    .limit(limit + 1)
+    .offset(cursor)
+    .execute();
+  return pageOf(
+    rows.map(({ nanos, ...row }) => ({ ...row, model: unpack(row.model), cost_usd: nanosToUsd(nanos) })),
+    limit,
+    () => cursor + limit,
+  );
+}

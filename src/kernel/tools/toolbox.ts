@@ -1,0 +1,153 @@
+import type {
+  AgentDefinition,
+  SourceTraits,
+  SourceType,
+  ToolFrom,
+  ToolSpec,
+} from '../../domain/definition.js';
+import { type JsonObject, isJsonObject } from '../../domain/json.js';
+import { compileSchema, isSurelyQuick } from '../../domain/json-schema.js';
+import type { Checked } from '../../domain/refusal.js';
+import { durationMs } from '../../domain/scalars.js';
+import { knownNames, messageOf } from '../../domain/text.js';
+import type { Tool } from '../../domain/tool.js';
+import type { ToolCall } from '../../domain/transcript.js';
+import type { RunChange } from '../../platform/store/store.js';
+import type { Edit } from '../../platform/workspace/describe.js';
+import type { Snapshot } from '../../platform/workspace/snapshot.js';
+import {
+  type Accepted,
+  NO_PARAMETERS,
+  type ToolParameters,
+  acceptArguments,
+  isZod,
+  toJsonSchema,
+} from './arguments.js';
+
+/** The run that wants to make a call, within the transaction that judges it. */
+export interface CallingRun {
+  change: RunChange;
+  definition: AgentDefinition;
+}
+
+export type Strictness = Pick<ToolSpec, 'effect' | 'requires_approval'>;
+
+/** What the kernel needs to know to judge the calls of one source of tools. The source's `Executor` makes them. */
+export interface ToolSource<Spec extends ToolSpec = ToolSpec> {
+  traits?(tool: Spec): SourceTraits;
+  /** Whether agents get the tool by listing it in the config, so that an edit can take it away. */
+  isListed?(tool: Spec): boolean;
+  /** How strict a listed tool is today, or nothing if it is gone. Default: as the toolbox has it. */
+  today?(tool: Spec): Strictness | undefined;
+  /** The keys of the run's context that its calls need. */
+  contextKeys?(tool: Spec): string[];
+  /** Whether an argument of this name is passed on. Others are dropped before the call is judged. */
+  takes?(tool: Spec, argument: string): boolean;
+  /** Today's schema of the tool's code, in place of the frozen one. One that `isOwn` runs no user's code. */
+  schemaOf?(tool: Spec): { parameters: ToolParameters; isOwn: boolean } | undefined;
+  /** The call that a call to this tool stands for. */
+  unwrap?(call: ToolCall, tools: ToolSpec[]): ToolCall;
+  /** Why a person should see the call, whatever its effect. Every policy but `auto` then asks. */
+  concern?(tool: Spec, args: JsonObject, run: CallingRun): Promise<string | undefined> | undefined;
+  /** What the call would do to a file, so that an approver can be shown a diff. */
+  edit?(tool: Spec, args: JsonObject): Edit | undefined;
+  /** What the approver of a tool that `always_asks` is shown. Throws a `WorkspaceError` if the call could not succeed. */
+  review?(tool: Spec, args: JsonObject, files: Snapshot): Promise<string> | undefined;
+}
+
+/** Today's tools and their sources. A call goes by the spec that its run froze, which may be older. */
+export class Toolbox {
+  readonly specs = new Map<string, ToolSpec>();
+  /** The names of tools that a feature gives to agents by itself. An agent's list may name them all the same. */
+  readonly reserved = new Set<string>();
+  readonly #sources = new Map<SourceType, ToolSource>();
+
+  addSource<Type extends SourceType>(type: Type, source: ToolSource<ToolFrom<Type>>): void {
+    this.#sources.set(type, source);
+  }
+
+  sourceOf({ source }: ToolSpec): ToolSource {
+    return this.#sources.get(source.type) ?? {};
+  }
+
+  /** The tool with the traits of its source. It is the same object if that has none. */
+  withTraits(tool: ToolSpec): ToolSpec {
+    const traits = this.sourceOf(tool).traits?.(tool);
+    return traits ? { ...tool, ...traits } : tool;
+  }
+
+  /** Throws if the tool's parameters cannot be offered to a model. */
+  add(
+    name: string,
+    tool: Omit<Tool<unknown>, 'run'> & Pick<ToolSpec, 'hasOwnSchema'>,
+    source: ToolSpec['source'],
+  ): void {
+    const parameters = toJsonSchema(tool.parameters ?? NO_PARAMETERS);
+    if (parameters.type !== 'object')
+      throw new Error('`parameters` must be z.object({…}) or a JSON Schema with `type: object`');
+    const stray = Object.keys(parameters).find(
+      (key) =>
+        !['properties', 'additionalProperties'].includes(key) &&
+        isJsonObject(parameters[key]) &&
+        'type' in parameters[key],
+    );
+    if (stray && !parameters.properties) throw new Error(`"${stray}" belongs under \`properties\``);
+    if (!isZod(tool.parameters ?? NO_PARAMETERS)) compileSchema(parameters);
+    this.specs.set(name, {
+      name,
+      description: tool.description,
+      parameters,
+      ...(tool.hasOwnSchema && { hasOwnSchema: true }),
+      effect: tool.effect ?? 'external',
+      requires_approval: tool.requires_approval ?? false,
+      timeout_ms: durationMs(tool.timeout ?? '60s'),
+      source,
+    });
+  }
+
+  /** How strict a frozen tool is today, or nothing if the config no longer has it. */
+  today(tool: ToolSpec): Strictness | undefined {
+    const [source, spec] = [this.sourceOf(tool), this.specs.get(tool.name)];
+    if (source.today) return source.today(tool);
+    return spec && this.sourceOf(spec) === source ? spec : undefined;
+  }
+
+  /** The call that this one stands for, so that it is judged, approved and recorded as that. */
+  unwrap(tools: ToolSpec[], call: ToolCall): ToolCall {
+    const tool = tools.find(({ name }) => name === call.name);
+    return (tool && this.sourceOf(tool).unwrap?.(call, tools)) ?? call;
+  }
+
+  /** Returns the arguments as the tool will get them: as they were meant, parsed, and without any that it does not take. */
+  async accept(spec: ToolSpec, args: JsonObject, tenant?: string): Promise<Checked<Accepted>> {
+    const source = this.sourceOf(spec);
+    const { properties } = spec.parameters;
+    const isKnown = (name: string) => isJsonObject(properties) && Object.hasOwn(properties, name);
+    const value = Object.fromEntries(
+      Object.entries(args).filter(([name]) => source.takes?.(spec, name) ?? true),
+    );
+    const parameters = source.schemaOf?.(spec)?.parameters ?? spec.parameters;
+    const accepted = await acceptArguments(parameters, spec.parameters, value, tenant).catch(
+      // A refinement in a user's schema may throw.
+      (error: unknown): Checked<Accepted> => ({
+        ok: false,
+        errors: [{ field: '', message: messageOf(error) }],
+      }),
+    );
+    if (!accepted.ok || spec.effect === 'read' || spec.effect === 'workspace') return accepted;
+    // Whoever sends `dry_run: true` to a tool that would ignore it must not have the call made.
+    const ignored = Object.keys(accepted.value.given ?? {}).filter(
+      (name) => !isKnown(name) && !Object.hasOwn(accepted.value.arguments, name) && value[name] !== null,
+    );
+    const message = `the tool has no such argument ${knownNames(Object.keys(properties ?? {}))}`;
+    return ignored.length === 0
+      ? accepted
+      : { ok: false, errors: ignored.map((field) => ({ field, message })) };
+  }
+
+  /** Whether `accept` is sure to be quick, and to run no user's code or pattern. */
+  acceptsQuickly(spec: ToolSpec, args: JsonObject): boolean {
+    const { parameters = spec.parameters, isOwn = false } = this.sourceOf(spec).schemaOf?.(spec) ?? {};
+    return isZod(parameters) ? isOwn : isSurelyQuick(parameters, args);
+  }
+}

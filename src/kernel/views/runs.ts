@@ -1,0 +1,177 @@
+import { type SelectQueryBuilder, sql } from 'kysely';
+import { nanosToUsd } from '../../domain/money.js';
+import { type Page, pageOf } from '../../domain/page.js';
+import type { Run, RunQuery } from '../../domain/run.js';
+import { firstIdAt, timestamp } from '../../domain/scalars.js';
+import type { Store } from '../../platform/store/store.js';
+import { type Db, type RunRow, type Tables, pack, unpack } from '../../platform/store/tables.js';
+import { statusOf } from '../../platform/store/wakeups.js';
+import { findRun, waitOnRun } from '../journal/runs.js';
+import { outputOf } from '../journal/steps.js';
+
+/** Holds for up to `waitMs` while the run is queued or running. */
+export async function getRun(
+  store: Store,
+  tenant: string,
+  id: string,
+  wait?: { waitMs: number; signal: AbortSignal },
+): Promise<Run> {
+  const read = () => findRun(store.db, tenant, id);
+  const until = ({ status }: RunRow) => status !== 'queued' && status !== 'running';
+  const row = wait?.waitMs
+    ? await waitOnRun(store, id, {
+        topic: statusOf,
+        read,
+        until,
+        timeoutMs: wait.waitMs,
+        signal: wait.signal,
+      })
+    : await read();
+  return viewRun(row, await relatedTo(store.db, tenant, [row]));
+}
+
+/** Newest first. */
+export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promise<Page<Run>> {
+  let query = db.selectFrom('runs').selectAll('runs').where('tenant', '=', tenant);
+  query = query.where('parent_run_id', filter.parent_run_id ? '=' : 'is', filter.parent_run_id ?? null);
+  for (const column of ['status', 'agent', 'thread_id', 'replay_of', 'error_code'] as const) {
+    const wanted = filter[column];
+    if (wanted !== undefined) query = query.where(column, '=', wanted);
+  }
+  const idAt = (time: string) => firstIdAt('run', Date.parse(time));
+  if (filter.created_after) query = query.where('id', '>=', idAt(filter.created_after));
+  // One bound, as SQLite seeks to only one of them.
+  const [before] = [filter.cursor, filter.created_before && idAt(filter.created_before)]
+    .filter(Boolean)
+    .sort();
+  if (before) query = query.where('id', '<', before);
+
+  const rows = await withLabels(db, query, { tenant, labels: filter.metadata, order: 'desc' })
+    .limit(filter.limit + 1)
+    .execute();
+  const page = pageOf(rows, filter.limit, (last) => last.id);
+  if (page.data.length === 0) return { ...page, data: [] };
+  const related = await relatedTo(db, tenant, page.data);
+  return { ...page, data: page.data.map((row) => viewRun(row, related)) };
+}
+
+/** Filters runs by labels, in the order of their ids. It walks the first label's index, so a page costs the same however many match. */
+export function withLabels(
+  db: Db,
+  runs: SelectQueryBuilder<Tables, 'runs', RunRow>,
+  { tenant, labels = {}, order }: { tenant: string; labels?: Record<string, string>; order: 'asc' | 'desc' },
+) {
+  const [first, ...others] = Object.entries(labels).map(([name, value]) =>
+    db
+      .selectFrom('run_labels')
+      .select('run_id')
+      .where((eb) => eb.and({ tenant, name, value: pack(value) })),
+  );
+  if (!first) return runs.orderBy('id', order);
+  return others
+    .reduce(
+      (query, other) =>
+        query.where((eb) => eb.exists(other.where('run_id', '=', sql.ref<string>('runs.id')))),
+      runs,
+    )
+    .innerJoin(first.as('labelled'), 'labelled.run_id', 'runs.id')
+    .orderBy('labelled.run_id', order);
+}
+
+async function relatedTo(db: Db, tenant: string, runs: RunRow[]) {
+  const ids = runs.map(({ id }) => id);
+  const [answers, waits, replays] = await Promise.all([
+    db
+      .selectFrom('runs')
+      .innerJoin('steps', (join) =>
+        join.onRef('steps.run_id', '=', 'runs.id').onRef('steps.step', '=', 'runs.answer_step'),
+      )
+      .select(['runs.id', 'steps.reply', 'steps.output'])
+      .where('runs.id', 'in', ids)
+      .execute(),
+    waitsOf(db, runs),
+    db
+      .selectFrom('runs')
+      .select(['replay_of as of', 'id'])
+      .where('tenant', '=', tenant)
+      .where('replay_of', 'in', ids)
+      .orderBy('id')
+      .execute(),
+  ]);
+  return {
+    outputs: new Map(answers.map((answer) => [answer.id, outputOf(answer)])),
+    waits,
+    replays: idsByOwner(replays),
+  };
+}
+
+/** What is pending or short in the trees of those runs that are waiting, each with the runs that it holds up. */
+async function waitsOf(db: Db, runs: RunRow[]) {
+  const roots = runs.filter(({ status }) => status === 'waiting').map((run) => run.root_run_id ?? run.id);
+  if (roots.length === 0) return [];
+  const waiting = db.selectFrom('runs').select('id').where('ended_at', 'is', null);
+  const rows = await db
+    .selectFrom('runs')
+    .leftJoin('approvals', (join) =>
+      join.onRef('approvals.run_id', '=', 'runs.id').on('approvals.status', '=', sql.lit('pending')),
+    )
+    .select(['runs.id', 'lineage', 'shortfall', 'approvals.id as approvalId'])
+    .where(
+      'runs.id',
+      'in',
+      waiting.where('id', 'in', roots).unionAll(waiting.where('root_run_id', 'in', roots)),
+    )
+    .orderBy('runs.id')
+    .orderBy('approvals.step')
+    .execute();
+  return rows.map(({ id, lineage, ...wait }) => ({ ...wait, holdsUp: [...unpack(lineage), id] }));
+}
+
+function idsByOwner(rows: { of: string | null; id: string }[]): Map<string | null, string[]> {
+  const groups = new Map<string | null, string[]>(rows.map(({ of }) => [of, []]));
+  for (const { of, id } of rows) groups.get(of)?.push(id);
+  return groups;
+}
+
+function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): Run {
+  const hasFailed = row.status === 'failed';
+  const waits =
+    row.status === 'waiting' ? related.waits.filter(({ holdsUp }) => holdsUp.includes(row.id)) : [];
+  return {
+    id: row.id,
+    agent: row.agent,
+    task: unpack(row.task) ?? '',
+    model: unpack(row.model),
+    thread_id: row.thread_id,
+    mode: row.mode,
+    status: row.status,
+    waiting_for: unpack(row.waiting_for),
+    pending_approvals: waits.flatMap(({ approvalId }) => approvalId ?? []),
+    budget_shortfall: unpack(row.shortfall ?? waits.find(({ shortfall }) => shortfall)?.shortfall ?? null),
+    output: row.status === 'completed' ? (related.outputs.get(row.id) ?? null) : null,
+    error: hasFailed ? { code: row.error_code ?? '', message: unpack(row.error_message) ?? '' } : null,
+    retrying: unpack(row.retrying),
+    usage: {
+      input_tokens: row.input_tokens,
+      output_tokens: row.output_tokens,
+      model_calls: row.model_calls,
+      cost_usd: nanosToUsd(row.cost_nanos),
+      turns: row.turns,
+      working_seconds: row.working_ms / 1000,
+      estimated: row.estimated === 1,
+      unpriced: row.unpriced === 1,
+    },
+    artifacts: unpack(row.artifacts) ?? [],
+    budget: unpack(row.budget),
+    metadata: unpack(row.metadata),
+    parent_run_id: row.parent_run_id,
+    root_run_id: row.root_run_id ?? row.id,
+    agent_version: row.agent_version,
+    replay_of: row.replay_of,
+    replayed_by: related.replays.get(row.id) ?? [],
+    last_event_id: row.last_event_id,
+    created_at: timestamp(row.created_at),
+    started_at: timestamp(row.started_at),
+    ended_at: timestamp(row.ended_at),
+  };
+}

@@ -1,0 +1,330 @@
+import { join, resolve } from 'node:path';
+import { sql } from 'kysely';
+import { LRUCache } from 'lru-cache';
+import type { Emitted, EventData, EventType } from '../../domain/event.js';
+import { Refusal } from '../../domain/refusal.js';
+import type { Trace } from '../../domain/run.js';
+import type { Log } from '../service/log.js';
+import { Blobs } from './blobs.js';
+import type { DatabaseEngine, SearchEngine } from './engine.js';
+import { migrate } from './migrate.js';
+import { FolderObjects, type Objects } from './objects/objects.js';
+import { openPostgres } from './postgres.js';
+import { openSqlite } from './sqlite.js';
+import { type Db, type OutboxMessage, type RunRow, pack, unpack } from './tables.js';
+import { Wakeups, changesOf, haltOf, statusOf } from './wakeups.js';
+
+export type DatabaseLocation = { postgresUrl: string } | { sqliteFile: string };
+
+/** What never changes about a run. */
+export interface RunIdentity {
+  /** The runs above it, from the root down. */
+  lineage: string[];
+  trace: Trace | undefined;
+}
+
+/** The key under which the blob store holds the id of the database that it belongs to. */
+export const OWNER_KEY = 'owner';
+/** How long the sweep leaves a new outbox row to the process that wrote it. */
+const OUTBOX_GRACE_MS = 2000;
+/** Keeps a statement under both databases' limits on parameters. */
+const EVENTS_PER_INSERT = 500;
+
+export function openEngine(location: DatabaseLocation, wakeups: Wakeups, log: Log): Promise<DatabaseEngine> {
+  return 'postgresUrl' in location
+    ? openPostgres(location.postgresUrl, wakeups, log)
+    : Promise.resolve(openSqlite(location.sqliteFile));
+}
+
+/** A listener for the transactions of this process. */
+export interface CommitListener {
+  /** Called within the transaction, with each run that has new events. */
+  beforeCommit?(change: RunChange): Promise<void>;
+  /** Called after the commit, with each run that the transaction locked. */
+  onCommit?(change: RunChange): void;
+}
+
+class NeedsOutsideWork extends Error {
+  constructor(
+    readonly key: string,
+    readonly work: () => Promise<unknown>,
+  ) {
+    super('This transaction starts again after some work outside it.');
+  }
+}
+
+export class Store {
+  /** Use this for reads. SQLite has one connection, so using it inside `transact` would wait for ever. */
+  readonly db: Db;
+  readonly search: SearchEngine;
+  readonly #identities = new LRUCache<string, RunIdentity>({ max: 10_000 });
+  readonly #listeners = new Set<CommitListener>();
+
+  constructor(
+    private readonly engine: DatabaseEngine,
+    readonly wakeups: Wakeups,
+    readonly blobs: Blobs,
+    /** Tells this database from any other. */
+    readonly id: string,
+    readonly signalKey: string,
+  ) {
+    this.db = engine.db;
+    this.search = engine.search;
+  }
+
+  static async open(location: DatabaseLocation & { blobs: Objects | string }, log: Log): Promise<Store> {
+    const wakeups = new Wakeups();
+    const engine = await openEngine(location, wakeups, log);
+    try {
+      await migrate(engine);
+      const row = await engine.db.selectFrom('installation').selectAll().executeTakeFirstOrThrow();
+      return new Store(engine, wakeups, new Blobs(location.blobs), row.id, row.signal_key);
+    } catch (error) {
+      await engine.close();
+      throw error;
+    }
+  }
+
+  /** Adds a listener. Returns the function that removes it. */
+  listen(listener: CommitListener): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  async transact<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
+    const doneOutside = new Map<string, unknown>();
+    for (;;) {
+      try {
+        return await this.#transactOnce(work, doneOutside);
+      } catch (error) {
+        if (!(error instanceof NeedsOutsideWork)) throw error;
+        doneOutside.set(error.key, await error.work());
+      }
+    }
+  }
+
+  async #transactOnce<T>(
+    work: (tx: Transaction) => Promise<T>,
+    doneOutside: Map<string, unknown>,
+  ): Promise<T> {
+    const changes = new Map<string, RunChange>();
+    // A SQLite transaction has the whole database to itself.
+    const needsLocks = this.engine.name === 'postgres';
+    const topics = () => [...changes.values()].flatMap((change) => [...change.topics]);
+
+    const result = await this.db.transaction().execute(async (db) => {
+      const tx: Transaction = {
+        db,
+        lockRun: async (runId) => {
+          const ids = changes.has(runId) ? [] : [...(await this.identityOf(runId, db)).lineage, runId];
+          let parent: RunChange | undefined;
+          // The root is locked first, so that no two transactions on one tree can deadlock.
+          for (const id of ids) {
+            const query = db.selectFrom('runs').selectAll().where('id', '=', id);
+            const run = changes.has(id)
+              ? undefined
+              : await (needsLocks ? query.forNoKeyUpdate() : query).executeTakeFirst();
+            if (run) changes.set(id, new RunChange(tx, run, this.blobs, parent));
+            parent = changes.get(id);
+          }
+          const change = changes.get(runId);
+          if (!change) throw new Refusal('not_found', `There is no run ${runId}.`);
+          return change;
+        },
+        async lockName(name) {
+          if (needsLocks) await sql`select pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(db);
+        },
+        outside<Result>(key: string, outsideWork: () => Promise<Result>) {
+          if (!doneOutside.has(key)) throw new NeedsOutsideWork(key, outsideWork);
+          return doneOutside.get(key) as Result;
+        },
+      };
+      const value = await work(tx);
+      for (const change of changes.values())
+        if (change.events.length > 0) for (const each of this.#listeners) await each.beforeCommit?.(change);
+      for (const change of changes.values()) await change.flush();
+      if (topics().length > 0) await this.engine.broadcast(db, topics());
+      return value;
+    });
+
+    for (const topic of topics()) this.wakeups.wake(topic);
+    for (const change of changes.values()) for (const each of this.#listeners) each.onCommit?.(change);
+    return result;
+  }
+
+  changeRun<T>(runId: string, work: (change: RunChange) => Promise<T>): Promise<T> {
+    return this.transact(async (tx) => work(await tx.lockRun(runId)));
+  }
+
+  async identityOf(runId: string, db = this.db): Promise<RunIdentity> {
+    const known = this.#identities.get(runId);
+    if (known) return known;
+    const query = db.selectFrom('runs').select(['lineage', 'trace']).where('id', '=', runId);
+    const run = await query.executeTakeFirst();
+    if (run) this.#identities.set(runId, { lineage: unpack(run.lineage), trace: unpack(run.trace) });
+    return this.#identities.get(runId) ?? { lineage: [], trace: undefined };
+  }
+
+  /** Marks the blob store as this database's, if it is nobody's yet. Returns whether it is this database's. */
+  async ownsBlobs(): Promise<boolean> {
+    const owner = await this.blobs.objects.read(OWNER_KEY);
+    if (!owner) await this.blobs.objects.put(OWNER_KEY, Buffer.from(this.id));
+    return !owner || owner.toString() === this.id;
+  }
+
+  /** Whether no other process can be using this database. */
+  get isExclusive(): boolean {
+    return this.engine.name === 'sqlite';
+  }
+
+  /** Takes what has been deleted out of the database's files. */
+  purge(): Promise<void> {
+    return this.engine.purge();
+  }
+
+  async ping(): Promise<void> {
+    await sql`select 1`.execute(this.db);
+  }
+
+  close(): Promise<void> {
+    return this.engine.close();
+  }
+}
+
+export function databaseOf(dataDir: string, env: NodeJS.ProcessEnv): DatabaseLocation {
+  return env.DATABASE_URL ? { postgresUrl: env.DATABASE_URL } : { sqliteFile: join(dataDir, 'perdure.db') };
+}
+
+export async function objectsOf(dataDir: string, env: NodeJS.ProcessEnv): Promise<Objects> {
+  if (!env.PERDURE_BLOB_URL)
+    return new FolderObjects(resolve(env.PERDURE_BLOB_DIR || join(dataDir, 'blobs')));
+  if (env.PERDURE_BLOB_DIR) throw new Error('Set PERDURE_BLOB_URL or PERDURE_BLOB_DIR, and not both.');
+  const { PERDURE_S3_ACCESS_KEY_ID: accessKeyId, PERDURE_S3_SECRET_ACCESS_KEY: secretAccessKey } = env;
+  if (!accessKeyId !== !secretAccessKey)
+    throw new Error('Set both PERDURE_S3_ACCESS_KEY_ID and PERDURE_S3_SECRET_ACCESS_KEY, or neither.');
+  // Loaded late, since it is large and most services have no use for it.
+  const { S3Objects } = await import('./objects/s3.js');
+  const location = {
+    url: env.PERDURE_BLOB_URL,
+    endpoint: env.PERDURE_S3_ENDPOINT || undefined,
+    region: env.PERDURE_S3_REGION || env.AWS_REGION || undefined,
+    credentials: accessKeyId && secretAccessKey ? { accessKeyId, secretAccessKey } : undefined,
+  };
+  // Under the cache, which is emptied at each start.
+  return new S3Objects(location, join(dataDir, 'workspaces', 'incoming'));
+}
+
+export interface Transaction {
+  db: Db;
+  /** Every change to a run or its rows starts here, so changes to one tree of runs happen one at a time. */
+  lockRun(runId: string): Promise<RunChange>;
+  /** Holds a lock on something that has no row yet. */
+  lockName(name: string): Promise<void>;
+  /**
+   * The result of work that must not hold up the database, such as a check by a user's schema. The first call for a
+   * `key` does not return: the transaction is rolled back, the work is done, and the transaction starts again. So
+   * call it before anything that a rollback would not undo.
+   */
+  outside<T>(key: string, work: () => Promise<T>): T;
+}
+
+/** One run, locked within a transaction. Its row and its events are written when that ends. */
+export class RunChange {
+  readonly now = Date.now();
+  readonly topics = new Set<string>();
+  /** Whether an outbox row was written. */
+  hasMail = false;
+  readonly #run: RunRow;
+  #patch: Partial<RunRow> = {};
+  readonly events: (Emitted & { id: number })[] = [];
+  #flushedEvents = 0;
+  readonly db: Db;
+
+  constructor(
+    /** The transaction, for whatever else must change with this run. */
+    readonly tx: Transaction,
+    run: RunRow,
+    readonly blobs: Blobs,
+    /** The parent's change, if this run is a sub-agent. All the runs above it are locked with it. */
+    readonly parent: RunChange | undefined,
+  ) {
+    this.db = tx.db;
+    this.#run = run;
+  }
+
+  /** This run and each above it, up to the root. */
+  get chain(): RunChange[] {
+    return [this, ...(this.parent?.chain ?? [])];
+  }
+
+  get root(): RunChange {
+    return this.parent?.root ?? this;
+  }
+
+  lockName(name: string): Promise<void> {
+    return this.tx.lockName(name);
+  }
+
+  get run(): Readonly<RunRow> {
+    return this.#run;
+  }
+
+  /** The columns that tie a row to this run. */
+  get owner(): { run_id: string; tenant: string } {
+    return { run_id: this.#run.id, tenant: this.#run.tenant };
+  }
+
+  update(patch: Partial<RunRow>): void {
+    Object.assign(this.#run, patch);
+    Object.assign(this.#patch, patch, { updated_at: this.now });
+    this.topics.add(changesOf(this.#run.id));
+    if (patch.status) this.topics.add(statusOf(this.#run.id));
+  }
+
+  emit<Type extends EventType>(type: Type, data: EventData[Type]): void {
+    const id = this.#run.last_event_id + 1;
+    this.update({ last_event_id: id });
+    this.events.push({ id, type, data } as Emitted & { id: number });
+  }
+
+  /** Emits on this run and on each above it, for events such as an approval that the root's watchers must see. */
+  emitUpwards<Type extends EventType>(type: Type, data: EventData[Type]): void {
+    for (const each of this.chain) each.emit(type, data);
+  }
+
+  /** Tells the run's attempts, in any process, to check whether they should go on. */
+  halt(): void {
+    this.topics.add(haltOf(this.#run.id));
+  }
+
+  async tellWorkflow(message: OutboxMessage): Promise<void> {
+    const row = { ...this.owner, message: pack(message), due_at: this.now + OUTBOX_GRACE_MS };
+    await this.db.insertInto('outbox').values(row).execute();
+    this.hasMail = true;
+    this.update({});
+  }
+
+  /** Tells a parked run to read the store again. A wake-up that is doubled or needless does no harm. */
+  wakeWorkflow(): Promise<void> {
+    return this.tellWorkflow({ kind: 'budget' });
+  }
+
+  /** Writes the pending changes. Call it before a query that must see this run's row as it is now. */
+  async flush(): Promise<void> {
+    const rows = this.events.slice(this.#flushedEvents).map((event) => ({
+      ...this.owner,
+      ...event,
+      at: this.now,
+      data: pack<object>(event.data),
+    }));
+    this.#flushedEvents = this.events.length;
+    for (let from = 0; from < rows.length; from += EVENTS_PER_INSERT) {
+      const batch = rows.slice(from, from + EVENTS_PER_INSERT);
+      await this.db.insertInto('events').values(batch).execute();
+    }
+    if (Object.keys(this.#patch).length > 0) {
+      await this.db.updateTable('runs').set(this.#patch).where('id', '=', this.#run.id).execute();
+      this.#patch = {};
+    }
+  }
+}

@@ -1,0 +1,51 @@
+/** Something about the run has changed. */
+export const changesOf = (runId: string) => `changed:${runId}`;
+/** The run's status may have changed. */
+export const statusOf = (runId: string) => `status:${runId}`;
+/** The run's attempts may have to stop. */
+export const haltOf = (runId: string) => `halt:${runId}`;
+
+/** Hints that it is worth reading the store again. They carry nothing, and some are spurious. */
+export class Wakeups {
+  readonly #listeners = new Map<string, Set<() => void>>();
+
+  /** Returns the function that stops listening. */
+  listen(topic: string, listener: () => void): () => void {
+    const listeners = this.#listeners.get(topic) ?? new Set();
+    this.#listeners.set(topic, listeners.add(listener));
+    return () => {
+      if (listeners.delete(listener) && listeners.size === 0) this.#listeners.delete(topic);
+    };
+  }
+
+  wake(topic: string): void {
+    for (const listener of [...(this.#listeners.get(topic) ?? [])]) listener();
+  }
+
+  wakeAll(): void {
+    for (const topic of [...this.#listeners.keys()]) this.wake(topic);
+  }
+
+  /** Yields at once, then whenever the topic has woken since the last yield, until `signal` aborts. */
+  async *watch(topic: string, signal: AbortSignal): AsyncGenerator<void> {
+    let isStale = true;
+    let resume: (() => void) | undefined;
+    const onWake = () => {
+      isStale = true;
+      resume?.();
+    };
+    const stop = this.listen(topic, onWake);
+    signal.addEventListener('abort', onWake);
+    try {
+      for (;;) {
+        if (!isStale) await new Promise<void>((resolve) => (resume = resolve));
+        if (signal.aborted) return;
+        isStale = false;
+        yield;
+      }
+    } finally {
+      stop();
+      signal.removeEventListener('abort', onWake);
+    }
+  }
+}

@@ -1,0 +1,102 @@
+import { createParser } from 'eventsource-parser';
+import { backoffMs } from '../../domain/backoff.js';
+import type { TypedEvent } from '../../domain/event.js';
+import { type Http, isTransient, path } from './http.js';
+
+/** The service sends something every 15 s, so a longer silence is a dead connection. */
+const SILENCE_MS = 45_000;
+const FIRST_WAIT_MS = 200;
+const LONGEST_WAIT_MS = 5000;
+
+export interface RetryOptions {
+  /** Stops the waiting, by throwing its reason. */
+  signal?: AbortSignal;
+  /** Called before each new try. It may throw, to give up. */
+  onRetry?: (error: unknown, failuresInARow: number) => void;
+}
+
+/** Where a stream of events starts, and when to stop reconnecting. */
+export interface EventOptions extends RetryOptions {
+  /** The id of the last event that has been seen. */
+  after?: number;
+}
+
+export function isLastEvent({ type }: TypedEvent): boolean {
+  return type === 'run.completed' || type === 'run.failed' || type === 'run.cancelled';
+}
+
+/** Each event once and in order, to the run's last, through lost connections and restarts. */
+export async function* followEvents(
+  http: Http,
+  runId: string,
+  options: EventOptions = {},
+): AsyncGenerator<TypedEvent> {
+  for (let after = options.after ?? 0, failures = 0; ;) {
+    try {
+      for await (const event of readStream(http, runId, after, options.signal)) {
+        if (event === 'ended') return;
+        after = event.id;
+        failures = 0;
+        yield event;
+        if (isLastEvent(event)) return;
+      }
+      throw new Error('The stream ended before the run did.');
+    } catch (error) {
+      await pauseOrThrow(error, ++failures, options);
+    }
+  }
+}
+
+export async function pauseOrThrow(
+  error: unknown,
+  failures: number,
+  { signal, onRetry }: RetryOptions,
+): Promise<void> {
+  signal?.throwIfAborted();
+  if (!isTransient(error)) throw error;
+  onRetry?.(error, failures);
+  const waitMs = backoffMs(failures, { firstMs: FIRST_WAIT_MS, longestMs: LONGEST_WAIT_MS });
+  await new Promise<void>((resolve) => {
+    const wake = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, waitMs);
+    signal?.addEventListener('abort', wake);
+  });
+}
+
+async function* readStream(
+  http: Http,
+  runId: string,
+  after: number,
+  signal?: AbortSignal,
+): AsyncGenerator<TypedEvent | 'ended', void, void> {
+  const connection = new AbortController();
+  const hangUp = () => connection.abort();
+  // The timer runs only while we wait for the service: the reader may take as long as it likes.
+  const unlessSilent = <T>(waiting: Promise<T>) => {
+    const timer = setTimeout(hangUp, SILENCE_MS);
+    return waiting.finally(() => clearTimeout(timer));
+  };
+  signal?.throwIfAborted();
+  signal?.addEventListener('abort', hangUp);
+  try {
+    const headers = { accept: 'text/event-stream', 'last-event-id': String(after) };
+    const { status, body } = await unlessSilent(
+      http.send('GET', path`/v1/runs/${runId}/events`, { headers, signal: connection.signal }),
+    );
+    if (status === 204 || !body) return yield 'ended';
+    const events: TypedEvent[] = [];
+    const parser = createParser({ onEvent: ({ data }) => events.push(JSON.parse(data) as TypedEvent) });
+    const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let chunk; !(chunk = await unlessSilent(reader.read())).done;) {
+      parser.feed(chunk.value);
+      yield* events.splice(0);
+    }
+  } finally {
+    signal?.removeEventListener('abort', hangUp);
+    hangUp();
+  }
+}

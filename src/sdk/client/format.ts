@@ -1,0 +1,95 @@
+// Words and figures that the command line and the console show alike.
+import type { Approval } from '../../domain/approval.js';
+import type { Run } from '../../domain/run.js';
+
+export function usd(amount: number): string {
+  const isSmall = amount > 0 && amount < 0.1;
+  const digits = isSmall
+    ? { maximumSignificantDigits: 2 }
+    : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+  return `$${amount.toLocaleString('en', digits)}`;
+}
+
+export function duration(ms: number): string {
+  const seconds = Math.round(ms / 1000);
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (seconds < 60) return `${(ms / 1000).toFixed(1)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+}
+
+export function elapsed({ started_at, ended_at }: Pick<Run, 'started_at' | 'ended_at'>): string {
+  return started_at && ended_at ? duration(Date.parse(ended_at) - Date.parse(started_at)) : '';
+}
+
+const UNITS = [
+  ['day', 86_400],
+  ['hour', 3600],
+  ['minute', 60],
+] as const;
+
+export function relativeTime(timestamp: string): string {
+  const seconds = (Date.parse(timestamp) - Date.now()) / 1000;
+  const unit = UNITS.find(([, size]) => Math.abs(seconds) >= size);
+  if (!unit) return seconds > 5 ? 'in under a minute' : 'just now';
+  return new Intl.RelativeTimeFormat('en').format(Math.trunc(seconds / unit[1]), unit[0]);
+}
+
+export function count(number: number, noun: string): string {
+  return `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
+}
+
+export function oneLine(text: string, maxChars: number): string {
+  const chars = [
+    ...text
+      .slice(0, maxChars * 8)
+      .replace(/\s+/g, ' ')
+      .trim(),
+  ];
+  return chars.length > maxChars ? `${chars.slice(0, maxChars - 1).join('')}…` : chars.join('');
+}
+
+export function asText(value: unknown): string {
+  return typeof value === 'string' ? value : JSON.stringify(value, null, 2);
+}
+
+/** A call's arguments in a few words. */
+export function gistOf(args: Record<string, unknown> | null, maxChars = 100): string {
+  const entries = Object.entries(args ?? {});
+  const main =
+    args?.command ?? args?.path ?? args?.task ?? (entries.length === 1 ? entries[0]?.[1] : undefined);
+  const listed = () =>
+    entries
+      .map(([name, value]) => `${name}: ${typeof value === 'string' ? value : JSON.stringify(value)}`)
+      .join(', ');
+  return oneLine(typeof main === 'string' ? main : listed(), maxChars);
+}
+
+export function standingOf({ status, waiting_for }: Pick<Run, 'status' | 'waiting_for'>): string {
+  return status === 'waiting' ? `needs ${waiting_for.join(' and ')}` : status;
+}
+
+export function headlineOf({ kind, tool, calls }: Approval): string {
+  if (kind === 'question') return 'The agent has a question';
+  if (kind === 'unknown_outcome') return `Did ${tool} take effect?`;
+  return calls ? `Allow ${count(calls.length, 'call')}?` : `Allow ${tool}?`;
+}
+
+/** Characters that hide or reorder text are spelt out, so that an approver reads what would run. */
+export function visible(text: string): string {
+  return text.replace(
+    /(?![\n\t])\p{Cc}|[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu,
+    (char) => (char === '\r' ? '\\r' : `\\u{${char.codePointAt(0)?.toString(16)}}`),
+  );
+}
+
+/** A model with no price must not read as free. */
+export function costOf({ cost_usd, unpriced }: { cost_usd: number; unpriced?: boolean }): string {
+  if (!unpriced) return usd(cost_usd);
+  return cost_usd > 0 ? `${usd(cost_usd)} + unpriced` : 'unpriced';
+}
+
+export function spendOf({ usage, budget }: Run): string {
+  const cap = budget.max_usd === null ? '' : ` of ${usd(budget.max_usd)}`;
+  return `${usage.estimated && !usage.unpriced ? 'at most ' : ''}${costOf(usage)}${cap}`;
+}

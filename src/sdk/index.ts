@@ -1,0 +1,7 @@
+export {
+  /** The Zod that Perdure itself uses, for a tool's `parameters` and a strategy's `options`. */
+  z,
+} from 'zod';
+export { type Middleware, defineMiddleware } from '../domain/middleware.js';
+export { type CallContext, OutcomeUnknown, type Tool, ToolError, defineTool } from '../domain/tool.js';
+export { type CallOutcome, type Director, type Strategy, defineStrategy } from '../domain/strategy.js';
