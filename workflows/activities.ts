@@ -23,7 +23,7 @@ export const { attemptDelivery, startScheduledRun, cancelScheduledRun } = proxyA
 // A local activity saves two trips to the server, but holds up its workflow's signals and other commands.
 // Its result may be lost in a crash, so only what the journal makes safe to repeat is run this way.
 
-export const { settleApproval, finalize } = proxyLocalActivities<Activities>({
+export const { settleApproval, takeSignal, finalize } = proxyLocalActivities<Activities>({
   startToCloseTimeout: '15s',
   retry,
   // Longer waits are timers, which hold nothing.

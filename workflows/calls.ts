@@ -3,6 +3,7 @@ import { INNER_CALLS_SIGNAL, type InnerCalls, type OpenCall, type RunInput } fro
 import { callTool, readNow } from './activities.js';
 import { Children } from './children.js';
 import { Gates } from './gates.js';
+import type { Parking } from './parking.js';
 import { Slots } from './slots.js';
 
 interface Manner {
@@ -28,7 +29,10 @@ export class Calls {
   #allEarlier: Promise<unknown> = Promise.resolve();
   #failure: { error: unknown } | undefined;
 
-  constructor({ runId, maxParallelCalls }: RunInput) {
+  constructor(
+    { runId, maxParallelCalls }: RunInput,
+    private readonly parking: Parking,
+  ) {
     this.#runId = runId;
     this.#gates = new Gates(runId, (signal) => this.#children.passOn(signal));
     this.#slots = new Slots(maxParallelCalls);
@@ -69,8 +73,13 @@ export class Calls {
   }
 
   async windDown(): Promise<void> {
-    this.#gates.open();
+    this.#endWaits();
     await this.#untilIdle();
+  }
+
+  #endWaits(): void {
+    this.#gates.open();
+    this.parking.open();
   }
 
   async #untilIdle(): Promise<void> {
@@ -108,6 +117,7 @@ export class Calls {
     const caughtUp = earlier?.then(() => (isBehind = false));
     if (gate) await this.#gates.pass(gate);
     while (!this.#failure) {
+      this.parking.reset(step);
       const verdict = await slots.use(() =>
         (isLocal ? readNow : callTool).executeWithOptions({ summary: `${step}: ${tool}` }, [
           { runId: this.#runId, step, ...(isBehind && { isBehind }) },
@@ -121,7 +131,10 @@ export class Calls {
         case 'done':
           return;
         case 'stopped':
-          return this.#gates.open();
+          return this.#endWaits();
+        case 'parked':
+          await this.parking.hold(step, verdict);
+          break;
         case 'wait':
           await this.#gates.pass(verdict.gate);
           break;

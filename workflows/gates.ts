@@ -3,7 +3,7 @@ import { DECIDE_SIGNAL, type Gate } from '../src/domain/control.js';
 import { settleApproval } from './activities.js';
 
 /** A signal is passed on to an activity, whose input must stay under Temporal's limit on payloads. */
-const MAX_SIGNAL_CHARS = 256 * 1024;
+export const MAX_SIGNAL_CHARS = 256 * 1024;
 
 /** Holds calls until their approvals are settled. The store, not the signal, says what was decided. */
 export class Gates {

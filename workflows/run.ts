@@ -1,22 +1,15 @@
 import {
   CancellationScope,
   CancelledFailure,
+  allHandlersFinished,
   condition,
   continueAsNew,
-  defineSignal,
-  setHandler,
   workflowInfo,
 } from '@temporalio/workflow';
-import {
-  type Direction,
-  type ModelVerdict,
-  type OpenCall,
-  type Parked,
-  type RunInput,
-  WAKE_SIGNAL,
-} from '../src/domain/control.js';
+import type { Direction, ModelVerdict, OpenCall, Parked, RunInput } from '../src/domain/control.js';
 import { callModel, direct } from './activities.js';
 import { Calls } from './calls.js';
+import { Parking, THE_RUN } from './parking.js';
 
 /** A worker that takes a run over replays its history first, so that is kept short. */
 const MAX_HISTORY_EVENTS = 2000;
@@ -36,19 +29,17 @@ export class Run {
   readonly #calls: Calls;
   /** The next model step. */
   #step: number;
-  #isWoken = false;
+  readonly #parking = new Parking();
   #endedWhenAsked = 0;
 
   constructor(input: RunInput) {
     this.#input = input;
     this.#step = input.step;
-    this.#calls = new Calls(input);
-    setHandler(defineSignal(WAKE_SIGNAL), () => void (this.#isWoken = true));
+    this.#calls = new Calls(input, this.#parking);
   }
 
   async askModel(): Promise<ModelVerdict> {
-    // Reset before the call, since a wake-up can arrive before the verdict that parks the run.
-    this.#isWoken = false;
+    this.#parking.reset(THE_RUN);
     const verdict = await callModel.executeWithOptions({ summary: `${this.#step}: model` }, [
       { runId: this.#input.runId, step: this.#step },
     ]);
@@ -57,14 +48,13 @@ export class Run {
   }
 
   async askProgram(): Promise<Direction> {
-    this.#isWoken = false;
+    this.#parking.reset(THE_RUN);
     this.#endedWhenAsked = this.#calls.ended;
     return upgraded(await direct({ runId: this.#input.runId }));
   }
 
-  async park({ retryAfterMs }: Parked): Promise<void> {
-    const isWoken = () => this.#isWoken;
-    await (retryAfterMs === undefined ? condition(isWoken) : condition(isWoken, retryAfterMs));
+  park(verdict: Parked): Promise<void> {
+    return this.#parking.hold(THE_RUN, verdict);
   }
 
   /** Returns once every call has a result or the run has been told to stop, which `askModel` then reports. */
@@ -88,6 +78,7 @@ export class Run {
     await this.#calls.drain();
     const { continueAsNewSuggested, historyLength } = workflowInfo();
     if (!continueAsNewSuggested && historyLength < MAX_HISTORY_EVENTS) return;
+    while (!allHandlersFinished()) await condition(allHandlersFinished);
     // A request to cancel does not pass to the new history.
     if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('Workflow cancelled');
     await continueAsNew({ ...this.#input, step: this.#step } satisfies RunInput);

@@ -1,5 +1,8 @@
 import { agents } from '../features/agents/feature.js';
 import { backup } from '../features/backup/feature.js';
+import { callbacks } from '../features/callbacks/feature.js';
+import { signals } from '../features/signals/feature.js';
+import { sleep } from '../features/sleep/feature.js';
 import { codingCli } from '../features/coding-cli/feature.js';
 import { demo } from '../features/demo/feature.js';
 import { git } from '../features/git/feature.js';
@@ -21,7 +24,10 @@ import { protocols } from '../features/protocols/feature.js';
 
 /** Every feature of the service. They take their turns in this order, and their tools are listed in it. */
 export const FEATURES: Feature[] = [
+  callbacks,
   tools,
+  sleep,
+  signals,
   git,
   web,
   housekeeping,

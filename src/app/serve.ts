@@ -11,7 +11,7 @@ import { Vault, digest, issueToken } from '../kernel/index.js';
 import { proxyGlobalFetch } from '../platform/net/dispatcher.js';
 import { describeProxy } from '../platform/net/proxy-settings.js';
 import { type Log, createLogger } from '../platform/service/log.js';
-import type { ProcessRole } from '../platform/service/process.js';
+import { type ProcessRole, ThisProcess } from '../platform/service/process.js';
 import { Teardown } from '../platform/service/teardown.js';
 import { Store } from '../platform/store/store.js';
 import { TemporalAccess } from '../platform/temporal/link.js';
@@ -137,6 +137,8 @@ async function start(
     );
   });
   const { port } = app.getHttpServer().address() as AddressInfo;
+  const url = urlOf(host, port);
+  if (role !== 'worker') app.get(ThisProcess).url = url;
   log.info({ role, host, port }, 'listening');
 
   // Not awaited: it may have an image to pull, and runs that use no sandbox need not wait for that.
@@ -144,7 +146,6 @@ async function start(
   await app
     .get(Runner)
     .start({ pools, drainMs: options.drain * 1000, uiPort: options.temporalUi }, teardown, stop);
-  const url = urlOf(host, port);
   // The output of a split role goes to a log collector, which is no place for a way in.
   const link =
     role === 'all' && !options.withParent

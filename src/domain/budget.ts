@@ -51,7 +51,7 @@ export interface PlannedCall {
   uncappedTokens?: number;
 }
 
-export interface Allowance extends PlannedCall {
+export interface Reservation extends PlannedCall {
   nanos: number;
   timeLeftMs: number | null;
 }
@@ -65,7 +65,7 @@ export interface Shortfall {
 const USEFUL_OUTPUT_TOKENS = 512;
 
 /** The most that the next model call may take, or the limit that rules it out. */
-export function fitCall(budget: Budget, used: Used, call: PlannedCall): Allowance | Shortfall {
+export function fitCall(budget: Budget, used: Used, call: PlannedCall): Reservation | Shortfall {
   if (used.turns >= budget.max_turns) {
     return { limit: 'max_turns', message: `all ${budget.max_turns} turns are used` };
   }
@@ -105,10 +105,10 @@ export function tokensOf({ inputTokens, outputTokens, uncappedTokens = 0 }: Plan
 }
 
 /** The same call with its output lowered to cost no more than `nanos`, if it can be. */
-export function lowerToFit(allowance: Allowance, nanos: number): Allowance | undefined {
+export function lowerToFit(reservation: Reservation, nanos: number): Reservation | undefined {
   const budget = { ...defaultBudget(true), max_usd: nanosToUsd(Math.max(0, nanos)) };
-  const fit = fitCall(budget, { nanos: 0, tokens: 0, turns: 0, workingMs: 0 }, allowance);
-  return 'limit' in fit ? undefined : { ...fit, timeLeftMs: allowance.timeLeftMs };
+  const fit = fitCall(budget, { nanos: 0, tokens: 0, turns: 0, workingMs: 0 }, reservation);
+  return 'limit' in fit ? undefined : { ...fit, timeLeftMs: reservation.timeLeftMs };
 }
 
 /** The largest integer in `low..high` that fits, given that `low` does. */

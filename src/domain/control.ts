@@ -1,10 +1,15 @@
 // What passes through Temporal: ids and small verdicts, never content. Each workflow evaluates its
-// imports anew, so this file has none.
+// imports anew, so this file imports only types.
+import type { WaitKind } from './wait.js';
 
 export const WORKFLOW_TYPE = 'agentRun';
 export const DECIDE_SIGNAL = 'decide';
-/** Tells a parked run to look at the store again. It has this name in open histories. */
-export const WAKE_SIGNAL = 'budgetChanged';
+/** Tells a parked call to look at the store again. Its argument is the step, and with none it is for the run itself. */
+export const WAKE_SIGNAL = 'wake';
+/** The name of a run's wake-up in histories from version 0.1. */
+export const OLD_WAKE_SIGNAL = 'budgetChanged';
+/** Brings a signal for the run's `wait` tools. */
+export const SIGNAL_SIGNAL = 'signal';
 /** A script has made calls of its own. Its arguments are the two lists of `InnerCalls`. */
 export const INNER_CALLS_SIGNAL = 'innerCalls';
 
@@ -76,23 +81,10 @@ export interface Stopped {
   outcome: Outcome;
 }
 
-/** Why a run cannot take its next step yet. */
-export type ParkReason =
-  /** An earlier run of its thread has not ended. */
-  | 'thread'
-  | 'start_time'
-  /** The tenant has as many live runs as it may. */
-  | 'queue'
-  | 'rate_limit'
-  /** Calls in flight have reserved the money that it needs. */
-  | 'held_money'
-  | 'quota'
-  | 'budget';
-
-/** The run holds nothing until it is woken, or until `retryAfterMs` has passed. */
+/** The run or the call holds nothing until it is woken, or until `retryAfterMs` has passed. */
 export interface Parked {
   kind: 'parked';
-  reason: ParkReason;
+  reason: WaitKind;
   retryAfterMs?: number;
 }
 
@@ -112,6 +104,7 @@ export type ToolVerdict =
   | { kind: 'delegated'; child: RunInput }
   | { kind: 'behind' }
   | ({ kind: 'suspended' } & InnerCalls)
+  | Parked
   | Stopped;
 
 /** What a directed run does next. `calls` is all that its program waits for. */
@@ -164,4 +157,6 @@ export interface Activities {
   /** Whether there is now a live run, whose end will be signalled. */
   startScheduledRun(fire: Fire): Promise<boolean>;
   cancelScheduledRun(fire: Fire): Promise<boolean>;
+  /** `id` is the same each time that it is called for one signal. */
+  takeSignal(sent: { runId: string; id: string; signal: unknown }): Promise<void>;
 }

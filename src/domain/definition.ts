@@ -50,6 +50,8 @@ export interface HttpSource {
   url: string;
   headers: Record<string, string>;
   bind: JsonObject;
+  /** If the tool is deferred: how long a call waits for its callback. */
+  deferred_ms?: number;
 }
 
 /** The call starts a sub-agent. */
@@ -121,16 +123,24 @@ export interface ToolSpec extends SourceTraits {
   /** Each call is shown to a person in full: no batch holds it, and no earlier approval covers it. */
   always_asks?: boolean;
   timeout_ms: number;
-  /**
-   * Code cannot be frozen, so a `code` tool is found by its name at each call. A person answers a `human`
-   * one, and approves or edits the value of a `confirm` one.
-   */
-  source:
-    | HttpSource
-    | AgentSource
-    | RemoteSource
-    | PendingSource
-    | { type: 'code' | 'human' | 'confirm' | 'restore' | 'catalogue' | 'cli' };
+  source: { [Type in SourceType]: { type: Type } & ToolSources[Type] }[SourceType];
+}
+
+/** What a run freezes of each source of tools. A feature adds its own with `declare module`. */
+export interface ToolSources {
+  http: HttpSource;
+  agent: AgentSource;
+  remote: RemoteSource;
+  pending: PendingSource;
+  /** Code cannot be frozen, so such a tool is found by its name at each call. */
+  code: object;
+  /** A person answers it. */
+  human: object;
+  /** A person approves or edits its value. */
+  confirm: object;
+  restore: object;
+  catalogue: object;
+  cli: object;
 }
 
 export interface Delegate {
@@ -186,6 +196,11 @@ export function mayOffer(tools: ToolSpec[], name: string): boolean {
   return tools.some((tool) => matchesPattern(tool.name, name));
 }
 
+/** Whether a name or a pattern of the operator's means this tool. */
+export function matchesTool(pattern: string, { name, real_name = name }: ToolSpec): boolean {
+  return matchesPattern(pattern, name) || matchesPattern(pattern, real_name);
+}
+
 export function loopOf({ strategy }: { strategy: string }): Loop {
   return strategy === 'react' || strategy === 'single' ? strategy : 'directed';
 }
@@ -212,6 +227,6 @@ export type Overrides = z.infer<typeof Overrides> & {
   call?: string;
 };
 
-export type SourceType = ToolSpec['source']['type'];
+export type SourceType = keyof ToolSources;
 /** A tool whose source is known to be of this type. */
 export type ToolFrom<Type extends SourceType> = ToolSpec & { source: { type: Type } };

@@ -2,12 +2,12 @@ import { z } from 'zod';
 import type { Approval } from './approval.js';
 import type { Budget, Shortfall } from './budget.js';
 import type { RunError } from './control.js';
+import type { Mode } from './environment.js';
 import { JsonObject } from './json.js';
-import type { ModelReply } from './transcript.js';
-import type { WaitReason } from './run.js';
 import { Timestamp } from './scalars.js';
 import type { Purpose, StepStatus } from './step.js';
-import type { Mode } from './environment.js';
+import type { ModelReply } from './transcript.js';
+import type { WaitKind, WaitReason } from './wait.js';
 
 /** Each event type, with its `data`. */
 export interface EventData {
@@ -24,6 +24,7 @@ export interface EventData {
   'tool.started': { step: number; attempt: number; tool: string };
   'agent.started': { step: number; run_id: string; agent: string };
   'tool.delta': { step: number; text: string };
+  'tool.waiting': { step: number; tool: string; kind: WaitKind; until: string | null; detail: string | null };
   'tool.retrying': { step: number; tool: string; detail: string };
   'tool.completed': { step: number; tool: string; status: StepStatus; preview: string };
   'approval.requested': Approval;

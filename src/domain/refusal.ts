@@ -8,6 +8,7 @@ const STATUS_BY_CODE = {
   not_found: 404,
   idempotency_conflict: 409,
   approval_closed: 409,
+  call_ended: 409,
   run_ended: 409,
   run_live: 409,
   run_not_started: 409,

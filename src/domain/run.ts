@@ -5,6 +5,7 @@ import { Mode } from './environment.js';
 import { JsonObject } from './json.js';
 import { Failure, Name, PageLimit, Timestamp, idOf } from './scalars.js';
 import { OnBusy } from './thread.js';
+import { RunWait, WaitReason } from './wait.js';
 import { FileInfo } from './workspace.js';
 
 export const RunStatus = z.enum(['queued', 'running', 'waiting', 'completed', 'failed', 'cancelled']);
@@ -15,9 +16,6 @@ export const LIVE_STATUSES: RunStatus[] = ['queued', 'running', 'waiting'];
 export function hasEnded(run: { status: RunStatus }): boolean {
   return !LIVE_STATUSES.includes(run.status);
 }
-
-export const WaitReason = z.enum(['approval', 'budget']);
-export type WaitReason = z.infer<typeof WaitReason>;
 
 const MAX_LABELS = 32;
 
@@ -33,6 +31,10 @@ export const Submission = z.strictObject({
   input: Input.describe('The task'),
   thread_id: z.string().max(256).optional().describe('Continues that thread’s transcript and workspace'),
   on_busy: OnBusy.optional().describe('If the thread has a live run. Default: `enqueue`'),
+  start_at: z.iso
+    .datetime({ offset: true, error: 'expected a time with its zone, such as 2030-01-31T09:00:00Z' })
+    .optional()
+    .describe('The run stays `queued` until then, at most a year from now'),
   ...Overrides.shape,
   mode: Mode.optional().describe('No looser than the agent’s. Default: the thread’s, or else the agent’s'),
   files: z.record(z.string(), z.string()).optional().describe('Text to put in the workspace, by path'),
@@ -75,6 +77,7 @@ export const Run = z.object({
   mode: Mode,
   status: RunStatus,
   waiting_for: z.array(WaitReason),
+  waits: z.array(RunWait).describe('Everything that holds it up, in its sub-agents too'),
   pending_approvals: z.array(z.string()),
   budget_shortfall: z.object({ limit: z.string(), message: z.string() }).nullable(),
   output: z
@@ -82,7 +85,7 @@ export const Run = z.object({
     .describe('Text, or the value that `output_schema` describes; null until the run has completed'),
   error: Failure.nullable(),
   retrying: Failure.nullable().describe(
-    'The latest failure of the model or of storage, while the run is riding it out',
+    'The latest failure of the model, a tool or storage, while the run is riding it out',
   ),
   usage: z.object({
     input_tokens: z.int(),

@@ -112,3 +112,9 @@ export function lookupFor(
 export function secretsIn(value: unknown): string[] {
   return placeholdersIn(value).flatMap((found) => (found.kind === 'secret' ? [found.name] : []));
 }
+
+/** What stands between the braces. */
+export function referenceOf(placeholder: Placeholder): string {
+  if (placeholder.kind === 'unknown') return placeholder.text;
+  return placeholder.kind === 'context' ? `context.${placeholder.path}` : `secret:${placeholder.name}`;
+}

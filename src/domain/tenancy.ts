@@ -79,6 +79,10 @@ export const AuditType = z.enum([
   'memory.changed',
   'run.replayed',
   'run.cancelled',
+  'pause.created',
+  'pause.lifted',
+  'signal.sent',
+  'callback.received',
   'key.created',
   'key.revoked',
   'webhook.created',
@@ -96,7 +100,15 @@ export const AuditType = z.enum([
 ]);
 export type AuditType = z.infer<typeof AuditType>;
 
-export const VerdictSource = z.enum(['policy', 'rule', 'judge', 'person', 'timeout', 'middleware']);
+export const VerdictSource = z.enum([
+  'policy',
+  'rule',
+  'judge',
+  'person',
+  'timeout',
+  'middleware',
+  'allowance',
+]);
 export type VerdictSource = z.infer<typeof VerdictSource>;
 
 export const AuditEntry = z.object({

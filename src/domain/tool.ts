@@ -21,6 +21,24 @@ export interface CallContext {
   showImage(bytes: Uint8Array): void;
 }
 
+/** What a user's tool is given: the call, and a way to end it later. */
+export interface DeferrableCall extends CallContext {
+  /** A URL that stands for this one call and needs no key. A `POST` of `{ result }` or `{ error }` ends the call. */
+  readonly callbackUrl: string;
+  /**
+   * Return this once the work is under way elsewhere. The call then waits for its callback, and holds nothing.
+   * @example
+   * await farm.render({ scene, notify: call.callbackUrl });
+   * return call.defer();
+   */
+  defer(): Deferred;
+}
+
+/** What `call.defer()` returns. */
+export interface Deferred {
+  readonly deferred: true;
+}
+
 /** What Perdure's own kinds of tool get, beyond what a user's does. */
 export interface OwnCall extends CallContext {
   /** Reads a reply, and stops once it is past `maxBytes`. A large one waits on disk until there is memory for it. */
@@ -35,13 +53,19 @@ export interface Tool<Args = JsonObject> {
   /** Default: `external`. */
   effect?: Exclude<Effect, 'workspace'>;
   requires_approval?: boolean;
-  /** Such as `30s`. Default: `60s`. */
+  /** Such as `30s`. Default: `60s`, or `7d` if the tool is `deferred`. */
   timeout?: string;
+  /** Makes `timeout` the limit on the wait for a callback. Without it, a call that defers waits for up to `7d`. */
+  deferred?: boolean;
+  /** How long a call is tried again while the tool is unavailable. Default: `30m`. */
+  retry_for?: string;
+  /** What happens after that: the run fails, or the model gets an error result. Default: `fail`. */
+  on_unavailable?: 'fail' | 'tell_model';
   /**
    * Text goes to the model as it is, and any other value as JSON. If an `external` tool throws anything but a
    * `ToolError`, its work may have been done, so a person is asked. For other tools, an error is an error result.
    */
-  run(args: Args, call: CallContext): unknown;
+  run(args: Args, call: DeferrableCall): unknown;
 }
 
 /**
@@ -73,6 +97,19 @@ export class ToolError extends Error {
  */
 export class OutcomeUnknown extends Error {
   override readonly name = 'OutcomeUnknown';
+}
+
+/**
+ * Thrown by a tool whose service is down, if it has done nothing. The call is tried again for the tool's `retry_for`,
+ * and the model sees none of that.
+ * @example if (!pool.isConnected) throw new ToolUnavailable('The warehouse cannot be reached.');
+ */
+export class ToolUnavailable extends Error {
+  override readonly name = 'ToolUnavailable';
+  /** How long the service has asked to be left alone. */
+  retryAfterMs?: number;
+  /** The request may have been carried out all the same, as behind a gateway that timed out. */
+  mayHaveArrived?: boolean;
 }
 
 /** The call certainly had no effect, and may work a moment later. */

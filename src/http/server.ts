@@ -18,6 +18,7 @@ import { AdminController } from './routes/admin.controller.js';
 import { ApprovalsController } from './routes/approvals.controller.js';
 import { FilesController } from './routes/files.controller.js';
 import { JournalController } from './routes/journal.controller.js';
+import { LimitsController } from './routes/limits.controller.js';
 import { readSubmissionForms } from './routes/multipart.js';
 import { ProvidersController } from './routes/providers.controller.js';
 import { ReplaysController } from './routes/replays.controller.js';
@@ -41,6 +42,7 @@ export const KERNEL_CONTROLLERS: Type[] = [
   FilesController,
   ThreadsController,
   ApprovalsController,
+  LimitsController,
   ProvidersController,
   AdminController,
   SecretsController,

@@ -1,7 +1,13 @@
 // The kernel holds the five promises, and knows no feature. This file is the only way into it.
-export { approvalOf, closeApproval, findApproval, viewApproval } from './approvals/approvals.js';
+export {
+  approvalOf,
+  closeApproval,
+  findApproval,
+  settleByLateResult,
+  viewApproval,
+} from './approvals/approvals.js';
 export { Decisions } from './approvals/decide.js';
-export { viewApprovalFor } from './approvals/signal-tokens.js';
+export { requireUnrounded, senderOf, signalTokenOf, viewApprovalFor } from './approvals/signal-tokens.js';
 export { hookRequestOfTool } from './calls/call.js';
 export type {
   CallEnding,
@@ -13,7 +19,9 @@ export type {
   Resumption,
   ToolContext,
 } from './calls/executor.js';
+export { OUTAGE_TICK_MS, wakeAfterOutages } from './calls/outages.js';
 export { ToolSteps } from './calls/tool-steps.js';
+export { reachBeforeStart } from './calls/unavailable.js';
 export { type Config, type Defined, type FoundAgent, LiveConfig } from './config/config.js';
 export { Hooks, type Passage, deniedFor } from './config/hooks.js';
 export { type Retry, retryNow } from './journal/attempt.js';
@@ -42,7 +50,7 @@ export {
   turnNotice,
 } from './journal/messages.js';
 export { failRun, reasonToStop, recoveryOf, refreshWaiting, remember } from './journal/progress.js';
-export { contextOf, findRun, waitOnRun, workspaceAt } from './journal/runs.js';
+export { contextOf, familyOf, findRun, isHeldUp, waitOnRun, workspaceAt } from './journal/runs.js';
 export { type Measured, sizeOf } from './journal/size.js';
 export {
   type Claim,
@@ -58,6 +66,7 @@ export {
 } from './journal/steps.js';
 export { transcriptAfter } from './journal/transcript.js';
 export { lockLiveRunsBelow, stopRunsBelow, withRunsBefore } from './journal/tree.js';
+export { messagesTopicOf, topicOf, wakeTopic } from './journal/waits.js';
 export { Admission, admit } from './lifecycle/admission.js';
 export { createRun, findEarlierRun, hashOf } from './lifecycle/create.js';
 export { Finalizer } from './lifecycle/finalize.js';
@@ -73,11 +82,13 @@ export { listedTools } from './model/sent.js';
 export { showTranscript } from './model/shown.js';
 export { settledLines } from './model/status.js';
 export { orderOf } from './model/turn.js';
+export { dropUnusedAccounts, listAllowances } from './money/allowances.js';
 export { fallShort, fitInTree, roomOf } from './money/funds.js';
 export { chargeCutOffCalls, leaveMoneyLine } from './money/ledger.js';
 export { type Meter, NoRoom, NotBilled, meterOfTenant } from './money/meter.js';
 export type { Plugin } from './plugin.js';
 export { modeOf } from './policy/authority.js';
+export { Pauses } from './policy/pauses.js';
 export { BulkReplays } from './replay/bulk.js';
 export { planReplay } from './replay/plan.js';
 export { Replays, copyHistory } from './replay/replay.js';
@@ -125,7 +136,13 @@ export {
 export { asOffered, portableSchema } from './tools/portable-schema.js';
 export { repairArguments } from './tools/repair-arguments.js';
 export { narrowTools, selectListed, selectTools } from './tools/select.js';
-export { type CallingRun, type Strictness, type ToolSource, Toolbox } from './tools/toolbox.js';
+export {
+  type CallingRun,
+  type Endpoint,
+  type Strictness,
+  type ToolSource,
+  Toolbox,
+} from './tools/toolbox.js';
 export { listApprovals } from './views/approvals.js';
 export { followEvents, getPlan, listEvents } from './views/events.js';
 export { RunFiles } from './views/files.js';

@@ -3,5 +3,13 @@ export {
   z,
 } from 'zod';
 export { type Middleware, defineMiddleware } from '../domain/middleware.js';
-export { type CallContext, OutcomeUnknown, type Tool, ToolError, defineTool } from '../domain/tool.js';
+export {
+  type CallContext,
+  type DeferrableCall,
+  OutcomeUnknown,
+  type Tool,
+  ToolError,
+  ToolUnavailable,
+  defineTool,
+} from '../domain/tool.js';
 export { type CallOutcome, type Director, type Strategy, defineStrategy } from '../domain/strategy.js';

@@ -36,7 +36,7 @@ export const MUTANTS = {
   reservation: {
     breaks: 3,
     faults: ['model_cut'],
-    patches: [['kernel/money/ledger.js', '...wholeOf(allowance),', '...NO_CHARGE,']],
+    patches: [['kernel/money/ledger.js', '...wholeOf(reservation),', '...NO_CHARGE,']],
   },
   // A call is sent with the model's arguments, whatever the approver made of them.
   gate: {

@@ -53,6 +53,7 @@ export class Stepper {
       dataDir: dirname(path),
       env: this.env,
       needsCredentials: true,
+      servesApi: true,
     });
   }
 
@@ -60,7 +61,7 @@ export class Stepper {
     await this.reload();
     const env = { ...this.env, DATABASE_URL: await createDatabase(database, this.defer) };
     this.services = await wire(this.defer, this.#live, this.dir, env);
-    this.services.store.listen({ onCommit: ({ run, hasMail }) => void (hasMail && this.#onMail(run.id)) });
+    this.services.store.listen({ onMail: (runId) => this.#onMail(runId) });
     return this;
   }
 

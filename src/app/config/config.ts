@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { AgentSettings } from '../../domain/agent.js';
+import type { AllowanceSettings } from '../../domain/allowance.js';
 import { defaultBudget, requirePrices } from '../../domain/budget.js';
 import { DEFAULT_POOL } from '../../domain/control.js';
 import { type AgentDefinition, type Overrides, type ToolSpec, isDirected } from '../../domain/definition.js';
@@ -32,6 +33,7 @@ import type { ConfigFile } from './schema.js';
 /** The config as the kernel and the features read it, with each feature asked for its part. */
 export class LoadedConfig implements Config {
   readonly agents: Map<string, AgentSettings>;
+  readonly allowances: Map<string, AllowanceSettings>;
   readonly tools = new Toolbox();
   readonly sections = new Map<object, unknown>();
   /** The files whose change would change it, whether or not they exist. */
@@ -46,6 +48,7 @@ export class LoadedConfig implements Config {
     readonly models: Models,
   ) {
     this.agents = file.agents;
+    this.allowances = file.allowances;
   }
 
   /** Each quota that the tenant does not set is taken from `*`. */

@@ -83,6 +83,7 @@ export async function loadConfig(options: ConfigOptions): Promise<LoadedConfig> 
   await addTools(file, loading);
   for (const feature of FEATURES) await feature.load?.(loading);
   loadCore(file, loading, options);
+  checkAllowances(loading);
   // An agent's faults would only repeat those of the tools and models that it names.
   if (faults.length === 0) for (const name of config.agents.keys()) checkAgent(name, loading, options);
   if (faults.length === 0) for (const feature of FEATURES) feature.check?.(loading);
@@ -131,6 +132,21 @@ function loadCore(
   const { python, backend } = sandbox;
   if (python && backend !== 'docker' && (python.includes('/') || existsSync(resolve(python))))
     sandbox.python = resolve(python);
+}
+
+/** A misspelt tool would be counted by no allowance, and a misspelt argument would have every call asked about. */
+function checkAllowances({ config: { allowances, tools }, fault }: Loading): void {
+  for (const [name, settings] of allowances) {
+    for (const [tool, amount] of Object.entries(settings.tools)) {
+      const field = `allowances.${name}.tools.${tool}`;
+      fault(field, !tools.mayHave(tool) && `no tool named "${tool}" ${knownNames(tools.specs.keys())}`);
+      const argument = /^\$\{arguments\.([^.}]+)/.exec(String(amount))?.[1];
+      const spec = tools.specs.get(tool);
+      const known = Object.keys(spec?.parameters.properties ?? {});
+      if (argument && known.length > 0 && !known.includes(argument))
+        fault(field, `the tool has no argument "${argument}" ${knownNames(known)}`);
+    }
+  }
 }
 
 function serves({ needsCredentials, pools }: ConfigOptions, { pool }: AgentSettings): boolean {

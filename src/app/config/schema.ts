@@ -1,6 +1,7 @@
 // The config file: the keys that the kernel reads, and each feature's own.
 import { z } from 'zod';
 import { AgentSettings } from '../../domain/agent.js';
+import { AllowanceSettings } from '../../domain/allowance.js';
 import { isJsonObject } from '../../domain/json.js';
 import { check } from '../../domain/refusal.js';
 import { Name } from '../../domain/scalars.js';
@@ -31,6 +32,7 @@ const CoreFile = z.strictObject({
   ),
   agents: namedEntries(Name, AgentSettings),
   quotas: namedEntries(z.string().regex(/^([\w-]{1,64}|\*)$/, 'expected a tenant, or "*"'), Quotas),
+  allowances: namedEntries(Name, AllowanceSettings),
   sandbox: optionalSection(SandboxSettings),
 });
 

@@ -86,7 +86,8 @@ export class Outbox {
       // A delivery is a workflow of its own, which any Temporal can run.
       if (home === this.temporal.link.id || message.kind === 'deliver') {
         const wasHeard = await this.temporal.link.call((client) => this.#send(client, runId, message));
-        if (!wasHeard && (await this.#isYetToStart(runId))) continue;
+        // A workflow that is yet to start reads the store first, and so needs no wake-up.
+        if (!wasHeard && message.kind !== 'wake' && (await this.#isYetToStart(runId))) continue;
         // The rest waits for a service on the run's own Temporal, and a restored run has none.
       } else if (home !== RESTORED) continue;
       await db.deleteFrom('outbox').where('id', '=', id).execute();
@@ -132,7 +133,7 @@ export class Outbox {
       if (message.kind === 'start') await this.#start(client, runId, message);
       else if (message.kind === 'decision')
         await workflow.signal(DECIDE_SIGNAL, { approval_id: message.approvalId });
-      else if (message.kind === 'budget') await workflow.signal(WAKE_SIGNAL);
+      else if (message.kind === 'wake') await workflow.signal(WAKE_SIGNAL, message.step ?? null);
       else if (message.kind === 'inner_calls')
         await workflow.signal(INNER_CALLS_SIGNAL, message.steps, message.tools);
       else if (message.kind === 'deliver') await this.#deliver(client, message.delivery);

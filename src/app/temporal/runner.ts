@@ -3,6 +3,7 @@ import { Inject, Injectable } from '@nestjs/common';
 import type { Worker } from '@temporalio/worker';
 import { RunActivities } from '../../../activities/index.js';
 import type { WorkerPlugin } from '../../features/shared/feature.js';
+import { OUTAGE_TICK_MS, wakeAfterOutages } from '../../kernel/index.js';
 import { Chore } from '../../platform/service/chore.js';
 import { Log } from '../../platform/service/log.js';
 import { ThisProcess } from '../../platform/service/process.js';
@@ -65,9 +66,7 @@ export class Runner {
       if (isEmbedded) await failDeadAttempts(link, store, log);
       await this.#startWorkers(options, teardown, stop);
     }
-    teardown.defer(
-      store.listen({ onCommit: ({ run, hasMail }) => void (hasMail && outbox.deliver(run.id)) }),
-    );
+    teardown.defer(store.listen({ onMail: (runId) => void outbox.deliver(runId) }));
     const chores = [
       new Chore('outbox', OUTBOX_SWEEP_MS, () => outbox.sweep()),
       // An API only has to notice that Temporal has a new id.
@@ -75,6 +74,7 @@ export class Runner {
     ];
     if (hasWorker) {
       chores.push(new Chore('reconciler', RECONCILE_SWEEP_MS, () => this.reconciler.sweep()));
+      chores.push(new Chore('outages', OUTAGE_TICK_MS, () => wakeAfterOutages(store)));
       chores.push(...this.plugins.flatMap((plugin) => plugin.chores ?? []));
     }
     for (const chore of chores) chore.start(log);

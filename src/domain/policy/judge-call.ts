@@ -18,7 +18,7 @@ import { namesItsProgram, wordsOf } from './shell.js';
 
 /** What a verdict rests on, for the audit trail and the approver. */
 export interface Grounds {
-  source: 'policy' | 'rule';
+  source: 'policy' | 'rule' | 'allowance';
   reason: string;
 }
 

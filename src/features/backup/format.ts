@@ -22,7 +22,7 @@ export type Manifest = z.infer<typeof Manifest>;
 
 /** The tables, in an order that satisfies foreign keys, each with its auto-increment column if it has one. */
 export const TABLES: Record<
-  Exclude<keyof Tables, 'installation' | 'leases' | 'outbox' | 'sessions'>,
+  Exclude<keyof Tables, 'installation' | 'leases' | 'outages' | 'outbox' | 'sessions'>,
   string | null
 > = {
   definitions: null,
@@ -51,6 +51,11 @@ export const TABLES: Record<
   memory_vectors: null,
   unanswered_chats: null,
   remote_tasks: null,
+  pauses: null,
+  allowance_use: null,
+  signals: null,
+  callbacks: null,
+  signing_keys: null,
 };
 
 const COPIES_AT_ONCE = 16;

@@ -9,6 +9,7 @@ import {
   type ToolSteps,
   getStep,
   holdsClaim,
+  isHeldUp,
   reasonToStop,
   waitOnRun,
 } from '../../kernel/index.js';
@@ -65,14 +66,13 @@ export class Session {
     });
   }
 
-  /** Waits until `read` is true. Throws `Suspended` if the run waits for a person or money past `keep_alive`. */
+  /** Waits until `read` is true. Throws `Suspended` if the run waits past `keep_alive`. */
   async waitFor(read: () => Promise<boolean>): Promise<void> {
     const { runId } = this.step.claim;
     const wait = { read, until: Boolean, timeoutMs: this.keepAliveMs, signal: this.signal };
-    const run = this.store.db.selectFrom('runs').select('status').where('id', '=', runId);
     while (!(await waitOnRun(this.store, runId, wait))) {
       this.signal.throwIfAborted();
-      if ((await run.executeTakeFirstOrThrow()).status === 'waiting') throw new Suspended();
+      if (await isHeldUp(this.store.db, runId)) throw new Suspended();
     }
   }
 }

@@ -3,7 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import { Injectable } from '@nestjs/common';
 import { sql } from 'kysely';
 import { durationMs } from '../../domain/scalars.js';
-import { LiveConfig, eraseThread, lockThreadName } from '../../kernel/index.js';
+import { LiveConfig, dropUnusedAccounts, eraseThread, lockThreadName } from '../../kernel/index.js';
 import { Chore } from '../../platform/service/chore.js';
 import { Log } from '../../platform/service/log.js';
 import { Store } from '../../platform/store/store.js';
@@ -48,6 +48,7 @@ export class Housekeeping implements WorkerPlugin {
       const threads_deleted = keep_runs
         ? await deleteIdleThreads(store, this.workspaces, Date.now() - durationMs(keep_runs), signal)
         : 0;
+      await dropUnusedAccounts(store.db);
       const collected = await collectBlobs(store, durationMs(grace), signal).finally(() => store.purge());
       const swept = { threads_deleted, ...collected };
       log.info(swept, 'housekeeping done');

@@ -12,6 +12,7 @@ import {
   type ApiSettings,
   type McpServerSettings,
   declaredEffect,
+  endpointOfServer,
   findServer,
   isUrl,
   serverSettings,
@@ -30,6 +31,7 @@ export const remote: Feature = {
     config.tools.addSource('catalogue', { unwrap: unwrapEndpoint });
     config.tools.addSource('remote', {
       isListed: () => true,
+      endpointOf: ({ source }, _args, context) => endpointOfServer(config, source.server, context),
       today({ source, effect, requires_approval }) {
         const settings = findServer(config, source.server);
         return settings && { effect: declaredEffect(settings, source.tool) ?? effect, requires_approval };

@@ -1,11 +1,13 @@
 import { createHash } from 'node:crypto';
 import { Injectable } from '@nestjs/common';
+import type { Parked, Stopped } from '../../domain/control.js';
 import type { ToolSpec } from '../../domain/definition.js';
 import { fitsDepth } from '../../domain/depth.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { compileSchema, isReadablePattern } from '../../domain/json-schema.js';
 import { Name, durationMs } from '../../domain/scalars.js';
 import { cutMiddle, matchesPattern, messageOf } from '../../domain/text.js';
+import { ToolUnavailable } from '../../domain/tool.js';
 import {
   type Executors,
   LiveConfig,
@@ -14,15 +16,17 @@ import {
   addMessage,
   contextOf,
   definitionOf,
+  reachBeforeStart,
   saveDefinition,
 } from '../../kernel/index.js';
+import { wasNeverSent } from '../../platform/net/dispatcher.js';
 import { Log } from '../../platform/service/log.js';
 import { Store } from '../../platform/store/store.js';
 import type { RunRow } from '../../platform/store/tables.js';
 import { callCatalogue, catalogueTools } from './catalogue.js';
 import { Remote } from './remote.js';
 import type { Listing, RemoteTool } from './server.js';
-import { type ServerSettings, declaredEffect, findServer } from './settings.js';
+import { type ServerSettings, declaredEffect, endpointOfServer, findServer } from './settings.js';
 
 const MAX_DESCRIPTION_CHARS = 4000;
 const MAX_SCHEMA_CHARS = 100_000;
@@ -31,6 +35,8 @@ const MAX_WARNING_CHARS = 2000;
 interface ServerTools {
   tools: ToolSpec[];
   warning?: { code: string; message: string };
+  /** Why the run cannot start yet. */
+  held?: Parked | Stopped;
 }
 
 /** Gives runs the tools of MCP servers and described APIs, and makes their calls. */
@@ -60,9 +66,12 @@ export class RemoteTools implements Plugin {
 
   /**
    * Asks each server for its tools, and freezes them into the run before its first step. It is the worker that
-   * asks, since only that need have the server's credentials, or be able to reach it.
+   * asks, since only that need have the server's credentials, or be able to reach it. The run waits through a server's outage.
    */
-  async equip(run: RunRow, servers: Pick<Remote, 'serverOf'> = this.remote): Promise<void> {
+  async equip(
+    run: RunRow,
+    servers: Pick<Remote, 'serverOf'> = this.remote,
+  ): Promise<Parked | Stopped | undefined> {
     const { store, vault, log } = this;
     const config = this.live.current;
     const definition = await definitionOf(store.db, run);
@@ -75,17 +84,32 @@ export class RemoteTools implements Plugin {
         patterns.set(source.server, [...(patterns.get(source.server) ?? []), name]);
 
     const asking = [...patterns].map(async ([server, wanted]): Promise<ServerTools> => {
-      try {
-        const settings = findServer(config, server);
-        if (!settings) return { tools: [] };
-        const listing = await (await servers.serverOf(server, access)).list();
-        return chooseTools(listing, server, settings, wanted);
-      } catch (error) {
+      const [settings, endpoint] = [findServer(config, server), endpointOfServer(config, server, context)];
+      if (!settings || !endpoint) return { tools: [] };
+      const list = async () =>
+        chooseTools(await (await servers.serverOf(server, access)).list(), server, settings, wanted);
+      const without = (error: unknown) => {
         const message = `The tools of "${server}" are not available: ${messageOf(error)}`;
         return { tools: [], warning: { code: 'tools_unavailable', message } };
-      }
+      };
+      const attempt = () =>
+        list().catch((error: unknown) => {
+          if (!(error instanceof ToolUnavailable || wasNeverSent(error))) return without(error);
+          throw new ToolUnavailable(secrets.redact(messageOf(error)));
+        });
+      // A run that may do without the tools is not held up for them.
+      if (endpoint.on_unavailable === 'tell_model') return list().catch(without);
+      const reached = await reachBeforeStart(
+        store,
+        run,
+        { endpoint, name: `the server ${server}`, tool: `${server}__*` },
+        attempt,
+      );
+      return 'kind' in reached ? { tools: [], held: reached } : reached.value;
     });
     const found = await Promise.all(asking);
+    const held = found.flatMap((each) => each.held ?? []);
+    if (held.length > 0) return held.find(({ kind }) => kind === 'stopped') ?? held[0];
     const remote = found.flatMap(({ tools }) => tools);
     const unlisted = remote.filter((tool) => tool.isUnlisted);
     const tools = [
@@ -97,6 +121,7 @@ export class RemoteTools implements Plugin {
     await store.changeRun(run.id, async (change) => {
       if (change.run.definition_hash !== run.definition_hash) return;
       change.update({
+        retrying: null,
         definition_hash: await saveDefinition(change.db, run.tenant, { ...definition, tools }),
       });
       for (const { code, message: whole } of found.flatMap(({ warning }) => warning ?? [])) {
@@ -108,6 +133,7 @@ export class RemoteTools implements Plugin {
           await addMessage(change, 'notice', `[Perdure] ${message.split(':')[0]} in this run.`);
       }
     });
+    return undefined;
   }
 }
 

@@ -1,11 +1,13 @@
 import { z } from 'zod';
 import { Effect } from '../../domain/definition.js';
-import { isJsonObject } from '../../domain/json.js';
+import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { HeaderTemplates, placeholdersIn, variableOf } from '../../domain/template.js';
 import { matchesPattern } from '../../domain/text.js';
-import type { Config } from '../../kernel/index.js';
+import { OutageSettings } from '../../domain/wait.js';
+import type { Config, Endpoint } from '../../kernel/index.js';
 import type { Secrets } from '../../platform/secrets/secrets.js';
 import { defineSettings, namedEntries } from '../shared/settings.js';
+import { addressOf } from '../tools/http-tool.js';
 import { CallTimeout } from '../tools/settings.js';
 
 const Url = z.string().regex(/^(https?:\/\/|\$\{)\S+$/i, 'expected an http or https URL');
@@ -16,6 +18,7 @@ const common = {
   effects: z.record(z.string(), Effect.exclude(['workspace'])).default({}),
   /** With more tools than this, the model searches for them in place of seeing them all. */
   max_listed: z.int().min(0).max(500).default(40),
+  ...OutageSettings.shape,
 };
 
 /** Keys from other clients' configs that are ignored here. Above all, their approvals do not apply. */
@@ -134,4 +137,13 @@ export function findServer(config: Config, name: string): ServerSettings | undef
 /** The effect that the operator has declared for one of a server's tools. */
 export function declaredEffect({ effects }: ServerSettings, tool: string): Effect | undefined {
   return Object.entries(effects).find(([pattern]) => matchesPattern(pattern, tool))?.[1];
+}
+
+/** A server whose address depends on the run's context is a different endpoint for each value. */
+export function endpointOfServer(config: Config, name: string, context: JsonObject): Endpoint | undefined {
+  const settings = findServer(config, name);
+  if (!settings) return undefined;
+  const { retry_for, on_unavailable } = settings;
+  const url = 'spec' in settings ? settings.base_url : settings.url;
+  return { retry_for, on_unavailable, address: { server: name, at: addressOf(url ?? '', context) } };
 }

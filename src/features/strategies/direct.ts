@@ -157,7 +157,7 @@ export class DirectedRuns implements Plugin {
       if (pause && run.shortfall !== null && (pause.until ?? Infinity) > change.now)
         return {
           kind: 'parked',
-          reason: pause.until === null ? 'budget' : 'quota',
+          reason: 'budget',
           ...(pause.until !== null && { retryAfterMs: pause.until - change.now }),
         };
       // The working time is checked here, since a directed run may never make a model call.

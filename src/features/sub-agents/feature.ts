@@ -24,6 +24,16 @@ export const subAgents: Feature = {
         // Unlike a sub-agent's, a remote agent's own calls never come before our policy.
         effectOfCall: (args) => (remoteOf(tool, args) ? 'external' : undefined),
       }),
+      endpointOf(tool, args) {
+        const remote = remoteOf(tool, args);
+        const settings = remote && remoteAgents.of(config).get(remote);
+        if (!settings) return undefined;
+        return {
+          address: { agent: settings.url },
+          retry_for: settings.retry_for,
+          on_unavailable: settings.on_unavailable,
+        };
+      },
       isListed: ({ source }) => source.agent !== undefined,
       // A sub-agent is given only what Perdure's own schema names.
       takes: ({ hasOwnSchema, parameters: { properties } }, argument) =>

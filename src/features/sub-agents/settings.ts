@@ -5,6 +5,7 @@ import { Refusal } from '../../domain/refusal.js';
 import { Duration, Name, WebAddress } from '../../domain/scalars.js';
 import { HeaderTemplates } from '../../domain/template.js';
 import { knownNames } from '../../domain/text.js';
+import { OutageSettings } from '../../domain/wait.js';
 import type { Config } from '../../kernel/index.js';
 import { unknownAgent } from '../shared/faults.js';
 import type { ToolType } from '../shared/feature.js';
@@ -30,6 +31,7 @@ const RemoteAgentSettings = z.strictObject({
   timeout: Duration.default('24h'),
   /** How long the agent may be unreachable after it has taken a task. */
   max_outage: Duration.default('10m'),
+  ...OutageSettings.shape,
   on_input_required: z.enum(['tell_model', 'wait']).default('tell_model'),
   /** Default: every tenant. */
   tenants: z.array(Name).optional(),

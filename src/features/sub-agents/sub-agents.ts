@@ -66,7 +66,7 @@ export class SubAgents implements WorkerPlugin {
     // The replayed run's child may have been deleted with its thread.
     if (!child) return { kind: 'lost', detail: LOST };
     const isOwn = child.parent_run_id === run.id;
-    if (isOwn && !hasEnded(child)) return { kind: 'waiting', child: await workflowInputOf(db, child) };
+    if (isOwn && !hasEnded(child)) return { kind: 'delegated', child: await workflowInputOf(db, child) };
     // The replayed run's child is done only if it completed. Otherwise a new one goes on from its steps.
     if (!isOwn && child.status !== 'completed') return undefined;
     return { kind: 'resumed', usesWorkspace: row.caller_step === null && hasFilesToMerge(child) };

@@ -20,14 +20,14 @@ const PROVIDER_NAMES: Record<string, string> = {
 export const cut = (text: string) => cutMiddle(text, MAX_PART_CHARS);
 
 export function ofModelCall(
-  { model, allowance, purpose }: ClaimedModelStep,
+  { model, reservation, purpose }: ClaimedModelStep,
   providerType: string,
 ): Attributes {
   return {
     'gen_ai.operation.name': 'chat',
     'gen_ai.provider.name': PROVIDER_NAMES[providerType] ?? providerType,
     'gen_ai.request.model': model.id,
-    'gen_ai.request.max_tokens': allowance.outputTokens,
+    'gen_ai.request.max_tokens': reservation.outputTokens,
     'perdure.step.purpose': purpose,
   };
 }

@@ -1,14 +1,16 @@
 import { Injectable } from '@nestjs/common';
 import { ModuleRef } from '@nestjs/core';
-import type { Effect } from '../../domain/definition.js';
+import type { Effect, ToolFrom } from '../../domain/definition.js';
 import { messageOf } from '../../domain/text.js';
-import { FailedInDoubt, OutcomeUnknown, type Tool } from '../../domain/tool.js';
+import { FailedInDoubt, OutcomeUnknown, type Tool, ToolUnavailable } from '../../domain/tool.js';
 import {
   ArgumentsChanged,
   type ClaimedToolStep,
   type Execution,
+  type ExecutorResult,
   type Executors,
   NO_PARAMETERS,
+  type Park,
   type Plugin,
   type ToolContext,
   isZod,
@@ -16,32 +18,70 @@ import {
   valuesFor,
 } from '../../kernel/index.js';
 import { checkValue } from '../../platform/checks/checks.js';
+import { describeNetworkError, wasNeverSent } from '../../platform/net/dispatcher.js';
+import { type Deferral, Deferrals } from '../callbacks/deferrals.js';
 import type { BuiltInCall } from '../shared/built-in.js';
-import { codeTools } from './settings.js';
 import { callHttpTool } from './http-tool.js';
+import { callbackWaitMsOf, codeTools } from './settings.js';
 
 /** Makes the calls of HTTP tools and of tools that are code. */
 @Injectable()
 export class ToolExecutors implements Plugin {
   readonly executors: Executors = {
-    http: { run: ({ step, perform }) => perform((call) => callHttpTool(step.tool, step.arguments, call)) },
+    http: {
+      resume: async (change, row, { source }) =>
+        source.deferred_ms === undefined ? undefined : this.deferrals.resume(change, row),
+      setUp: (execution) =>
+        execution.step.tool.source.deferred_ms === undefined ? undefined : this.deferrals.setUp(execution),
+      run: (execution) => this.#runHttp(execution),
+    },
     code: {
-      // Putting the files in place can fail, and must not leave code that never ran in doubt.
-      setUp: ({ step, workspace }) =>
-        step.effect === 'external' && step.tool.workspace === 'runs_code' ? workspace?.sandbox() : undefined,
-      run: (execution) => execution.perform((context) => this.#runCode(execution, context)),
+      // A tool that uses the workspace is built in, and never defers.
+      resume: async (change, row, { workspace }) =>
+        workspace ? undefined : this.deferrals.resume(change, row),
+      setUp: (execution) => this.#setUpCode(execution),
+      run: (execution) => this.#runCode(execution),
     },
   };
 
-  constructor(private readonly providers: ModuleRef) {}
+  constructor(
+    private readonly providers: ModuleRef,
+    private readonly deferrals: Deferrals,
+  ) {}
 
-  async #runCode({ step, workspace }: Execution, context: ToolContext): Promise<string> {
+  #runHttp(execution: Execution<ToolFrom<'http'>>): Promise<ExecutorResult | Park> {
+    const { tool, effect, arguments: args } = execution.step;
+    const { source } = tool;
+    const send = (call: ToolContext, deferral?: Deferral) =>
+      callHttpTool({ source, effect }, args, call, deferral);
+    return source.deferred_ms === undefined
+      ? execution.perform(send)
+      : this.deferrals.run(execution, source.deferred_ms, send);
+  }
+
+  #setUpCode(execution: Execution): Promise<unknown> | undefined {
+    const { config, tool, effect } = execution.step;
+    if (codeTools.of(config).modules.has(tool.name)) return this.deferrals.setUp(execution);
+    // Putting the files in place can fail, and must not leave code that never ran in doubt.
+    return effect === 'external' && tool.workspace === 'runs_code'
+      ? execution.workspace?.sandbox()
+      : undefined;
+  }
+
+  #runCode(execution: Execution): Promise<ExecutorResult | Park> {
+    const { step } = execution;
+    const own = codeTools.of(step.config).modules.get(step.tool.name);
+    if (!own && !step.isResumed) return execution.perform((context) => this.#runBuiltIn(execution, context));
+    // The outcome of a deferred call is read even if its tool has since been removed.
+    return this.deferrals.run(execution, callbackWaitMsOf(own ?? {}), async (context, deferral) =>
+      own ? runUsersTool(own, await valuesOf(own, step), { context, deferral }, step.effect) : '',
+    );
+  }
+
+  async #runBuiltIn({ step, workspace }: Execution, context: ToolContext): Promise<string> {
     const { config, environment } = step;
     const { name } = step.tool;
-    const { builtIns, modules } = codeTools.of(config);
-    const builtIn = builtIns.get(name);
-    const own = modules.get(name);
-    if (own) return runUsersTool(own, await valuesOf(own, step), context, step.effect);
+    const builtIn = codeTools.of(config).builtIns.get(name);
     if (!builtIn) throw new Error(`The tool "${name}" has been removed from this service.`);
     const values = await valuesOf(builtIn, step);
     const lack = builtIn.lacks?.(config);
@@ -64,17 +104,30 @@ async function valuesOf(
 async function runUsersTool(
   tool: Tool<unknown>,
   values: unknown,
-  own: ToolContext,
+  { context, deferral }: { context: ToolContext; deferral: Deferral },
   effect: Effect,
 ): Promise<string> {
-  const { receive: _receive, meter: _meter, onOutput: _onOutput, ...call } = own;
+  const { receive: _receive, meter: _meter, onOutput: _onOutput, ...shared } = context;
+  const call = {
+    ...shared,
+    defer: () => deferral.defer(),
+    get callbackUrl() {
+      return deferral.callbackUrl;
+    },
+  };
   let result: unknown;
   try {
     result = await tool.run(values, call);
   } catch (error) {
     // Errors are told apart by name, since a user's module may have its own copy of the class.
     const name = error instanceof Error ? error.name : '';
-    if (effect === 'read' || name === 'ToolError' || name === 'OutcomeUnknown') throw error;
+    if (['ToolError', 'ToolUnavailable', 'OutcomeUnknown'].includes(name)) throw error;
+    // The code may have made other requests before the one that found no server.
+    if (effect !== 'external' && wasNeverSent(error))
+      throw Object.assign(new ToolUnavailable(`It could not connect: ${describeNetworkError(error)}`), {
+        mayHaveArrived: true,
+      });
+    if (effect === 'read') throw error;
     // Code that throws may have got as far as its payment.
     throw effect === 'external'
       ? new OutcomeUnknown(`The tool threw: ${messageOf(error)}`)

@@ -1,4 +1,5 @@
 import { contextPathsOf } from '../../domain/template.js';
+import { callbacks } from '../callbacks/feature.js';
 import type { Feature } from '../shared/feature.js';
 import { readProcess, runTests, shell, startProcess, stopProcess } from './built-in/commands.js';
 import { askHuman, readResult, threadState } from './built-in/conversation.js';
@@ -6,11 +7,13 @@ import { editFile, listFiles, readFile, writeFile } from './built-in/files.js';
 import { notebook, python } from './built-in/python.js';
 import { searchFiles } from './built-in/search-files.js';
 import { ToolExecutors } from './executors.js';
+import { addressOf } from './http-tool.js';
 import { Scripts } from './scripts.js';
 import { codeTools, httpTools, moduleTools } from './settings.js';
 
 /** Tools for files and code, `ask_human`, and the operator's own HTTP and module tools. */
 export const tools: Feature = {
+  uses: [callbacks],
   settings: codeTools,
   tools: [
     shell,
@@ -34,6 +37,8 @@ export const tools: Feature = {
     config.tools.addSource('http', {
       isListed: () => true,
       contextKeys: ({ source }) => contextPathsOf(source),
+      endpointOf: ({ name, source }, _args, context) =>
+        codeTools.of(config).endpointAt(name, addressOf(source.url, context)),
       takes: ({ source }, argument) => !Object.hasOwn(source.bind, argument),
     });
     for (const { name } of [...builtIns.filter((tool) => !tool.lacks?.(config)), askHuman])

@@ -14,6 +14,7 @@ import {
   findKeyed,
   getStep,
   holdsClaim,
+  isHeldUp,
   isSameCall,
   lastStepOf,
   mayHaveGoneOut,
@@ -29,7 +30,7 @@ import { type Db, type StepRow, unpack } from '../../platform/store/tables.js';
 
 /** Keeps a turn well inside the size of a Temporal history. */
 const MAX_CALLS = 1000;
-/** How long a script stays alive for an answer while its run waits for a person or for money. */
+/** How long a script stays alive for an answer while its run waits. */
 const PARKED_MS = 1000;
 const MAX_WAIT_MS = 10 * 60_000;
 
@@ -111,11 +112,10 @@ export class Scripts {
     const { store } = this;
     const { db } = store;
     const read = () => openInnerCalls(db, claim);
-    const run = db.selectFrom('runs').select('status').where('id', '=', claim.runId);
     const until = ({ steps }: InnerCalls) => steps.length === 0;
     for (let waitedMs = 0; waitedMs < MAX_WAIT_MS && !signal.aborted; waitedMs += PARKED_MS) {
       if (until(await waitOnRun(store, claim.runId, { read, until, timeoutMs: PARKED_MS, signal }))) return;
-      if ((await run.executeTakeFirstOrThrow()).status === 'waiting') return;
+      if (await isHeldUp(db, claim.runId)) return;
     }
   }
 }

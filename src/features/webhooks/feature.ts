@@ -1,4 +1,5 @@
 import type { Feature } from '../shared/feature.js';
+import { signals } from '../signals/feature.js';
 import { strategies } from '../strategies/feature.js';
 import { Deliveries } from './deliver.js';
 import { Webhooks } from './manage.js';
@@ -8,7 +9,7 @@ import { WebhooksController } from './webhooks.controller.js';
 
 /** Signed events out, and signed requests in. */
 export const webhooks: Feature = {
-  uses: [strategies],
+  uses: [signals, strategies],
   settings: webhookSettings,
   load: checkWebhooks,
   providers: [Webhooks, Triggers],

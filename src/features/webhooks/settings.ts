@@ -1,14 +1,14 @@
 import { z } from 'zod';
 import { BudgetChange } from '../../domain/budget.js';
-import { JsonObject } from '../../domain/json.js';
+import { JsonObject, isJsonObject } from '../../domain/json.js';
 import { Duration, Name } from '../../domain/scalars.js';
-import { placeholdersIn, secretsIn } from '../../domain/template.js';
+import { SignalName } from '../../domain/signal.js';
+import { placeholdersIn, referenceOf, secretsIn } from '../../domain/template.js';
 import { DEFAULT_TENANT } from '../../domain/tenancy.js';
 import { Subscription } from '../../domain/webhook.js';
 import { badPlaceholder, unknownAgent, unknownSecret } from '../shared/faults.js';
 import { type Loading, defineSettings, namedEntries } from '../shared/settings.js';
 import { Condition } from '../strategies/pipeline/schema.js';
-import { referenceOf } from '../strategies/pipeline/values.js';
 
 /** The waits that Standard Webhooks suggests. */
 export const RETRY_AFTER = ['5s', '5m', '30m', '2h', '5h', '10h', '14h', '20h', '24h'];
@@ -25,24 +25,39 @@ const WebhookSettings = Subscription.extend({
   'give `secret`, the name of the secret that signs it',
 );
 
+const Receiving = z.strictObject({
+  secret: Name,
+  scheme: z.enum(['standard', 'github']).default('standard'),
+  tenant: Name.default(DEFAULT_TENANT),
+  when: Condition.optional(),
+});
+
+const StartsRun = Receiving.extend({
+  agent: z.string('give `agent`, to start a run, or `signal`, to send one').pipe(Name),
+  input: z.string().min(1).default('${body}'),
+  context: JsonObject.default({}),
+  budget: BudgetChange.optional(),
+});
+
+const SendsSignal = Receiving.extend({
+  signal: SignalName,
+  key: z.string().min(1).optional(),
+  data: z.unknown().default('${body}'),
+});
+
 export const TriggerSettings = z
-  .strictObject({
-    agent: Name,
-    secret: Name,
-    scheme: z.enum(['standard', 'github']).default('standard'),
-    tenant: Name.default(DEFAULT_TENANT),
-    when: Condition.optional(),
-    input: z.string().min(1).default('${body}'),
-    context: JsonObject.default({}),
-    budget: BudgetChange.optional(),
+  .unknown()
+  .transform((given, context) => {
+    // A union would report the faults of both kinds.
+    const parsed = (isJsonObject(given) && 'signal' in given ? SendsSignal : StartsRun).safeParse(given);
+    for (const issue of parsed.error?.issues ?? []) context.addIssue({ ...issue, continue: false });
+    return parsed.data ?? z.NEVER;
   })
-  .refine(
-    ({ input, context, when = {} }) =>
-      [...placeholdersIn([input, context]).map(referenceOf), ...Object.keys(when)].every((reference) =>
-        /^body(\.|$)/.test(reference),
-      ),
-    'a reference must start with "body", such as ${body.issue.title}',
-  );
+  .refine(({ when = {}, ...trigger }) => {
+    const templates = 'signal' in trigger ? [trigger.key, trigger.data] : [trigger.input, trigger.context];
+    const references = [...placeholdersIn(templates).map(referenceOf), ...Object.keys(when)];
+    return references.every((reference) => /^body(\.|$)/.test(reference));
+  }, 'a reference must start with "body", such as ${body.issue.title}');
 export type TriggerSettings = z.infer<typeof TriggerSettings>;
 
 export const webhookSettings = defineSettings(
@@ -64,9 +79,10 @@ export function checkWebhooks({ config, isWorker, servesApi, fault, needSecrets 
     for (const agent of agents) fault(`webhooks.${name}.agents`, unknownAgent(config, agent));
     if (isWorker) needSecrets([secret ?? [], secretsIn(url)].flat());
   }
-  for (const [name, { secret, agent }] of triggers) {
+  for (const [name, trigger] of triggers) {
+    const { secret } = trigger;
     fault(`triggers.${name}.secret`, unknownSecret(config, secret));
-    fault(`triggers.${name}.agent`, unknownAgent(config, agent));
+    if ('agent' in trigger) fault(`triggers.${name}.agent`, unknownAgent(config, trigger.agent));
     if (servesApi) needSecrets([secret]);
   }
 }

@@ -18,7 +18,10 @@ class DeliveryQueryDto extends dto(DeliveryQuery) {}
 class DeliveryDto extends dto(Delivery) {}
 class DeliveryPageDto extends dto(pageSchema(Delivery)) {}
 class TriggeredDto extends dto(
-  z.object({ run_id: z.string().nullable().describe('Null if `when` does not hold') }),
+  z.object({
+    run_id: z.string().nullable().describe('Null if the trigger sends a signal, or if `when` does not hold'),
+    signal_id: z.string().optional(),
+  }),
 ) {}
 
 @Controller('v1')
@@ -61,14 +64,9 @@ export class WebhooksController {
 
   @Post('triggers/:name')
   @Signed()
-  @Operation('Start a run by a signed request, once for each delivery', TriggeredDto, 202)
+  @Operation('Start a run or send a signal by a signed request, once for each delivery', TriggeredDto, 202)
   @ApiBody({ description: 'The sender’s event, as the bytes that it signed', schema: {} })
-  async trigger(@Param('name') name: string, @Req() { headers, body }: FastifyRequest) {
-    return {
-      run_id: await this.triggers.receive(name, {
-        headers,
-        body: Buffer.isBuffer(body) ? body : Buffer.alloc(0),
-      }),
-    };
+  trigger(@Param('name') name: string, @Req() { headers, body }: FastifyRequest) {
+    return this.triggers.receive(name, { headers, body: Buffer.isBuffer(body) ? body : Buffer.alloc(0) });
   }
 }

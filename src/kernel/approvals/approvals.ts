@@ -5,6 +5,7 @@ import { Refusal } from '../../domain/refusal.js';
 import { idOf, timestamp } from '../../domain/scalars.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type Db, type StepRow, pack, unpack } from '../../platform/store/tables.js';
+import { refreshWaiting } from '../journal/progress.js';
 import type { ToolResult } from '../journal/steps.js';
 import type { RunAuthority } from '../policy/authority.js';
 import { grantToRepeat } from '../policy/repeats.js';
@@ -149,4 +150,24 @@ export function resultOfApproval(approval: ApprovalRow, { tools }: RunAuthority)
         text: `The call was cut off, and a person chose not to repeat it.${reason}`,
       };
   }
+}
+
+/** Closes the question of a call's outcome, if one is open, since the call's own result has come after all. */
+export async function settleByLateResult(change: RunChange, row: StepRow): Promise<void> {
+  const approval = await approvalOf(change, row);
+  if (approval?.status !== 'pending') return;
+  const decision = { decision: 'done' as const, reason: 'The call’s own result arrived.' };
+  await closeApproval(change, approval.id, { decision, via: 'late_result', key: null });
+  await refreshWaiting(change);
+  await change.tellWorkflow({ kind: 'decision', approvalId: approval.id });
+}
+
+/** A person's `retry` is good for one sending. After an attempt that sent nothing, it still stands. */
+export async function renewRetry({ db }: RunChange, { approval_id: id, epoch }: StepRow): Promise<void> {
+  if (id === null) return;
+  await db
+    .updateTable('approvals')
+    .set({ epoch })
+    .where((eb) => eb.and({ id, kind: 'unknown_outcome', epoch: epoch - 1 }))
+    .execute();
 }

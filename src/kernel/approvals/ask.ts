@@ -12,6 +12,7 @@ import { Snapshot } from '../../platform/workspace/snapshot.js';
 import type { Config } from '../config/config.js';
 import { refreshWaiting } from '../journal/progress.js';
 import { tieToApproval } from '../journal/steps.js';
+import { planDraw } from '../money/allowances.js';
 import { type RunAuthority, auditVerdict } from '../policy/authority.js';
 import { type Made, findRepeat } from '../policy/repeats.js';
 import type { Vault } from '../tenants/vault.js';
@@ -28,6 +29,8 @@ export interface JudgedCall {
   arguments: JsonObject;
   verdict: Exclude<Verdict, { kind: 'deny' }>;
   alreadyMade?: Made;
+  /** The allowances that it does not fit. */
+  allowances?: string[];
 }
 
 type Question = Pick<ApprovalRow, 'kind' | 'tool'> & {
@@ -38,6 +41,7 @@ type Question = Pick<ApprovalRow, 'kind' | 'tool'> & {
   diff?: string;
   calls?: BatchedCall[];
   alreadyMade?: Made;
+  allowances?: string[];
 };
 
 /** Opens the approvals that a turn's calls need: one for each, or one for them all. */
@@ -48,14 +52,17 @@ export async function askApprovals(
   turn: JudgedCall[],
 ): Promise<void> {
   // A review is of the files that the earlier calls leave, so such a call asks when its turn comes.
-  // So does one that a related run has made, since its claim decides whether it is to be made at all.
+  // So does one that a related run has made, since its claim decides whether it is to be made at all,
+  // and one that is past an allowance, so that one approval gives every reason.
   const calls: JudgedCall[] = [];
-  for (const call of turn)
-    if (
-      !call.verdict.tool.always_asks &&
-      !(await findRepeat(change, call.row, { ...call, ...call.verdict }))?.made
-    )
-      calls.push(call);
+  for (const call of turn) {
+    const wanted = { ...call, ...call.verdict, locks: false };
+    const asksLater =
+      call.verdict.tool.always_asks ||
+      (await findRepeat(change, call.row, wanted))?.made ||
+      (await planDraw(change, judging.config, call.row, wanted)).exceeded.length > 0;
+    if (!asksLater) calls.push(call);
+  }
   const isAsked = ({ verdict, row }: JudgedCall) => verdict.kind === 'ask' && !row.waived;
   if (!calls.some(isAsked)) return;
   const preview = previewOf(change, judging);
@@ -126,12 +133,14 @@ export async function askOutcome(
     detail,
     approvers,
     alreadyMade,
+    allowances,
   }: Omit<JudgedCall, 'verdict'> & Pick<Question, 'detail' | 'approvers'>,
 ): Promise<Gate> {
   const gate = await openApproval(change, authority, {
     arguments: args,
     detail,
     alreadyMade,
+    allowances,
     kind: 'unknown_outcome',
     tool: unpack(row.name),
     rows: [row],
@@ -144,7 +153,7 @@ export async function askOutcome(
 async function askAbout(
   change: RunChange,
   authority: RunAuthority,
-  { row, verdict, arguments: args, alreadyMade }: JudgedCall,
+  { row, verdict, arguments: args, alreadyMade, allowances }: JudgedCall,
   diff: string | undefined,
 ): Promise<Gate> {
   await auditVerdict(change, row, verdict);
@@ -159,6 +168,7 @@ async function askAbout(
     approvers,
     diff,
     alreadyMade,
+    allowances,
   });
 }
 
@@ -208,6 +218,7 @@ async function openApproval(
     diff: packed(question.diff),
     calls: packed(question.calls),
     already_made: packed(question.alreadyMade),
+    allowances: packed(question.allowances),
     decision: null,
     created_at: change.now,
     expires_at:

@@ -1,7 +1,6 @@
 import { type Approval, Decision, type RecordedDecision } from '../../domain/approval.js';
 import type { Settlement } from '../../domain/control.js';
 import { isJsonObject } from '../../domain/json.js';
-import { markRounded } from '../../domain/numbers.js';
 import { Refusal, check } from '../../domain/refusal.js';
 import type { Log } from '../../platform/service/log.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
@@ -11,7 +10,7 @@ import { reasonToStop, refreshWaiting } from '../journal/progress.js';
 import { waitOnRun } from '../journal/runs.js';
 import type { Caller } from '../tenants/caller.js';
 import { closeApproval, findApproval, viewApproval } from './approvals.js';
-import { senderOf } from './signal-tokens.js';
+import { requireUnrounded, senderOf } from './signal-tokens.js';
 import { vetDecision } from './vet-decision.js';
 
 const WAIT_FOR_WORKER_MS = 5000;
@@ -87,18 +86,10 @@ export class Decisions {
     const parsed = check(Decision, body);
     try {
       if (!parsed.ok) throw Refusal.ofFields(parsed.errors);
-      // Temporal's converter has parsed the signal, so a long number's digits are already lost.
-      if (JSON.stringify(body) !== JSON.stringify(body, (_key, value: unknown) => markRounded(value)))
-        throw Refusal.ofField(
-          'arguments',
-          'a number has more digits than can be kept exactly; write it as a string',
-        );
-      // Every user of the machine can reach the embedded server. Who can reach another is the operator's choice.
-      const isEmbedded = !this.live.current.secrets.env.TEMPORAL_ADDRESS;
-      const caller =
-        isEmbedded || token !== undefined
-          ? await senderOf(this.store, change.db, approval, token)
-          : undefined;
+      requireUnrounded(body, 'arguments');
+      const source = 'the approval’s `signal_token`, as a key that may decide it reads it';
+      const within = { db: change.db, config: this.live.current };
+      const caller = await senderOf(this.store, within, { id: approval.id, source }, token);
       const vetted = await vetDecision(change, this.live.current, approval, {
         decision: parsed.value,
         caller,

@@ -4,7 +4,7 @@ import type { ToolRequest } from '../../domain/middleware.js';
 import { lineByLine, redactInSlices } from '../../domain/redaction.js';
 import { Refusal } from '../../domain/refusal.js';
 import { messageOf } from '../../domain/text.js';
-import { FailedInDoubt } from '../../domain/tool.js';
+import { FailedInDoubt, type ToolUnavailable } from '../../domain/tool.js';
 import { MAX_IMAGES, storeResultImages } from '../../platform/models/images.js';
 import { SandboxLost } from '../../platform/sandbox/sandbox.js';
 import { SandboxUnavailable } from '../../platform/sandbox/sandboxes.js';
@@ -22,9 +22,9 @@ import { ArgumentsChanged } from '../tools/arguments.js';
 import {
   type CallEnding,
   type CallPlugin,
-  type ExecutorResult,
   type ClaimedToolStep,
   type Execution,
+  type ExecutorResult,
   type ToolContext,
   executorOf,
 } from './executor.js';
@@ -78,7 +78,8 @@ async function throughHooks(claimed: ClaimedToolStep, around: Around): Promise<C
     around.controller.signal.throwIfAborted();
     const made: CallEnding =
       answer === undefined ? await execute(claimed, around) : { kind: 'returned', text: answer };
-    if (!('text' in made)) return made;
+    // An outage is no result, so no hook sees it.
+    if (!('text' in made) || made.kind === 'unavailable') return made;
     result = made;
     const text = await after({
       text: made.text,
@@ -173,6 +174,11 @@ function endingOfError(error: unknown, effect: Effect): ExecutorResult {
   if (error instanceof FailedInDoubt) return { kind: 'failed', text: error.message, doubt: effect };
   // Errors are told apart by name, since a user's module may have its own copy of the class.
   const name = error instanceof Error ? error.name : '';
+  if (name === 'ToolUnavailable') {
+    const { message: text, retryAfterMs, mayHaveArrived } = error as ToolUnavailable;
+    if (mayHaveArrived && effect === 'external') return { kind: 'unknown', text };
+    return { kind: 'unavailable', text, retryAfterMs, ...(mayHaveArrived && { doubt: effect }) };
+  }
   const isUnknown = name === 'OutcomeUnknown' || error instanceof SandboxLost;
   return {
     kind: isUnknown ? 'unknown' : name === 'NotCarriedOut' ? 'not_carried_out' : 'failed',

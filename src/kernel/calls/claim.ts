@@ -1,15 +1,17 @@
-// The transaction that lets a call be sent. It holds promises 2 and 4.
+// The transaction that lets a call be sent. It holds promises 2 and 4, and promise 3 for allowances.
 import { isDeepStrictEqual } from 'node:util';
 import type { CallRef, ToolVerdict } from '../../domain/control.js';
+import type { ToolSpec } from '../../domain/definition.js';
 import type { RunChange } from '../../platform/store/store.js';
-import { type ApprovalRow, type StepRow, unpack } from '../../platform/store/tables.js';
+import { type ApprovalRow, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { approvalOf, approvedArguments, gateOf, resultOfApproval } from '../approvals/approvals.js';
 import { type Judging, askApproval, askOutcome } from '../approvals/ask.js';
 import type { Config } from '../config/config.js';
-import { markStarted, reasonToStop } from '../journal/progress.js';
+import { markStarted, reasonToStop, refreshWaiting } from '../journal/progress.js';
 import { contextOf } from '../journal/runs.js';
 import {
   MAX_CLAIMS,
+  NO_WAIT,
   claimStep,
   dropCutOffAttempt,
   findStep,
@@ -17,14 +19,20 @@ import {
   skipEpoch,
   writeStep,
 } from '../journal/steps.js';
+import { parkCall } from '../journal/waits.js';
+import { type Draw, bookDraw, planDraw } from '../money/allowances.js';
 import { chargeCutOffCalls } from '../money/ledger.js';
 import { type RunAuthority, auditVerdict, authorityOf } from '../policy/authority.js';
+import { waitForPause } from '../policy/pauses.js';
 import { findKeyToReuse, findRepeat, reuseResult, wasToldOf } from '../policy/repeats.js';
 import { type Refused, columnsOf, denied, judge, readCall, refuseCall, vetCalls } from '../policy/vet.js';
 import type { Accepted } from '../tools/arguments.js';
 import { type CallPlugin, type ClaimedToolStep, executorOf } from './executor.js';
+import { checkEndpoint } from './outages.js';
+import { sitOutOutage, waiterOf } from './unavailable.js';
 
 const DONE = { kind: 'done' } as const;
+const NO_DRAW: Draw = { drawn: [], exceeded: [] };
 const NO_RESULT = 'The call may have been sent before, and it has no recorded result.';
 
 export interface Claiming extends Judging {
@@ -47,41 +55,58 @@ interface OpenStep {
 export async function claimToolStep(
   change: RunChange,
   claiming: Claiming,
-  { step, isBehind, isByCaller }: ClaimRequest,
+  request: ClaimRequest,
 ): Promise<ClaimedToolStep | ToolVerdict> {
-  const { config, plugins } = claiming;
   const stopped = reasonToStop(change.run);
   if (stopped) return stopped;
   markStarted(change);
-  const row = await findStep(change.db, change.run.id, step);
+  const row = await findStep(change.db, change.run.id, request.step);
   // A signal can name any step.
   if (row?.kind !== 'tool' || row.ended_at !== null) return DONE;
+  if (row.wait === null) return claimOpenStep(change, claiming, row, request);
+  await writeStep(change, row, NO_WAIT);
+  const claimed = await claimOpenStep(change, claiming, row, request);
+  await refreshWaiting(change);
+  return claimed;
+}
+
+async function claimOpenStep(
+  change: RunChange,
+  claiming: Claiming,
+  row: StepRow,
+  { step, isBehind, isByCaller }: ClaimRequest,
+): Promise<ClaimedToolStep | ToolVerdict> {
+  const { config, plugins } = claiming;
   const authority = await authorityOf(change, config, step);
   const tool = authority.tools.find(({ name }) => name === unpack(row.name));
   const approval = await approvalOf(change, row);
   const waiting =
     approval?.status === 'pending' ? ({ kind: 'wait', gate: gateOf(approval) } as const) : undefined;
-  // The caller holds the files, so it makes the inner calls that use them. The workflow only waits for their approvals.
-  if (row.caller_step !== null && tool?.workspace && !isByCaller) return waiting ?? DONE;
+  // The caller holds the files, so it makes the inner calls that use them. The workflow only waits for them.
+  if (row.caller_step !== null && tool?.workspace && !isByCaller) {
+    const paused = waiting || row.status === 'running' ? undefined : await waitForPause(change, tool);
+    return paused ? parkCall(change, row, paused) : (waiting ?? DONE);
+  }
 
   // This cannot wait for the run's next turn, which may be waiting for a sub-agent that needs this money.
   if (row.status === 'running') await chargeCutOffCalls(change, step);
   await dropCutOffAttempt(change, row);
   if (waiting) return waiting;
+  const earlier = tool && (await executorOf(plugins, tool)?.resume?.(change, row, tool));
+  if (earlier?.kind === 'delegated') return earlier;
+  if (earlier?.kind === 'waiting') return parkCall(change, row, earlier.wait);
+  if (tool && earlier?.kind === 'resumed') {
+    const { usesWorkspace = false, memo } = earlier;
+    if (usesWorkspace && isBehind) return { kind: 'behind' };
+    const call = { tool, arguments: unpack(row.arguments) ?? {}, usesWorkspace, isResumed: true };
+    const resumed = { ...row, memo: memo ? pack(memo) : row.memo };
+    return claimCall(change, config, resumed, { ...call, authority, effect: 'read' });
+  }
   if (approval && (await reuseByDecision(change, row, approval))) return DONE;
   const settled = approval && resultOfApproval(approval, authority);
   if (settled) return finish(change, row, settled);
-
-  const earlier = tool && (await executorOf(plugins, tool)?.resume?.(change, row));
-  if (earlier?.kind === 'waiting') return { kind: 'delegated', child: earlier.child };
-  if (tool && earlier?.kind === 'resumed') {
-    const { usesWorkspace } = earlier;
-    if (usesWorkspace && isBehind) return { kind: 'behind' };
-    const call = { tool, arguments: unpack(row.arguments) ?? {}, usesWorkspace, isResumed: true };
-    return claimCall(change, config, row, { ...call, authority, effect: 'read' });
-  }
   const lostBecause = earlier?.kind === 'lost' ? earlier.detail : undefined;
-  if (lostBecause) await skipEpoch(change, row, { child_run_id: null, in_doubt: 'external' });
+  if (lostBecause) await skipEpoch(change, row, { child_run_id: null, memo: null, in_doubt: 'external' });
   return judgeAndClaim(change, claiming, { row, authority, approval, lostBecause });
 }
 
@@ -105,26 +130,36 @@ async function judgeAndClaim(
   // An approver's edit is written to the step, so that it outlasts their approval if another takes its place.
   if (!row.edited && !isDeepStrictEqual(args, own.arguments))
     await writeStep(change, row, { ...columnsOf(accepted), edited: 1 });
-  const isNews = repeat !== undefined && !wasToldOf(approval, repeat);
+  const draw =
+    verdict.kind === 'deny'
+      ? NO_DRAW
+      : await planDraw(change, config, row, { tool: verdict.tool, arguments: args, locks: true });
+  // These are put to a person under every policy, and again if their approval did not mention one.
+  const concerns = [...(repeat ? [repeat] : []), ...draw.exceeded].map(({ reason }) => reason).join('; ');
+  const isNews =
+    (repeat !== undefined && !wasToldOf(approval, repeat)) ||
+    draw.exceeded.some(({ name }) => !unpack(approval?.allowances ?? null)?.includes(name));
   const mayResend = approval?.kind === 'unknown_outcome' && approval.epoch === row.epoch && !isNews;
   if (isNews && approval?.epoch === row.epoch) await skipEpoch(change, row);
   const known = {
     approvers: verdict.kind === 'ask' ? verdict.approvers : undefined,
     alreadyMade: repeat?.made,
   };
-  const question = { ...known, row, arguments: args };
+  const allowances = draw.exceeded.length > 0 ? draw.exceeded.map(({ name }) => name) : undefined;
+  const question = { ...known, row, arguments: args, allowances };
 
   // The tool may be declared differently from when the call went out. The stricter declaration counts.
   const mayHaveActed =
     row.in_doubt === 'external' ||
     (row.in_doubt !== null && verdict.kind !== 'deny' && verdict.effect === 'external');
   if (mayHaveActed && !mayResend) {
-    const detail = lostBecause ?? (repeat?.made ? `${NO_RESULT} ${repeat.reason}.` : NO_RESULT);
+    const detail = (lostBecause ?? NO_RESULT) + (repeat?.made || allowances ? ` ${concerns}.` : '');
     return { kind: 'wait', gate: await askOutcome(change, authority, { ...question, detail }) };
   }
   if (verdict.kind === 'deny') return finish(change, row, denied(verdict));
   if (isNews || (verdict.kind === 'ask' && !approval && !(verdict.isWaivable && row.waived))) {
-    const asking = isNews ? { ...verdict, kind: 'ask' as const, reason: repeat.reason } : verdict;
+    const source = allowances ? 'allowance' : verdict.source;
+    const asking = isNews ? ({ ...verdict, kind: 'ask', source, reason: concerns } as const) : verdict;
     const asked = await askApproval(change, judging, authority, { ...question, verdict: asking });
     return 'fault' in asked
       ? finish(change, row, { status: 'failed', text: asked.fault })
@@ -135,16 +170,31 @@ async function judgeAndClaim(
   if (attempts >= MAX_CLAIMS && !mayResend)
     return finish(change, row, { status: 'failed', text: `The call was cut off ${attempts} times.` });
 
-  if (verdict.kind === 'allow' && !approval && row.epoch === 0) await auditVerdict(change, row, verdict);
   const call = { ...accepted, tool: verdict.tool, effect: verdict.effect };
-  const idempotency_key = (await findKeyToReuse(change, row, call)) ?? row.idempotency_key;
+  const paused = await waitForPause(change, call.tool);
+  if (paused) return parkCall(change, row, paused);
+  const endpoint = await reachEndpoint(change, config, row, call);
+  if (endpoint && 'kind' in endpoint) return endpoint;
+  if (verdict.kind === 'allow' && !approval && row.epoch === 0) await auditVerdict(change, row, verdict);
+  await bookDraw(change, row, draw);
+  const idempotency_key = await findKeyToReuse(change, row, call);
+  const keyed = idempotency_key ? { ...row, idempotency_key, taken_over: 1 as const } : row;
   const usesWorkspace = call.tool.workspace !== undefined;
-  return claimCall(
-    change,
-    config,
-    { ...row, idempotency_key },
-    { ...call, ...known, authority, usesWorkspace },
-  );
+  return claimCall(change, config, keyed, { ...call, ...known, authority, usesWorkspace, endpoint });
+}
+
+/** Returns the call's endpoint if it may be sent there now, or else the step's verdict. */
+async function reachEndpoint(
+  change: RunChange,
+  { tools }: Config,
+  row: StepRow,
+  { tool, arguments: args }: Accepted & { tool: ToolSpec },
+): Promise<ClaimedToolStep['endpoint'] | ToolVerdict> {
+  const endpoint = tools.sourceOf(tool).endpointOf?.(tool, args, await contextOf(change.db, row.run_id));
+  if (!endpoint) return undefined;
+  const waiter = waiterOf(change, row, endpoint);
+  const state = await checkEndpoint(change, waiter);
+  return 'isSuspect' in state ? { ...endpoint, ...state } : sitOutOutage(change, row, waiter, state);
 }
 
 async function finish(change: RunChange, row: StepRow, result: Refused): Promise<ToolVerdict> {
@@ -153,7 +203,10 @@ async function finish(change: RunChange, row: StepRow, result: Refused): Promise
 }
 
 type Cleared = Accepted &
-  Pick<ClaimedToolStep, 'tool' | 'effect' | 'isResumed' | 'usesWorkspace' | 'approvers' | 'alreadyMade'>;
+  Pick<
+    ClaimedToolStep,
+    'tool' | 'effect' | 'isResumed' | 'usesWorkspace' | 'approvers' | 'alreadyMade' | 'endpoint'
+  >;
 
 /** Marks the call as in doubt, before anything can be sent. */
 async function claimCall(
@@ -163,8 +216,16 @@ async function claimCall(
   { authority, ...call }: Cleared & { authority: RunAuthority },
 ): Promise<ClaimedToolStep> {
   const { db, run } = change;
-  const { idempotency_key } = row;
-  const claim = await claimStep(change, row, { ...columnsOf(call), in_doubt: call.effect, idempotency_key });
+  const { idempotency_key, taken_over, memo } = row;
+  // A call that is only asked for its result may still have had its effect.
+  const in_doubt = (call.isResumed ? row.in_doubt : null) ?? call.effect;
+  const claim = await claimStep(change, row, {
+    ...columnsOf(call),
+    in_doubt,
+    idempotency_key,
+    taken_over,
+    memo,
+  });
   const attempt = claim.epoch - row.pauses;
   if (!call.isResumed) change.emit('tool.started', { step: row.step, attempt, tool: call.tool.name });
   return {
@@ -184,6 +245,7 @@ async function claimCall(
     idempotencyKey: idempotency_key ?? '',
     context: await contextOf(db, run.id),
     earlierDoubt: row.in_doubt,
+    memo: unpack(memo),
   };
 }
 

@@ -1,6 +1,6 @@
 // The transaction that records how an attempt at a call ended.
 import { backoffMs } from '../../domain/backoff.js';
-import type { ToolVerdict } from '../../domain/control.js';
+import type { Parked, ToolVerdict } from '../../domain/control.js';
 import type { Effect } from '../../domain/definition.js';
 import { hasEnded } from '../../domain/run.js';
 import { isFinished } from '../../domain/step.js';
@@ -8,23 +8,45 @@ import { cutMiddle } from '../../domain/text.js';
 import type { Log } from '../../platform/service/log.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type StepRow, pack } from '../../platform/store/tables.js';
-import { approvalOf, closeApproval } from '../approvals/approvals.js';
+import { renewRetry, settleByLateResult } from '../approvals/approvals.js';
 import { askOutcome } from '../approvals/ask.js';
 import { type Retry, retryNow } from '../journal/attempt.js';
 import type { DeltaWriter } from '../journal/deltas.js';
 import { openInnerCalls } from '../journal/keyed-calls.js';
 import { reasonToStop, refreshWaiting } from '../journal/progress.js';
-import { getStep, holdsClaim, parkStep, recordResult, releaseStep } from '../journal/steps.js';
+import {
+  NO_WAIT,
+  getStep,
+  holdsClaim,
+  parkStep,
+  recordResult,
+  releaseStep,
+  writeStep,
+} from '../journal/steps.js';
+import { parkCall } from '../journal/waits.js';
+import { giveBack } from '../money/allowances.js';
 import { auditVerdict } from '../policy/authority.js';
-import type { CallEnding, ClaimedToolStep, Park } from './executor.js';
+import type { Endpoint } from '../tools/toolbox.js';
+import {
+  type CallEnding,
+  type CallPlugin,
+  type ClaimedToolStep,
+  type ExecutorResult,
+  type Park,
+  type Resumption,
+  executorOf,
+} from './executor.js';
+import { noteAnswer, noteFailure } from './outages.js';
+import { MAX_DETAIL_CHARS, clearRetrying, sitOutOutage, waiterOf } from './unavailable.js';
 
 /** How often a call that is safe to repeat is tried before the model is told that it failed. */
 const MAX_SAFE_ATTEMPTS = 3;
-const MAX_DETAIL_CHARS = 2000;
+/** For a wait that was over before it began. */
+const CLAIM_AGAIN: Parked = { kind: 'parked', reason: 'time', retryAfterMs: 0 };
 
 export async function commitToolStep(
   change: RunChange,
-  { deltas, log }: { deltas: DeltaWriter; log: Log },
+  { deltas, plugins, log }: { deltas: DeltaWriter; plugins: readonly CallPlugin[]; log: Log },
   claimed: ClaimedToolStep,
   ending: CallEnding,
 ): Promise<ToolVerdict | Retry> {
@@ -38,11 +60,15 @@ export async function commitToolStep(
   if (!holdsClaim(row, claim)) {
     if (!landsLate) return reasonToStop(change.run) ?? retryNow('overtaken');
     await settleByLateResult(change, row);
+    if (row.wait !== null) await endWait(change, row);
   }
   deltas.emitPending(change, claim);
+  if (isKnownUndone(claimed, ending)) await giveBack(change, row);
+  const resume = async () =>
+    executorOf(plugins, tool)?.resume?.(change, await getStep(change, row.step), tool);
 
   if (ending.kind === 'stalled') {
-    const in_doubt = ending.hasStarted ? effect : claimed.earlierDoubt;
+    const in_doubt = ending.hasStarted ? row.in_doubt : claimed.earlierDoubt;
     await parkStep(change, row, { in_doubt });
     const { code, publicMessage: message } = ending.fault;
     log.warn({ run_id: row.run_id, step: row.step }, `${ending.fault.message} The step waits.`);
@@ -50,15 +76,24 @@ export async function commitToolStep(
     change.emit('tool.retrying', { step: row.step, tool: tool.name, detail: message });
     return { kind: 'retry', afterMs: backoffMs(row.pauses + 1), cause: code };
   }
-  if (change.run.retrying !== null) change.update({ retrying: null });
-  if (ending.kind === 'parked') return park(change, row, claimed, ending);
+  const { endpoint } = claimed;
+  if (ending.kind === 'unavailable' && endpoint)
+    return waitForEndpoint(change, row, { ...claimed, endpoint }, ending);
+  await clearRetrying(change);
+  const wasAnswered = ending.kind === 'parked' || ('text' in ending && ending.kind !== 'denied');
+  if (wasAnswered && endpoint?.isSuspect) await noteAnswer(change, endpoint);
+  if (wasAnswered && row.outage_since !== null) await writeStep(change, row, { outage_since: null });
+  if (ending.kind === 'parked') return park(change, row, claimed, ending, resume);
   if (ending.kind === 'changed') return judgeAnew(change, row, claimed.earlierDoubt);
   // Code that died while it waited for its inner calls has left them open too.
   const mayHaveInnerCalls = tool.workspace === 'runs_code' && ending.kind !== 'interrupted';
   if (mayHaveInnerCalls && (await openInnerCalls(change.db, claim)).steps.length > 0)
-    return park(change, row, claimed, { kind: 'parked', reason: 'inner_calls' });
+    return park(change, row, claimed, { kind: 'parked', reason: 'inner_calls' }, resume);
 
-  const doubt = ending.kind === 'unknown' || ending.kind === 'interrupted' ? effect : claimed.earlierDoubt;
+  const doubt =
+    ending.kind === 'unknown' || ending.kind === 'interrupted'
+      ? (row.in_doubt ?? effect)
+      : claimed.earlierDoubt;
   if (ending.kind === 'interrupted' || ending.kind === 'not_started') {
     await releaseStep(change, row, { status: 'pending', in_doubt: doubt });
     const hasFailed = ending.kind === 'not_started' && ending.hasFailed;
@@ -70,9 +105,11 @@ export async function commitToolStep(
   const detail = cutMiddle(ending.text, MAX_DETAIL_CHARS);
   if (ending.kind === 'unknown' && isExternal) {
     await releaseStep(change, row, { status: 'pending' });
+    // Its result may have come by another way meanwhile.
+    if ((await resume())?.kind === 'resumed') return retryNow('resumed');
     return { kind: 'wait', gate: await askOutcome(change, claimed.definition, { ...claimed, row, detail }) };
   }
-  const isTransient = ending.kind === 'unknown' || ending.kind === 'not_carried_out';
+  const isTransient = ['unknown', 'not_carried_out', 'unavailable'].includes(ending.kind);
   if (isTransient && !isExternal && claimed.attempt < MAX_SAFE_ATTEMPTS) {
     await releaseStep(change, row, { status: 'pending', in_doubt: doubt });
     change.emit('tool.retrying', { step: row.step, tool: tool.name, detail });
@@ -89,7 +126,8 @@ export async function commitToolStep(
     status: ending.kind === 'returned' ? 'completed' : ending.kind === 'denied' ? 'denied' : 'failed',
     text: ending.text,
     whole: ending.whole,
-    doubt: ending.doubt ?? doubt,
+    // The result of a resumed call settles what its earlier claims left open.
+    doubt: ending.doubt ?? (claimed.isResumed && !isTransient ? null : doubt),
     workspace: ending.workspace,
     images: ending.images,
     output: ending.report && { value: ending.report },
@@ -104,6 +142,7 @@ async function park(
   row: StepRow,
   claimed: ClaimedToolStep,
   why: Park,
+  resume: () => Promise<Resumption | undefined>,
 ): Promise<ToolVerdict | Retry> {
   const stopped = reasonToStop(change.run);
   switch (why.reason) {
@@ -112,11 +151,17 @@ async function park(
       await parkStep(change, row, { child_run_id: child?.runId });
       return child ? { kind: 'delegated', child } : (stopped ?? retryNow('interrupted'));
     }
+    case 'wait': {
+      await parkStep(change, row, { memo: pack(why.memo) });
+      if (stopped) return stopped;
+      const next = await resume();
+      return next?.kind === 'waiting' ? parkCall(change, row, next.wait) : CLAIM_AGAIN;
+    }
     case 'inner_calls':
       await parkStep(change, row, { in_doubt: claimed.earlierDoubt });
       return { kind: 'suspended', ...(await openInnerCalls(change.db, claimed.claim)) };
     case 'poll':
-      await parkStep(change, row, { in_doubt: 'read' });
+      await parkStep(change, row, {});
       // A retry of the activity holds no worker, and adds nothing to Temporal's history.
       return stopped ?? { kind: 'retry', afterMs: why.afterMs, cause: why.cause };
   }
@@ -145,11 +190,38 @@ async function judgeAnew(
   return retryNow('tool_changed');
 }
 
-async function settleByLateResult(change: RunChange, row: StepRow): Promise<void> {
-  const approval = await approvalOf(change, row);
-  if (approval?.status !== 'pending') return;
-  const decision = { decision: 'done' as const, reason: 'The call’s own result arrived.' };
-  await closeApproval(change, approval.id, { decision, via: 'late_result', key: null });
+async function waitForEndpoint(
+  change: RunChange,
+  row: StepRow,
+  { endpoint, earlierDoubt, idempotencyKey: call }: ClaimedToolStep & { endpoint: Endpoint },
+  { text, doubt, retryAfterMs }: ExecutorResult,
+): Promise<ToolVerdict> {
+  const in_doubt = earlierDoubt === 'external' ? earlierDoubt : (doubt ?? earlierDoubt);
+  await parkStep(change, row, { in_doubt });
+  if (!doubt) await renewRetry(change, row);
+  const waiter = waiterOf(change, row, endpoint);
+  const detail = cutMiddle(text, MAX_DETAIL_CHARS);
+  const setback = await noteFailure(change, waiter, { call, tries: row.pauses + 1, detail, retryAfterMs });
+  return reasonToStop(change.run) ?? sitOutOutage(change, { ...row, in_doubt }, waiter, setback);
+}
+
+/** Whether no attempt at the call, this one or an earlier, can have had any effect. */
+function isKnownUndone(
+  { earlierDoubt, isResumed, effect, tool }: ClaimedToolStep,
+  ending: CallEnding,
+): boolean {
+  if (earlierDoubt !== null || isResumed) return false;
+  if (ending.kind === 'stalled') return !ending.hasStarted;
+  if ('doubt' in ending && ending.doubt) return false;
+  // Only a tool that acts outside takes care to tell a refusal from a failure halfway.
+  const refusesCleanly =
+    (effect === 'external' || effect === 'idempotent') && tool.workspace !== 'runs_code' && !tool.isFork;
+  if (ending.kind === 'failed') return refusesCleanly;
+  return ['denied', 'not_carried_out', 'unavailable', 'not_started', 'changed'].includes(ending.kind);
+}
+
+async function endWait(change: RunChange, row: StepRow): Promise<void> {
+  await writeStep(change, row, NO_WAIT);
   await refreshWaiting(change);
-  await change.tellWorkflow({ kind: 'decision', approvalId: approval.id });
+  await change.wakeWorkflow(row.step);
 }

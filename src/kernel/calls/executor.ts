@@ -6,6 +6,7 @@ import type { JsonObject } from '../../domain/json.js';
 import type { SubAgentReport } from '../../domain/strategy.js';
 import type { OwnCall } from '../../domain/tool.js';
 import type { Image } from '../../domain/transcript.js';
+import type { Wait } from '../../domain/wait.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
 import type { TenantSecrets } from '../../platform/secrets/secrets.js';
 import type { Blob } from '../../platform/store/blobs.js';
@@ -19,6 +20,7 @@ import type { Meter } from '../money/meter.js';
 import type { RunAuthority } from '../policy/authority.js';
 import type { Made } from '../policy/repeats.js';
 import type { Accepted } from '../tools/arguments.js';
+import type { Endpoint } from '../tools/toolbox.js';
 
 /** A call that may be sent now, on exactly these arguments. */
 export interface ClaimedToolStep extends Accepted {
@@ -52,12 +54,21 @@ export interface ClaimedToolStep extends Accepted {
   childRunId: string | null;
   /** The call was sent in an earlier claim, and this one only fetches its result. */
   isResumed?: boolean;
+  /** What its executor has kept from an earlier claim. */
+  memo: JsonObject | null;
+  /** Where it goes. With `isSuspect`, other calls have lately found that unavailable. */
+  endpoint?: Endpoint & { isSuspect: boolean };
 }
 
-/** What came of a call. After `not_carried_out` it certainly had no effect, and after `unknown` it may have had one. */
+/**
+ * What came of a call. After `not_carried_out` it certainly had no effect, and after `unknown` it may have had one.
+ * After `unavailable` it had none unless `doubt` says so, and it waits for its endpoint.
+ */
 export interface ExecutorResult {
-  kind: 'returned' | 'failed' | 'denied' | 'not_carried_out' | 'unknown';
+  kind: 'returned' | 'failed' | 'denied' | 'not_carried_out' | 'unavailable' | 'unknown';
   text: string;
+  /** After `unavailable`: how long the endpoint has asked to be left alone. */
+  retryAfterMs?: number;
   workspace?: WorkspaceState;
   images?: Image[];
   /** Middleware has kept the real result from the model. */
@@ -77,6 +88,8 @@ export type Park = { kind: 'parked' } & (
       /** Stores the run, in the commit that parks the step. */
       start: (change: RunChange, row: StepRow) => Promise<RunInput>;
     }
+  /** It waits for as long as its executor's `resume` says, which finds `memo` on the step. */
+  | { reason: 'wait'; memo: JsonObject }
   /** Calls that it has made as steps of their own have no result yet. */
   | { reason: 'inner_calls' }
   /** It is known to have arrived, and is asked after again later. `cause` shows in Temporal. */
@@ -121,16 +134,20 @@ export interface Execution<Spec extends ToolSpec = ToolSpec> {
 /** What has become of a step's earlier work. */
 export type Resumption =
   /** Its child run is still live. */
-  | { kind: 'waiting'; child: RunInput }
+  | { kind: 'delegated'; child: RunInput }
+  | { kind: 'waiting'; wait: Wait }
   /** It is under way or done, so it is claimed without being judged again. */
-  | { kind: 'resumed'; usesWorkspace: boolean }
+  | { kind: 'resumed'; usesWorkspace?: boolean; memo?: JsonObject }
   /** Nothing is left to say what it did, so a person is asked. */
   | { kind: 'lost'; detail: string };
 
 /** Makes the calls of one source of tools. A `Refusal` that it throws is the call's error result. */
 export interface Executor<Spec extends ToolSpec = ToolSpec> {
-  /** Called in each claim, before the call is judged. It returns nothing if the call is yet to be made. */
-  resume?(change: RunChange, row: StepRow): Promise<Resumption | undefined>;
+  /**
+   * Called in each claim, before the call is judged, and in a commit that leaves the call open. It returns nothing if
+   * the call is yet to be made.
+   */
+  resume?(change: RunChange, row: StepRow, tool: Spec): Promise<Resumption | undefined>;
   /** Work that may fail without leaving the call in doubt. */
   setUp?(execution: Execution<Spec>): Promise<unknown> | undefined;
   run(execution: Execution<Spec>): Promise<ExecutorResult | Park>;

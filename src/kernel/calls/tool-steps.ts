@@ -102,7 +102,12 @@ export class ToolSteps {
   }
 
   commit(change: RunChange, claimed: ClaimedToolStep, ending: CallEnding): Promise<ToolVerdict | Retry> {
-    return commitToolStep(change, { deltas: this.deltas, log: this.log }, claimed, ending);
+    return commitToolStep(
+      change,
+      { deltas: this.deltas, plugins: this.plugins, log: this.log },
+      claimed,
+      ending,
+    );
   }
 
   async #prepare(claimed: ClaimedToolStep, signal: AbortSignal) {

@@ -1,4 +1,5 @@
 import type { AgentSettings } from '../../domain/agent.js';
+import type { AllowanceSettings } from '../../domain/allowance.js';
 import type { Budget } from '../../domain/budget.js';
 import type { AgentDefinition, Overrides, ToolSpec } from '../../domain/definition.js';
 import type { Rule } from '../../domain/policy/rules.js';
@@ -28,6 +29,7 @@ export interface Config {
   readonly models: Models;
   readonly tools: Toolbox;
   readonly secrets: Secrets;
+  readonly allowances: Map<string, AllowanceSettings>;
   hooks: Hooks;
   /** Each feature's own sections, which only that feature reads. */
   readonly sections: ReadonlyMap<object, unknown>;

@@ -22,6 +22,8 @@ export const OUTLINE = [
   'caller_step',
   'is_vital',
   'child_run_id',
+  'memo',
+  'drawn',
 ] as const;
 
 export type StepOutline = Pick<StepRow, (typeof OUTLINE)[number]>;

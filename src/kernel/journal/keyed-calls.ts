@@ -80,7 +80,8 @@ function takenOver(earlier: StepRow, call: KeyedCall) {
     return isSameWork ? { child_run_id: earlier.child_run_id } : {};
   }
   const { name, asked, arguments: args, given, edited, in_doubt, child_run_id, idempotency_key } = earlier;
-  const same = { name, asked, arguments: args, given, edited, in_doubt, child_run_id };
+  const { memo, drawn } = earlier;
+  const same = { name, asked, arguments: args, given, edited, in_doubt, child_run_id, memo, drawn };
   return idempotency_key === null ? same : { ...same, idempotency_key, taken_over: 1 as const };
 }
 

@@ -1,7 +1,8 @@
 import { sql } from 'kysely';
 import type { RunError, Stopped } from '../../domain/control.js';
 import type { Recovery } from '../../domain/recovery.js';
-import { type WaitReason, hasEnded } from '../../domain/run.js';
+import { hasEnded } from '../../domain/run.js';
+import { WaitReason } from '../../domain/wait.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type RunRow, pack, unpack } from '../../platform/store/tables.js';
 import { liveRunsBelow } from './tree.js';
@@ -28,7 +29,7 @@ export function failRun(change: RunChange, error: RunError): Stopped {
   return { kind: 'stopped', outcome: { status: 'failed' } };
 }
 
-/** Call after an approval opens or closes, or the shortfall changes. A run also waits for whatever one below it does. */
+/** Call after any wait of the run begins or ends. A run also waits for whatever one below it does. */
 export async function refreshWaiting(change: RunChange): Promise<void> {
   const { db, run, parent } = change;
   if (hasEnded(run)) return;
@@ -39,17 +40,27 @@ export async function refreshWaiting(change: RunChange): Promise<void> {
     .where('status', '=', sql.lit('pending'))
     .limit(1)
     .executeTakeFirst();
+  const calls = await db
+    .selectFrom('steps')
+    .select('wait')
+    .where('run_id', '=', run.id)
+    .where('wait', 'is not', null)
+    .execute();
   const children = await liveRunsBelow(db, run)
     .select('waiting_for')
     .where('parent_run_id', '=', run.id)
     .execute();
-  const below = children.flatMap(({ waiting_for }) => unpack(waiting_for));
-  const reasons: WaitReason[] = [];
-  if (pending || below.includes('approval')) reasons.push('approval');
-  if (run.shortfall !== null || below.includes('budget')) reasons.push('budget');
+  const kinds = new Set([
+    pending && 'approval',
+    run.shortfall !== null && 'budget',
+    ...[run, ...calls].map(({ wait }) => unpack(wait)?.kind),
+    ...children.flatMap(({ waiting_for }) => unpack(waiting_for)),
+  ]);
+  const reasons = WaitReason.options.filter((reason) => kinds.has(reason));
   if (pack(reasons) === run.waiting_for) return;
-
-  change.update({ waiting_for: pack(reasons), status: reasons.length > 0 ? 'waiting' : 'running' });
+  change.update({ waiting_for: pack(reasons) });
+  // A run that has not started stays queued, whatever it waits for.
+  if (run.status !== 'queued') change.update({ status: reasons.length > 0 ? 'waiting' : 'running' });
   if (reasons.length > 0) change.emit('run.waiting', { waiting_for: reasons });
   else change.emit('run.resumed', {});
   if (!parent) return;

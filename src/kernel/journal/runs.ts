@@ -3,12 +3,14 @@ import type { JsonObject } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { idOf } from '../../domain/scalars.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
-import type { Store } from '../../platform/store/store.js';
+import type { RunChange, Store } from '../../platform/store/store.js';
 import { type Db, type RunRow, unpack } from '../../platform/store/tables.js';
 import { changesOf } from '../../platform/store/wakeups.js';
+import { reasonToStop } from './progress.js';
 import { lastStepOf } from './steps.js';
 
 const RunId = idOf('run');
+const SHORT_OUTAGE_MS = 10_000;
 
 /** Another tenant's run is not found, exactly like one that does not exist. */
 export async function findRun(db: Db, tenant: string, id: string): Promise<RunRow> {
@@ -74,4 +76,28 @@ export async function waitOnRun<T>(
   } finally {
     clearTimeout(timer);
   }
+}
+
+/** Whether a run waits, rides out an outage or is stopping, so that code should not stay alive for its inner calls. */
+export async function isHeldUp(db: Db, runId: string): Promise<boolean> {
+  const run = await db
+    .selectFrom('runs')
+    .select(['status', 'error_code', 'cancel_requested_at'])
+    .where('id', '=', runId)
+    .executeTakeFirstOrThrow();
+  if (run.status === 'waiting' || reasonToStop(run)) return true;
+  const failing = await db
+    .selectFrom('steps')
+    .select('step')
+    .where('run_id', '=', runId)
+    .where('wait', 'is not', null)
+    .where('outage_since', '<', Date.now() - SHORT_OUTAGE_MS)
+    .limit(1)
+    .executeTakeFirst();
+  return failing !== undefined;
+}
+
+/** A run and its replays are one family, which is known by the id of the first of them. */
+export function familyOf({ root: { run } }: RunChange): string {
+  return run.first_original_id ?? run.id;
 }

@@ -14,6 +14,8 @@ const PREVIEW_CHARS = 200;
 /** A step that is cut off this often is most likely what brings its worker down. */
 export const MAX_CLAIMS = 20;
 
+export const NO_WAIT = { wait: null, wait_topic: null };
+
 /** One attempt's right to work on a step and to record what came of it. */
 export interface Claim {
   runId: string;
@@ -85,7 +87,7 @@ export async function releaseStep(
   patch: StepPatch & { status: StepStatus },
 ): Promise<void> {
   const ended_at = patch.status === 'pending' ? null : change.now;
-  await writeStep(change, row, { ...patch, ended_at });
+  await writeStep(change, row, { ...patch, ...NO_WAIT, ended_at });
   if (row.status === 'running') countWork(change, -1);
   row.status = patch.status;
 }
@@ -94,7 +96,7 @@ export async function releaseStep(
 export function parkStep(
   change: RunChange,
   row: StepRow,
-  patch: Pick<StepPatch, 'in_doubt' | 'child_run_id'>,
+  patch: Pick<StepPatch, 'in_doubt' | 'child_run_id' | 'memo'>,
 ): Promise<void> {
   return releaseStep(change, row, { ...patch, status: 'pending', pauses: row.pauses + 1 });
 }

@@ -1,10 +1,13 @@
 import type { Parked, Stopped } from '../../domain/control.js';
+import type { Wait } from '../../domain/wait.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
 import type { RunRow } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
 import { definitionOf } from '../journal/definitions.js';
 import { markStarted, reasonToStop } from '../journal/progress.js';
+import { parkRun, showRunWait } from '../journal/waits.js';
 import { hold } from '../money/funds.js';
+import { waitForPause } from '../policy/pauses.js';
 import { waitToStart } from '../tenants/quotas.js';
 import { takeTurn } from '../threads/line.js';
 import type { LifecyclePlugin } from './plugin.js';
@@ -20,10 +23,12 @@ export class Admission {
   ) {}
 
   /** Returns a verdict if the run must wait. */
-  async makeReady({ kind, run }: Unready): Promise<Parked | undefined> {
-    if (kind === 'in_line')
-      return (await takeTurn(this.store, run.id)) ? undefined : { kind: 'parked', reason: 'thread' };
-    for (const plugin of this.plugins) await plugin.equip?.(run);
+  async makeReady({ kind, run }: Unready): Promise<Parked | Stopped | undefined> {
+    if (kind === 'in_line') return takeTurn(this.store, run.id);
+    for (const plugin of this.plugins) {
+      const held = await plugin.equip?.(run);
+      if (held) return held;
+    }
     return undefined;
   }
 }
@@ -35,9 +40,12 @@ export async function admit(
 ): Promise<Stopped | Parked | Unready | undefined> {
   const stopped = reasonToStop(change.run);
   if (stopped) return stopped;
+  const { not_before: startsAt } = change.run;
+  if (startsAt !== null && startsAt > change.now) return parkRun(change, waitForStart(startsAt));
   if (change.run.in_line) return { kind: 'in_line', run: change.run };
-  const earlyMs = (change.run.not_before ?? 0) - change.now;
-  if (earlyMs > 0) return hold(change, { reason: 'start_time', ms: earlyMs });
+  const paused = await waitForPause(change);
+  if (paused) return parkRun(change, paused);
+  await showRunWait(change, undefined);
   const queued = await waitToStart(change, config.quotasOf(change.run.tenant));
   if (queued) return hold(change, queued);
   markStarted(change);
@@ -45,4 +53,8 @@ export async function admit(
   return tools.some((tool) => config.tools.withTraits(tool).isPlaceholder)
     ? { kind: 'unequipped', run: change.run }
     : undefined;
+}
+
+export function waitForStart(until: number): Wait {
+  return { kind: 'time', until, detail: 'its time to start' };
 }

@@ -10,7 +10,14 @@ import type { Workspaces } from '../../platform/workspace/workspaces.js';
 import { closeApproval } from '../approvals/approvals.js';
 import type { LiveConfig } from '../config/config.js';
 import { failRun, refreshWaiting } from '../journal/progress.js';
-import { dropCutOffAttempt, getStep, outputOf, recordResult, releaseStep } from '../journal/steps.js';
+import {
+  NO_WAIT,
+  dropCutOffAttempt,
+  getStep,
+  outputOf,
+  recordResult,
+  releaseStep,
+} from '../journal/steps.js';
 import { liveRunsBelow, stopRunsBelow } from '../journal/tree.js';
 import { chargeCutOffCalls, leaveMoneyLine } from '../money/ledger.js';
 import { wakeQueued } from '../tenants/quotas.js';
@@ -58,6 +65,7 @@ export class Finalizer {
         status: outcome.status,
         ended_at: change.now,
         waiting_for: pack([]),
+        ...NO_WAIT,
         shortfall: null,
         retrying: null,
       });
@@ -134,7 +142,7 @@ async function recordOutcome(change: RunChange, outcome: Outcome): Promise<void>
     change.emit('run.failed', { error });
     return;
   }
-  change.update({ error_code: null, error_message: null });
+  change.update({ error_code: null, error_message: null, error_tool: null });
   if (outcome.status === 'cancelled') return change.emit('run.cancelled', {});
   const answer = await getStep(change, outcome.step);
   change.update({ answer_step: outcome.step });

@@ -1,5 +1,6 @@
 import type { AgentSettings } from '../../domain/agent.js';
 import type { BudgetChange } from '../../domain/budget.js';
+import type { Parked, Stopped } from '../../domain/control.js';
 import type { AgentDefinition, Overrides } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { RunChange } from '../../platform/store/store.js';
@@ -23,8 +24,8 @@ export interface Freezing extends RunTerms {
 export interface LifecyclePlugin {
   /** Adds to what a new run keeps. It is called outside any transaction. */
   freeze?(freezing: Freezing): Promise<AgentDefinition> | AgentDefinition;
-  /** Replaces the run's placeholders by real tools, on a worker and before the first step. */
-  equip?(run: RunRow): Promise<void>;
+  /** Replaces the run's placeholders by real tools, on a worker and before the first step. It may park or fail the run. */
+  equip?(run: RunRow): Promise<Parked | Stopped | undefined>;
   /** Called in the transaction that stores a replay. */
   onReplay?(replay: RunChange): Promise<void>;
   /** Called in the transaction that changes a run's limits, before they change. */

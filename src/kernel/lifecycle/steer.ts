@@ -12,6 +12,7 @@ import { addMessage } from '../journal/messages.js';
 import { reasonToStop, refreshWaiting } from '../journal/progress.js';
 import { findRun } from '../journal/runs.js';
 import { lockLiveRunsBelow, stopRun, stopRunsBelow } from '../journal/tree.js';
+import { messagesTopicOf, wakeTopic } from '../journal/waits.js';
 import { ceilingOf, requireWithin } from '../money/ceiling.js';
 import { usedBy } from '../money/funds.js';
 import { wakeMoneyLine } from '../money/ledger.js';
@@ -90,7 +91,7 @@ export class Steering {
     });
   }
 
-  /** Only stores the message. The run reads it at its next model call, and does not end while one is unread. */
+  /** Stores the message. The run reads it at its next model call, and does not end while one is unread. */
   async sendMessage(caller: Caller, runId: string, input: string): Promise<void> {
     const { store } = this;
     await findRun(store.db, caller.tenant, runId);
@@ -102,6 +103,7 @@ export class Steering {
         );
       }
       await deliver(change, input);
+      await wakeTopic(change.tx, messagesTopicOf(change));
       const rootId = change.root.run.id;
       // Whoever steers a run has asked for its calls as much as whoever submitted it.
       const request = await change.db

@@ -3,16 +3,19 @@ import { Refusal } from '../../domain/refusal.js';
 import type { Submission } from '../../domain/run.js';
 import type { OnBusy } from '../../domain/thread.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
+import { faultOfWakeTime } from '../../domain/wait.js';
 import type { Upload } from '../../domain/workspace.js';
 import type { Store, Transaction } from '../../platform/store/store.js';
 import { pack } from '../../platform/store/tables.js';
 import type { LiveConfig } from '../config/config.js';
 import { addMessage } from '../journal/messages.js';
+import { showRunWait } from '../journal/waits.js';
 import type { Caller } from '../tenants/caller.js';
 import { prepareAttachments } from '../threads/attachments.js';
 import { type LockedThread, liveRunsOf, lockThread, requireIdle } from '../threads/find.js';
 import { createThread } from '../threads/lifecycle.js';
 import { enterThread } from '../threads/line.js';
+import { waitForStart } from './admission.js';
 import { type Idempotency, createRun, findEarlierRun, idempotencyOf } from './create.js';
 import type { Freezer } from './freeze.js';
 import { requestCancel } from './steer.js';
@@ -46,6 +49,7 @@ export class Submissions {
       metadata = {},
       thread_id: threadId,
       on_busy: onBusy = 'enqueue',
+      start_at,
       mode,
       ...rest
     } = submission;
@@ -55,6 +59,9 @@ export class Submissions {
     const repeated = await findEarlierRun({ db: store.db }, tenant, idempotency);
     if (repeated) return repeated;
 
+    const startsAt = start_at === undefined ? 0 : Date.parse(start_at);
+    const fault = start_at && faultOfWakeTime(startsAt, Date.now());
+    if (fault) throw Refusal.ofField('start_at', fault);
     // Files are read and written before the transaction, which on SQLite holds up every other.
     const frozen = await this.freezer.freeze({ tenant, by: caller, agent, overrides, context });
     const attached =
@@ -67,7 +74,7 @@ export class Submissions {
       if (twin) return twin;
       const locked =
         threadId === undefined
-          ? { thread: await createThread(tx.db, tenant, { earlier }), latest: undefined, line: [] }
+          ? { thread: await createThread(tx.db, tenant, { earlier }), latest: undefined, line: [], later: [] }
           : await lockThread(tx, tenant, threadId);
       await makeWay(tx, locked, onBusy, caller);
       const change = await createRun(tx, config, {
@@ -80,7 +87,13 @@ export class Submissions {
       });
       await addMessage(change, 'input', input, attached?.images);
       const entry = { uploads: attached?.uploads ?? [], mode };
-      if (!(await enterThread(locked, change, entry, attached?.placed)))
+      // Until its time, a run does not hold up its thread.
+      const isForLater = startsAt > change.now;
+      if (isForLater) {
+        change.update({ not_before: startsAt });
+        await showRunWait(change, waitForStart(startsAt));
+      }
+      if (isForLater || !(await enterThread(locked, change, entry, attached?.placed)))
         await tx.db
           .updateTable('run_requests')
           .set({ entry: pack(entry) })
@@ -96,6 +109,6 @@ async function makeWay(tx: Transaction, locked: LockedThread, onBusy: OnBusy, ca
   if (onBusy === 'reject') requireIdle(locked);
   if (onBusy === 'interrupt')
     for (const id of liveRunsOf(locked)) await requestCancel(await tx.lockRun(id), caller);
-  else if (locked.line.length >= MAX_IN_LINE)
+  else if (locked.line.length + locked.later.length >= MAX_IN_LINE)
     throw new Refusal('thread_busy', `${MAX_IN_LINE} runs already wait for their turn in this thread.`);
 }

@@ -25,7 +25,7 @@ export function judgeReply(
     reply,
     model,
     call,
-    allowance,
+    reservation,
     answer: output,
   }: ClaimedModelStep & { reply: ModelReply; answer?: Checked<unknown> },
 ): Judgement {
@@ -45,7 +45,7 @@ export function judgeReply(
   }
   if (reply.stop === 'length') {
     // A cap that the budget lowered is the budget's affair: the next call pauses or fails on it.
-    if (allowance.outputTokens < call.outputTokens || countMistake(change, 'truncated') < MAX_TRIES) {
+    if (reservation.outputTokens < call.outputTokens || countMistake(change, 'truncated') < MAX_TRIES) {
       return {
         notice:
           '[Perdure] Your last reply was cut off at the output limit and was not delivered. Give the whole of it again, more briefly.',

@@ -1,4 +1,4 @@
-import { type Allowance, GIVE_A_PRICE } from '../../domain/budget.js';
+import { GIVE_A_PRICE, type Reservation } from '../../domain/budget.js';
 import type { ModelVerdict, Parked, Stopped } from '../../domain/control.js';
 import { type AgentDefinition, type ModelSpec, nameInConfig } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
@@ -12,6 +12,7 @@ import { type StepRow, pack } from '../../platform/store/tables.js';
 import type { Judging } from '../approvals/ask.js';
 import type { Config } from '../config/config.js';
 import { definitionOf } from '../journal/definitions.js';
+import { Suspended } from '../journal/keyed-calls.js';
 import { NOTICES, addMessage, markMessagesRead, turnNotice } from '../journal/messages.js';
 import { failRun, recoveryOf, remember } from '../journal/progress.js';
 import {
@@ -24,10 +25,12 @@ import {
   openStep,
 } from '../journal/steps.js';
 import { loadHistory } from '../journal/transcript.js';
+import { showRunWait } from '../journal/waits.js';
 import { type Unready, admit } from '../lifecycle/admission.js';
 import { fallShort, fitInTree, fund, hold, roomOf, showShortfall } from '../money/funds.js';
 import { chargeCutOffCalls, reserve } from '../money/ledger.js';
 import { modeOf } from '../policy/authority.js';
+import { waitForPause } from '../policy/pauses.js';
 import { noteState, stateOf } from '../threads/state.js';
 import { type Briefer, type Unbriefed, findUnbriefed } from './briefing.js';
 import { chooseModel, fallbacksAfter } from './fallback.js';
@@ -48,12 +51,12 @@ export interface ClaimedModelStep {
   /** The agent's own, a fallback, or the judge. */
   model: ModelSpec;
   call: NextCall;
-  allowance: Allowance;
+  reservation: Reservation;
   /** Whether its provider has lost a call of this run, and not answered one since. */
   isSuspect: boolean;
 }
 
-type Planned = Pick<ClaimedModelStep, 'definition' | 'purpose' | 'model' | 'call' | 'allowance'>;
+type Planned = Pick<ClaimedModelStep, 'definition' | 'purpose' | 'model' | 'call' | 'reservation'>;
 
 /** Returns the step's verdict if it needs no call, or else a claim with the call's money reserved. */
 export async function claimModelStep(
@@ -175,12 +178,15 @@ export interface InnerModelCall {
   extended: (call: NextCall) => Extended | undefined;
 }
 
-/** Reserves and claims such a call as a turn of the run's own is. */
+/** Reserves and claims such a call as a turn of the run's own is. Throws `Suspended` under a pause. */
 export async function claimInnerModelCall(
   change: RunChange,
   config: Config,
   { caller, definition, step: earlier, workspace, plan, extended }: InnerModelCall,
 ): Promise<ClaimedModelStep | Parked | Stopped> {
+  // The program gives up its own step, whose next claim then waits for the pause.
+  if (await waitForPause(change)) throw new Suspended();
+  await showRunWait(change, undefined);
   const funded = await fundCall(change, config, definition, { isNewStep: earlier === undefined, plan });
   if ('kind' in funded) return funded;
   const step = earlier ?? (await lastStepOf(change.db, change.run.id)) + 1;
@@ -206,11 +212,11 @@ async function fundCall(
   const chosen = tryModel(chooseModel(change, definition, { isNewStep }));
   const others = 'of' in chosen.fit ? fallbacksAfter(change, definition, chosen.model).map(tryModel) : [];
   const { model, call, fit } = others.find((other) => !('of' in other.fit)) ?? chosen;
-  const allowance = await fund(change, config, fit);
-  if ('of' in allowance) return fallShort(change, allowance);
-  if ('ms' in allowance) return hold(change, allowance);
+  const reservation = await fund(change, config, fit);
+  if ('of' in reservation) return fallShort(change, reservation);
+  if ('ms' in reservation) return hold(change, reservation);
   await showShortfall(change, undefined);
-  return { definition, model, call, allowance };
+  return { definition, model, call, reservation };
 }
 
 async function claimJudging(
@@ -222,13 +228,13 @@ async function claimJudging(
   const definition = await definitionOf(change.db, change.run);
   const model = definition.judge ?? definition.model;
   const call = planAside(model, await judgePrompt(change, config, row));
-  const allowance = await fund(change, config, fitInTree(change, call, { isTurn: false }));
-  if ('ms' in allowance && !allowance.shortfall) return hold(change, allowance);
-  if (!('nanos' in allowance)) {
-    const error = { code: 'budget_exceeded', message: allowance.shortfall?.message ?? '' };
+  const reservation = await fund(change, config, fitInTree(change, call, { isTurn: false }));
+  if ('ms' in reservation && !reservation.shortfall) return hold(change, reservation);
+  if (!('nanos' in reservation)) {
+    const error = { code: 'budget_exceeded', message: reservation.shortfall?.message ?? '' };
     return recordRatings(change, judging, row, { error });
   }
-  return claimModelCall(change, row, { definition, model, call, allowance, purpose: 'judge' });
+  return claimModelCall(change, row, { definition, model, call, reservation, purpose: 'judge' });
 }
 
 async function claimModelCall(
@@ -237,7 +243,7 @@ async function claimModelCall(
   planned: Planned,
   extended?: Extended,
 ): Promise<ClaimedModelStep> {
-  const { model, purpose, call, allowance } = planned;
+  const { model, purpose, call, reservation } = planned;
   const claim = await claimStep(change, row, {
     name: pack(model.name),
     purpose,
@@ -246,13 +252,13 @@ async function claimModelCall(
       sentOf(planned.definition, {
         purpose,
         prompt: call.prompt,
-        maxOutputTokens: allowance.outputTokens,
+        maxOutputTokens: reservation.outputTokens,
         extended,
         withheld: call.withheld,
       }),
     ),
   });
-  await reserve(change, claim, model.name, allowance);
+  await reserve(change, claim, model.name, reservation);
   change.emit('model.started', { step: row.step, attempt: claim.epoch, model: model.name, purpose });
   if (!model.price) warnOfNoPrice(change, row.step, model);
   const isSuspect = recoveryOf(change).suspects?.includes(model.provider) ?? false;

@@ -55,8 +55,8 @@ export async function commitModelStep(
   const charge = !partial
     ? NO_CHARGE
     : partial.stop === 'cut_off'
-      ? chargeForFailure(result.known ?? {}, ended.allowance)
-      : chargeFor(partial, ended.model, ended.allowance);
+      ? chargeForFailure(result.known ?? {}, ended.reservation)
+      : chargeFor(partial, ended.model, ended.reservation);
   await settle(change, claim, charge);
   if (result.failure.code === 'denied_by_middleware') {
     await auditVerdict(change, row, {
@@ -92,12 +92,12 @@ async function commitReply(
   row: StepRow,
   ended: ClaimedModelStep & CheckedTurn & { reply: ModelReply },
 ): Promise<ModelVerdict> {
-  const { claim, model, call, allowance, reply } = ended;
-  const charge = chargeFor(reply, model, allowance);
+  const { claim, model, call, reservation, reply } = ended;
+  const charge = chargeFor(reply, model, reservation);
   await settle(change, claim, charge);
-  if (charge.nanos > allowance.nanos) {
+  if (charge.nanos > reservation.nanos) {
     committing.log.warn(
-      { run_id: claim.runId, step: row.step, allowance, charge },
+      { run_id: claim.runId, step: row.step, reservation, charge },
       'the provider reported more than the call was allowed',
     );
   }

@@ -104,11 +104,11 @@ function isRefusedSummary({ failure, model, definition }: FailedAttempt): boolea
 }
 
 /** Has the provider checked before the next call. Returns the least wait, for one that passes the check and still loses calls. */
-function noteLoss(change: RunChange, { model, allowance, charge }: FailedAttempt): number {
+function noteLoss(change: RunChange, { model, reservation, charge }: FailedAttempt): number {
   const { suspects = [], losses = { reservations: 0, beyondOne: 0 } } = recoveryOf(change);
   const share = model.price
-    ? charge.nanos / Math.max(1, allowance.nanos)
-    : (charge.input_tokens + charge.output_tokens) / tokensOf(allowance);
+    ? charge.nanos / Math.max(1, reservation.nanos)
+    : (charge.input_tokens + charge.output_tokens) / tokensOf(reservation);
   const beyondOne = losses.beyondOne + (losses.reservations >= 1 && share > 0 ? 1 : 0);
   remember(change, {
     suspects: [...new Set([...suspects, model.provider])],

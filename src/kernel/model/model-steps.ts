@@ -83,7 +83,7 @@ export class ModelSteps {
   ): Promise<{ result: ModelResult; verdict: ModelVerdict | Retry }> {
     const timeLimit = setTimeout(
       () => controller.abort(),
-      Math.min(claimed.allowance.timeLeftMs ?? Infinity, MAX_TIMER_MS),
+      Math.min(claimed.reservation.timeLeftMs ?? Infinity, MAX_TIMER_MS),
     );
     try {
       const provider = this.live.current.models.provider(claimed.model.provider);
@@ -167,7 +167,7 @@ export class ModelSteps {
       result = await provider.complete({
         model,
         prompt,
-        maxOutputTokens: claimed.allowance.outputTokens,
+        maxOutputTokens: claimed.reservation.outputTokens,
         likelyInputTokens,
         checksFirst: claimed.isSuspect,
         signal: controller.signal,

@@ -1,7 +1,7 @@
 import {
-  type Allowance,
   type Budget,
   type PlannedCall,
+  type Reservation,
   type Shortfall,
   type Used,
   fitCall,
@@ -16,7 +16,8 @@ import { type RunRow, pack, unpack } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
 import { failRun, reasonToStop, refreshWaiting } from '../journal/progress.js';
 import { stopRunsBelow } from '../journal/tree.js';
-import { type Wait, waitToCall } from '../tenants/quotas.js';
+import { parkRun } from '../journal/waits.js';
+import { type Delay, waitToCall } from '../tenants/quotas.js';
 import { isBehindInLine, joinMoneyLine, leaveMoneyLine } from './ledger.js';
 
 /** Settling a charge wakes the runs that wait for money. This timer covers a wake-up that was lost. */
@@ -43,8 +44,8 @@ export function fitInTree(
   change: RunChange,
   call: PlannedCall,
   { isTurn = true } = {},
-): Allowance | LimitReached {
-  let fitted: Allowance = { ...call, nanos: 0, timeLeftMs: null };
+): Reservation | LimitReached {
+  let fitted: Reservation = { ...call, nanos: 0, timeLeftMs: null };
   for (const level of change.chain) {
     const spent = { ...spentBy(level.run), turns: level === change && isTurn ? level.run.turns : 0 };
     const fit = fitCall(unpack(level.run.budget), spent, { ...call, outputTokens: fitted.outputTokens });
@@ -55,12 +56,12 @@ export function fitInTree(
 }
 
 /** Whether calls in flight hold some of what this one needs. */
-export function isHeldByOthers(change: RunChange, allowance: Allowance): boolean {
+export function isHeldByOthers(change: RunChange, reservation: Reservation): boolean {
   return change.chain.some(({ run }) => {
     const [{ max_usd, max_tokens }, used] = [unpack(run.budget), usedBy(run)];
     return (
-      (max_usd !== null && used.nanos + allowance.nanos > usdToNanos(max_usd)) ||
-      used.tokens + tokensOf(allowance) > (max_tokens ?? Infinity)
+      (max_usd !== null && used.nanos + reservation.nanos > usdToNanos(max_usd)) ||
+      used.tokens + tokensOf(reservation) > (max_tokens ?? Infinity)
     );
   });
 }
@@ -69,8 +70,8 @@ export function isHeldByOthers(change: RunChange, allowance: Allowance): boolean
 export async function fund(
   change: RunChange,
   config: Config,
-  fit: Allowance | LimitReached,
-): Promise<Allowance | Wait | LimitReached> {
+  fit: Reservation | LimitReached,
+): Promise<Reservation | Delay | LimitReached> {
   // It waits in place of lowering its output: what is held is seldom spent in full.
   if (!('of' in fit) && (isBehindInLine(change) || isHeldByOthers(change, fit))) {
     joinMoneyLine(change);
@@ -78,11 +79,11 @@ export async function fund(
   }
   await leaveMoneyLine(change);
   if ('of' in fit) return fit;
-  for (let allowance = fit; ;) {
-    const wait = await waitToCall(change, config.quotasOf(change.run.tenant), allowance);
-    const lowered = wait?.roomNanos === undefined ? undefined : lowerToFit(allowance, wait.roomNanos);
-    if (!lowered || lowered.nanos >= allowance.nanos) return wait ?? allowance;
-    allowance = lowered;
+  for (let reservation = fit; ;) {
+    const wait = await waitToCall(change, config.quotasOf(change.run.tenant), reservation);
+    const lowered = wait?.roomNanos === undefined ? undefined : lowerToFit(reservation, wait.roomNanos);
+    if (!lowered || lowered.nanos >= reservation.nanos) return wait ?? reservation;
+    reservation = lowered;
   }
 }
 
@@ -134,9 +135,11 @@ export async function fallShort(
 }
 
 /** A quota never fails a run, and nor does money that is only held: they make it wait. */
-export async function hold(change: RunChange, { reason, ms, shortfall }: Wait): Promise<Parked> {
+export async function hold(change: RunChange, { reason, ms, shortfall }: Delay): Promise<Parked> {
   await showShortfall(change, shortfall);
-  return { kind: 'parked', reason, retryAfterMs: Math.max(1, ms) };
+  return shortfall
+    ? { kind: 'parked', reason, retryAfterMs: Math.max(1, ms) }
+    : parkRun(change, { kind: reason, recheckAt: change.now + ms });
 }
 
 export async function showShortfall(change: RunChange, shortfall: Shortfall | undefined): Promise<void> {

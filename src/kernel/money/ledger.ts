@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import type { Allowance } from '../../domain/budget.js';
+import type { Reservation } from '../../domain/budget.js';
 import type { ModelSpec } from '../../domain/definition.js';
 import { type Price, costNanos, promptTokens, worstCaseNanos } from '../../domain/money.js';
 import type { ModelReply } from '../../domain/transcript.js';
@@ -24,7 +24,7 @@ export async function reserve(
   change: RunChange,
   { step, epoch }: Pick<Claim, 'step' | 'epoch'>,
   model: string,
-  allowance: Allowance,
+  reservation: Reservation,
 ): Promise<void> {
   const row = {
     ...change.owner,
@@ -32,7 +32,7 @@ export async function reserve(
     epoch,
     model: pack(model),
     at: change.now,
-    ...wholeOf(allowance),
+    ...wholeOf(reservation),
     state: 'held' as const,
   };
   await change.db.insertInto('ledger').values(row).execute();
@@ -60,7 +60,13 @@ export async function nextAside(change: RunChange, step: number): Promise<number
 }
 
 /** For a call that was cut off: the provider may have done all of the work. */
-export function wholeOf({ price, inputTokens, outputTokens, uncappedTokens = 0, nanos }: Allowance): Charge {
+export function wholeOf({
+  price,
+  inputTokens,
+  outputTokens,
+  uncappedTokens = 0,
+  nanos,
+}: Reservation): Charge {
   return {
     state: 'estimated',
     input_tokens: inputTokens,
@@ -71,9 +77,9 @@ export function wholeOf({ price, inputTokens, outputTokens, uncappedTokens = 0, 
 }
 
 /** For a call that failed: what the provider reported, and for the rest all that was reserved. */
-export function chargeForFailure({ input, output }: KnownUsage, allowance: Allowance): Charge {
-  const whole = wholeOf(allowance);
-  const { price } = allowance;
+export function chargeForFailure({ input, output }: KnownUsage, reservation: Reservation): Charge {
+  const whole = wholeOf(reservation);
+  const { price } = reservation;
   const output_tokens = output ?? whole.output_tokens;
   const usage = input && { ...input, output: output_tokens };
   const nanosAt = (rates: Price) =>
@@ -87,10 +93,10 @@ export function chargeForFailure({ input, output }: KnownUsage, allowance: Allow
   };
 }
 
-export function chargeFor(reply: ModelReply, model: ModelSpec, allowance: Allowance): Charge {
+export function chargeFor(reply: ModelReply, model: ModelSpec, reservation: Reservation): Charge {
   const { usage } = reply;
   // The cost is not estimated from the reply's length. Reasoning is billed and need not be shown, so a guess could pass the cap.
-  if (!usage) return wholeOf(allowance);
+  if (!usage) return wholeOf(reservation);
   const nanos = costOfReply(reply, model);
   return {
     state: 'reported',

@@ -1,4 +1,4 @@
-import type { Allowance } from '../../domain/budget.js';
+import type { Reservation } from '../../domain/budget.js';
 import type { StepRef } from '../../domain/control.js';
 import type { ModelSpec } from '../../domain/definition.js';
 import { costNanos } from '../../domain/money.js';
@@ -31,20 +31,21 @@ export class NotBilled extends Error {}
 /** Charges a run, beside one of its steps. */
 export function meterOfStep(store: Store, live: LiveConfig, { runId, step }: StepRef): Meter {
   return async (call) => {
-    const { key, allowance } = await store.changeRun(runId, async (change) => {
+    const { key, reservation } = await store.changeRun(runId, async (change) => {
       if (reasonToStop(change.run)) throw new NoRoom('the run has stopped');
       const quotas = live.current.quotasOf(change.run.tenant);
       if (roomOf(change).budget.max_usd !== null || capsDollars(quotas)) requirePrice(call);
       const planned = { price: call.model.price, inputTokens: call.inputTokens, outputTokens: 0 };
-      const allowance = fitInTree(change, planned, { isTurn: false });
-      if ('of' in allowance) throw new NoRoom(allowance.shortfall.message);
-      if (isHeldByOthers(change, allowance)) throw new NoRoom('other calls hold what is left of the budget');
-      if (await waitToCall(change, quotas, allowance)) throw new NoRoom('the tenant’s quota has no room');
+      const reservation = fitInTree(change, planned, { isTurn: false });
+      if ('of' in reservation) throw new NoRoom(reservation.shortfall.message);
+      if (isHeldByOthers(change, reservation))
+        throw new NoRoom('other calls hold what is left of the budget');
+      if (await waitToCall(change, quotas, reservation)) throw new NoRoom('the tenant’s quota has no room');
       const key = { step, epoch: await nextAside(change, step) };
-      await reserve(change, key, call.model.name, allowance);
-      return { key, allowance };
+      await reserve(change, key, call.model.name, reservation);
+      return { key, reservation };
     });
-    return makeCharged(call, allowance, (charge) =>
+    return makeCharged(call, reservation, (charge) =>
       store.changeRun(runId, (change) => settle(change, key, charge)),
     );
   };
@@ -56,7 +57,7 @@ export function meterOfTenant(store: Store, live: LiveConfig, tenant: string, ag
     const { model, inputTokens } = call;
     const quotas = live.current.quotasOf(tenant);
     if (capsDollars(quotas)) requirePrice(call);
-    const allowance = {
+    const reservation = {
       price: model.price,
       inputTokens,
       outputTokens: 0,
@@ -64,14 +65,14 @@ export function meterOfTenant(store: Store, live: LiveConfig, tenant: string, ag
       timeLeftMs: null,
     };
     const account = { run: { tenant, agent }, now: Date.now() };
-    const line = { model: pack(model.name), output_tokens: 0, unpriced: wholeOf(allowance).unpriced };
+    const line = { model: pack(model.name), output_tokens: 0, unpriced: wholeOf(reservation).unpriced };
     await store.transact(async (tx) => {
-      if (await waitToCall({ ...tx, ...account }, quotas, allowance))
+      if (await waitToCall({ ...tx, ...account }, quotas, reservation))
         throw new NoRoom('the tenant’s quota has no room');
-      await addUsage({ ...tx, ...account }, { ...line, input_tokens: inputTokens, nanos: allowance.nanos });
+      await addUsage({ ...tx, ...account }, { ...line, input_tokens: inputTokens, nanos: reservation.nanos });
     });
-    return makeCharged(call, allowance, ({ state, input_tokens, nanos }) => {
-      const refund = { input_tokens: input_tokens - inputTokens, nanos: nanos - allowance.nanos };
+    return makeCharged(call, reservation, ({ state, input_tokens, nanos }) => {
+      const refund = { input_tokens: input_tokens - inputTokens, nanos: nanos - reservation.nanos };
       return addUsage({ db: store.db, ...account }, { ...line, ...refund }, state === 'released' ? -1 : 0);
     });
   };
@@ -79,18 +80,18 @@ export function meterOfTenant(store: Store, live: LiveConfig, tenant: string, ag
 
 async function makeCharged<T>(
   call: MeteredCall<T>,
-  allowance: Allowance,
+  reservation: Reservation,
   record: (charge: Charge) => Promise<void>,
 ): Promise<T> {
   const { value, inputTokens } = await call.make().catch(async (error: unknown) => {
-    await record(error instanceof NotBilled ? NO_CHARGE : wholeOf(allowance));
+    await record(error instanceof NotBilled ? NO_CHARGE : wholeOf(reservation));
     throw error;
   });
   await record(
     inputTokens === undefined
-      ? wholeOf(allowance)
+      ? wholeOf(reservation)
       : {
-          ...wholeOf(allowance),
+          ...wholeOf(reservation),
           state: 'reported',
           input_tokens: inputTokens,
           nanos: nanosOf(call, inputTokens),

@@ -120,7 +120,8 @@ async function findSameCalls(change: RunChange, row: StepRow, call: Wanted) {
     .select(['run_id', 'step', 'status', 'arguments', 'given', 'idempotency_key', 'ended_at'])
     .where('run_id', 'in', runs)
     .where('name', '=', row.name)
-    .whereRef('epoch', '>', 'pauses')
+    // It was claimed in its own run, and is no copy. A claim that ended in a wait may have sent it too.
+    .where(sql<boolean>`(epoch > pauses or (started_at is not null and reused = 0))`)
     .where(
       sql<boolean>`(status = 'completed' or in_doubt in ('idempotent', 'external') or result like ${`%${MAY_HAVE_ACTED}%`})`,
     )

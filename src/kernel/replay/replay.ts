@@ -10,7 +10,7 @@ import type { LiveConfig } from '../config/config.js';
 import { type StepOutline, copySteps } from '../journal/copies.js';
 import { definitionOf } from '../journal/definitions.js';
 import { addMessage, messagesOf } from '../journal/messages.js';
-import { findRun, workspaceAt } from '../journal/runs.js';
+import { familyOf, findRun, workspaceAt } from '../journal/runs.js';
 import { lastStepOf, openCall, openStep } from '../journal/steps.js';
 import { createRun, findEarlierRun, idempotencyOf } from '../lifecycle/create.js';
 import type { Freezer } from '../lifecycle/freeze.js';
@@ -113,6 +113,7 @@ export class Replays {
       });
       change.update({
         in_line: 0,
+        first_original_id: familyOf(replayed),
         effects: effectsOf(original, body.effects),
         not_before: inBulk?.notBefore ?? null,
         previous_run_id: thread === home ? original.previous_run_id : thread.hasInherited ? thread.id : null,
@@ -182,6 +183,8 @@ async function reopen(change: RunChange, originalId: string, call: StepOutline) 
     child_run_id: keepsChild ? call.child_run_id : null,
     arguments: wasSent ? call.arguments : null,
     given: wasSent ? call.given : null,
+    memo: wasSent && !isFinished(call) ? call.memo : null,
+    drawn: wasSent ? call.drawn : null,
     edited: wasSent ? call.edited : (0 as const),
   };
 }

@@ -1,9 +1,9 @@
 import { type ExpressionBuilder, sql } from 'kysely';
-import type { Allowance, Shortfall } from '../../domain/budget.js';
-import type { ParkReason } from '../../domain/control.js';
+import type { Reservation, Shortfall } from '../../domain/budget.js';
 import { nanosToUsd, usdToNanos } from '../../domain/money.js';
 import { Refusal } from '../../domain/refusal.js';
 import { type Quotas, capsDollars } from '../../domain/tenancy.js';
+import type { WaitKind } from '../../domain/wait.js';
 import type { RunChange, Store, Transaction } from '../../platform/store/store.js';
 import type { Db, Tables } from '../../platform/store/tables.js';
 import { type Account, dayOf } from './usage.js';
@@ -15,8 +15,9 @@ const MAX_WOKEN = 16;
 
 const UNPRICED_RECHECK_MS = 5 * 60_000;
 
-export interface Wait {
-  reason: ParkReason;
+/** Why a run must wait for room, and when to look again. */
+export interface Delay {
+  reason: WaitKind;
   ms: number;
   /** If the run should show as waiting: the money is spent, not only held. */
   shortfall?: Shortfall;
@@ -31,9 +32,13 @@ function submittedRuns(db: Db, tenant: string) {
   return db.selectFrom('runs').where('tenant', '=', tenant).where('parent_run_id', 'is', null);
 }
 
-/** Whether nothing but a quota keeps a queued run from starting. */
+/** Whether nothing but a quota keeps a queued run from starting. One that is paused must not hold up the rest. */
 function isDue(eb: ExpressionBuilder<Tables, 'runs'>) {
-  return eb.and([eb('in_line', '=', 0), eb(eb.fn.coalesce('not_before', eb.lit(0)), '<=', Date.now())]);
+  return eb.and([
+    eb('in_line', '=', 0),
+    eb('wait_topic', 'is', null),
+    eb(eb.fn.coalesce('not_before', eb.lit(0)), '<=', Date.now()),
+  ]);
 }
 
 function queuedRuns(db: Db, tenant: string) {
@@ -73,7 +78,7 @@ export async function admitSubmission(tx: Transaction, tenant: string, quotas: Q
 export async function waitToStart(
   change: RunChange,
   { concurrent_runs: places }: Quotas,
-): Promise<Wait | undefined> {
+): Promise<Delay | undefined> {
   const { id, tenant, status } = change.run;
   if (!places || status !== 'queued' || change.parent) return undefined;
   await change.lockName(`quotas ${tenant}`);
@@ -109,8 +114,8 @@ export async function wakeQueued(
 export async function waitToCall(
   change: Account & Pick<Transaction, 'lockName'>,
   quotas: Quotas,
-  call: Allowance,
-): Promise<Wait | undefined> {
+  call: Reservation,
+): Promise<Delay | undefined> {
   if (!capsDollars(quotas) && !quotas.requests_per_minute && !quotas.tokens_per_minute) return undefined;
   await change.lockName(`quotas ${change.run.tenant}`);
   return (await waitForDollars(change, quotas, call)) ?? (await waitForRate(change, quotas, call));
@@ -119,14 +124,14 @@ export async function waitToCall(
 async function waitForDollars(
   { db, run, now }: Account,
   quotas: Quotas,
-  call: Allowance,
-): Promise<Wait | undefined> {
+  call: Reservation,
+): Promise<Delay | undefined> {
   if (!capsDollars(quotas)) return undefined;
   // The quota was set after the run was submitted. Only its removal, or a replay with a price, helps.
   if (!call.price) {
     const limit = quotas.usd_per_day === undefined ? 'usd_per_month' : 'usd_per_day';
     const message = 'the model has no known price, so the tenant’s quota in dollars cannot be kept';
-    return { reason: 'quota', ms: UNPRICED_RECHECK_MS, shortfall: { limit, message } };
+    return { reason: 'budget', ms: UNPRICED_RECHECK_MS, shortfall: { limit, message } };
   }
   if (call.nanos === 0) return undefined;
   // Holds first: one that is settled between the two reads is then counted twice, and not missed.
@@ -136,7 +141,7 @@ async function waitForDollars(
     .where('tenant', '=', run.tenant)
     .where('state', '=', sql.lit('held'))
     .executeTakeFirstOrThrow();
-  let wait: Wait | undefined;
+  let wait: Delay | undefined;
   for (const [limit, since] of [
     ['usd_per_day', dayOf(now)],
     ['usd_per_month', `${dayOf(now).slice(0, 8)}01`],
@@ -152,7 +157,7 @@ async function waitForDollars(
     const room = usdToNanos(usd) - (sum ?? 0);
     if (call.nanos > room) {
       const message = `the tenant has spent $${nanosToUsd(sum ?? 0)} of $${usd}, and the next call may cost $${nanosToUsd(call.nanos)}`;
-      return { reason: 'quota', ms: LATER_MS, shortfall: { limit, message }, roomNanos: room };
+      return { reason: 'budget', ms: LATER_MS, shortfall: { limit, message }, roomNanos: room };
     }
     if (call.nanos > room - (held.sum ?? 0)) wait = { reason: 'held_money', ms: SOON_MS };
   }
@@ -162,8 +167,8 @@ async function waitForDollars(
 async function waitForRate(
   { db, run, now }: Account,
   quotas: Quotas,
-  call: Allowance,
-): Promise<Wait | undefined> {
+  call: Reservation,
+): Promise<Delay | undefined> {
   const { requests_per_minute: maxRequests = Infinity, tokens_per_minute: maxTokens = Infinity } = quotas;
   if (maxRequests === Infinity && maxTokens === Infinity) return undefined;
   const recent = await db
@@ -177,7 +182,7 @@ async function waitForRate(
     .where('tenant', '=', run.tenant)
     .where('at', '>', now - MINUTE_MS)
     .executeTakeFirstOrThrow();
-  const untilOldestLapses: Wait = { reason: 'rate_limit', ms: (recent.oldest ?? now) + MINUTE_MS - now };
+  const untilOldestLapses: Delay = { reason: 'rate_limit', ms: (recent.oldest ?? now) + MINUTE_MS - now };
   if (recent.requests >= maxRequests) return untilOldestLapses;
   // A call that is larger than the whole quota goes when it has the minute to itself, or it never would.
   if (!recent.sum || recent.sum + call.inputTokens + call.outputTokens <= maxTokens) return undefined;

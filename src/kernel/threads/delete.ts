@@ -18,7 +18,7 @@ export async function deleteThread(
   id: string,
 ): Promise<void> {
   await store.transact(async (tx) => {
-    requireIdle(await lockThread(tx, by.tenant, id));
+    requireIdle(await lockThread(tx, by.tenant, id), { forGood: true });
     await eraseThread(tx.db, { id, tenant: by.tenant }, by);
   });
   workspaces.forget(id);

@@ -42,6 +42,8 @@ export interface LockedThread {
   latest: RunChange | undefined;
   /** The ids of the runs that wait for their turn, in order. */
   line: string[];
+  /** The ids of the runs that join the line when their `start_at` comes. */
+  later: string[];
 }
 
 export function lockThreadName(tx: Pick<Transaction, 'lockName'>, id: string): Promise<void> {
@@ -53,7 +55,10 @@ export async function lockThread(tx: Transaction, tenant: string, id: string): P
   await lockThreadName(tx, id);
   const thread = await findThread(tx.db, tenant, id);
   const latest = thread.latest_run_id === null ? undefined : await tx.lockRun(thread.latest_run_id);
-  return { thread, latest, line: (await runsInLine(tx.db, [id]).execute()).map((run) => run.id) };
+  const waiting = await runsInLine(tx.db, [id]).select('not_before').execute();
+  const now = Date.now();
+  const line = waiting.filter(({ not_before }) => (not_before ?? 0) <= now).map((run) => run.id);
+  return { thread, latest, line, later: waiting.map((run) => run.id).filter((each) => !line.includes(each)) };
 }
 
 export function runsInLine(db: Db, threadIds: string[]) {
@@ -70,8 +75,9 @@ export function liveRunsOf({ latest, line }: LockedThread): string[] {
   return latest && !hasEnded(latest.run) ? [latest.run.id, ...line] : line;
 }
 
-export function requireIdle(locked: LockedThread): void {
-  const [live] = liveRunsOf(locked);
+/** With `forGood`, no run may be waiting for its `start_at` either. */
+export function requireIdle(locked: LockedThread, { forGood = false } = {}): void {
+  const [live] = [...liveRunsOf(locked), ...(forGood ? locked.later : [])];
   if (live)
     throw new Refusal('thread_busy', `${live} of this thread has not ended. Wait for it, or cancel it.`);
 }

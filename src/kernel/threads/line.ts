@@ -1,5 +1,7 @@
+import type { Parked } from '../../domain/control.js';
 import { type Mode, isLooser } from '../../domain/environment.js';
 import { Refusal } from '../../domain/refusal.js';
+import { hasEnded } from '../../domain/run.js';
 import { cutMiddle } from '../../domain/text.js';
 import type { Entry } from '../../domain/thread.js';
 import type { RunChange, Store, Transaction } from '../../platform/store/store.js';
@@ -7,6 +9,7 @@ import { pack, unpack } from '../../platform/store/tables.js';
 import { definitionOf } from '../journal/definitions.js';
 import { addMessage } from '../journal/messages.js';
 import { failRun } from '../journal/progress.js';
+import { parkRun } from '../journal/waits.js';
 import { type Placement, placeOnThread } from './attachments.js';
 import { type LockedThread, liveRunsOf, lockThread, runsInLine, workspaceOfThread } from './find.js';
 
@@ -61,8 +64,8 @@ export function modeWithin(asked: Mode | null | undefined, loosest: Mode): Mode 
   return !asked || isLooser(asked, loosest) ? loosest : asked;
 }
 
-/** Gives a run that is in line its turn. Returns false if it must wait, and `wakeNext` will then tell it when. */
-export async function takeTurn(store: Store, runId: string): Promise<boolean> {
+/** Gives a run that is in line its turn. If it must wait, it is parked until `wakeNext` wakes it. */
+export async function takeTurn(store: Store, runId: string): Promise<Parked | undefined> {
   const { db } = store;
   const run = await db
     .selectFrom('runs')
@@ -72,7 +75,15 @@ export async function takeTurn(store: Store, runId: string): Promise<boolean> {
     .executeTakeFirstOrThrow();
   const entry = unpack(run.entry) ?? { uploads: [] };
   const lock = (tx: Transaction) => lockThread(tx, run.tenant, run.thread_id);
-  if (liveRunsOf(await store.transact(lock))[0] !== runId) return false;
+  const parked = await store.transact(async (tx) => {
+    const [ahead = runId] = liveRunsOf(await lock(tx));
+    if (ahead === runId) return undefined;
+    const change = await tx.lockRun(runId);
+    return hasEnded(change.run)
+      ? undefined
+      : parkRun(change, { kind: 'thread', detail: 'its turn in the thread' });
+  });
+  if (parked) return parked;
   try {
     const placed =
       entry.uploads.length > 0
@@ -92,13 +103,14 @@ export async function takeTurn(store: Store, runId: string): Promise<boolean> {
       Promise.resolve(failRun(change, { code: 'files_refused', message: error.message })),
     );
   }
-  return true;
+  return undefined;
 }
 
 /** Wakes the next run in line. Call it in the transaction that ends a run, which holds the thread's lock. */
 export async function wakeNext(tx: Transaction, ended: RunChange): Promise<void> {
   const next = await runsInLine(tx.db, [ended.run.thread_id])
     .where('id', '!=', ended.run.id)
+    .where((eb) => eb(eb.fn.coalesce('not_before', eb.lit(0)), '<=', Date.now()))
     .limit(1)
     .executeTakeFirst();
   if (next) await (await tx.lockRun(next.id)).wakeWorkflow();

@@ -9,9 +9,10 @@ import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { compileSchema, isSurelyQuick } from '../../domain/json-schema.js';
 import type { Checked } from '../../domain/refusal.js';
 import { durationMs } from '../../domain/scalars.js';
-import { knownNames, messageOf } from '../../domain/text.js';
+import { knownNames, matchesPattern, messageOf } from '../../domain/text.js';
 import type { Tool } from '../../domain/tool.js';
 import type { ToolCall } from '../../domain/transcript.js';
+import type { OutageSettings } from '../../domain/wait.js';
 import type { RunChange } from '../../platform/store/store.js';
 import type { Edit } from '../../platform/workspace/describe.js';
 import type { Snapshot } from '../../platform/workspace/snapshot.js';
@@ -32,6 +33,11 @@ export interface CallingRun {
 
 export type Strictness = Pick<ToolSpec, 'effect' | 'requires_approval'>;
 
+/** Calls of one tenant that have the same `address` share what they learn of an outage. */
+export interface Endpoint extends OutageSettings {
+  address: unknown;
+}
+
 /** What the kernel needs to know to judge the calls of one source of tools. The source's `Executor` makes them. */
 export interface ToolSource<Spec extends ToolSpec = ToolSpec> {
   traits?(tool: Spec): SourceTraits;
@@ -41,6 +47,8 @@ export interface ToolSource<Spec extends ToolSpec = ToolSpec> {
   today?(tool: Spec): Strictness | undefined;
   /** The keys of the run's context that its calls need. */
   contextKeys?(tool: Spec): string[];
+  /** Where the call would go, if it is to wait through an outage there. */
+  endpointOf?(tool: Spec, args: JsonObject, context: JsonObject): Endpoint | undefined;
   /** Whether an argument of this name is passed on. Others are dropped before the call is judged. */
   takes?(tool: Spec, argument: string): boolean;
   /** Today's schema of the tool's code, in place of the frozen one. One that `isOwn` runs no user's code. */
@@ -103,6 +111,13 @@ export class Toolbox {
       timeout_ms: durationMs(tool.timeout ?? '60s'),
       source,
     });
+  }
+
+  /** Whether a name or a pattern means any of today's tools, or one that a server may turn out to have. */
+  mayHave(pattern: string): boolean {
+    return [...this.specs.keys(), ...this.reserved].some(
+      (name) => matchesPattern(pattern, name) || matchesPattern(name, pattern),
+    );
   }
 
   /** How strict a frozen tool is today, or nothing if the config no longer has it. */

@@ -8,6 +8,7 @@ import { type Db, type RunRow, type Tables, pack, unpack } from '../../platform/
 import { statusOf } from '../../platform/store/wakeups.js';
 import { findRun, waitOnRun } from '../journal/runs.js';
 import { outputOf } from '../journal/steps.js';
+import { findHoldups } from './waits.js';
 
 /** Holds for up to `waitMs` while the run is queued or running. */
 export async function getRun(
@@ -89,7 +90,7 @@ async function relatedTo(db: Db, tenant: string, runs: RunRow[]) {
       .select(['runs.id', 'steps.reply', 'steps.output'])
       .where('runs.id', 'in', ids)
       .execute(),
-    waitsOf(db, runs),
+    findHoldups(db, runs),
     db
       .selectFrom('runs')
       .select(['replay_of as of', 'id'])
@@ -105,28 +106,6 @@ async function relatedTo(db: Db, tenant: string, runs: RunRow[]) {
   };
 }
 
-/** What is pending or short in the trees of those runs that are waiting, each with the runs that it holds up. */
-async function waitsOf(db: Db, runs: RunRow[]) {
-  const roots = runs.filter(({ status }) => status === 'waiting').map((run) => run.root_run_id ?? run.id);
-  if (roots.length === 0) return [];
-  const waiting = db.selectFrom('runs').select('id').where('ended_at', 'is', null);
-  const rows = await db
-    .selectFrom('runs')
-    .leftJoin('approvals', (join) =>
-      join.onRef('approvals.run_id', '=', 'runs.id').on('approvals.status', '=', sql.lit('pending')),
-    )
-    .select(['runs.id', 'lineage', 'shortfall', 'approvals.id as approvalId'])
-    .where(
-      'runs.id',
-      'in',
-      waiting.where('id', 'in', roots).unionAll(waiting.where('root_run_id', 'in', roots)),
-    )
-    .orderBy('runs.id')
-    .orderBy('approvals.step')
-    .execute();
-  return rows.map(({ id, lineage, ...wait }) => ({ ...wait, holdsUp: [...unpack(lineage), id] }));
-}
-
 function idsByOwner(rows: { of: string | null; id: string }[]): Map<string | null, string[]> {
   const groups = new Map<string | null, string[]>(rows.map(({ of }) => [of, []]));
   for (const { of, id } of rows) groups.get(of)?.push(id);
@@ -135,8 +114,7 @@ function idsByOwner(rows: { of: string | null; id: string }[]): Map<string | nul
 
 function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): Run {
   const hasFailed = row.status === 'failed';
-  const waits =
-    row.status === 'waiting' ? related.waits.filter(({ holdsUp }) => holdsUp.includes(row.id)) : [];
+  const waits = related.waits.filter(({ holdsUp }) => holdsUp.includes(row.id));
   return {
     id: row.id,
     agent: row.agent,
@@ -146,11 +124,12 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     mode: row.mode,
     status: row.status,
     waiting_for: unpack(row.waiting_for),
+    waits: waits.map(({ wait }) => wait),
     pending_approvals: waits.flatMap(({ approvalId }) => approvalId ?? []),
-    budget_shortfall: unpack(row.shortfall ?? waits.find(({ shortfall }) => shortfall)?.shortfall ?? null),
+    budget_shortfall: unpack(row.shortfall) ?? waits.find(({ shortfall }) => shortfall)?.shortfall ?? null,
     output: row.status === 'completed' ? (related.outputs.get(row.id) ?? null) : null,
     error: hasFailed ? { code: row.error_code ?? '', message: unpack(row.error_message) ?? '' } : null,
-    retrying: unpack(row.retrying),
+    retrying: unpack(row.retrying) ?? waits.find(({ retrying }) => retrying)?.retrying ?? null,
     usage: {
       input_tokens: row.input_tokens,
       output_tokens: row.output_tokens,

@@ -13,6 +13,8 @@ export abstract class ThisProcess {
   abstract readonly env: NodeJS.ProcessEnv;
   /** Aborts when the service is told to stop. */
   abstract readonly stopping: AbortSignal;
+  /** Where it serves the API, once it does. */
+  url?: string;
 }
 
 /** Where this package is installed. Worker threads load their built files from there. */

@@ -9,6 +9,7 @@ import { protocols } from './migrations/0005-protocols.js';
 import type { Db } from './tables.js';
 import { consoleTables } from './migrations/0006-console.js';
 import { unpriced } from './migrations/0007-unpriced.js';
+import { waits } from './migrations/0009-waits.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -21,6 +22,7 @@ const MIGRATIONS = {
   '0006-console': consoleTables,
   '0007-unpriced': unpriced,
   '0008-promises': promises,
+  '0009-waits': waits,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

@@ -28,7 +28,9 @@ export const OWNER_KEY = 'owner';
 /** How long the sweep leaves a new outbox row to the process that wrote it. */
 const OUTBOX_GRACE_MS = 2000;
 /** Keeps a statement under both databases' limits on parameters. */
-const EVENTS_PER_INSERT = 500;
+const ROWS_PER_INSERT = 500;
+/** Any more messages of one transaction are left to the sweep, which sends them at a steady pace. */
+const MAX_SENT_AT_ONCE = 200;
 
 export function openEngine(location: DatabaseLocation, wakeups: Wakeups, log: Log): Promise<DatabaseEngine> {
   return 'postgresUrl' in location
@@ -42,6 +44,8 @@ export interface CommitListener {
   beforeCommit?(change: RunChange): Promise<void>;
   /** Called after the commit, with each run that the transaction locked. */
   onCommit?(change: RunChange): void;
+  /** Called after the commit, with each run whose workflow should be told something at once. */
+  onMail?(runId: string): void;
 }
 
 class NeedsOutsideWork extends Error {
@@ -108,6 +112,7 @@ export class Store {
     doneOutside: Map<string, unknown>,
   ): Promise<T> {
     const changes = new Map<string, RunChange>();
+    const mailed = new Set<string>();
     // A SQLite transaction has the whole database to itself.
     const needsLocks = this.engine.name === 'postgres';
     const topics = () => [...changes.values()].flatMap((change) => [...change.topics]);
@@ -131,8 +136,21 @@ export class Store {
           if (!change) throw new Refusal('not_found', `There is no run ${runId}.`);
           return change;
         },
-        async lockName(name) {
-          if (needsLocks) await sql`select pg_advisory_xact_lock(hashtextextended(${name}, 0))`.execute(db);
+        async lockName(name, { isShared = false } = {}) {
+          const lock = sql.raw(isShared ? 'pg_advisory_xact_lock_shared' : 'pg_advisory_xact_lock');
+          if (needsLocks) await sql`select ${lock}(hashtextextended(${name}, 0))`.execute(db);
+        },
+        async post(mail) {
+          const rows = mail.map(({ message, ...owner }) => {
+            if (mailed.size < MAX_SENT_AT_ONCE) mailed.add(owner.run_id);
+            const due_at = Date.now() + (mailed.has(owner.run_id) ? OUTBOX_GRACE_MS : 0);
+            return { ...owner, message: pack(message), due_at };
+          });
+          for (let from = 0; from < rows.length; from += ROWS_PER_INSERT)
+            await db
+              .insertInto('outbox')
+              .values(rows.slice(from, from + ROWS_PER_INSERT))
+              .execute();
         },
         outside<Result>(key: string, outsideWork: () => Promise<Result>) {
           if (!doneOutside.has(key)) throw new NeedsOutsideWork(key, outsideWork);
@@ -149,6 +167,7 @@ export class Store {
 
     for (const topic of topics()) this.wakeups.wake(topic);
     for (const change of changes.values()) for (const each of this.#listeners) each.onCommit?.(change);
+    for (const runId of mailed) for (const each of this.#listeners) each.onMail?.(runId);
     return result;
   }
 
@@ -218,8 +237,10 @@ export interface Transaction {
   db: Db;
   /** Every change to a run or its rows starts here, so changes to one tree of runs happen one at a time. */
   lockRun(runId: string): Promise<RunChange>;
-  /** Holds a lock on something that has no row yet. */
-  lockName(name: string): Promise<void>;
+  /** Holds a lock on something that has no row yet. Shared locks keep out only one that is not. */
+  lockName(name: string, options?: { isShared?: boolean }): Promise<void>;
+  /** Puts messages for runs' workflows in the outbox. The runs need not be locked. */
+  post(mail: { run_id: string; tenant: string; message: OutboxMessage }[]): Promise<void>;
   /**
    * The result of work that must not hold up the database, such as a check by a user's schema. The first call for a
    * `key` does not return: the transaction is rolled back, the work is done, and the transaction starts again. So
@@ -232,8 +253,6 @@ export interface Transaction {
 export class RunChange {
   readonly now = Date.now();
   readonly topics = new Set<string>();
-  /** Whether an outbox row was written. */
-  hasMail = false;
   readonly #run: RunRow;
   #patch: Partial<RunRow> = {};
   readonly events: (Emitted & { id: number })[] = [];
@@ -298,15 +317,13 @@ export class RunChange {
   }
 
   async tellWorkflow(message: OutboxMessage): Promise<void> {
-    const row = { ...this.owner, message: pack(message), due_at: this.now + OUTBOX_GRACE_MS };
-    await this.db.insertInto('outbox').values(row).execute();
-    this.hasMail = true;
+    await this.tx.post([{ ...this.owner, message }]);
     this.update({});
   }
 
-  /** Tells a parked run to read the store again. A wake-up that is doubled or needless does no harm. */
-  wakeWorkflow(): Promise<void> {
-    return this.tellWorkflow({ kind: 'budget' });
+  /** Tells a parked run or call to read the store again. A wake-up that is doubled or needless does no harm. */
+  wakeWorkflow(step?: number): Promise<void> {
+    return this.tellWorkflow({ kind: 'wake', step });
   }
 
   /** Writes the pending changes. Call it before a query that must see this run's row as it is now. */
@@ -318,8 +335,8 @@ export class RunChange {
       data: pack<object>(event.data),
     }));
     this.#flushedEvents = this.events.length;
-    for (let from = 0; from < rows.length; from += EVENTS_PER_INSERT) {
-      const batch = rows.slice(from, from + EVENTS_PER_INSERT);
+    for (let from = 0; from < rows.length; from += ROWS_PER_INSERT) {
+      const batch = rows.slice(from, from + ROWS_PER_INSERT);
       await this.db.insertInto('events').values(batch).execute();
     }
     if (Object.keys(this.#patch).length > 0) {

@@ -1,6 +1,7 @@
 // The database's tables. Times are milliseconds since 1970, and money is nano-dollars.
 import type { Generated, Kysely, Selectable } from 'kysely';
 import type { AgentDraft } from '../../domain/agent.js';
+import type { Drawn } from '../../domain/allowance.js';
 import type {
   AlreadyMade,
   ApprovalKind,
@@ -17,12 +18,13 @@ import type { JsonObject } from '../../domain/json.js';
 import type { SourceKind } from '../../domain/memory.js';
 import type { Sent, Size } from '../../domain/prompt.js';
 import type { Recovery } from '../../domain/recovery.js';
-import type { Effects, Labels, RunStatus, Trace, WaitReason } from '../../domain/run.js';
+import type { Effects, Labels, RunStatus, Trace } from '../../domain/run.js';
 import type { ScheduleSettings } from '../../domain/schedule.js';
 import type { Purpose, StepStatus } from '../../domain/step.js';
 import type { AuditType, Role, VerdictSource } from '../../domain/tenancy.js';
 import type { Entry } from '../../domain/thread.js';
 import type { Image, MessageKind, ModelReply, TranscriptEntry } from '../../domain/transcript.js';
+import type { Wait, WaitReason } from '../../domain/wait.js';
 import type { Attempt, DeliveryStatus, Webhook, WebhookEvent } from '../../domain/webhook.js';
 import type { FileInfo, WorkspaceState } from '../../domain/workspace.js';
 import type { Blob } from './blobs.js';
@@ -52,8 +54,8 @@ export type OutboxMessage =
   /** With `isAgain`, the run's earlier workflow was lost. */
   | { kind: 'start'; isAgain?: true }
   | { kind: 'decision'; approvalId: string }
-  /** The wake-up of a parked run, whatever it waits for. */
-  | { kind: 'budget' }
+  /** The wake-up of a parked call, or with no `step` of the run itself, whatever it waits for. */
+  | { kind: 'wake'; step?: number }
   | { kind: 'deliver'; delivery: DeliveryRef }
   /** This goes to the workflow of the schedule that started the run. */
   | { kind: 'ended'; workflowId: string }
@@ -128,6 +130,8 @@ export interface Tables {
     /** The run whose transcript this one continues, or the thread's own id for what that inherited. */
     previous_run_id: string | null;
     replay_of: string | null;
+    /** On a replay: the run that it comes of, through however many other replays. */
+    first_original_id: string | null;
     /**
      * On a root run: what to do about an outside effect that a related run has had. `ask_always` is for the replay of a
      * restored run, whose effects since the backup are not on record.
@@ -142,6 +146,9 @@ export interface Tables {
     temporal_id: string | null;
     status: RunStatus;
     waiting_for: Stored<WaitReason[]>;
+    /** Why the run cannot take its next step, and the topic that wakes it. A lack of money is in `shortfall`. */
+    wait: Stored<Wait> | null;
+    wait_topic: string | null;
     budget: Stored<Budget>;
     shortfall: Stored<Shortfall> | null;
     /** The model step that its workflow starts at. */
@@ -149,7 +156,9 @@ export interface Tables {
     answer_step: number | null;
     error_code: string | null;
     error_message: Stored<string> | null;
-    /** The failure that the current model step is retrying after. */
+    /** The tool whose outage failed the run. */
+    error_tool: string | null;
+    /** The failure that a step is retrying after. */
     retrying: Stored<RunError> | null;
     recovery: Stored<Recovery> | null;
     /** On a root run: the tools that a person has allowed for the rest of the run, in all of its tree. */
@@ -242,6 +251,15 @@ export interface Tables {
     reply: Stored<ModelReply> | null;
 
     // Tool steps.
+    /** Why the call is parked, and the topic that wakes it. */
+    wait: Stored<Wait> | null;
+    wait_topic: string | null;
+    /** What its executor keeps between claims. A replay keeps it with the call. */
+    memo: Stored<JsonObject> | null;
+    /** Since when its tool has been unavailable to it. */
+    outage_since: number | null;
+    /** What it has taken from allowances. */
+    drawn: Stored<Drawn[]> | null;
     /** Set from a claim until the call's outcome is known: the effect that it may have had. */
     in_doubt: Effect | null;
     idempotency_key: string | null;
@@ -297,6 +315,8 @@ export interface Tables {
     calls: Stored<BatchedCall[]> | null;
     /** `count` is how many such calls there were, so that one which is made later is asked about again. */
     already_made: Stored<AlreadyMade & { count: number }> | null;
+    /** The allowances that its decider was told the call does not fit. */
+    allowances: Stored<string[]> | null;
     /** While the row is `pending`: a decision from the API that the workflow has yet to take. */
     decision: Stored<RecordedDecision> | null;
     created_at: number;
@@ -472,6 +492,56 @@ export interface Tables {
     /** The earliest that a cancel may next be tried. Null once the task is known to be over. */
     cancel_from: number | null;
   };
+  pauses: {
+    id: string;
+    /** `*` stands for every tenant. */
+    tenant: string;
+    agent: string | null;
+    tool: Stored<string> | null;
+    run_id: string | null;
+    key: string;
+    /** A tenant's own admins cannot lift an operator's pause. */
+    is_by_operator: Flag;
+    reason: Stored<string> | null;
+  };
+  /** What a tenant's runs know of an endpoint that has lately been unavailable. */
+  outages: {
+    topic: string;
+    /** How many calls have failed since it last answered. Further tries of `last_call` do not count. */
+    failures: number;
+    last_call: string;
+    /** When it began to fail, or if `failures` is 0, when it came back. */
+    since: number;
+    failed_at: number;
+    probe_at: number;
+    /** When waiting calls were last woken. */
+    woken_at: number;
+    detail: Stored<string>;
+  };
+  /** An account is a day, a month, or the first original of a family of runs. `used` is a decimal. */
+  allowance_use: { tenant: string; name: string; account: string; used: string };
+  signals: {
+    id: string;
+    tenant: string;
+    /** Stands for its tenant, name and key. */
+    topic: string;
+    /** If it was sent to one run's workflow, only that run and those below it get it. */
+    run_id: string | null;
+    idempotency_key: string | null;
+    request_hash: string;
+    data: Stored<unknown>;
+  };
+  /** The outcome that was sent for a deferred call. */
+  callbacks: {
+    idempotency_key: string;
+    tenant: string;
+    run_id: string;
+    request_hash: string;
+    is_error: Flag;
+    text: Stored<string>;
+  };
+  /** Unlike the installation's own key, these are in a backup. */
+  signing_keys: { name: string; key: string };
   /** Chat completions whose reply has not gone out. */
   unanswered_chats: {
     id: string;
@@ -498,4 +568,6 @@ export type EntryRow = Selectable<Tables['memory_entries']>;
 export type DeliveryRow = Selectable<Tables['deliveries']>;
 export type WebhookRow = Selectable<Tables['webhooks']>;
 export type ScheduleRow = Selectable<Tables['schedules']>;
+export type PauseRow = Tables['pauses'];
+export type OutageRow = Tables['outages'];
 export type RemoteTaskRow = Tables['remote_tasks'];

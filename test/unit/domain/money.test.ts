@@ -21,7 +21,7 @@ test('a long prompt moves the whole call to its tier', () => {
   expect(costNanos(price, usage({ fresh_input: 1, cached_input: 100, output: 1 }))).toBe(1_030_000);
 });
 
-test('no call that fits its allowance passes a cap, whatever the price and however its tokens fall', () => {
+test('no call that fits its reservation passes a cap, whatever the price and however its tokens fall', () => {
   const rate = fc.integer({ min: 0, max: 50_000 }).map((n) => n / 1000);
   const rates = { input: rate, output: rate, cached_input: rate, cache_write: rate };
   const price = fc.record({
@@ -38,8 +38,8 @@ test('no call that fits its allowance passes a cap, whatever the price and howev
     (price, mills, inputTokens, [a, b, c]) => {
       const budget = { ...defaultBudget(true), max_usd: mills / 1000, max_tokens: 7000 };
       const used = { nanos: 1_000_000, tokens: 500, turns: 0, workingMs: 0 };
-      const allowance = fitCall(budget, used, { price, inputTokens, outputTokens: 4000 });
-      if ('limit' in allowance) return;
+      const reservation = fitCall(budget, used, { price, inputTokens, outputTokens: 4000 });
+      if ('limit' in reservation) return;
       fitted += 1;
       const prompt = Math.floor(inputTokens * a);
       const cached_input = Math.floor(prompt * b);
@@ -48,11 +48,11 @@ test('no call that fits its allowance passes a cap, whatever the price and howev
         fresh_input: prompt - cached_input - cache_write,
         cached_input,
         cache_write,
-        output: allowance.outputTokens,
+        output: reservation.outputTokens,
       };
-      expect(costNanos(price, spent)).toBeLessThanOrEqual(allowance.nanos);
-      expect(used.nanos + allowance.nanos).toBeLessThanOrEqual(usdToNanos(budget.max_usd));
-      expect(used.tokens + inputTokens + allowance.outputTokens).toBeLessThanOrEqual(7000);
+      expect(costNanos(price, spent)).toBeLessThanOrEqual(reservation.nanos);
+      expect(used.nanos + reservation.nanos).toBeLessThanOrEqual(usdToNanos(budget.max_usd));
+      expect(used.tokens + inputTokens + reservation.outputTokens).toBeLessThanOrEqual(7000);
     },
   );
   fc.assert(property, SEEDED);

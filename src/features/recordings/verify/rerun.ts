@@ -89,7 +89,7 @@ export class Rerun {
   }
 
   /** Each server lists the tools that the recorded run had from it, and today's config chooses among them. */
-  equip(run: RunRow): Promise<void> {
+  equip(run: RunRow): Promise<unknown> {
     const serverOf = (server: string): Promise<ToolServer> => {
       const tools = this.recorded.remote_tools.filter((tool) => tool.server === server);
       const absent = () => Promise.reject(new Error('the recording has none of its tools'));

@@ -9,7 +9,7 @@ import type { Effect } from '../../../domain/definition.js';
 import type { JsonObject } from '../../../domain/json.js';
 import { type Lookup, fillHeaders, fillUrl } from '../../../domain/template.js';
 import { messageOf } from '../../../domain/text.js';
-import { NotCarriedOut, OutcomeUnknown } from '../../../domain/tool.js';
+import { OutcomeUnknown, ToolUnavailable } from '../../../domain/tool.js';
 import { openTunnel, serveOnce } from '../../../platform/net/dispatcher.js';
 import { ProxySettings, portOf } from '../../../platform/net/proxy-settings.js';
 import { type Listing, type ToolServer, descriptionCache } from '../server.js';
@@ -111,6 +111,9 @@ export function grpcServer(settings: ApiSettings, lookup: Lookup): ToolServer {
         return text.trimEnd();
       } catch (error) {
         const { code = status.UNKNOWN, message } = error as Partial<ServiceError>;
+        // gRPC's own mapping gives this code for HTTP's 429, 502, 503 and 504.
+        if (code === status.UNAVAILABLE)
+          throw Object.assign(new ToolUnavailable(message), { mayHaveArrived: true });
         throw IN_DOUBT.includes(code) ? new OutcomeUnknown(message) : new Error(message);
       } finally {
         call.signal.removeEventListener('abort', cancel);
@@ -125,7 +128,7 @@ export function grpcServer(settings: ApiSettings, lookup: Lookup): ToolServer {
 async function connect(url: URL): Promise<Client> {
   const authority = `${url.hostname}:${portOf(url)}`;
   const relay = await relayTo(url).catch((error: unknown) => {
-    throw new NotCarriedOut(`${UNREACHABLE} ${messageOf(error)}`);
+    throw new ToolUnavailable(`${UNREACHABLE} ${messageOf(error)}`);
   });
   const client = new Client(
     relay?.address ?? authority,
@@ -144,7 +147,7 @@ async function connect(url: URL): Promise<Client> {
       if (!error) return resolve(client);
       client.close();
       relay?.close();
-      reject(new NotCarriedOut(UNREACHABLE));
+      reject(new ToolUnavailable(UNREACHABLE));
     }),
   );
 }

@@ -14,9 +14,10 @@ import { check, describeFields } from '../../../domain/refusal.js';
 import { durationMs } from '../../../domain/scalars.js';
 import { type Lookup, fillHeaders, fillText, fillUrl } from '../../../domain/template.js';
 import { messageOf } from '../../../domain/text.js';
-import { type CallContext, NotCarriedOut, OutcomeUnknown } from '../../../domain/tool.js';
+import { type CallContext, NotCarriedOut, OutcomeUnknown, ToolUnavailable } from '../../../domain/tool.js';
 import { imageTypeOf } from '../../../platform/models/images.js';
 import { wasNeverSent } from '../../../platform/net/dispatcher.js';
+import { saysUnavailable } from '../../tools/http-tool.js';
 import { textOfInlineFile } from '../../tools/inline-file.js';
 import type { Listing, ToolServer } from '../server.js';
 import type { McpServerSettings } from '../settings.js';
@@ -77,6 +78,9 @@ export class McpServer implements ToolServer {
         if (!(cursor = page.nextCursor ?? undefined)) break;
       }
       return listing;
+    }).catch((error: unknown) => {
+      // A command that does not start is most likely misspelt, and no wait would help.
+      throw ('url' in this.#target && asOutage(error)) || error;
     });
   }
 
@@ -118,7 +122,7 @@ export class McpServer implements ToolServer {
     const send = () => this.#use((client) => client.callTool(request, options), call.signal);
     const result = await send()
       .catch((error: unknown) => (hasLostSession(error) ? send() : Promise.reject(error as Error)))
-      .catch((error: unknown) => Promise.reject(classify(error)));
+      .catch((error: unknown) => Promise.reject(classify(error, this.#target)));
     const text = textOfResult(result, call);
     if (result.isError) throw new Error(text);
     return text;
@@ -160,11 +164,29 @@ function hasLostSession(error: unknown): boolean {
   return error instanceof SdkHttpError && (error.status === 404 || error.status === 400);
 }
 
-function classify(error: unknown): Error {
+/** Returns nothing unless the error says that the server is down or overloaded. */
+function asOutage(error: unknown): ToolUnavailable | undefined {
+  const isUnconnected = error instanceof ConnectFailed;
+  const cause = isUnconnected ? error.cause : error;
+  const status = cause instanceof SdkHttpError ? cause.status : 0;
+  if (!wasNeverSent(error) && !saysUnavailable(status)) return undefined;
+  const mayHaveArrived = !isUnconnected && status >= 500;
+  const what = mayHaveArrived ? 'did not answer' : 'could not be reached, and nothing was done';
+  return Object.assign(new ToolUnavailable(`The MCP server ${what}: ${messageOf(error)}`), {
+    mayHaveArrived,
+  });
+}
+
+function classify(error: unknown, target: Target): Error {
   const message = messageOf(error);
+  const outage = asOutage(error);
+  if (outage) return outage;
+  if (error instanceof ConnectFailed) {
+    // The command has started before, or the run would not have its tools.
+    const Failure = 'command' in target ? ToolUnavailable : NotCarriedOut;
+    return new Failure(`The MCP server could not be reached, and nothing was done: ${message}`);
+  }
   const status = error instanceof SdkHttpError ? error.status : 0;
-  if (error instanceof ConnectFailed || wasNeverSent(error) || status === 429)
-    return new NotCarriedOut(`The MCP server could not be reached, and nothing was done: ${message}`);
   // Like a 5xx, an internal error may have come after the work.
   const isRefusal = error instanceof ProtocolError && error.code !== INTERNAL_ERROR;
   return isRefusal || (status >= 400 && status < 500)

@@ -1,11 +1,10 @@
 import { compileSchema } from '../../../domain/json-schema.js';
 import { commandOf } from '../../../domain/policy/rules.js';
 import type { FieldError } from '../../../domain/refusal.js';
-import { placeholdersIn } from '../../../domain/template.js';
-import { knownNames, messageOf } from '../../../domain/text.js';
 import type { Use } from '../../../domain/strategy.js';
+import { placeholdersIn, referenceOf } from '../../../domain/template.js';
+import { knownNames, messageOf } from '../../../domain/text.js';
 import type { Check, Pipeline, Step } from './schema.js';
-import { referenceOf } from './values.js';
 
 /** What can be referred to at some place in a pipeline. */
 interface Visible {

@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { quote } from 'shell-quote';
 import { type JsonObject, dataIn, isJsonObject } from '../../../domain/json.js';
 import { commandOf } from '../../../domain/policy/rules.js';
-import { type Placeholder, fillText, fillValue } from '../../../domain/template.js';
+import { type Placeholder, fillText, fillValue, referenceOf } from '../../../domain/template.js';
 import { asText } from '../director.js';
 import type { Condition } from './schema.js';
 
@@ -31,11 +31,6 @@ export function firstScope(facts: Pick<Scope, 'input' | 'earlier' | 'context'>):
     memoMethod: (text) => ({ data: dataIn(text) }),
   });
   return { ...facts, steps: {}, errors: {}, parse: (text) => parsed.memo(text).data };
-}
-
-export function referenceOf(placeholder: Placeholder): string {
-  if (placeholder.kind === 'unknown') return placeholder.text;
-  return placeholder.kind === 'context' ? `context.${placeholder.path}` : `secret:${placeholder.name}`;
 }
 
 /** A path goes on into text that is JSON. Whatever a skipped step would have held is null. */

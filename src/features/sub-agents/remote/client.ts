@@ -12,11 +12,11 @@ import { request } from 'undici';
 import { charsetOf, decodeOrExplain, decodeText } from '../../../domain/decode.js';
 import { markRounded } from '../../../domain/numbers.js';
 import { messageOf } from '../../../domain/text.js';
-import { OutcomeUnknown } from '../../../domain/tool.js';
+import { OutcomeUnknown, ToolUnavailable } from '../../../domain/tool.js';
 import { readBody } from '../../../platform/net/body.js';
 import { describeNetworkError, wasNeverSent } from '../../../platform/net/dispatcher.js';
 import { singleUseDispatcher } from '../../../platform/net/shared-dispatchers.js';
-import { MAX_BODY_BYTES, asksForResend } from '../../tools/http-tool.js';
+import { MAX_BODY_BYTES, asksForResend, saysUnavailable } from '../../tools/http-tool.js';
 import { textOfInlineFile } from '../../tools/inline-file.js';
 import type { RemoteAgentSettings } from '../settings.js';
 
@@ -89,7 +89,9 @@ function fetchFor(
       throw new Error(`its card points to ${url.origin}, which is not among its \`origins\` in the config`);
     const cutOff = (error: unknown): never => {
       const cause = describeNetworkError(error);
-      throw wasNeverSent(error) ? new Error(cause) : new OutcomeUnknown(`the connection broke: ${cause}`);
+      throw wasNeverSent(error)
+        ? new ToolUnavailable(cause)
+        : new OutcomeUnknown(`the connection broke: ${cause}`);
     };
     const response = await request(url, {
       method: init.method ?? 'GET',
@@ -101,6 +103,8 @@ function fetchFor(
     const status = response.statusCode;
     const charset = charsetOf(response.headers['content-type']);
     const bytes = await readBody(response.body, MAX_BODY_BYTES).catch(cutOff);
+    if ((init.method ?? 'GET') === 'GET' && saysUnavailable(status))
+      throw new ToolUnavailable(`HTTP ${status}: ${decodeOrExplain(bytes, 'its answer', charset)}`);
     if (status >= 500)
       throw new OutcomeUnknown(`HTTP ${status}: ${decodeOrExplain(bytes, 'its answer', charset)}`);
     if (status >= 300 && status < 400)

@@ -3,7 +3,7 @@ import { Refusal, describeFields } from '../../../domain/refusal.js';
 import { durationMs } from '../../../domain/scalars.js';
 import { fillHeaders, lookupFor } from '../../../domain/template.js';
 import { cutMiddle, messageOf } from '../../../domain/text.js';
-import { type CallContext, OutcomeUnknown } from '../../../domain/tool.js';
+import { type CallContext, OutcomeUnknown, ToolUnavailable } from '../../../domain/tool.js';
 import {
   type Config,
   type Execution,
@@ -110,9 +110,13 @@ class RemoteCall {
     await requireOutputSchema(output_schema, tenant);
     const answered = reply_to === undefined ? undefined : await this.#asking(reply_to);
 
-    const agent = await this.#connect().catch((error: unknown) => this.#describe(error));
-    if (typeof agent === 'string')
-      return this.#ended('failed', `cannot be used, and was sent nothing: ${agent}`);
+    const agent = await this.#connect().catch((error: unknown) =>
+      this.#ended(
+        error instanceof ToolUnavailable ? 'unavailable' : 'failed',
+        `cannot be used, and was sent nothing: ${this.#describe(error)}`,
+      ),
+    );
+    if ('kind' in agent) return agent;
     if (this.execution.signal.aborted) return this.#ended('failed', 'was sent nothing.');
     let reading: Reading;
     try {
@@ -120,6 +124,8 @@ class RemoteCall {
       const text = [task, output_schema && describeOutput(output_schema)].filter(Boolean).join('\n\n');
       reading = await agent.send({ messageId: key, text, task: answered });
     } catch (error) {
+      if (error instanceof ToolUnavailable)
+        return this.#ended('unavailable', `was sent nothing: ${this.#describe(error)}`);
       const kind = error instanceof OutcomeUnknown ? 'unknown' : 'failed';
       return this.#ended(kind, `gave no usable answer: ${this.#describe(error)}`);
     }
@@ -231,7 +237,7 @@ class RemoteCall {
     return cutMiddle(this.execution.secrets.redact(messageOf(error)), MAX_ERROR_CHARS);
   }
 
-  #ended(kind: 'failed' | 'unknown', what: string) {
+  #ended(kind: 'failed' | 'unavailable' | 'unknown', what: string) {
     return { kind, text: this.execution.secrets.redact(`The remote agent "${this.name}" ${what}`) };
   }
 }

@@ -1,0 +1,66 @@
+// Limits on what tools do, as budgets are on what models cost.
+import { BigNumber } from 'bignumber.js';
+import { z } from 'zod';
+import type { JsonObject } from './json.js';
+import { idOf } from './scalars.js';
+import { contextValue } from './template.js';
+import { TenantQuery } from './tenancy.js';
+
+const AMOUNT_HINT = 'expected a number of zero or more, ${arguments.NAME} or ${context.KEY}';
+const Amount = z.union(
+  [z.number().min(0), z.string().regex(/^(\$\{(arguments|context)\.[^}]+\}|\d+(\.\d+)?)$/, AMOUNT_HINT)],
+  AMOUNT_HINT,
+);
+const Limit = z.number().min(0).optional();
+
+export const AllowanceSettings = z
+  .strictObject({
+    /** What a call counts for, by the tool's name or the start of it followed by `*`. The first match counts. */
+    tools: z
+      .record(z.string(), Amount, 'expected a map from each tool to what a call of it counts for')
+      .refine((tools) => Object.keys(tools).length > 0, 'name at least one tool'),
+    per_run: Limit,
+    per_day: Limit,
+    per_month: Limit,
+  })
+  .refine(
+    ({ per_run, per_day, per_month }) => (per_run ?? per_day ?? per_month) !== undefined,
+    'give at least one of per_run, per_day and per_month',
+  );
+export type AllowanceSettings = z.infer<typeof AllowanceSettings>;
+
+export const Period = z.enum(['day', 'month', 'run']);
+export type Period = z.infer<typeof Period>;
+
+export const Allowance = z.object({
+  name: z.string(),
+  period: Period.describe('Days and months are in UTC'),
+  limit: z.number(),
+  used: z.number().nullable().describe('Null for the period `run`, unless the query names a run'),
+});
+export type Allowance = z.infer<typeof Allowance>;
+
+export const AllowanceQuery = TenantQuery.extend({ run_id: idOf('run').optional() });
+export type AllowanceQuery = z.infer<typeof AllowanceQuery>;
+
+/** What a call has taken from an allowance, and the accounts that it was booked to. */
+export interface Drawn {
+  name: string;
+  amount: string;
+  accounts: string[];
+}
+
+/** What a call counts for, exactly. Returns nothing if that is not a number of zero or more. */
+export function amountOf(
+  template: number | string,
+  values: { arguments: JsonObject; context: JsonObject },
+): BigNumber | undefined {
+  const path = /^\$\{(.+)\}$/.exec(String(template))?.[1];
+  const value = path === undefined ? template : contextValue(values, path);
+  // APIs that deal in money often take a decimal as text.
+  const isAmount =
+    typeof value === 'number'
+      ? value >= 0
+      : typeof value === 'string' && /^\d{1,40}(\.\d{1,40})?$/.test(value);
+  return isAmount ? new BigNumber(value as number | string) : undefined;
+}

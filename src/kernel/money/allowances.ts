@@ -1,0 +1,148 @@
+// Allowances limit what tools do. A call draws its amount in its claim, under a lock that all processes share.
+import { BigNumber } from 'bignumber.js';
+import { type Allowance, type AllowanceQuery, type Drawn, Period, amountOf } from '../../domain/allowance.js';
+import { type ToolSpec, matchesTool } from '../../domain/definition.js';
+import type { JsonObject } from '../../domain/json.js';
+import type { Page } from '../../domain/page.js';
+import type { RunChange } from '../../platform/store/store.js';
+import { type Db, type StepRow, pack, unpack } from '../../platform/store/tables.js';
+import type { Config } from '../config/config.js';
+import { contextOf, familyOf, findRun } from '../journal/runs.js';
+import { writeStep } from '../journal/steps.js';
+import { type Caller, tenantFor } from '../tenants/caller.js';
+import { dayOf } from '../tenants/usage.js';
+
+/** How a call stands with the allowances that cover it, and that it has not drawn on yet. */
+export interface Draw {
+  drawn: Drawn[];
+  /** Those that it does not fit, each with the reason. */
+  exceeded: { name: string; reason: string }[];
+}
+
+interface Call {
+  tool: ToolSpec;
+  arguments: JsonObject;
+}
+
+function accountsOf(now: number, family: string): Record<Period, string> {
+  return { day: dayOf(now), month: dayOf(now).slice(0, 7), run: family };
+}
+
+/** With `locks`, the answer holds until the transaction ends. Without, it is only a forecast. */
+export async function planDraw(
+  change: RunChange,
+  { allowances }: Config,
+  row: StepRow,
+  { tool, arguments: args, locks }: Call & { locks: boolean },
+): Promise<Draw> {
+  const { db, run } = change;
+  const draw: Draw = { drawn: [], exceeded: [] };
+  const accounts = accountsOf(change.now, familyOf(change));
+  for (const [name, settings] of allowances) {
+    const template = Object.entries(settings.tools).find(([pattern]) => matchesTool(pattern, tool))?.[1];
+    if (template === undefined || tool.isOwnWork || unpack(row.drawn)?.some((each) => each.name === name))
+      continue;
+    const amount = amountOf(template, { arguments: args, context: await contextOf(db, run.id) });
+    if (!amount) {
+      const reason = `the allowance "${name}" cannot count this call, as ${template} is not a number of zero or more`;
+      draw.exceeded.push({ name, reason });
+      continue;
+    }
+    if (locks) await lockAllowances(change);
+    const usedOf = await readUse(db, run.tenant, name, Object.values(accounts));
+    draw.drawn.push({ name, amount: amount.toFixed(), accounts: Object.values(accounts) });
+    const period = Period.options.find(
+      (each) =>
+        !amount.isZero() && amount.plus(usedOf(accounts[each])).gt(settings[`per_${each}`] ?? Infinity),
+    );
+    if (!period) continue;
+    const use = `${usedOf(accounts[period]).toFixed()} of ${settings[`per_${period}`]} per ${period} is used`;
+    const reason = `the allowance "${name}" has no room for ${amount.toFixed()} more: ${use}`;
+    draw.exceeded.push({ name, reason });
+  }
+  return draw;
+}
+
+/** Books what `planDraw` has planned. A call that a person has let past a limit counts like any other. */
+export async function bookDraw(change: RunChange, row: StepRow, { drawn }: Draw): Promise<void> {
+  if (drawn.length === 0) return;
+  await book(change, drawn, 1);
+  await writeStep(change, row, { drawn: pack([...(unpack(row.drawn) ?? []), ...drawn]) });
+}
+
+/** For a call that is known not to have happened. If it is claimed again, it draws anew. */
+export async function giveBack(change: RunChange, row: StepRow): Promise<void> {
+  if (row.drawn === null) return;
+  await lockAllowances(change);
+  await book(change, unpack(row.drawn), -1);
+  await writeStep(change, row, { drawn: null });
+}
+
+function lockAllowances(change: RunChange): Promise<void> {
+  return change.lockName(`allowances ${change.run.tenant}`);
+}
+
+async function book({ db, run: { tenant } }: RunChange, drawn: Drawn[], sign: 1 | -1): Promise<void> {
+  for (const { name, amount, accounts } of drawn) {
+    const usedOf = await readUse(db, tenant, name, accounts);
+    const change = new BigNumber(amount).times(sign);
+    await db
+      .insertInto('allowance_use')
+      .values(
+        accounts.map((account) => ({ tenant, name, account, used: usedOf(account).plus(change).toFixed() })),
+      )
+      .onConflict((conflict) =>
+        conflict
+          .columns(['tenant', 'name', 'account'])
+          .doUpdateSet((eb) => ({ used: eb.ref('excluded.used') })),
+      )
+      .execute();
+  }
+}
+
+async function readUse(db: Db, tenant: string, name: string, accounts: string[]) {
+  const rows = await db
+    .selectFrom('allowance_use')
+    .select(['account', 'used'])
+    .where((eb) => eb.and({ tenant, name }))
+    .where('account', 'in', accounts)
+    .execute();
+  return (account: string) => new BigNumber(rows.find((row) => row.account === account)?.used ?? 0);
+}
+
+/** One entry for each limit of each allowance. */
+export async function listAllowances(
+  db: Db,
+  { allowances }: Config,
+  caller: Caller,
+  query: AllowanceQuery,
+): Promise<Page<Allowance>> {
+  const tenant = tenantFor(caller, query.tenant);
+  const run = query.run_id && (await findRun(db, tenant, query.run_id));
+  const root = run && (await findRun(db, tenant, run.root_run_id ?? run.id));
+  const accounts = accountsOf(Date.now(), root ? (root.first_original_id ?? root.id) : '');
+  const data: Allowance[] = [];
+  for (const [name, settings] of allowances) {
+    const usedOf = await readUse(db, tenant, name, Object.values(accounts));
+    for (const period of Period.options) {
+      const [limit, account] = [settings[`per_${period}`], accounts[period]];
+      if (limit !== undefined)
+        data.push({ name, period, limit, used: account ? usedOf(account).toNumber() : null });
+    }
+  }
+  return { data, next_cursor: null };
+}
+
+/** Deletes the accounts of families whose runs have all been deleted. */
+export async function dropUnusedAccounts(db: Db): Promise<void> {
+  await db
+    .deleteFrom('allowance_use')
+    .where('account', 'like', 'run%')
+    .where(({ not, exists, selectFrom }) =>
+      not(exists(selectFrom('runs').select('id').whereRef('id', '=', 'account'))),
+    )
+    .where(({ not, exists, selectFrom }) =>
+      not(exists(selectFrom('runs').select('id').whereRef('first_original_id', '=', 'account'))),
+    )
+    .execute();
+}
