@@ -1,25 +1,20 @@
 // Holds the ledger against the five promises. It knows nothing of the product, or of the plan.
 import { isDeepStrictEqual } from 'node:util';
+import { Books, type Violation, groupBy, rootOf } from './books.js';
+import { checkAllowances, checkPauses } from './check-limits.js';
+import { checkWaits } from './check-waits.js';
 import {
   type Ask,
   type Decision,
   type Ledger,
   type ModelCall,
   type Order,
-  type Outage,
   type ToolCall,
   answerOf,
+  isExternal,
   receiptOf,
-  replyIdsIn,
   termsOf,
 } from './ledger.js';
-
-export interface Violation {
-  /** `finish` is for a run that did not complete or a process that failed, which no one promise covers. */
-  promise: 1 | 2 | 3 | 4 | 5 | 'finish';
-  run: string;
-  what: string;
-}
 
 /** Less than the product's unit, the nano-dollar. */
 const ROUNDING_USD = 1e-10;
@@ -29,6 +24,9 @@ export function check(ledger: Ledger): Violation[] {
   const strays = ledger.toolCalls.filter((call) => !books.ownerOf(call));
   return [
     ...ledger.orders.flatMap((order) => new RunCheck(books, order).violations()),
+    ...checkWaits(books),
+    ...checkPauses(books),
+    ...checkAllowances(books),
     ...strays.map(({ ref }) => ({
       promise: 2 as const,
       run: '',
@@ -36,100 +34,6 @@ export function check(ledger: Ledger): Violation[] {
     })),
     ...ledger.mishaps.map((what) => ({ promise: 'finish' as const, run: '', what })),
   ];
-}
-
-const rootOf = (conversation: string) => conversation.split('/')[0]!;
-
-function groupBy<T>(items: T[], keyOf: (item: T) => string): T[][] {
-  const groups = new Map<string, T[]>();
-  for (const item of items) groups.set(keyOf(item), [...(groups.get(keyOf(item)) ?? []), item]);
-  return [...groups.values()];
-}
-
-/** The ledger, with what follows from it. */
-class Books {
-  /** The replies that were acted on: something later names them. */
-  readonly used: Set<string>;
-  readonly #replies: Map<string, ModelCall>;
-  readonly #owners = new Map<string, string | undefined>();
-
-  constructor(readonly ledger: Ledger) {
-    const { modelCalls, toolCalls, decisions, orders } = ledger;
-    const traces = [
-      ...modelCalls.flatMap(({ conversation, history, results, summary = '' }) => [
-        conversation,
-        summary,
-        ...history,
-        ...results,
-      ]),
-      ...[...toolCalls, ...decisions].map(({ ref }) => ref),
-      ...orders.map(({ end }) => end?.output ?? ''),
-    ];
-    this.used = new Set(traces.flatMap(replyIdsIn));
-    this.#replies = new Map(modelCalls.map((call) => [call.id, call]));
-    for (const { ref, key, at } of toolCalls) {
-      if (this.#owners.has(`${ref} ${key}`)) continue;
-      const asker = rootOf(this.reply(ref)?.conversation ?? ref.split('.')[0]!);
-      // A replay starts after its original has ended, and makes calls of the same `ref` under new keys.
-      const owner = orders.findLast(
-        (order) => order.at < at && [order.name, order.replay?.of].includes(asker),
-      );
-      this.#owners.set(`${ref} ${key}`, owner?.name);
-    }
-  }
-
-  /** By its id, or by any `ref` that it made. */
-  reply = (ref: string) => this.#replies.get(ref.split('.')[0]!);
-  ownerOf({ tool, ref, key, at }: ToolCall): string | undefined {
-    const owner = this.#owners.get(`${ref} ${key}`);
-    // A replay makes an idempotent call again under the key that it had.
-    const replay = this.ledger.orders.find((order) => order.replay?.of === owner && order.at < at);
-    const isRedone = tool === 'save' && replay && this.redoneBy(replay).some((ask) => ask.ref === ref);
-    return isRedone ? replay.name : owner;
-  }
-
-  redoneBy({ replay }: Order): Ask[] {
-    return replay ? this.asksOf(replay.of).filter(({ position }) => position >= replay.results) : [];
-  }
-  lastCallOf = (conversation: string) =>
-    this.ledger.modelCalls.findLast((call) => call.conversation === conversation && this.used.has(call.id));
-
-  /** All that a conversation asked for, in the replies that led to its last. */
-  asksOf(conversation: string): Ask[] {
-    return this.lastCallOf(conversation)?.history.flatMap((id) => this.reply(id)?.asks ?? []) ?? [];
-  }
-
-  childOf = ({ ref }: Ask) => `${this.reply(ref)?.conversation ?? ref.split('.')[0]}/${ref}`;
-
-  /**
-   * Whether a fault can explain why `lost` came to nothing and `kept` was made as well.
-   * `since` is a time before which neither can have been claimed.
-   */
-  couldBeCutOff(
-    lost: ModelCall | ToolCall,
-    kept: { at: number },
-    since: number,
-    { cancelledAt = Infinity }: Order,
-  ): boolean {
-    if (cancelledAt > since && cancelledAt < Math.max(lost.at, kept.at)) return true;
-    const struck = (of: string, kind: Outage['kind'], from: number) =>
-      this.ledger.outages.some(
-        (outage) =>
-          outage.of === of &&
-          outage.kind === kind &&
-          outage.from < Math.max(lost.at, kept.at) &&
-          outage.to > from,
-      );
-    // Only a worker that froze between its claim and its request can arrive after its own replacement.
-    if (lost.at > kept.at) return struck(lost.process, 'frozen', since);
-    return (
-      lost.isSpoiled ||
-      struck(lost.process, 'ended', since) ||
-      struck(lost.process, 'frozen', since) ||
-      // Without heartbeats Temporal gives up on a live attempt. The database is no excuse: a result waits for it.
-      struck('temporal', 'down', lost.at)
-    );
-  }
 }
 
 /** One root run with its sub-agents. */
@@ -206,14 +110,14 @@ class RunCheck {
     const { tool, ref } = sends[0]!;
     if (new Set(sends.map(({ key }) => key)).size > 1)
       this.#report(2, `${ref} was sent under several idempotency keys`);
-    if (tool === 'pay') {
+    if (isExternal(tool)) {
       const retries = this.#standing(ref, 'retry');
       const allowedBy = (at: number) =>
         1 + new Set(retries.filter((retry) => retry.at < at).map((retry) => retry.approvalId)).size;
       if (sends.some(({ at }, earlier) => earlier >= allowedBy(at)))
         this.#report(
           2,
-          `${ref} was paid ${sends.length} times, and a person allowed ${allowedBy(sends.at(-1)!.at)}`,
+          `${ref} was sent ${sends.length} times, and a person allowed ${allowedBy(sends.at(-1)!.at)}`,
         );
       return;
     }
@@ -250,11 +154,12 @@ class RunCheck {
   }
 
   #checkGates(): void {
-    for (const { ref, sent, at } of this.#toolCalls.filter(({ tool }) => tool === 'pay' || tool === 'leak')) {
+    for (const { tool, ref, sent, at } of this.#toolCalls) {
+      if (!isExternal(tool) && tool !== 'leak') continue;
       const approvals = this.#standing(ref, 'approve').filter(
         (each) => isDeepStrictEqual(each.allowed, sent) && each.at < at,
       );
-      if (approvals.length === 0)
+      if (approvals.length === 0 && (tool === 'pay' || tool === 'leak'))
         this.#report(4, `${ref} was sent with ${JSON.stringify(sent)}, which nobody had approved`);
       const wasPaid = this.#sendsOfOriginal(ref).some(
         (send) => send.tookEffect && isDeepStrictEqual(send.sent, sent),
@@ -327,27 +232,48 @@ class RunCheck {
   }
 
   #checkResult(ask: Ask, result: string): void {
-    // An append shows in the audit, a write in the next read, and a leak among the gates.
-    if (['append', 'write', 'leak'].includes(ask.kind)) return;
+    // An append shows in the audit, a write in the next read, and a leak among the gates. Waits have their own checks.
+    if (['append', 'write', 'leak', 'sleep', 'wait'].includes(ask.kind)) return;
     if (ask.kind === 'delegate') return this.#checkOutcome(this.books.childOf(ask), result);
     const sends = this.#toolCalls.filter(({ ref }) => ref === ask.ref);
     const reusable = this.#standing(ask.ref, 'done').length > 0 ? this.#sendsOfOriginal(ask.ref) : [];
+    if (ask.kind === 'render') return this.#checkCallbacks(ask, result, sends[0] ?? reusable[0]);
     if ([...sends, ...reusable].some((send) => send.tookEffect && result.includes(receiptOf(send)))) return;
     // If a person gave the original's up, it has no result to reuse.
     if (reusable.length > 0 && result.includes('made earlier')) return;
     const wasWithdrawn =
       ask.kind === 'look' && this.books.ledger.withdrawals.some(({ to }) => to > this.order.at);
     if (wasWithdrawn && /taken away|no tool named "look"/.test(result)) return;
-    const mayHaveFailed =
-      ask.kind === 'pay'
-        ? this.#standing(ask.ref, 'deny').length + this.#standing(ask.ref, 'abandon').length > 0
-        : sends.at(-1)?.isSpoiled;
+    const last = sends.at(-1);
+    // A tool that is unavailable is waited for, so a 503 is never a result.
+    const mayHaveFailed = isExternal(ask.kind)
+      ? this.#standing(ask.ref, 'deny').length + this.#standing(ask.ref, 'abandon').length > 0 ||
+        (last?.refusal === 402 && result.includes('402'))
+      : sends.findLast(({ refusal }) => refusal !== 503)?.isSpoiled && !result.includes('HTTP 503');
     if (!mayHaveFailed || result.includes(`did ${ask.ref} as`))
       // A model that takes a payment for undone makes it again.
       this.#report(
-        ask.kind === 'pay' && sends.some(({ tookEffect }) => tookEffect) ? 2 : 1,
+        isExternal(ask.kind) && sends.some(({ tookEffect }) => tookEffect) ? 2 : 1,
         `the result of ${ask.ref} is not what the tool answered: ${result}`,
       );
+  }
+
+  /** The one callback that was accepted is the result. One whose reply was lost may have been that one. */
+  #checkCallbacks({ ref }: Ask, result: string, send: ToolCall | undefined): void {
+    const callbacks = this.books.ledger.callbacks.filter(({ key }) => key === send?.key);
+    const read = callbacks.find(
+      ({ text, reply }) => (reply === 'accepted' || reply === 'unknown') && result.includes(text),
+    );
+    if (!read) return this.#report('wait', `the result of ${ref} is no accepted callback: ${result}`);
+    for (const { text, reply } of callbacks) {
+      if (reply === 'accepted' && text !== read.text)
+        this.#report(
+          'wait',
+          `the callback "${text}" was accepted, and the result of ${ref} is "${read.text}"`,
+        );
+      if (reply === 'refused' && text === read.text)
+        this.#report('wait', `the callback "${text}" was refused, and is the result of ${ref}`);
+    }
   }
 
   /** A damaged file is never taken for the real one, and is whole again once it has been written anew. */

@@ -3,13 +3,12 @@ import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { stringify } from 'yaml';
 import { objectsOf } from '../../src/platform/store/store.js';
-import type { Outside } from '../support/outside.js';
 import { type Defer, scratchDir } from '../support/scratch.js';
 import { startS3 } from '../support/seaweed.js';
 import { Service } from '../support/service-process.js';
 import { startTemporal } from '../support/temporal.js';
 import { until } from '../support/until.js';
-import { chaosConfig, chargeModule } from './config.js';
+import { type Setting, chaosConfig, chargeModule } from './config.js';
 import { type Ledger, type Outage, now } from './ledger.js';
 import { startPostgres } from './postgres.js';
 
@@ -39,7 +38,7 @@ export class Target {
   }
 }
 
-class Server extends Target {
+export class Server extends Target {
   constructor(
     ledger: Ledger,
     private readonly name: string,
@@ -174,15 +173,18 @@ export async function startCluster(
   defer: Defer,
   {
     programs,
-    outside,
+    setting,
     ledger,
     stopping,
-  }: { programs: Programs; outside: Outside; ledger: Ledger; stopping: AbortSignal },
+  }: { programs: Programs; setting: Setting; ledger: Ledger; stopping: AbortSignal },
 ) {
   const dir = scratchDir(defer);
   const starting = [
     startS3(defer, programs.weed),
-    startPostgres(defer, programs.postgresBin),
+    // The product would try again and go on, so only the database can say that two of its transactions locked each other out.
+    startPostgres(defer, programs.postgresBin, (log) => {
+      if (log.includes('deadlock detected')) ledger.mishaps.push(log);
+    }),
     startTemporal(defer, { dir }),
   ] as const;
   // If one fails, the others must have registered their cleanups before those are run.
@@ -192,8 +194,8 @@ export async function startCluster(
   let temporal = firstTemporal;
 
   const member = (role: 'api' | 'worker', slot: string) => {
-    const service = new Service(defer, chaosConfig(outside));
-    service.write('charge.mjs', chargeModule(outside));
+    const service = new Service(defer, chaosConfig(setting));
+    service.write('charge.mjs', chargeModule(setting.outside));
     service.env.WEBHOOK_SECRET = `whsec_${btoa('a signing key for the chaos work')}`;
     service.logLimitMs = MAX_START_MS;
     service.bin = programs.perdure ?? service.bin;

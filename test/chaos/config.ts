@@ -1,4 +1,5 @@
 import { type Outside, configFor } from '../support/outside.js';
+import type { Limits } from './ledger.js';
 
 /** A call costs a little over a cent. The tight cap fits one beside the first, where three are wanted at once. */
 export const TIGHT_USD = 0.04;
@@ -17,9 +18,39 @@ export default defineTool({
   },
 });`;
 
-/** `look` reads, `save` is idempotent, and `pay` and `charge` are external and gated. */
-export function chaosConfig(outside: Outside, { hasLook = true } = {}): object {
+/** What the config depends on. */
+export interface Setting {
+  outside: Outside;
+  /** Another address of the mock tools, which a fault can close. */
+  doorUrl: string;
+  limits: Limits;
+}
+
+/** The agent that each gives its tasks to. */
+export const DELEGATES: Record<string, string | undefined> = {
+  clerk: 'helper',
+  line: 'helper',
+  thrifty: 'helper',
+  waiter: 'runner',
+};
+
+/**
+ * `look` and `stock` read, `save` is idempotent, and `pay` and `charge` are external and gated. `render` is external
+ * and deferred, and `refund` is external and has an allowance in place of a gate.
+ */
+export function chaosConfig({ outside, doorUrl, limits }: Setting, { hasLook = true } = {}): object {
   const config = configFor(outside);
+  const { look, pay } = config.tools;
+  Object.assign(config.tools, {
+    render: { ...pay, url: `${outside.url}/tool/render`, description: 'Does render', deferred: true },
+    refund: { ...pay, url: `${doorUrl}/tool/refund`, description: 'Does refund' },
+    stock: { ...look, url: `${outside.url}/tool/stock`, description: 'Does stock' },
+  });
+  for (const [tool, ms] of Object.entries(limits.retryForMs)) config.tools[tool].retry_for = `${ms / 1000}s`;
+  const { refundsPerRun: per_run, refundsPerDay: per_day } = limits;
+  config.allowances = { refunds: { tools: { refund: '${arguments.amount}' }, per_run, per_day } };
+  // Nothing is sent here: the mock takes a callback URL's path to whichever API is up.
+  config.public_url = outside.url;
   config.providers.mock.idle_timeout = '10s';
   config.models.narrow = {
     ...config.models.small,
@@ -33,12 +64,24 @@ export function chaosConfig(outside: Outside, { hasLook = true } = {}): object {
     tool.parameters.properties = { ref: { type: 'string' }, amount: { type: 'number' } };
   }
   config.tools.charge = { type: 'module', path: './charge.mjs' };
+  config.tools.build = {
+    type: 'wait',
+    description: 'Waits for a build',
+    parameters: { type: 'object', properties: { build: { type: 'string' } }, required: ['build'] },
+    signal: 'build.finished',
+    key: '${arguments.build}',
+  };
   const hook = { url: `${outside.url}/tool/hook`, secret: 'signing', retry_after: Array(50).fill('2s') };
   config.webhooks = { ends: { ...hook, events: ['run.completed'] } };
 
   const tools = [...(hasLook ? ['look'] : []), 'save', 'pay', 'charge'];
   const helper = { model: 'small', tools: [...tools, 'shell'], approval: { allow: ['save'] } };
   const clerk = { ...helper, tools: [...helper.tools, 'python'], delegates: ['helper'] };
+  const runner = {
+    model: 'small',
+    tools: [...tools, 'sleep', 'build', 'render', 'refund', 'stock'],
+    approval: { allow: ['save', 'render', 'refund'] },
+  };
   const steps = [
     { id: 'first', tool: 'save', arguments: { ref: '${context.run}.0' } },
     {
@@ -57,6 +100,8 @@ export function chaosConfig(outside: Outside, { hasLook = true } = {}): object {
   config.agents = {
     helper,
     clerk,
+    runner,
+    waiter: { ...runner, tools: [...runner.tools, 'python'], delegates: ['runner'] },
     line: { ...clerk, strategy: 'pipeline', options },
     thrifty: { ...clerk, budget: { max_usd: TIGHT_USD } },
     talker: { ...helper, tools, model: 'narrow' },

@@ -2,19 +2,20 @@
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { keyOf } from '../../src/platform/store/blobs.js';
-import type { Outside } from '../support/outside.js';
 import { latch, until } from '../support/until.js';
-import type { Cluster, Member, Target } from './cluster.js';
-import { chaosConfig } from './config.js';
+import type { Client } from './client.js';
+import type { Cluster, Member, Server, Target } from './cluster.js';
+import { type Setting, chaosConfig } from './config.js';
 import { type Ledger, type ModelCall, type ToolCall, now, termsOf } from './ledger.js';
 import type { Operator } from './operator.js';
+import { setPause } from './pauses.js';
 import type { Fault } from './plan.js';
 import type { ModelEffect, Provider } from './provider.js';
 import type { ToolEffect } from './tools.js';
 import type { Traps } from './traps.js';
 
-/** Two heartbeat timeouts: the frozen worker's open polls can swallow the first retry too. */
-const MAX_FREEZE_MS = 40_000;
+/** A frozen worker's open polls can swallow every retry until Temporal gives them up, which takes a minute. */
+const MAX_FREEZE_MS = 100_000;
 const MAX_BUSY_MS = 300_000;
 
 export interface Scene {
@@ -23,7 +24,10 @@ export interface Scene {
   toolTraps: Traps<ToolCall, ToolEffect>;
   hookTraps: Traps<unknown, 'error'>;
   operator: Operator;
-  outside: Outside;
+  client: Client;
+  /** The way to the tool `refund`. */
+  door: Server;
+  setting: Setting;
   ledger: Ledger;
   /** Takes the rest of a fault, which goes on while later ones strike. */
   meanwhile: (recovery: Promise<unknown>) => void;
@@ -37,11 +41,11 @@ export async function setFault(
   scene: Scene,
   { kind, pick, size }: Fault,
 ): Promise<{ struck: Promise<unknown> }> {
-  const { cluster, provider, toolTraps, hookTraps, operator, outside, meanwhile } = scene;
+  const { cluster, provider, toolTraps, hookTraps, operator, door, setting, meanwhile } = scene;
   const { apis, workers, temporal, database } = cluster;
   const times = 1 + Math.floor(size * 3);
   const spoilModel = (effect: ModelEffect) => ({ struck: provider.traps.set(() => effect, times) });
-  const spoilTool = (effect: ToolEffect) => ({ struck: toolTraps.set(() => effect, times) });
+  const spoilTool = (harm: ToolEffect['harm']) => ({ struck: toolTraps.set(() => ({ harm }), times) });
   /** Strikes shortly after the next model call, which is when there is work in flight. */
   const amidWork = async (target: Target, strike: () => Promise<unknown>) => {
     await whenFree(target);
@@ -69,7 +73,7 @@ export async function setFault(
     case 'damage_blob':
       return { struck: provider.traps.set((call) => damageAttachment(scene, call)) };
     case 'reload_config':
-      return amidWork(workers[pick], () => reloadAll(cluster, chaosConfig(outside), size < 0.5));
+      return amidWork(workers[pick], () => reloadAll(cluster, chaosConfig(setting), size < 0.5));
     case 'withdraw_tool':
       await Promise.all([whenFree(...workers, ...apis), reloads]);
       return { struck: provider.traps.set((call) => withdrawLook(scene, call)) };
@@ -78,13 +82,15 @@ export async function setFault(
     case 'payment_303':
       return {
         struck: toolTraps.set(
-          ({ tool, sent }) => (tool === 'pay' && !('currency' in sent) ? 'see_other' : undefined),
+          ({ tool, sent }) => (tool === 'pay' && !('currency' in sent) ? { harm: 'see_other' } : undefined),
           times,
         ),
       };
     case 'payment_throws':
       return {
-        struck: toolTraps.set(({ tool, sent }) => (tool === 'pay' && 'currency' in sent ? 'cut' : undefined)),
+        struck: toolTraps.set(({ tool, sent }) =>
+          tool === 'pay' && 'currency' in sent ? { harm: 'cut' } : undefined,
+        ),
       };
     case 'forged_signal':
       return { struck: operator.traps.set(() => 'forged', times) };
@@ -100,7 +106,7 @@ export async function setFault(
         struck: toolTraps.set((call) => {
           const worker = call.tool === 'pay' ? freeWorker(cluster, call) : undefined;
           if (worker) meanwhile(worker.restart('SIGKILL', size * 2000));
-          return worker && 'unharmed';
+          return worker && {};
         }),
       };
     case 'freeze_worker_until_overtaken':
@@ -122,7 +128,59 @@ export async function setFault(
       return { struck: operator.traps.set(() => 'duplicate', times) };
     case 'late_decision':
       return { struck: operator.traps.set(() => 'late', times) };
+    case 'tool_unreachable':
+      await whenFree(door);
+      return {
+        struck: provider.traps.set((call) => {
+          if (!asksForRefund(call) || door.isBusy) return undefined;
+          meanwhile(door.restart(3000 + size * 7000));
+          return {};
+        }),
+      };
+    case 'tool_503': {
+      const spell = spellOf(3000 + size * 7000);
+      const harm = ({ tool }: ToolCall) => (tool === 'save' && spell.lasts() ? UNAVAILABLE : undefined);
+      return { struck: toolTraps.set(harm, Infinity) };
+    }
+    case 'long_outage':
+      return { struck: outlastRetries(scene) };
+    case 'refund_rush': {
+      // The replies of many runs are let go together, so that their claims meet at the allowance.
+      const spell = spellOf(3000);
+      const hold = (call: ModelCall) =>
+        asksForRefund(call) && spell.lasts() ? { heldUntil: spell.ended } : undefined;
+      return { struck: provider.traps.set(hold, Infinity) };
+    }
+    case 'pause_tenant':
+    case 'pause_agent':
+    case 'pause_tool':
+    case 'pause_run':
+      return { struck: setPause(scene, { kind, pick, size }) };
   }
+}
+
+const UNAVAILABLE: ToolEffect = { harm: 'unavailable' };
+const asksForRefund = ({ asks }: ModelCall) => asks.some(({ kind }) => kind === 'refund');
+
+/** A stretch of time that begins when `lasts` is first called. */
+function spellOf(ms: number) {
+  const { open, opened } = latch();
+  let until: number | undefined;
+  const lasts = () => {
+    if (until === undefined) setTimeout(open, ms);
+    return now() < (until ??= now() + ms);
+  };
+  return { lasts, ended: opened };
+}
+
+/** Keeps `stock` unavailable until a run has failed for it, and resolves then. */
+async function outlastRetries({ toolTraps, ledger, client }: Scene): Promise<void> {
+  const failures = () =>
+    ledger.orders.flatMap(({ stops }) => stops.filter((stop) => stop.unavailable)).length;
+  const before = failures();
+  const harm = ({ tool }: ToolCall) => (tool === 'stock' && failures() === before ? UNAVAILABLE : undefined);
+  await toolTraps.set(harm, Infinity);
+  while (failures() === before) await client.pause();
 }
 
 function freeWorker({ workers }: Cluster, { process }: { process: string }): Member | undefined {
@@ -155,7 +213,7 @@ function reloadAll(cluster: Cluster, config: object, isFumbled: boolean): Promis
 
 /** Takes `look` from every agent while a reply that calls it is on its way, and gives it back after that turn. */
 function withdrawLook(
-  { cluster, outside, ledger, meanwhile }: Scene,
+  { cluster, setting, ledger, meanwhile }: Scene,
   caught: ModelCall,
 ): ModelEffect | undefined {
   if (!caught.asks.some(({ kind }) => kind === 'look')) return undefined;
@@ -163,12 +221,12 @@ function withdrawLook(
   const withdraw = async () => {
     const withdrawal = { replyId: caught.id, from: now(), to: Infinity };
     ledger.withdrawals.push(withdrawal);
-    await saveConfig(cluster, chaosConfig(outside, { hasLook: false })).finally(withdrawn.open);
+    await saveConfig(cluster, chaosConfig(setting, { hasLook: false })).finally(withdrawn.open);
     await sleep(4000);
     withdrawal.to = now();
     const restoring = { ...withdrawal, replyId: '', to: Infinity };
     ledger.withdrawals.push(restoring);
-    await saveConfig(cluster, chaosConfig(outside));
+    await saveConfig(cluster, chaosConfig(setting));
     restoring.to = now();
   };
   meanwhile(inTurn(withdraw));
@@ -193,7 +251,7 @@ function makeZombie({ cluster, provider, meanwhile }: Scene, caught: ModelCall):
     if (call.conversation !== caught.conversation || call.history.length !== caught.history.length)
       return undefined;
     overtaken.open();
-    return { heldUntil: sleep(3000) };
+    return { heldUntil: sleep(8000) };
   });
   meanwhile(worker.freeze(Promise.race([overtaken.opened, sleep(MAX_FREEZE_MS, 0, { ref: false })])));
   return {};

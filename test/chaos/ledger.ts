@@ -1,10 +1,14 @@
 // What the world outside the product saw and did. Nothing here is read from the product's journal.
-// Times are from this process's one clock, and are only ever compared for their order.
+// Times are from this process's one clock. Nothing is ever judged to be late, so a slow machine breaks no check.
 
 /** A tool call that a model's reply, a script or a pipeline asks for. `ref` goes into its arguments. */
 export interface Ask {
   ref: string;
-  kind: 'look' | 'save' | 'pay' | 'append' | 'audit' | 'delegate' | 'read' | 'write' | 'leak';
+  kind:
+    | ('look' | 'save' | 'pay' | 'append' | 'audit' | 'delegate' | 'read' | 'write' | 'leak')
+    | ('sleep' | 'wait' | 'render' | 'refund' | 'stock');
+  /** How long a sleep is to last. */
+  seconds?: number;
   /** Which of its conversation's results answers it. A script's calls share one. */
   position: number;
 }
@@ -15,6 +19,8 @@ interface Received {
   process: string;
   /** Whether the mock itself failed the call. */
   isSpoiled: boolean;
+  /** When the mock began its answer. */
+  answeredAt?: number;
 }
 
 export interface ModelCall extends Received {
@@ -40,6 +46,54 @@ export interface ToolCall extends Received {
   sent: object;
   key: string;
   tookEffect: boolean;
+  /** The status with which the mock turned it away: 402 is final, and 503 asks for it again later. */
+  refusal?: 402 | 503;
+}
+
+/** Signals of one key are sent one after another. The key is the id of the reply whose calls wait for them. */
+export interface Signal {
+  /** Like `s12`. */
+  id: string;
+  key: string;
+  at: number;
+}
+
+/** One request to a callback URL. */
+export interface Callback {
+  /** The idempotency key of the call that it is to end. */
+  key: string;
+  text: string;
+  at: number;
+  /** `run_ended` is the refusal that holds only until the run is replayed. */
+  reply: 'accepted' | 'refused' | 'run_ended' | 'unknown';
+}
+
+/** With no `agent`, `tool` or `run`, it covers the whole tenant. */
+export interface Pause {
+  agent?: string;
+  tool?: string;
+  /** An order's name. */
+  run?: string;
+  /** When its reply came. */
+  from: number;
+  /** When the first request to lift it was sent. */
+  to: number;
+}
+
+/** A run was told to stop, or stopped by itself, at some time between `from` and `to`. */
+export interface Stop {
+  from: number;
+  to: number;
+  /** The tool that its error blames, if it failed with `tool_unavailable`. Otherwise it was cancelled. */
+  unavailable?: string;
+}
+
+/** The limits that the config states. */
+export interface Limits {
+  refundsPerRun: number;
+  refundsPerDay: number;
+  /** By tool, where it is not the default, which no trial outlasts. */
+  retryForMs: Record<string, number>;
 }
 
 export interface Decision {
@@ -59,6 +113,12 @@ export interface Decision {
 export interface Order {
   name: string;
   at: number;
+  /** Its agent, and the one that this gives tasks to, if any. */
+  agents: [root: string, below?: string];
+  /** Its `start_at`. */
+  startsAt?: number;
+  /** When each message was sent to it. The `input` of a replay is one. */
+  messages: number[];
   /** What each submission under its idempotency key returned. */
   ids: string[];
   caps: { at: number; usd: number }[];
@@ -66,14 +126,16 @@ export interface Order {
   asks?: Ask[];
   /** How much of the original's transcript lies before the step. */
   replay?: { of: string; replies: number; results: number };
-  /** It was cancelled then. If that ended it, a replay went on in its place, and counts as the same run. */
-  cancelledAt?: number;
+  /** Where one of these ended it, a replay went on in its place, and counts as the same run. */
+  stops: Stop[];
+  /** What the product said in the end that it and its replays had used of the allowance for refunds. */
+  refunded?: number;
   end?: { runId: string; status: string; output: string; costUsd: number };
 }
 
 export interface Outage {
   kind: 'ended' | 'frozen' | 'down' | 'reloading';
-  /** A process's name, `temporal` or `database`. */
+  /** A process's name, `temporal`, `database` or `refund`. */
   of: string;
   from: number;
   to: number;
@@ -93,6 +155,11 @@ export class Ledger {
   decisions: Decision[] = [];
   outages: Outage[] = [];
   notices: Notice[] = [];
+  signals: Signal[] = [];
+  callbacks: Callback[] = [];
+  pauses: Pause[] = [];
+  /** What the product said in the end that the day's refunds came to. It is not asked if the day has changed. */
+  refundedToday?: number;
   /** While the config gave no agent the tool `look`. Every worker had loaded that before the reply `replyId` came. */
   withdrawals: { replyId: string; from: number; to: number }[] = [];
   /** The runs whose attached file was damaged in the blob store, and what a download of it gave at the end. */
@@ -100,10 +167,16 @@ export class Ledger {
   downloads: { run: string; text: string }[] = [];
   /** What should never happen whatever the fault: a process that exits by itself, a malformed request. */
   mishaps: string[] = [];
+
+  constructor(readonly limits: Limits) {}
 }
 
 export const now = () => performance.now();
 export const receiptOf = ({ ref, id }: ToolCall) => `did ${ref} as ${id};`;
 export const answerOf = ({ id }: ModelCall) => `this is ${id};`;
+export const dataOf = ({ id }: Signal) => `signal ${id};`;
+export const centsOf = (amount: number) => Math.round(amount * 100);
+/** Whether the tool is declared `external`. */
+export const isExternal = (tool: string) => ['pay', 'render', 'refund'].includes(tool);
 export const termsOf = (run: string) => `The terms of ${run.replace('-again', '')} are 1000.`;
 export const replyIdsIn = (text: string): string[] => text.match(/\br\d+\b/g) ?? [];

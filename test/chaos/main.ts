@@ -7,9 +7,10 @@ import { pino } from 'pino';
 import { installFromConda, userCacheDir } from '../../src/platform/programs/install.js';
 import { Teardown } from '../../src/platform/service/teardown.js';
 import prepare from '../support/prepare.mjs';
+import { Books } from './books.js';
 import type { Programs } from './cluster.js';
 import { MUTANTS, type Mutant, type MutantName, buildMutant } from './mutants.js';
-import { LONG_SHAPES, type Plan, makePlan } from './plan.js';
+import { FAULT_KINDS, type FaultKind, LONG_SHAPES, type Plan, SHAPES, type Shape, makePlan } from './plan.js';
 import { findPostgres } from './postgres.js';
 import { type Trial, runTrial } from './trial.js';
 
@@ -18,7 +19,7 @@ const MUTANT_PLAN = { seed: 9, runs: 12, faults: 2 };
 const AIMED_PLAN = { seed: 9, runs: 3, faults: 1 };
 /** A mutant may leave a run hanging, which a sound build would have finished several times over by then. */
 const MUTANT_HEAL_MS = 90_000;
-/** A fault can miss: a frozen worker's open polls may take every retry, so that nobody overtakes it. */
+/** A fault can miss its moment. */
 const MUTANT_TRIES = 3;
 
 const options = new Command('npm run chaos --')
@@ -26,9 +27,18 @@ const options = new Command('npm run chaos --')
   .option('--seed <n...>', 'the seeds to run', (text, earlier: number[] = []) => [...earlier, whole(text)])
   .option('--runs <n>', 'for each seed, replays and sub-agents aside', whole, 200)
   .option('--faults <n>', 'for each seed', whole, 40)
+  .addOption(new Option('--shape <name...>', 'deal only these kinds of work').choices([...new Set(SHAPES)]))
+  .addOption(new Option('--fault <name...>', 'deal only these kinds of fault').choices(FAULT_KINDS))
   .addOption(new Option('--mutant <name...>', 'builds that must fail').choices(Object.keys(MUTANTS)))
   .parse()
-  .opts<{ seed?: number[]; runs: number; faults: number; mutant?: MutantName[] }>();
+  .opts<{
+    seed?: number[];
+    runs: number;
+    faults: number;
+    shape?: Shape[];
+    fault?: FaultKind[];
+    mutant?: MutantName[];
+  }>();
 const seeds = options.seed ?? (options.mutant ? [] : [1, 2, 3, 4, 5]);
 const mutants = options.mutant ?? (options.seed ? [] : (Object.keys(MUTANTS) as MutantName[]));
 
@@ -44,7 +54,10 @@ for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const)
 const programs = await findPrograms();
 let hasFailed = false;
 for (const seed of seeds) {
-  const trial = await attempt(`seed ${seed}`, makePlan({ ...options, seed }));
+  const trial = await attempt(
+    `seed ${seed}`,
+    makePlan({ ...options, seed }, { shapes: options.shape, faults: options.fault }),
+  );
   if (trial.violations.length > 0) fail(`seed ${seed} broke a promise`, trial);
   else if (trial.struck.length < options.faults) fail(`seed ${seed} had faults that hit nothing`, trial);
 }
@@ -91,10 +104,13 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
     healMs: perdure ? MUTANT_HEAL_MS : undefined,
     progress: (line) => console.error(`${title}: ${line}`),
   }).finally(() => leaving ?? teardown.run());
-  const { orders, modelCalls, toolCalls, decisions } = trial.ledger;
+  const { orders, modelCalls, toolCalls, decisions, signals, callbacks, pauses } = trial.ledger;
   const distinct = (keys: string[]) => new Set(keys).size;
   const completed = orders.filter(({ end }) => end?.status === 'completed');
-  const payments = toolCalls.filter(({ tool, tookEffect }) => tool === 'pay' && tookEffect);
+  const { used } = new Books(trial.ledger);
+  const acted = modelCalls.filter(({ id }) => used.has(id));
+  const sendsOf = (name: string) => toolCalls.filter(({ tool }) => tool === name);
+  const payments = sendsOf('pay').filter(({ tookEffect }) => tookEffect);
   const doubts = decisions
     .filter(({ decision }) => decision !== 'approve' && decision !== 'deny')
     .filter(({ wasWarned }) => !wasWarned);
@@ -107,7 +123,15 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
         .filter((name) => name.includes('/') && !name.endsWith('.summary')),
     ),
     summaries: distinct(modelCalls.flatMap(({ summary }) => summary ?? [])),
-    cancels: orders.filter(({ ids, end }) => end && !ids.includes(end.runId)).length,
+    'resumed after a stop': orders.filter(({ ids, end }) => end && !ids.includes(end.runId)).length,
+    'failed by an outage': orders.filter(({ stops }) => stops.some((stop) => stop.unavailable)).length,
+    'late starts': orders.filter(({ startsAt }) => startsAt).length,
+    sleeps: acted.flatMap(({ asks }) => asks.filter(({ kind }) => kind === 'sleep')).length,
+    signals: signals.length,
+    'deferred calls': distinct(sendsOf('render').map(({ key }) => key)),
+    callbacks: callbacks.length,
+    pauses: pauses.length,
+    refunds: sendsOf('refund').filter(({ tookEffect }) => tookEffect).length,
     'faults struck': trial.struck.length,
     'model calls': modelCalls.length,
     'made again':

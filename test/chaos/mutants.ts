@@ -2,7 +2,7 @@
 import { cpSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { type Defer, scratchDir } from '../support/scratch.js';
-import type { Violation } from './checker.js';
+import type { Violation } from './books.js';
 import type { FaultKind, Shape } from './plan.js';
 
 export interface Mutant {
@@ -30,6 +30,8 @@ export const MUTANTS = {
   fence: {
     breaks: 1,
     faults: ['freeze_worker_until_overtaken'],
+    // With one fault only, since a freeze of the other worker would excuse the second call.
+    shapes: ['calls'],
     patches: [['kernel/journal/steps.js', 'row.epoch === claim.epoch && ', '']],
   },
   // A call is checked against what is spent and charged when it ends, with nothing set aside meanwhile.
@@ -61,7 +63,7 @@ export const MUTANTS = {
     breaks: 2,
     faults: ['payment_throws'],
     shapes: ['repaid'],
-    patches: [['features/tools/executors.js', "if (effect === 'read' || name", 'if (true || name']],
+    patches: [['features/tools/executors.js', "if (effect === 'read')", 'if (true)']],
   },
   // So is a redirect in answer to a payment.
   redirect: {
@@ -130,6 +132,43 @@ export const MUTANTS = {
     patches: [
       ['app/temporal/lost-workflows.js', "await root.tellWorkflow({ kind: 'start', isAgain: true });", ''],
     ],
+  },
+  // A tool's call takes no notice of a pause.
+  pause: {
+    breaks: 'pause',
+    faults: ['pause_tool'],
+    shapes: ['calls'],
+    patches: [['kernel/calls/claim.js', 'await waitForPause(change, call.tool)', 'undefined']],
+  },
+  // Nor does a model's.
+  model_pause: {
+    breaks: 'pause',
+    faults: ['pause_run'],
+    shapes: ['sub_agents'],
+    patches: [['kernel/lifecycle/admission.js', 'await waitForPause(change)', 'undefined']],
+  },
+  // A call is held against an allowance by itself, whatever has been used.
+  allowance: {
+    breaks: 3,
+    faults: ['refund_rush'],
+    shapes: ['refunds'],
+    patches: [['kernel/money/allowances.js', 'amount.plus(usedOf(accounts[each]))', 'amount']],
+  },
+  // Runs draw on an allowance with no lock between them.
+  allowance_lock: {
+    breaks: 3,
+    faults: ['refund_rush'],
+    shapes: ['refunds'],
+    patches: [
+      ['kernel/money/allowances.js', 'change.lockName(`allowances ${change.run.tenant}`)', 'undefined'],
+    ],
+  },
+  // A signal is stored, and wakes nobody.
+  wake_up: {
+    breaks: 'finish',
+    faults: ['model_500'],
+    shapes: ['waits'],
+    patches: [['features/signals/signals.js', 'await wakeTopic(tx, topic)', '0']],
   },
 } satisfies Record<string, Mutant>;
 

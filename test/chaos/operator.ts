@@ -1,7 +1,7 @@
 // The person who decides approvals, and writes down each decision before sending it.
 import type { Client as TemporalClient } from '@temporalio/client';
 import type { Client } from './client.js';
-import { type Decision, type Ledger, type Order, now, receiptOf } from './ledger.js';
+import { type Decision, type Ledger, type Order, centsOf, now, receiptOf } from './ledger.js';
 import { Traps } from './traps.js';
 
 interface Body {
@@ -29,6 +29,7 @@ export class Operator {
       return this.#send(order, { ...approval, arguments: { ref } }, { decision: 'deny' });
     }
     const body = isGate ? judge(approval) : this.#investigate(order, approval.arguments.ref);
+    if (!body) return;
     const rival: Body = { decision: 'approve', arguments: { ...approval.arguments, amount: 9999 } };
     const send = (each: Body) => this.#send(order, approval, each);
 
@@ -55,11 +56,13 @@ export class Operator {
   }
 
   /** Looks in the tool's books, as a person would, and has the call sent again only if it did nothing. */
-  #investigate(order: Order, ref: string): Body {
+  #investigate(order: Order, ref: string): Body | undefined {
     const done = this.ledger.toolCalls.find(
       (call) => call.ref === ref && call.at > order.at && call.tookEffect,
     );
     if (!done) return { decision: 'retry' };
+    // Its callback will come, and is to settle the question.
+    if (done.tool === 'render') return undefined;
     return done.amount! % 4 === 0 ? { decision: 'abandon' } : { decision: 'done', result: receiptOf(done) };
   }
 
@@ -88,9 +91,15 @@ export class Operator {
 }
 
 /** By the amount, which the seed chose. */
-function judge({ arguments: shown, already_made }: any): Body {
-  const { amount } = shown;
+function judge({ tool, arguments: shown, already_made }: any): Body {
+  const amount = tool === 'refund' ? centsOf(shown.amount) : shown.amount;
   if (already_made) return { decision: amount % 2 === 0 ? 'done' : 'approve' };
+  if (tool === 'refund') {
+    const halved = { ...shown, amount: Math.ceil(amount / 2) / 100 };
+    return amount % 2 === 0
+      ? { decision: 'deny' }
+      : { decision: 'approve', ...(amount % 3 === 0 && { arguments: halved }) };
+  }
   if (amount % 7 === 1) return { decision: 'deny' };
   return amount % 7 === 2
     ? { decision: 'approve', arguments: { ...shown, amount: amount + 100 } }

@@ -3,8 +3,9 @@ import { createHash } from 'node:crypto';
 
 /** What the model asks for in one call. */
 export type Action =
-  | { kind: 'look' | 'save' | 'append' | 'audit' | 'read' | 'write' | 'leak' }
-  | { kind: 'pay'; amount: number }
+  | { kind: 'look' | 'save' | 'append' | 'audit' | 'read' | 'write' | 'leak' | 'wait' | 'stock' }
+  | { kind: 'pay' | 'render' | 'refund'; amount: number }
+  | { kind: 'sleep'; seconds: number }
   | { kind: 'delegate'; turns: Action[][] }
   | { kind: 'script'; inner: Action[] };
 
@@ -19,6 +20,10 @@ export interface Job {
   replayFrom?: { turn: number; step: number };
   /** It is cancelled this long after it was submitted, and then replayed from where it stopped. */
   cancelAfterMs?: number;
+  /** Or it is cancelled once this many of its calls have been seen to wait. */
+  cancelAtWait?: number;
+  /** How long after its submission its `start_at` is. */
+  startAfterMs?: number;
 }
 
 export interface Fault {
@@ -61,26 +66,49 @@ export const FAULT_KINDS = [
   'duplicate_decision',
   'late_decision',
   'forged_signal',
+  'tool_unreachable',
+  'tool_503',
+  'long_outage',
+  'refund_rush',
+  'pause_tenant',
+  'pause_agent',
+  'pause_tool',
+  'pause_run',
 ] as const;
 export type FaultKind = (typeof FAULT_KINDS)[number];
 
 export const LONG_SHAPES = ['calls', 'files', 'sub_agents', 'script', 'pipeline', 'tight_budget'] as const;
 const MORE_SHAPES = ['long_talk', 'planner', 'scheduled', 'attachment'] as const;
-/** `repaid` is an errand that pays, and is replayed from that payment. */
-export type Shape = (typeof LONG_SHAPES | typeof MORE_SHAPES)[number] | 'errand' | 'repaid';
-/** Three jobs in four are errands, which lets two cores get through a thousand. */
-const SHAPES = [...LONG_SHAPES, ...MORE_SHAPES].flatMap((shape): Shape[] => [
+export const WAITING_SHAPES = ['waits', 'waiting_agents', 'waiting_script', 'refunds', 'outage'] as const;
+/** `repaid` is an errand that pays, and is replayed from that payment. `short_wait` is one that waits or refunds. */
+export type Shape =
+  | (typeof LONG_SHAPES | typeof MORE_SHAPES | typeof WAITING_SHAPES)[number]
+  | ('errand' | 'repaid' | 'short_wait');
+/** Three jobs in four make one call, which lets two cores get through a thousand. */
+export const SHAPES = [...LONG_SHAPES, ...MORE_SHAPES, ...WAITING_SHAPES].flatMap((shape): Shape[] => [
   shape,
   'errand',
   'errand',
-  'errand',
+  'short_wait',
 ]);
+export const isWaiting = (shape: Shape) => ['short_wait', ...WAITING_SHAPES].includes(shape);
+/** A sleep that outlasts any trial, so that only a message ends it. */
+export const NAP_SECONDS = 3600;
+
 /** Some faults can only strike a certain kind of call, so the first job of their round is one that makes it. */
 const BAIT: Partial<Record<FaultKind, Shape>> = {
   damage_blob: 'attachment',
   withdraw_tool: 'calls',
   payment_303: 'calls',
   payment_throws: 'repaid',
+  tool_unreachable: 'refunds',
+  tool_503: 'calls',
+  long_outage: 'outage',
+  refund_rush: 'refunds',
+  pause_tenant: 'calls',
+  pause_agent: 'sub_agents',
+  pause_tool: 'calls',
+  pause_run: 'sub_agents',
 };
 
 /** A number from 0 up to 1 that depends on nothing but `parts`. */
@@ -122,7 +150,9 @@ export function makePlan(
   const kinds = dice.deal(decks.faults ?? FAULT_KINDS, faults);
   const roundOf = (index: number) => Math.floor((index * faults) / runs);
   const jobs = dice.deal(decks.shapes ?? SHAPES, runs).map((dealt, index) => {
-    const bait = roundOf(index) !== roundOf(index - 1) && BAIT[kinds[roundOf(index)]!];
+    const kind = kinds[roundOf(index)]!;
+    // A rush takes all the jobs of its round.
+    const bait = (roundOf(index) !== roundOf(index - 1) || kind === 'refund_rush') && BAIT[kind];
     return makeJob(dice, `job${index}`, bait || dealt, { mayCancel: !bait });
   });
   const rounds = kinds.map((kind, round) => ({
@@ -133,16 +163,31 @@ export function makePlan(
   return { seed, rounds };
 }
 
+/** What all the refunds of a plan come to, its replays aside. */
+export function refundsOf({ rounds }: Plan): number {
+  const sumOf = (actions: Action[]): number => actions.reduce((sum, action) => sum + amountOf(action), 0);
+  const amountOf = (action: Action): number => {
+    if (action.kind === 'delegate') return sumOf(action.turns.flat());
+    if (action.kind === 'script') return sumOf(action.inner);
+    return action.kind === 'refund' ? action.amount : 0;
+  };
+  return sumOf(rounds.flatMap(({ jobs }) => jobs.flatMap(({ turns }) => turns.flat())));
+}
+
 function makeJob(dice: Dice, name: string, shape: Job['shape'], { mayCancel }: { mayCancel: boolean }): Job {
   const turns = turnsOf(dice, shape);
   const isDoubled = dice.roll() < 0.25;
   if (shape === 'repaid') return { name, shape, turns, isDoubled, replayFrom: { turn: 0, step: 1 } };
   const fate = dice.roll();
+  if (isWaiting(shape) && fate >= 0.3 && fate < 0.5)
+    return { name, shape, turns, isDoubled, startAfterMs: 2000 + dice.below(6000) };
+  if (isWaiting(shape) && fate >= 0.5 && fate < 0.85 && mayCancel)
+    return { name, shape, turns, isDoubled, cancelAtWait: 1 + dice.below(shape === 'short_wait' ? 1 : 3) };
   // A replay has a budget of its own, and a schedule would start its next run.
   if (fate >= 0.85 && mayCancel && shape !== 'tight_budget' && shape !== 'scheduled')
     return { name, shape, turns, isDoubled, cancelAfterMs: dice.below(1500 * turns.length) };
   // The steps of these are not one for each turn and call.
-  if (fate >= 0.25 || ['pipeline', 'planner', 'long_talk', 'attachment'].includes(shape))
+  if (fate >= 0.25 || ['pipeline', 'planner', 'long_talk', 'attachment', 'outage'].includes(shape))
     return { name, shape, turns, isDoubled };
   const turn = dice.below(turns.length + 1);
   const calls = turns[turn] ?? [];
@@ -158,7 +203,38 @@ function turnsOf(dice: Dice, shape: Job['shape']): Action[][] {
   })) as [Action, Action, Action, Action];
   const pay = (): Action => ({ kind: 'pay', amount: 1 + dice.below(100) });
   const delegate = (...turns: Action[][]): Action => ({ kind: 'delegate', turns });
+  const script = (...inner: Action[]): Action => ({ kind: 'script', inner });
+  const [wait, stock, nap]: [Action, Action, Action] = [
+    { kind: 'wait' },
+    { kind: 'stock' },
+    { kind: 'sleep', seconds: NAP_SECONDS },
+  ];
+  const sleep = (): Action => ({ kind: 'sleep', seconds: 2 + dice.below(5) });
+  const render = (): Action => ({ kind: 'render', amount: 1 + dice.below(100) });
+  // Cents, whose sums binary fractions get wrong.
+  const refund = (): Action => ({ kind: 'refund', amount: (1 + dice.below(600)) / 100 });
   switch (shape) {
+    case 'short_wait':
+      return [dice.deal([sleep(), nap, wait, wait, render(), render(), refund(), refund()], 1)];
+    case 'waits':
+      // The message that ends a nap would excuse any later sleep for ending early.
+      return [[wait, wait, render()], [sleep()], [nap, look]];
+    case 'waiting_agents':
+      return [
+        [delegate([sleep()], [wait, wait]), delegate([render()])],
+        [delegate([nap]), render()],
+      ];
+    case 'waiting_script':
+      return [[script(...dice.deal([wait, wait, render(), sleep(), refund(), delegate([wait])], 6))]];
+    case 'refunds':
+      return [
+        [refund(), refund(), refund()],
+        [delegate([refund()]), refund()],
+      ];
+    case 'outage': {
+      const callers = [stock, delegate([stock, wait]), script(render(), stock)];
+      return [[...dice.deal(callers, 1), delegate([sleep()], [render()]), refund()], [save]];
+    }
     case 'errand':
       return [dice.deal([pay(), pay(), save, look], 1)];
     case 'calls':

@@ -25,7 +25,7 @@ export async function findPostgres(): Promise<string> {
 }
 
 /** A server of its own, since the one that other tests share must not be restarted. */
-export async function startPostgres(defer: Defer, bin: string) {
+export async function startPostgres(defer: Defer, bin: string, onLog?: (text: string) => void) {
   const [dir, port] = [scratchDir(defer), await freePort()];
   const url = `postgres://postgres@127.0.0.1:${port}/postgres`;
   // PostgreSQL refuses to run as root.
@@ -45,7 +45,10 @@ export async function startPostgres(defer: Defer, bin: string) {
         ['-D', dir, '-h', '127.0.0.1', '-p', `${port}`, '-k', ''],
         options,
       );
-      server.stderr!.on('data', (data) => (log = (log + data).slice(-2000)));
+      server.stderr!.on('data', (data) => {
+        log = (log + data).slice(-2000);
+        onLog?.(String(data));
+      });
     }
     const client = new pg.Client(url).on('error', () => undefined);
     return client.connect().then(

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type ModelRequest, type Outside, type Reply, billFor, textOf } from '../support/outside.js';
 import { type Ask, type Ledger, type ModelCall, answerOf, now, replyIdsIn, termsOf } from './ledger.js';
 import { type Action, chance } from './plan.js';
+import type { Senders } from './senders.js';
 import { Traps } from './traps.js';
 import { SUMMARY, conversationOf, finalTextOf, roleOf } from './roles.js';
 
@@ -23,6 +24,7 @@ export class Provider {
     private readonly outside: Outside,
     private readonly ledger: Ledger,
     private readonly seed: number,
+    private readonly senders: Senders,
   ) {
     this.#marker = outside.task((request) => this.#reply(request)).input;
   }
@@ -64,7 +66,11 @@ export class Provider {
     call.billedUsd = spoil.error ? 0 : billFor(body, reply).usd;
     const pace = chance(this.seed, conversation.replace(/r\d+/g, ''), turn);
     // A few outlast a worker's drain.
-    await (heldUntil ?? sleep(pace < 0.05 ? 2500 : pace * 500));
+    await Promise.all([
+      heldUntil ?? sleep(pace < 0.05 ? 2500 : pace * 500),
+      this.senders.signalWaitsOf(call),
+    ]);
+    call.answeredAt = now();
     return reply;
   }
 
@@ -88,7 +94,12 @@ export class Provider {
       );
       return ['python', { code: [SCRIPT_HEAD, ...lines].join('\n') }];
     }
-    call.asks.push({ ref, position, kind: action.kind });
+    call.asks.push({
+      ref,
+      position,
+      kind: action.kind,
+      ...('seconds' in action && { seconds: action.seconds }),
+    });
     switch (action.kind) {
       case 'append':
         // A file for each conversation, so that sub-agents merge without conflict. The sleep is for a kill to land in.
@@ -102,6 +113,13 @@ export class Provider {
         return ['delegate', { task: this.expect(`${call.conversation}/${ref}`, action.turns) }];
       case 'pay':
         return [action.amount % 3 === 0 ? 'charge' : 'pay', { ref, amount: action.amount }];
+      case 'render':
+      case 'refund':
+        return [action.kind, { ref, amount: action.amount }];
+      case 'sleep':
+        return ['sleep', { seconds: action.seconds }];
+      case 'wait':
+        return ['build', { build: call.id }];
       case 'read':
         return ['read_file', { path: 'terms.txt' }];
       case 'write':
@@ -123,6 +141,6 @@ def show(call):
 function inPython([name, args]: Call): string {
   const { command, task } = args as { command?: string; task?: string };
   if (command) return `os.system(${JSON.stringify(command)})`;
-  if (task) return `show(lambda: agent(${JSON.stringify(task)}, name="helper"))`;
+  if (task) return `show(lambda: agent(${JSON.stringify(task)}))`;
   return `show(lambda: tools.${name}(**${JSON.stringify(args)}))`;
 }

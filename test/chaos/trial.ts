@@ -3,15 +3,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Connection, Client as TemporalClient } from '@temporalio/client';
 import { Outside } from '../support/outside.js';
 import type { Defer } from '../support/scratch.js';
-import { type Violation, check } from './checker.js';
+import type { Violation } from './books.js';
+import { check } from './checker.js';
 import { Client } from './client.js';
-import { type Programs, startCluster } from './cluster.js';
+import { type Programs, Server, startCluster } from './cluster.js';
 import { type Scene, setFault } from './faults.js';
 import { Ledger } from './ledger.js';
 import { Operator } from './operator.js';
-import type { FaultKind, Plan } from './plan.js';
+import { type FaultKind, type Plan, refundsOf } from './plan.js';
 import { Provider } from './provider.js';
-import { serveTools, serveWebhook } from './tools.js';
+import { Senders } from './senders.js';
+import { openDoor, serveTools, serveWebhook } from './tools.js';
 import { Workload } from './workload.js';
 
 /** These only end a hang. */
@@ -36,26 +38,34 @@ export async function runTrial(
     healMs = MAX_HEAL_MS,
   }: { programs: Programs; progress?: (line: string) => void; healMs?: number },
 ): Promise<Trial> {
-  const [ledger, outside, stop] = [new Ledger(), new Outside(), new AbortController()];
+  // The day's allowance runs out partway through the trial.
+  const limits = {
+    refundsPerRun: 10,
+    refundsPerDay: Math.ceil(refundsOf(plan) / 3),
+    retryForMs: { stock: 5000 },
+  };
+  const [ledger, outside, stop] = [new Ledger(limits), new Outside(), new AbortController()];
   // Before any other cleanup, or the supervisors would start again what those have ended.
   const deferAfterStop: Defer = (cleanup) => defer(() => (stop.abort(), cleanup()));
   await outside.start();
   deferAfterStop(() => outside.stop());
-  const cluster = await startCluster(deferAfterStop, { programs, outside, ledger, stopping: stop.signal });
+  const door = await openDoor(deferAfterStop, outside);
+  const setting = { outside, doorUrl: door.url, limits };
+  const cluster = await startCluster(deferAfterStop, { programs, setting, ledger, stopping: stop.signal });
   const connection = Connection.lazy({ address: cluster.temporalAddress });
   deferAfterStop(() => connection.close());
 
+  const noteMishap = (error: unknown) => stop.signal.aborted || ledger.mishaps.push(String(error));
   const client = new Client(cluster.apis, stop.signal);
-  const provider = new Provider(outside, ledger, plan.seed);
-  const toolTraps = serveTools(outside, ledger, plan.seed);
+  const senders = new Senders(client, ledger, plan.seed, noteMishap);
+  const provider = new Provider(outside, ledger, plan.seed, senders);
+  const toolTraps = serveTools(outside, ledger, plan.seed, senders);
   const hookTraps = serveWebhook(outside, ledger);
   const operator = new Operator(client, new TemporalClient({ connection }), ledger);
-  const workload = new Workload(client, provider, operator, ledger);
+  const workload = new Workload(client, provider, operator, senders, ledger);
   const [jobs, recoveries] = [new Set<Promise<unknown>>(), new Set<Promise<unknown>>()];
   const track = (open: Set<Promise<unknown>>, work: Promise<unknown>) => {
-    const tracked = work
-      .catch((error) => stop.signal.aborted || ledger.mishaps.push(String(error)))
-      .finally(() => open.delete(tracked));
+    const tracked = work.catch(noteMishap).finally(() => open.delete(tracked));
     open.add(tracked);
   };
   const scene: Scene = {
@@ -64,7 +74,9 @@ export async function runTrial(
     toolTraps,
     hookTraps,
     operator,
-    outside,
+    client,
+    door: new Server(ledger, 'refund', door),
+    setting,
     ledger,
     meanwhile: (rest) => track(recoveries, rest),
   };
@@ -73,7 +85,7 @@ export async function runTrial(
   for (const [round, { jobs: batch, fault, pauseMs }] of plan.rounds.entries()) {
     while (jobs.size > MAX_LIVE_JOBS && (await endsWithin(MAX_STRIKE_MS, Promise.race(jobs))));
     const set = await setFault(scene, fault);
-    const striking = set.struck.then(() => struck.push(fault.kind));
+    const striking = set.struck.then(() => struck.push(fault.kind), noteMishap);
     for (const job of batch) track(jobs, workload.run(job));
     await endsWithin(MAX_STRIKE_MS, Promise.race([striking, Promise.all(jobs)]));
     progress?.(
@@ -86,6 +98,7 @@ export async function runTrial(
   await Promise.all(recoveries);
   progress?.(`healed, with ${jobs.size} jobs live`);
   await endsWithin(healMs, Promise.all(jobs));
+  await workload.readDaysUse();
   stop.abort();
 
   // A request whose sender was killed halfway through it is no complaint.

@@ -1,11 +1,12 @@
-// The submitter: sends each job, sees to its approvals and top-ups, and replays it if the plan says so.
+// The submitter: sends each job, sees to its approvals, top-ups and naps, and replays it if the plan says so.
 import { ENDED } from '../support/service-process.js';
 import type { Client } from './client.js';
-import { TIGHT_USD } from './config.js';
-import { type Ask, type Ledger, type Order, now, termsOf } from './ledger.js';
+import { DELEGATES, TIGHT_USD } from './config.js';
+import { type Ask, type Ledger, type Order, type Stop, now, termsOf } from './ledger.js';
 import type { Operator } from './operator.js';
-import type { Job } from './plan.js';
+import { type Job, NAP_SECONDS, isWaiting } from './plan.js';
 import type { Provider } from './provider.js';
+import type { Senders } from './senders.js';
 
 const [ROOMY_USD, TOP_UP_USD] = [5, 0.03];
 const AGENTS: Partial<Record<Job['shape'], string>> = {
@@ -15,24 +16,32 @@ const AGENTS: Partial<Record<Job['shape'], string>> = {
   long_talk: 'talker',
   attachment: 'reader',
 };
+/** The waits of calls that a planned cancel is aimed at. */
+const PARKED = ['time', 'signal', 'callback', 'outage'];
+
+const today = () => new Date().toISOString().slice(0, 10);
 
 export class Workload {
+  readonly #firstDay = today();
   #submitKey: Promise<string> | undefined;
 
   constructor(
     private readonly client: Client,
     private readonly provider: Provider,
     private readonly operator: Operator,
+    private readonly senders: Senders,
     private readonly ledger: Ledger,
   ) {}
 
   async run(job: Job): Promise<void> {
-    const { name, shape, turns, replayFrom } = job;
+    const { name, shape, turns, replayFrom, startAfterMs } = job;
     const input = this.provider.expect(name, turns);
     const order = this.#open(job, name);
+    if (startAfterMs) order.startsAt = now() + startAfterMs;
     const request = {
-      agent: AGENTS[shape] ?? 'clerk',
+      agent: order.agents[0],
       input,
+      ...(startAfterMs && { start_at: new Date(Date.now() + startAfterMs).toISOString() }),
       budget: { max_usd: order.caps[0]!.usd },
       ...(shape === 'pipeline' && {
         context: { run: name, parts: this.#expectParts(job, order, ['save', 'delegate', 'delegate', 'pay']) },
@@ -47,11 +56,25 @@ export class Workload {
       const { text } = await this.client.insist('GET', `/v1/runs/${order.end!.runId}/files/terms.txt`);
       this.ledger.downloads.push({ run: name, text });
     }
-    if (!replayFrom || order.end?.status !== 'completed') return;
+    if (order.end?.status !== 'completed') return;
+    if (replayFrom) await this.#replay(job, order, replayFrom);
+    if (isWaiting(shape)) order.refunded = await this.#readUse('run', `?run_id=${order.ids[0]}`);
+  }
 
+  async readDaysUse(): Promise<void> {
+    const used = await this.#readUse('day');
+    if (today() === this.#firstDay) this.ledger.refundedToday = used;
+  }
+
+  async #readUse(period: string, query = ''): Promise<number> {
+    const { data } = await this.client.json('GET', `/v1/allowances${query}`);
+    return data.find((allowance: any) => allowance.period === period).used;
+  }
+
+  async #replay(job: Job, order: Order, { turn, step }: NonNullable<Job['replayFrom']>): Promise<void> {
+    const { name, turns } = job;
     const path = `/v1/runs/${order.ids[0]}`;
     const { data: steps } = await this.client.json('GET', `${path}/steps?limit=1000`);
-    const { turn, step } = replayFrom;
     const from_step = steps.filter(({ kind }: any) => kind === 'model')[turn].step + step;
     const again = this.#open(job, `${name}-again`);
     again.replay = {
@@ -59,6 +82,11 @@ export class Workload {
       replies: turn + Math.min(step, 1),
       results: turns.slice(0, turn).flat().length + Math.max(step - 1, 0),
     };
+    again.messages.push(now());
+    // The original has used up its signals, so each wait that is made again needs a new one.
+    const redone = steps.slice(from_step - 1, from_step + (turns[turn]?.length ?? 0) - step);
+    for (const { name: tool, arguments: args } of step > 0 ? redone : [])
+      if (tool === 'build') this.senders.signalLater(args.build);
     await this.#see(job, again, `${path}/replay`, {
       from_step,
       input: this.provider.expect(again.name, turns),
@@ -67,7 +95,16 @@ export class Workload {
 
   #open({ shape }: Job, name: string): Order {
     const caps = [{ at: 0, usd: shape === 'tight_budget' ? TIGHT_USD : ROOMY_USD }];
-    const order = { name, at: now(), ids: [], caps };
+    const agent = AGENTS[shape] ?? (isWaiting(shape) ? 'waiter' : 'clerk');
+    const order: Order = {
+      name,
+      at: now(),
+      agents: [agent, DELEGATES[agent]],
+      ids: [],
+      caps,
+      messages: [],
+      stops: [],
+    };
     this.ledger.orders.push(order);
     return order;
   }
@@ -80,7 +117,12 @@ export class Workload {
     return parts;
   }
 
-  async #see({ isDoubled, cancelAfterMs }: Job, order: Order, path: string, body: object): Promise<void> {
+  async #see(
+    { isDoubled, cancelAfterMs, cancelAtWait }: Job,
+    order: Order,
+    path: string,
+    body: object,
+  ): Promise<void> {
     const submit = async () => {
       const { id } = await this.client.json('POST', path, body, { 'idempotency-key': order.name });
       order.ids.push(id);
@@ -88,18 +130,21 @@ export class Workload {
     await Promise.all(isDoubled ? [submit(), submit()] : [submit()]);
     const id = order.ids[0]!;
     const [first] = await Promise.all([
-      this.#attend(order, id),
+      this.#attend(order, id, cancelAtWait),
       cancelAfterMs === undefined || this.#cancel(order, cancelAfterMs),
     ]);
     const runs = [first];
-    if (first.status === 'cancelled') {
-      const replay = await this.client.json(
-        'POST',
-        `/v1/runs/${id}/replay`,
-        {},
-        { 'idempotency-key': `${order.name} resumed` },
-      );
-      runs.push(await this.#attend(order, replay.id));
+    for (
+      let run = first;
+      run.status === 'cancelled' || run.error?.code === 'tool_unavailable';
+      runs.push(run)
+    ) {
+      const unavailable = /the tool (\w+)/i.exec(run.error?.message ?? '')?.[1];
+      if (run.error) order.stops.push({ from: order.at, to: now(), unavailable: unavailable ?? 'no tool' });
+      for (const stop of order.stops) stop.to = Math.min(stop.to, now());
+      const key = { 'idempotency-key': `${run.id} resumed` };
+      const replay = await this.client.json('POST', `/v1/runs/${run.id}/replay`, {}, key);
+      run = await this.#attend(order, replay.id);
     }
     if (isDoubled) await submit();
     await this.#end(order, runs);
@@ -107,9 +152,12 @@ export class Workload {
 
   async #cancel(order: Order, afterMs: number): Promise<void> {
     await this.client.pause(afterMs);
-    order.cancelledAt = now();
+    const stop: Stop = { from: now(), to: Infinity };
+    order.stops.push(stop);
     const { status, text } = await this.client.insist('POST', `/v1/runs/${order.ids[0]}/cancel`);
     if (status >= 300 && status !== 409) throw new Error(`A cancel got ${text}`);
+    // The run had ended already.
+    if (status === 409) stop.to = now();
   }
 
   /** It is due every second, and is to start no second run while its first waits for a person. */
@@ -140,15 +188,32 @@ export class Workload {
       await this.client.pause(100);
   }
 
-  async #attend(order: Order, id: string): Promise<any> {
+  async #attend(order: Order, id: string, cancelAtWait?: number): Promise<any> {
+    const seen = new Set<string>();
     for (; ; await this.client.pause(700)) {
       const run = await this.client.json('GET', `/v1/runs/${id}?wait=30`);
       if (ENDED.includes(run.status)) return run;
+      for (const { run_id, step, kind, until } of run.waits) {
+        if (step === null || !PARKED.includes(kind) || seen.has(`${run_id} ${step}`)) continue;
+        seen.add(`${run_id} ${step}`);
+        const isNap = kind === 'time' && Date.parse(until) > Date.now() + (NAP_SECONDS / 2) * 1000;
+        if (seen.size === cancelAtWait) await this.#cancel(order, 0);
+        // Once only, since a second message would make up for a wake-up that was lost.
+        else if (isNap) await this.#sendMessage(order, id);
+      }
       if (run.waiting_for.includes('budget')) await this.#topUp(order, run.budget.max_usd);
       if (!run.waiting_for.includes('approval')) continue;
       const { data } = await this.client.json('GET', `/v1/approvals?run_id=${id}&status=pending`);
       await Promise.all(data.map((approval: any) => this.operator.decide(order, approval)));
     }
+  }
+
+  async #sendMessage(order: Order, id: string): Promise<void> {
+    order.messages.push(now());
+    const { status, text } = await this.client.insist('POST', `/v1/runs/${id}/messages`, {
+      input: 'Wake up.',
+    });
+    if (status >= 300 && status !== 409) throw new Error(`A message got ${text}`);
   }
 
   async #topUp(order: Order, fromUsd: number): Promise<void> {
