@@ -5,11 +5,13 @@ import { signals } from '../features/signals/feature.js';
 import { sleep } from '../features/sleep/feature.js';
 import { codingCli } from '../features/coding-cli/feature.js';
 import { demo } from '../features/demo/feature.js';
+import { failures } from '../features/failures/feature.js';
 import { git } from '../features/git/feature.js';
 import { housekeeping } from '../features/housekeeping/feature.js';
 import { middleware } from '../features/middleware/feature.js';
 import { recordings } from '../features/recordings/feature.js';
 import { remote } from '../features/remote/feature.js';
+import { runSearch } from '../features/run-search/feature.js';
 import { schedules } from '../features/schedules/feature.js';
 import type { Feature } from '../features/shared/feature.js';
 import { strategies } from '../features/strategies/feature.js';
@@ -41,6 +43,8 @@ export const FEATURES: Feature[] = [
   middleware,
   schedules,
   webhooks,
+  failures,
+  runSearch,
   recordings,
   protocols,
   telemetry,

@@ -18,6 +18,8 @@ import { KERNEL_CONTROLLERS } from '../http/server.js';
 import { HeldRequests } from '../http/shared/streams.js';
 import {
   Admission,
+  BulkCancels,
+  BulkDecisions,
   BulkReplays,
   Decisions,
   DeltaWriter,
@@ -116,6 +118,8 @@ function kernelModule(): DynamicModule {
     plain(BulkReplays, Store, LiveConfig, Replays),
     plain(Pauses, Store, LiveConfig),
     plain(Decisions, Store, LiveConfig, Log),
+    plain(BulkCancels, Store, Steering),
+    plain(BulkDecisions, Store, Decisions),
     plain(ModelSteps, Store, LiveConfig, Vault, DeltaWriter, Admission, PLUGINS, Log),
     plain(ToolSteps, Store, LiveConfig, Vault, DeltaWriter, Workspaces, PLUGINS, Log),
   ];

@@ -65,10 +65,16 @@ export const AgentChange = AgentDraft.extend({
   if_version: z.int().min(0).optional().describe('409 unless this is the current version; 0 stands for none'),
 });
 
+export const AGENT_HASH_CHARS = 12;
+
+export const AgentVersion = z
+  .union([z.int(), z.string()])
+  .describe('A number for an agent that was made through the API, and else a hash of its definition');
+
 export const AgentInfo = z.object({
   name: z.string(),
   source: z.enum(['config', 'api']),
-  version: z.int().nullable(),
+  version: AgentVersion,
   description: z.string(),
   model: z.string(),
   strategy: z.string(),

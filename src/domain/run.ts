@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { AGENT_HASH_CHARS, AgentVersion } from './agent.js';
 import { Budget } from './budget.js';
 import { Overrides } from './definition.js';
 import { Mode } from './environment.js';
@@ -104,7 +105,7 @@ export const Run = z.object({
   metadata: Labels,
   parent_run_id: z.string().nullable(),
   root_run_id: z.string().describe('The run that was submitted: this one, unless it is a sub-agent'),
-  agent_version: z.int().nullable().describe('Of an agent that was made through the API'),
+  agent_version: AgentVersion.nullable(),
   replay_of: z.string().nullable(),
   replayed_by: z.array(z.string()),
   last_event_id: z.int(),
@@ -119,47 +120,42 @@ const Instant = z.union(
   'expected a date such as 2030-01-31, or a time such as 2030-01-31T09:00:00Z (write the + of an offset as %2B)',
 );
 
-export const RunQuery = z.strictObject({
+export const ToolName = z.string().min(1).max(128);
+
+const VERSION_HINT = `expected a version’s number, or its hash of ${AGENT_HASH_CHARS} characters`;
+
+/** Which runs are meant, in a list or in a request about many. A run must match every field that is given. */
+export const RunFilter = z.strictObject({
+  q: Input.max(256).optional().describe('Words that are all in the task or the answer, in any order'),
   status: RunStatus.optional(),
+  waiting_for: WaitReason.optional(),
   agent: Name.optional(),
+  agent_version: z
+    .union(
+      [
+        z.int().min(1).max(999_999_999),
+        z.string().regex(new RegExp(`^(\\d{1,9}|[0-9a-f]{${AGENT_HASH_CHARS}})$`), VERSION_HINT),
+      ],
+      VERSION_HINT,
+    )
+    .optional(),
   thread_id: idOf('thr').optional(),
-  parent_run_id: idOf('run').optional().describe('Lists its sub-agents, which are otherwise left out'),
+  parent_run_id: idOf('run').optional().describe('Its sub-agents, which are otherwise left out'),
   replay_of: idOf('run').optional(),
-  error_code: Name.optional(),
+  error_code: z.union([Name, z.array(Name).min(1).max(50)]).optional(),
+  failed_tool: ToolName.optional().describe(
+    'A call of it failed in the run or a sub-agent, or its outage failed the run',
+  ),
+  failed_after: Instant.optional().describe('When the run failed, or with `failed_tool`, the call'),
+  failed_before: Instant.optional(),
   created_after: Instant.optional(),
   created_before: Instant.optional(),
-  metadata: z.record(Name, z.string()).optional().describe('Written as `metadata.KEY=VALUE`'),
-  limit: PageLimit,
-  cursor: idOf('run').optional(),
+  metadata: z.record(Name, z.string()).optional().describe('In a query, written as `metadata.KEY=VALUE`'),
 });
+export type RunFilter = z.infer<typeof RunFilter>;
+
+export const RunQuery = RunFilter.extend({ limit: PageLimit, cursor: idOf('run').optional() });
 export type RunQuery = z.infer<typeof RunQuery>;
-
-export const BulkReplay = z.strictObject({
-  failed_after: Instant.optional(),
-  failed_before: Instant.optional(),
-  error_code: z.union([Name, z.array(Name).min(1).max(50)]).optional(),
-  agent: Name.optional(),
-  metadata: RunQuery.shape.metadata,
-  model: ReplayRequest.shape.model,
-  budget: ReplayRequest.shape.budget,
-  effects: ReplayRequest.shape.effects,
-  dry_run: z.boolean().default(false),
-  per_minute: z.number().min(1).max(60_000).default(60).describe('How fast the replays start'),
-  limit: z.int().min(1).max(1000).default(100),
-  cursor: idOf('run').optional(),
-});
-export type BulkReplay = z.infer<typeof BulkReplay>;
-
-export const Replayed = z.object({
-  run_id: z.string(),
-  agent: z.string(),
-  error: Failure,
-  failed_at: Timestamp.nullable(),
-  replay_id: z.string().nullable().describe('Null in a dry run, and if it was refused'),
-  starts_at: Timestamp.nullable(),
-  refusal: Failure.nullable(),
-});
-export type Replayed = z.infer<typeof Replayed>;
 
 /** A run's own span. It is stored, since the run outlasts any process, and is only exported at its end. */
 export interface Trace {

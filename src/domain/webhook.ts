@@ -7,6 +7,7 @@ export const WebhookEvent = z.enum([
   'run.cancelled',
   'approval.requested',
   'budget.exhausted',
+  'failures.spiked',
 ]);
 export type WebhookEvent = z.infer<typeof WebhookEvent>;
 

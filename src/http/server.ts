@@ -21,7 +21,7 @@ import { JournalController } from './routes/journal.controller.js';
 import { LimitsController } from './routes/limits.controller.js';
 import { readSubmissionForms } from './routes/multipart.js';
 import { ProvidersController } from './routes/providers.controller.js';
-import { ReplaysController } from './routes/replays.controller.js';
+import { BulkController } from './routes/bulk.controller.js';
 import { RunsController } from './routes/runs.controller.js';
 import { SecretsController } from './routes/secrets.controller.js';
 import { SessionController } from './routes/session.controller.js';
@@ -36,7 +36,7 @@ const CLOSE_GRACE_MS = 3000;
 
 /** The routes of the kernel. Each feature lists its own. */
 export const KERNEL_CONTROLLERS: Type[] = [
-  ReplaysController,
+  BulkController,
   RunsController,
   JournalController,
   FilesController,

@@ -8,6 +8,9 @@ export {
 } from './approvals/approvals.js';
 export { Decisions } from './approvals/decide.js';
 export { requireUnrounded, senderOf, signalTokenOf, viewApprovalFor } from './approvals/signal-tokens.js';
+export { BulkCancels } from './bulk/cancel.js';
+export { BulkDecisions } from './bulk/decide.js';
+export { BulkReplays } from './bulk/replay.js';
 export { hookRequestOfTool } from './calls/call.js';
 export type {
   CallEnding,
@@ -89,7 +92,6 @@ export { type Meter, NoRoom, NotBilled, meterOfTenant } from './money/meter.js';
 export type { Plugin } from './plugin.js';
 export { modeOf } from './policy/authority.js';
 export { Pauses } from './policy/pauses.js';
-export { BulkReplays } from './replay/bulk.js';
 export { planReplay } from './replay/plan.js';
 export { Replays, copyHistory } from './replay/replay.js';
 export { audit, listAudit } from './tenants/audit.js';
@@ -146,7 +148,9 @@ export {
 export { listApprovals } from './views/approvals.js';
 export { followEvents, getPlan, listEvents } from './views/events.js';
 export { RunFiles } from './views/files.js';
+export { matchesFilter } from './views/filter.js';
 export { getRequest } from './views/request.js';
 export { getRun, listRuns } from './views/runs.js';
 export { findWholeResult, getWholeResult, listSteps } from './views/steps.js';
 export { getThread, inputsOf, listMessages, listThreads } from './views/threads.js';
+export { indexWords } from './views/words.js';

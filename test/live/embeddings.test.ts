@@ -1,5 +1,5 @@
 import { afterAll, expect, test } from '@jest/globals';
-import { termsOf } from '../../src/features/memory/terms.js';
+import { termsOf } from '../../src/domain/terms.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';

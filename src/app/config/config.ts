@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { AgentSettings } from '../../domain/agent.js';
+import { AGENT_HASH_CHARS, type AgentSettings } from '../../domain/agent.js';
 import type { AllowanceSettings } from '../../domain/allowance.js';
 import { defaultBudget, requirePrices } from '../../domain/budget.js';
 import { DEFAULT_POOL } from '../../domain/control.js';
@@ -19,6 +19,7 @@ import {
   type FoundAgent,
   Hooks,
   Toolbox,
+  hashOf,
   narrowTools,
   selectListed,
   selectTools,
@@ -39,6 +40,7 @@ export class LoadedConfig implements Config {
   /** The files whose change would change it, whether or not they exist. */
   readonly sources = new Set<string>();
   hooks = new Hooks([], []);
+  readonly #versions = new Map<string, string>();
 
   constructor(
     readonly file: ConfigFile,
@@ -71,6 +73,12 @@ export class LoadedConfig implements Config {
       if (found) return found;
     }
     return { name: reference, agents };
+  }
+
+  versionOf(name: string): string {
+    const version = this.#versions.get(name) ?? hashOf(this.define(name, {})).slice(0, AGENT_HASH_CHARS);
+    this.#versions.set(name, version);
+    return version;
   }
 
   toolsOf(definition: AgentDefinition): ToolSpec[] {

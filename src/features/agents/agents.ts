@@ -137,7 +137,7 @@ export class Agents {
       .limit(limit + 1)
       .execute();
     const versions = rows.map((row) => viewMade(config, row));
-    return pageOf(versions, limit, ({ version }) => version ?? 0);
+    return pageOf(versions, limit, ({ version }) => version);
   }
 }
 
@@ -177,7 +177,7 @@ function viewConfigured(config: Config, tenant: string, name: string, settings: 
   return {
     name,
     source: 'config',
-    version: null,
+    version: config.versionOf(name),
     description,
     model,
     strategy,

@@ -1,7 +1,7 @@
 import type { Recalled } from '../../domain/memory.js';
 import { sliceText } from '../../domain/text.js';
 import { digestOf } from './entries.js';
-import { termsOf } from './terms.js';
+import { termsOf } from '../../domain/terms.js';
 
 const EXCERPT_CHARS = 400;
 const EXCERPT_STEP = 50;

@@ -3,7 +3,7 @@ import type { SourceKind } from '../../domain/memory.js';
 import type { Redact } from '../../domain/redaction.js';
 import type { LiveConfig, Vault } from '../../kernel/index.js';
 import { type Db, type EntryRow, pack } from '../../platform/store/tables.js';
-import { termsOf } from './terms.js';
+import { termsOf } from '../../domain/terms.js';
 
 const ROWS_PER_INSERT = 200;
 export const TERM_PREFIX_CHARS = 8;

@@ -2,7 +2,7 @@ import { sql } from 'kysely';
 import type { Store } from '../../platform/store/store.js';
 import type { Db } from '../../platform/store/tables.js';
 import { TERM_PREFIX_CHARS, termIn } from './entries.js';
-import { termsOf } from './terms.js';
+import { termsOf } from '../../domain/terms.js';
 
 // The databases' own ranking scores every match, so a common word costs time in step with the number of
 // notes. Here each look-up reads a bounded list, and only the most promising entries are scored.

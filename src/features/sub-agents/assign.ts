@@ -183,7 +183,8 @@ async function startChild(
   { task, replays, ...frozen }: Assignment,
 ): Promise<RunInput> {
   const { db, tx, run } = parent;
-  const plan = replays && (await planReplay(db, replays, undefined));
+  const [fromStep, ...within] = restartPathOf(row);
+  const plan = replays && (await planReplay(db, replays, fromStep, within));
   const thread = await createThread(db, run.tenant, {
     mode: modeOf(parent),
     parentThreadId: run.thread_id,
@@ -209,6 +210,12 @@ async function startChild(
 
   parent.emit('agent.started', { step: row.step, run_id: child.run.id, agent: child.run.agent });
   return workflowInputOf(db, child.run);
+}
+
+/** The step that the replayed run's sub-agent is to go on from, then that of its own sub-agent, if a replay has chosen one. */
+export function restartPathOf({ child_from, child_run_id }: StepRow): number[] {
+  const from = unpack(child_from);
+  return from?.runId === child_run_id ? from.path : [];
 }
 
 export async function findChild(db: Db, id: string | null): Promise<RunRow | undefined> {

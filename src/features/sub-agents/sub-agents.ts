@@ -28,7 +28,7 @@ import { WorkspaceError } from '../../platform/workspace/paths.js';
 import { type Difference, Snapshot } from '../../platform/workspace/snapshot.js';
 import type { Workspace } from '../../platform/workspace/workspaces.js';
 import type { WorkerPlugin } from '../shared/feature.js';
-import { Assigner, findChild } from './assign.js';
+import { Assigner, findChild, restartPathOf } from './assign.js';
 import { RemoteAgents } from './remote/remote-agents.js';
 import { findRemoteTask } from './remote/tasks.js';
 import { remoteOf } from './tools.js';
@@ -68,7 +68,7 @@ export class SubAgents implements WorkerPlugin {
     const isOwn = child.parent_run_id === run.id;
     if (isOwn && !hasEnded(child)) return { kind: 'delegated', child: await workflowInputOf(db, child) };
     // The replayed run's child is done only if it completed. Otherwise a new one goes on from its steps.
-    if (!isOwn && child.status !== 'completed') return undefined;
+    if (!isOwn && (child.status !== 'completed' || restartPathOf(row).length > 0)) return undefined;
     return { kind: 'resumed', usesWorkspace: row.caller_step === null && hasFilesToMerge(child) };
   }
 

@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { parseRetryAfter } from '../../domain/backoff.js';
 import type { Activities, DeliveryRef } from '../../domain/control.js';
 import type { Emitted } from '../../domain/event.js';
+import type { FailureGroup } from '../../domain/failures.js';
 import { nanosToUsd } from '../../domain/money.js';
 import { durationMs, newId, timestamp } from '../../domain/scalars.js';
 import { fillUrl, lookupFor } from '../../domain/template.js';
@@ -46,7 +47,7 @@ export class Deliveries implements WorkerPlugin {
     private readonly vault: Vault,
     private readonly temporal: TemporalAccess,
   ) {
-    store.listen({ beforeCommit: (change) => queueDeliveries(change, live.current) });
+    store.listen({ beforeCommit: (change) => queueDeliveries(change, live.current, notifiedIn(change)) });
   }
 
   /** A Temporal that has lost its state has a new id. Starting a delivery that it already has changes nothing. */
@@ -154,13 +155,16 @@ export class Deliveries implements WorkerPlugin {
 
 type Sent = Omit<Attempt, 'at'> & { retryAfterMs?: number; isFinal?: boolean };
 
-const isNotified = (event: Emitted): event is Notified =>
-  (WebhookEvent.options as string[]).includes(event.type);
+/** A root run also has its sub-agents' events. */
+function notifiedIn({ run, events }: RunChange): Notified[] {
+  const isNotified = (event: Emitted): event is Extract<Emitted, { type: WebhookEvent }> =>
+    (WebhookEvent.options as string[]).includes(event.type);
+  return run.parent_run_id === null ? (events as Emitted[]).filter(isNotified) : [];
+}
 
-/** Queues in the events' own transaction, so none is lost. A root run also has its sub-agents' events. */
-async function queueDeliveries(change: RunChange, config: Config): Promise<void> {
+/** Queues in the events' own transaction, so none is lost. */
+export async function queueDeliveries(change: RunChange, config: Config, events: Notified[]): Promise<void> {
   const { db, run, now } = change;
-  const events = run.parent_run_id === null ? (change.events as Emitted[]).filter(isNotified) : [];
   if (events.length === 0) return;
   const own = await db
     .selectFrom('webhooks')
@@ -196,7 +200,10 @@ async function queueDeliveries(change: RunChange, config: Config): Promise<void>
   }
 }
 
-type Notified = Extract<Emitted, { type: WebhookEvent }>;
+/** A spike is no event of one run. It is delivered under the latest run of its group. */
+type Notified =
+  | Extract<Emitted, { type: WebhookEvent }>
+  | { type: 'failures.spiked'; data: { group: FailureGroup; within: string } };
 
 function bodyOf(
   format: 'standard' | 'slack',
@@ -253,6 +260,13 @@ function wordsFor({ type, data }: Notified): [headline: string, detail: unknown]
       return ['was cancelled.', ''];
     case 'budget.exhausted':
       return ['has run out of budget.', data.message];
+    case 'failures.spiked': {
+      const { kind, code, tool, runs, message } = data.group;
+      const what = kind === 'run' ? 'has failed' : 'has had a call fail';
+      // The name of a tool may be a model's invention, so it is quoted too.
+      const detail = tool === null ? message : `${tool}: ${message}`;
+      return [`${what} in ${runs === 1 ? '1 run' : `${runs} runs`} within ${data.within} (${code}).`, detail];
+    }
     case 'approval.requested':
       if (data.kind === 'question') return ['has a question.', data.arguments.question];
       return [

@@ -84,7 +84,7 @@ export class RunsController {
   @Needs('read')
   @Operation('List runs, newest first', RunPageDto)
   list(@Who() caller: Caller, @Query() query: RunQueryDto) {
-    return listRuns(this.store.db, caller.tenant, query);
+    return listRuns(this.store, caller.tenant, query);
   }
 
   @Get(':id')

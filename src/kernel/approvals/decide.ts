@@ -13,7 +13,7 @@ import { closeApproval, findApproval, viewApproval } from './approvals.js';
 import { requireUnrounded, senderOf } from './signal-tokens.js';
 import { vetDecision } from './vet-decision.js';
 
-const WAIT_FOR_WORKER_MS = 5000;
+export const WAIT_FOR_WORKER_MS = 5000;
 
 /** Takes people's decisions on approvals, from the API and from signals. */
 export class Decisions {
@@ -28,11 +28,19 @@ export class Decisions {
    * `pending` if no worker has done so in time. The decision stands all the same.
    */
   async decide(caller: Caller, request: { approvalId: string; decision: Decision }): Promise<Approval> {
+    return this.awaitWorker(await this.record(caller, request), WAIT_FOR_WORKER_MS);
+  }
+
+  /** The first half of `decide`. A dry run is refused as the decision would be, and stores nothing. */
+  async record(
+    caller: Caller,
+    request: { approvalId: string; decision: Decision; isDryRun?: boolean },
+  ): Promise<ApprovalRow> {
     const { store } = this;
     const read = (db = store.db) => findApproval(db, caller.tenant, request.approvalId);
-    const { run_id: runId } = await read();
+    const found = await read();
 
-    await store.changeRun(runId, async (change) => {
+    await store.changeRun(found.run_id, async (change) => {
       const approval = await read(change.db);
       if (approval.status !== 'pending' || approval.decision !== null) throw closed(approval);
       if (reasonToStop(change.run)) throw closed({ ...approval, status: 'cancelled' });
@@ -41,6 +49,7 @@ export class Decisions {
         decision: request.decision,
         caller,
       });
+      if (request.isDryRun) return;
       const decision = pack<RecordedDecision>({
         ...vetted,
         via: 'api',
@@ -50,11 +59,15 @@ export class Decisions {
       await change.db.updateTable('approvals').set({ decision }).where('id', '=', approval.id).execute();
       await change.tellWorkflow({ kind: 'decision', approvalId: approval.id });
     });
+    return found;
+  }
 
-    const approval = await waitOnRun(store, runId, {
-      read,
+  /** The second half of `decide`. */
+  async awaitWorker({ id, tenant, run_id }: ApprovalRow, timeoutMs: number): Promise<Approval> {
+    const approval = await waitOnRun(this.store, run_id, {
+      read: () => findApproval(this.store.db, tenant, id),
       until: ({ status }) => status !== 'pending',
-      timeoutMs: WAIT_FOR_WORKER_MS,
+      timeoutMs,
     });
     if (unpack(approval.decision)?.via !== 'api') throw closed(approval);
     return viewApproval(approval);

@@ -44,7 +44,12 @@ export async function sitOutOutage(
   await writeStep(change, row, { error: pack(error) });
   // The step stays open, so a replay makes the call again.
   if (waiter.endpoint.on_unavailable === 'fail') return failForOutage(change, unpack(row.name), error);
-  await recordResult(change, row, { status: 'failed', text: error.message, doubt: row.in_doubt });
+  await recordResult(change, row, {
+    status: 'failed',
+    code: error.code,
+    text: error.message,
+    doubt: row.in_doubt,
+  });
   await clearRetrying(change);
   return { kind: 'done' };
 }

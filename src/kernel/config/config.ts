@@ -49,6 +49,8 @@ export interface Config {
     tenant?: string,
     among?: { agents?: Map<string, AgentSettings>; isSubAgent?: boolean },
   ): Defined;
+  /** A hash of the definition of one of the config's agents. No request or tenant changes it. */
+  versionOf(name: string): string;
   /** A run's frozen tools, and those that its strategy may call. */
   toolsOf(definition: AgentDefinition): ToolSpec[];
   /** The `deny` rules that a run's agent has today. */

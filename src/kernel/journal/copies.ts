@@ -22,6 +22,7 @@ export const OUTLINE = [
   'caller_step',
   'is_vital',
   'child_run_id',
+  'child_from',
   'memo',
   'drawn',
 ] as const;

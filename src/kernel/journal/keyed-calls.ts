@@ -77,11 +77,22 @@ function takenOver(earlier: StepRow, call: KeyedCall) {
     // A replay that only raises max_usd resumes the same sub-agent instead of starting a new one.
     const butForMoney = { ...call.arguments, max_usd: unpack(earlier.asked)?.max_usd };
     const isSameWork = isSameCall(earlier, { ...call, arguments: butForMoney });
-    return isSameWork ? { child_run_id: earlier.child_run_id } : {};
+    return isSameWork ? { child_run_id: earlier.child_run_id, child_from: earlier.child_from } : {};
   }
   const { name, asked, arguments: args, given, edited, in_doubt, child_run_id, idempotency_key } = earlier;
-  const { memo, drawn } = earlier;
-  const same = { name, asked, arguments: args, given, edited, in_doubt, child_run_id, memo, drawn };
+  const { memo, drawn, child_from } = earlier;
+  const same = {
+    name,
+    asked,
+    arguments: args,
+    given,
+    edited,
+    in_doubt,
+    child_run_id,
+    child_from,
+    memo,
+    drawn,
+  };
   return idempotency_key === null ? same : { ...same, idempotency_key, taken_over: 1 as const };
 }
 

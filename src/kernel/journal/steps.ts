@@ -8,6 +8,7 @@ import type { WorkspaceState } from '../../domain/workspace.js';
 import type { Blob } from '../../platform/store/blobs.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type Db, type StepRow, type Tables, pack, unpack } from '../../platform/store/tables.js';
+import { recordFailure } from './failures.js';
 
 const PREVIEW_CHARS = 200;
 
@@ -138,6 +139,8 @@ export const MAY_HAVE_ACTED = 'It may or may not have taken effect.';
 export interface ToolResult {
   status: Exclude<StepStatus, 'pending' | 'running'>;
   text: string;
+  /** What a failure is grouped under. Default: `tool_error`. */
+  code?: string;
   /** The blob with all of it, if `text` may be less. */
   whole?: Blob;
   /** The effect that some attempt at the call may have had. */
@@ -177,6 +180,10 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
     // Nor does a failure that a replay may take up again.
     in_doubt: status === 'cancelled' ? row.in_doubt : mayHaveActed && row.call_key !== null ? doubt : null,
   });
+  if (status === 'failed') {
+    const { code = 'tool_error', text: message } = ending;
+    await recordFailure(change, { kind: 'call', code, tool: unpack(row.name), message });
+  }
   change.emit('tool.completed', {
     step: row.step,
     tool: unpack(row.name),

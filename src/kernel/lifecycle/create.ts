@@ -14,6 +14,7 @@ import { admitSubmission } from '../tenants/quotas.js';
 import type { ThreadHead } from '../threads/find.js';
 import { requireAllowed } from '../threads/lifecycle.js';
 import { modeWithin } from '../threads/line.js';
+import { queueWords } from '../views/words.js';
 import type { Frozen } from './freeze.js';
 
 export interface Idempotency {
@@ -81,6 +82,8 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
       definition_hash: await saveDefinition(tx.db, tenant, definition),
       metadata: pack(metadata),
       agent_version: definition.made?.version,
+      // A sub-agent that a strategy makes of its own agent is not frozen anew.
+      agent_hash: definition.made ? null : (request.agentHash ?? parent?.run.agent_hash),
       parent_run_id: parent?.run.id,
       root_run_id: parent?.root.run.id,
       lineage: pack(parent?.chain.map(({ run }) => run.id).reverse() ?? []),
@@ -116,5 +119,6 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
     value: pack(String(value)),
   }));
   if (labels.length > 0) await tx.db.insertInto('run_labels').values(labels).execute();
+  await queueWords(change);
   return change;
 }

@@ -9,6 +9,7 @@ import { Snapshot } from '../../platform/workspace/snapshot.js';
 import type { Workspaces } from '../../platform/workspace/workspaces.js';
 import { closeApproval } from '../approvals/approvals.js';
 import type { LiveConfig } from '../config/config.js';
+import { recordFailure } from '../journal/failures.js';
 import { failRun, refreshWaiting } from '../journal/progress.js';
 import {
   NO_WAIT,
@@ -23,6 +24,7 @@ import { chargeCutOffCalls, leaveMoneyLine } from '../money/ledger.js';
 import { wakeQueued } from '../tenants/quotas.js';
 import { lockThreadName } from '../threads/find.js';
 import { wakeNext } from '../threads/line.js';
+import { queueWords } from '../views/words.js';
 import type { LifecyclePlugin } from './plugin.js';
 
 const MAX_ARTIFACTS = 100;
@@ -140,11 +142,14 @@ async function recordOutcome(change: RunChange, outcome: Outcome): Promise<void>
       outcome.error ?? { code: 'internal_error', message: 'The run failed for no recorded reason.' };
     failRun(change, error);
     change.emit('run.failed', { error });
+    // A sub-agent's failure is that of the call that started it, or else of its root too.
+    if (!change.parent) await recordFailure(change, { kind: 'run', tool: change.run.error_tool, ...error });
     return;
   }
   change.update({ error_code: null, error_message: null, error_tool: null });
   if (outcome.status === 'cancelled') return change.emit('run.cancelled', {});
   const answer = await getStep(change, outcome.step);
   change.update({ answer_step: outcome.step });
+  await queueWords(change);
   change.emit('run.completed', { output: outputOf(answer) });
 }

@@ -15,6 +15,8 @@ export interface Frozen extends RunTerms {
   budget: Budget;
   /** The part of it that the agent's settings give. */
   statedBudget?: BudgetChange;
+  /** The version of an agent of the config. */
+  agentHash?: string;
 }
 
 /** Fixes what a run is, so that later edits to the config do not change it. */
@@ -49,7 +51,8 @@ export class Freezer {
     for (const plugin of plugins)
       definition = (await plugin.freeze?.({ ...terms, settings, definition })) ?? definition;
     requireContext(config, definition, terms.context);
-    return { ...terms, definition, budget, statedBudget: settings.budget };
+    const agentHash = own.made ? undefined : config.versionOf(name);
+    return { ...terms, definition, budget, statedBudget: settings.budget, agentHash };
   }
 }
 

@@ -20,14 +20,23 @@ export interface ReplayPlan {
   nextModelStep: number;
   /** Messages that came after this step are left out. */
   lastReader: number;
+  /** The call whose sub-agent goes on from one of its own steps, and the path to that. */
+  descent?: { step: number; path: number[] };
 }
 
-type Sorted = { steps: StepOutline[]; fromStep: number; isBefore: (row: StepOutline) => boolean };
+type Sorted = {
+  steps: StepOutline[];
+  fromStep: number;
+  isBefore: (row: StepOutline) => boolean;
+  descent: ReplayPlan['descent'];
+};
 
+/** If `requestedStep` started a sub-agent, `within` may give the step of that to start from, and so on down. */
 export async function planReplay(
   db: Db,
   original: RunRow,
   requestedStep: number | undefined,
+  within: number[] = [],
 ): Promise<ReplayPlan> {
   const steps = await db
     .selectFrom('steps')
@@ -53,7 +62,8 @@ export async function planReplay(
     return latest !== row && isFinished(latest) && !isBefore(latest);
   };
 
-  const sorted = { steps: steps.filter((row) => !isOutdone(row)), fromStep, isBefore };
+  const descent = within.length > 0 ? { step: asked, path: within } : undefined;
+  const sorted = { steps: steps.filter((row) => !isOutdone(row)), fromStep, isBefore, descent };
   const plan = isDirected(await definitionOf(db, original))
     ? planDirected(sorted, hasEnded(original))
     : planTurns(sorted);
@@ -65,7 +75,7 @@ export async function planReplay(
     const cure = 'Cancel it first, or give a from_step that leaves it no unfinished call to take over.';
     throw new Refusal('run_live', `${original.id} is still ${original.status}. ${cure}`);
   }
-  return { ...plan, lastReader: fromStep > last ? Infinity : plan.lastReader };
+  return { ...plan, descent, lastReader: fromStep > last ? Infinity : plan.lastReader };
 }
 
 /** Maps each step to the one that now stands for it. A call from code gets a new step in each replay that takes it up. */
@@ -74,13 +84,14 @@ function latestSteps(steps: StepOutline[]): Map<number, StepOutline> {
   return new Map(steps.map((row) => [row.step, (row.call_key !== null && byKey.get(row.call_key)) || row]));
 }
 
-function planTurns({ steps, fromStep, isBefore }: Sorted): ReplayPlan {
+function planTurns({ steps, fromStep, isBefore, descent }: Sorted): ReplayPlan {
+  const isLeft = (row: StepOutline) => !isFinished(row) || row.step === descent?.step;
   const isKept = (row: StepOutline) => isBefore(row) && isFinished(row);
   const lastTurn =
     steps.findLast((row) => row.kind === 'model' && row.purpose !== 'judge' && isKept(row))?.step ?? 0;
   const turn = steps.filter((row) => row.turn_step === lastTurn && row.step > lastTurn);
   const calls = turn.filter((row) => row.kind === 'tool' && row.caller_step === null);
-  const inner = turn.filter((row) => row.caller_step !== null && (isBefore(row) || !isFinished(row)));
+  const inner = turn.filter((row) => row.caller_step !== null && (isBefore(row) || isLeft(row)));
   // The judge's ratings are not inherited, but its step keeps its place among the steps.
   const judge = turn.filter(
     (row) => row.purpose === 'judge' && isFinished(row) && (isBefore(row) || inner.length > 0),
@@ -96,7 +107,7 @@ function planTurns({ steps, fromStep, isBefore }: Sorted): ReplayPlan {
       ...judge,
     ].map(({ step }) => step),
     openCalls,
-    leftCalls: inner.filter((row) => !isFinished(row)),
+    leftCalls: inner.filter(isLeft),
     resumesAt: Math.min(fromStep, nextModelStep),
     firstStep: openCalls.length > 0 || mayBeAnswer ? lastTurn : nextModelStep,
     nextModelStep,
@@ -109,7 +120,7 @@ function earlierJudges(steps: StepOutline[], lastTurn: number): StepOutline[] {
 }
 
 /** The failure that ended a directed run is not reused, or the replay would only end on it again. */
-function planDirected({ steps, fromStep, isBefore }: Sorted, isOver: boolean): ReplayPlan {
+function planDirected({ steps, fromStep, isBefore, descent }: Sorted, isOver: boolean): ReplayPlan {
   const calls = steps.filter(({ kind }) => kind === 'tool');
   const lastCallOf = new Map(calls.map((row) => [row.caller_step, row]));
   const hasFailed = (row: StepOutline) => isFinished(row) && row.status !== 'completed';
@@ -123,7 +134,9 @@ function planDirected({ steps, fromStep, isBefore }: Sorted, isOver: boolean): R
   return {
     reused: calls.filter(isKept).map(({ step }) => step),
     openCalls: [],
-    leftCalls: calls.filter((row) => !isKept(row) && (isBefore(row) || (isOver && !isFinished(row)))),
+    leftCalls: calls.filter(
+      (row) => !isKept(row) && (isBefore(row) || (isOver && !isFinished(row)) || row.step === descent?.step),
+    ),
     resumesAt: fromStep,
     firstStep: 1,
     nextModelStep: 0,

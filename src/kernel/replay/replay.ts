@@ -9,6 +9,7 @@ import { type Db, type RunRow, pack, unpack } from '../../platform/store/tables.
 import type { LiveConfig } from '../config/config.js';
 import { type StepOutline, copySteps } from '../journal/copies.js';
 import { definitionOf } from '../journal/definitions.js';
+import { inheritFailures } from '../journal/failures.js';
 import { addMessage, messagesOf } from '../journal/messages.js';
 import { familyOf, findRun, workspaceAt } from '../journal/runs.js';
 import { lastStepOf, openCall, openStep } from '../journal/steps.js';
@@ -23,6 +24,12 @@ import { createThread } from '../threads/lifecycle.js';
 import { stateAt } from '../threads/state.js';
 import { type ReplayPlan, planReplay } from './plan.js';
 
+interface InBulk {
+  notBefore: number;
+  /** Where the sub-agent of `from_step` starts from, as `planReplay` takes it. */
+  within?: number[];
+}
+
 /** Starts new runs from the steps of stored ones. */
 export class Replays {
   constructor(
@@ -35,7 +42,7 @@ export class Replays {
   /** Makes a new run from a stored one, under today's definition of its agent. Returns its id. */
   async replay(
     caller: Caller,
-    request: ReplayRequest & { runId: string; idempotencyKey?: string; inBulk?: { notBefore: number } },
+    request: ReplayRequest & { runId: string; idempotencyKey?: string; inBulk?: InBulk },
   ): Promise<string> {
     const { store } = this;
     const config = this.live.current;
@@ -91,7 +98,7 @@ export class Replays {
           'agent',
           `"${agent}" has the strategy "${frozen.definition.strategy}", which cannot go on from this run’s steps`,
         );
-      const plan = await planReplay(tx.db, original, body.from_step);
+      const plan = await planReplay(tx.db, original, body.from_step, inBulk?.within);
       const isLatest = home.latest_run_id === runId;
       const thread =
         isLatest && body.from_step === undefined
@@ -157,10 +164,11 @@ async function narrowedMode(db: Db, run: RunRow): Promise<Mode | null> {
 export async function copyHistory(change: RunChange, original: RunRow, plan: ReplayPlan): Promise<void> {
   const { db, run } = change;
   await copySteps(change, original.id, plan.reused);
+  await inheritFailures(change);
   for (const call of plan.openCalls)
-    await openCall(change, { ...(await reopen(change, original.id, call)), status: 'pending' });
+    await openCall(change, { ...(await reopen(change, original.id, call, plan)), status: 'pending' });
   for (const call of plan.leftCalls) {
-    const left = await reopen(change, original.id, call);
+    const left = await reopen(change, original.id, call, plan);
     await openStep(change, { ...left, status: 'cancelled', ended_at: change.now, reused: 1 });
   }
   await copyMessages(change, original.id, plan);
@@ -169,18 +177,21 @@ export async function copyHistory(change: RunChange, original: RunRow, plan: Rep
 }
 
 /** A call that may have gone out is still that same call: its key, its arguments and its doubt. */
-async function reopen(change: RunChange, originalId: string, call: StepOutline) {
+async function reopen(change: RunChange, originalId: string, call: StepOutline, { descent }: ReplayPlan) {
   const wasSent = call.in_doubt !== null;
   const isTakenOver = !isFinished(call) || wasSent;
   const hasRival = isTakenOver && (await isHeldByLaterRun(change, originalId, call));
   // A strategy's sub-agent that failed goes on from its last step. Any other that ended is asked for anew.
-  const keepsChild = isTakenOver || call.call_key !== null;
+  const goesOn = isTakenOver || call.call_key !== null;
+  const from = call.step === descent?.step &&
+    call.child_run_id !== null && { runId: call.child_run_id, path: descent.path };
   return {
     ...call,
     taken_over: isTakenOver ? (1 as const) : (0 as const),
     in_doubt: call.in_doubt ?? (hasRival ? ('idempotent' as const) : null),
     idempotency_key: isTakenOver ? call.idempotency_key : null,
-    child_run_id: keepsChild ? call.child_run_id : null,
+    child_run_id: goesOn || from ? call.child_run_id : null,
+    child_from: from ? pack(from) : call.child_from,
     arguments: wasSent ? call.arguments : null,
     given: wasSent ? call.given : null,
     memo: wasSent && !isFinished(call) ? call.memo : null,

@@ -1,13 +1,13 @@
-import { type SelectQueryBuilder, sql } from 'kysely';
 import { nanosToUsd } from '../../domain/money.js';
 import { type Page, pageOf } from '../../domain/page.js';
 import type { Run, RunQuery } from '../../domain/run.js';
-import { firstIdAt, timestamp } from '../../domain/scalars.js';
+import { timestamp } from '../../domain/scalars.js';
 import type { Store } from '../../platform/store/store.js';
-import { type Db, type RunRow, type Tables, pack, unpack } from '../../platform/store/tables.js';
+import { type Db, type RunRow, unpack } from '../../platform/store/tables.js';
 import { statusOf } from '../../platform/store/wakeups.js';
 import { findRun, waitOnRun } from '../journal/runs.js';
 import { outputOf } from '../journal/steps.js';
+import { findRunIds, readRuns } from './filter.js';
 import { findHoldups } from './waits.js';
 
 /** Holds for up to `waitMs` while the run is queued or running. */
@@ -32,51 +32,14 @@ export async function getRun(
 }
 
 /** Newest first. */
-export async function listRuns(db: Db, tenant: string, filter: RunQuery): Promise<Page<Run>> {
-  let query = db.selectFrom('runs').selectAll('runs').where('tenant', '=', tenant);
-  query = query.where('parent_run_id', filter.parent_run_id ? '=' : 'is', filter.parent_run_id ?? null);
-  for (const column of ['status', 'agent', 'thread_id', 'replay_of', 'error_code'] as const) {
-    const wanted = filter[column];
-    if (wanted !== undefined) query = query.where(column, '=', wanted);
-  }
-  const idAt = (time: string) => firstIdAt('run', Date.parse(time));
-  if (filter.created_after) query = query.where('id', '>=', idAt(filter.created_after));
-  // One bound, as SQLite seeks to only one of them.
-  const [before] = [filter.cursor, filter.created_before && idAt(filter.created_before)]
-    .filter(Boolean)
-    .sort();
-  if (before) query = query.where('id', '<', before);
-
-  const rows = await withLabels(db, query, { tenant, labels: filter.metadata, order: 'desc' })
-    .limit(filter.limit + 1)
-    .execute();
-  const page = pageOf(rows, filter.limit, (last) => last.id);
-  if (page.data.length === 0) return { ...page, data: [] };
-  const related = await relatedTo(db, tenant, page.data);
-  return { ...page, data: page.data.map((row) => viewRun(row, related)) };
-}
-
-/** Filters runs by labels, in the order of their ids. It walks the first label's index, so a page costs the same however many match. */
-export function withLabels(
-  db: Db,
-  runs: SelectQueryBuilder<Tables, 'runs', RunRow>,
-  { tenant, labels = {}, order }: { tenant: string; labels?: Record<string, string>; order: 'asc' | 'desc' },
-) {
-  const [first, ...others] = Object.entries(labels).map(([name, value]) =>
-    db
-      .selectFrom('run_labels')
-      .select('run_id')
-      .where((eb) => eb.and({ tenant, name, value: pack(value) })),
-  );
-  if (!first) return runs.orderBy('id', order);
-  return others
-    .reduce(
-      (query, other) =>
-        query.where((eb) => eb.exists(other.where('run_id', '=', sql.ref<string>('runs.id')))),
-      runs,
-    )
-    .innerJoin(first.as('labelled'), 'labelled.run_id', 'runs.id')
-    .orderBy('labelled.run_id', order);
+export async function listRuns(store: Store, tenant: string, query: RunQuery): Promise<Page<Run>> {
+  const { limit, cursor } = query;
+  const ids = await findRunIds(store, tenant, query, { order: 'desc', cursor, limit: limit + 1 });
+  const page = pageOf(ids, limit, (id) => id);
+  const rows = await readRuns(store.db, page.data);
+  if (rows.length === 0) return { ...page, data: [] };
+  const related = await relatedTo(store.db, tenant, rows);
+  return { ...page, data: rows.map((row) => viewRun(row, related)) };
 }
 
 async function relatedTo(db: Db, tenant: string, runs: RunRow[]) {
@@ -145,7 +108,7 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     metadata: unpack(row.metadata),
     parent_run_id: row.parent_run_id,
     root_run_id: row.root_run_id ?? row.id,
-    agent_version: row.agent_version,
+    agent_version: row.agent_version ?? row.agent_hash,
     replay_of: row.replay_of,
     replayed_by: related.replays.get(row.id) ?? [],
     last_event_id: row.last_event_id,

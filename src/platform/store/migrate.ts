@@ -10,6 +10,7 @@ import type { Db } from './tables.js';
 import { consoleTables } from './migrations/0006-console.js';
 import { unpriced } from './migrations/0007-unpriced.js';
 import { waits } from './migrations/0009-waits.js';
+import { operations } from './migrations/0010-operations.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -23,6 +24,7 @@ const MIGRATIONS = {
   '0007-unpriced': unpriced,
   '0008-promises': promises,
   '0009-waits': waits,
+  '0010-operations': operations,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

@@ -114,11 +114,25 @@ async function listen(settings: pg.ClientConfig, self: string, wakeups: Wakeups,
 }
 
 function postgresSearch(db: Db): SearchEngine {
+  const byIndex = <T>(work: (tx: Db) => Promise<T>) =>
+    db.transaction().execute(async (tx) => {
+      // Seeing a limit, the planner bets on early matches, and reads the whole table for a rare word.
+      await sql`set local enable_seqscan = off; set local jit = off`.execute(tx);
+      return work(tx);
+    });
   return {
+    matchRuns: (terms, limit) =>
+      byIndex(async (tx) => {
+        const { rows } = await sql<{ found: string[] }>`
+          select to_json(array(
+            select run_id from run_words
+            where (string_to_array(trim(terms), ' ') collate "C") @> ${terms}::text[] limit ${limit})) as found`.execute(
+          tx,
+        );
+        return rows.flatMap(({ found }) => found);
+      }),
     matchAll: (groups, limit) =>
-      db.transaction().execute(async (tx) => {
-        // Seeing a limit, the planner bets on early matches, and reads the whole table for a rare word.
-        await sql`set local enable_seqscan = off; set local jit = off`.execute(tx);
+      byIndex(async (tx) => {
         const queries = groups.map((terms) => terms.map((term) => `'${term}'`).join(' & '));
         const { rows } = await sql<{ found: number[] }>`
           select to_json(array(

@@ -143,16 +143,24 @@ class GroupCommit {
 
 const packVector = (vector: number[]) => Buffer.from(Float32Array.from(vector).buffer);
 
+const allOf = (terms: string[]) => terms.map((term) => `"${term}"`).join(' AND ');
+
 function sqliteSearch(db: Db, sqlite: Sqlite.Database): SearchEngine {
   return {
     async matchAll(groups, limit) {
-      const queries = groups.map((terms) => terms.map((term) => `"${term}"`).join(' AND '));
+      const queries = groups.map(allOf);
       const { rows } = await sql<{ found: string }>`
         select (select json_group_array(seq) from (
           select rowid as seq from memory_text where memory_text match asked.value
           order by rowid desc limit ${limit})) as found
         from json_each(${JSON.stringify(queries)}) as asked order by asked.key`.execute(db);
       return rows.map(({ found }) => JSON.parse(found) as number[]);
+    },
+    async matchRuns(terms, limit) {
+      const { rows } = await sql<{ found: string }>`
+        select json_group_array(run_id) as found from run_words where seq in (
+          select rowid from run_text where run_text match ${allOf(terms)} limit ${limit})`.execute(db);
+      return rows.flatMap(({ found }) => JSON.parse(found) as string[]);
     },
     async enableVectors() {
       try {

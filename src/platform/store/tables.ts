@@ -14,6 +14,7 @@ import type { DeliveryRef, InnerCalls, RunError } from '../../domain/control.js'
 import type { AgentDefinition, Effect, Overrides } from '../../domain/definition.js';
 import type { Mode } from '../../domain/environment.js';
 import type { EventType } from '../../domain/event.js';
+import type { FailureKind } from '../../domain/failures.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { SourceKind } from '../../domain/memory.js';
 import type { Sent, Size } from '../../domain/prompt.js';
@@ -114,7 +115,9 @@ export interface Tables {
     /** The start of its input. */
     task: Stored<string> | null;
     metadata: Stored<Labels>;
+    /** An agent that was made through the API has the first of these, and one of the config the second. */
     agent_version: number | null;
+    agent_hash: string | null;
     parent_run_id: string | null;
     /** Null for the root itself. */
     root_run_id: string | null;
@@ -205,6 +208,35 @@ export interface Tables {
     name: string;
     value: Stored<string>;
   };
+  /** What the full-text index of runs holds. A row is replaced, and never changed. */
+  run_words: {
+    seq: Generated<number>;
+    run_id: string;
+    has_answer: Flag;
+    /** Each once, with a space on either side. */
+    terms: string;
+  };
+  /** Runs whose task or answer has yet to be indexed. */
+  run_words_backlog: { id: Generated<number>; run_id: string; tenant: string };
+  /** Each root run that has failed, and each call that has failed in one or in its sub-agents. */
+  failures: {
+    /** The root run, whose agent this also names. */
+    run_id: string;
+    tenant: string;
+    /** A hash of the tenant, kind, agent, code, tool and shape. */
+    group_id: string;
+    at: number;
+    /** A replay has reused this call's error. */
+    is_inherited: Generated<Flag>;
+    kind: FailureKind;
+    agent: string;
+    code: string;
+    tool: Stored<string> | null;
+    shape: Stored<string>;
+    message: Stored<string>;
+  };
+  /** The latest failure that each group had while it was over the threshold for alerts. */
+  failure_bursts: { group_id: string; last_at: number };
   /** What the model reads besides replies and results. */
   messages: {
     run_id: string;
@@ -275,6 +307,8 @@ export interface Tables {
     is_vital: Generated<Flag>;
     /** This may be a child of the replayed run, which this step then resumes. */
     child_run_id: string | null;
+    /** While its child is this run, the new sub-agent starts from these steps of it and of its own sub-agents. */
+    child_from: Stored<{ runId: string; path: number[] }> | null;
     edited: Generated<Flag>;
     /** The latest approval that was opened for this step. A batch is shared by several steps. */
     approval_id: string | null;

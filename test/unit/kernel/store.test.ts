@@ -200,7 +200,7 @@ describeEachDatabase((database) => {
       odd,
     ]);
     expect(
-      (await listRuns(services.store.db, 'default', { metadata: { label: odd }, limit: 9 })).data,
+      (await listRuns(services.store, 'default', { metadata: { label: odd }, limit: 9 })).data,
     ).toMatchObject([{ output: odd }]);
     expect(task.last.messages[2]).toMatchObject({
       reasoning: 'hmm',
@@ -289,7 +289,7 @@ describeEachDatabase((database) => {
       await until('the clock to move', () => Date.now() > Date.parse(runs[0].created_at));
     }
     const placesOf = async (filter: object, cursor?: string): Promise<number[]> => {
-      const page = await listRuns(services.store.db, 'default', { limit: 2, ...filter, cursor });
+      const page = await listRuns(services.store, 'default', { limit: 2, ...filter, cursor });
       const rest = page.next_cursor ? await placesOf(filter, page.next_cursor) : [];
       return [...page.data.map(({ id }) => runs.findIndex((run) => run.id === id)), ...rest];
     };
@@ -337,7 +337,7 @@ describeEachDatabase((database) => {
     ];
     await model(waiting, 1);
     const idsOf = async (filter: object, tenant = 'default') =>
-      (await listRuns(services.store.db, tenant, { limit: 9, ...filter })).data.map(({ id }) => id);
+      (await listRuns(services.store, tenant, { limit: 9, ...filter })).data.map(({ id }) => id);
     expect(await idsOf({})).toEqual([waiting, queued]);
     expect([await idsOf({ status: 'waiting' }), await idsOf({ agent: 'free' })]).toEqual([
       [waiting],

@@ -155,7 +155,7 @@ export const RUN_TOOLS: McpTool[] = [
     description: 'List runs, newest first.',
     ...READS,
     async call(filter, { store, caller }) {
-      const { data, next_cursor } = await listRuns(store.db, caller.tenant, filter);
+      const { data, next_cursor } = await listRuns(store, caller.tenant, filter);
       const runs = data.map(({ id, agent, thread_id, status, waiting_for, created_at }) => ({
         run_id: id,
         agent,

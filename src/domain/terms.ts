@@ -24,7 +24,7 @@ const STOP_WORDS = new Set(
  * What is indexed and what is searched for. It is cut here, so both databases find the same things, and
  * neither ever sees a quote or an operator. A change to it needs a migration that cuts stored text anew.
  */
-export function termsOf(text: string): string[] {
+export function termsOf(text: string, { keepsStopWords = false } = {}): string[] {
   const folded = text
     .normalize('NFKD')
     .toLowerCase()
@@ -34,11 +34,11 @@ export function termsOf(text: string): string[] {
     .normalize('NFC');
   return (folded.match(WORD) ?? [])
     .flatMap((word) => word.split(UNSPACED_RUN))
+    .filter((part) => part !== '' && (keepsStopWords || !STOP_WORDS.has(part)))
     .flatMap((part) => (UNSPACED_RUN.test(part) ? pairsOf(part) : stemOf(part)));
 }
 
 function stemOf(word: string): string[] {
-  if (!word || STOP_WORDS.has(word)) return [];
   const short = Array.from(word).slice(0, MAX_TERM_CHARS).join('');
   return [/^[a-z]+$/.test(short) ? stemmer(short) : short];
 }
