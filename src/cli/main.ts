@@ -6,6 +6,7 @@ import { VERSION } from '../platform/service/process.js';
 import { addAdminCommands } from './commands/admin.js';
 import { addChatCommand } from './commands/chat.js';
 import { addInspectCommands } from './commands/inspect.js';
+import { addOverviewCommands, addPauseCommands } from './commands/operate.js';
 import { EXIT, examples } from './options.js';
 import { addRunCommands } from './commands/run.js';
 import { addServiceCommands } from './commands/service.js';
@@ -26,7 +27,9 @@ const program = new Command('perdure')
 addChatCommand(program.commandsGroup('Give work:'));
 addRunCommands(program);
 addInspectCommands(program.commandsGroup('Look at runs:'));
+addOverviewCommands(program);
 addSteerCommands(program.commandsGroup('Act on runs:'));
+addPauseCommands(program);
 addTestingCommands(program.commandsGroup('Test agents:'));
 addServiceCommands(program.commandsGroup('Set up and operate:'));
 addAdminCommands(program);

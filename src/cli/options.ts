@@ -1,4 +1,5 @@
 import { InvalidArgumentError, Option } from 'commander';
+import { z } from 'zod';
 import { parseJson } from '../domain/json.js';
 
 export const EXIT = { ok: 0, failed: 1, error: 2, waiting: 3, cancelled: 4, conflict: 5 } as const;
@@ -43,13 +44,38 @@ export function label(text: string, earlier: Record<string, string> = {}): Recor
 
 const UNIT_MS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
-/** "2h" means that long ago. Anything else is for the service to read. */
-export function moment(text: string): string {
+function spanMs(text: string): number | undefined {
   const [, amount, unit] = /^(\d{1,5})([smhd])$/i.exec(text) ?? [];
-  if (unit) return new Date(Date.now() - Number(amount) * UNIT_MS[unit.toLowerCase() as 's']).toISOString();
+  return unit ? Number(amount) * UNIT_MS[unit.toLowerCase() as 's'] : undefined;
+}
+
+const LocalTime = z.iso.datetime({ local: true, offset: true });
+
+/** A time with no zone is in this machine's. */
+function timeOf(text: string): string | undefined {
+  // Zod wants the seconds of a time that has a zone.
+  const iso = text
+    .toUpperCase()
+    .replace(/[ T](\d\d:\d\d)(:\d\d)?/, (_, time: string, seconds = ':00') => `T${time}${seconds}`);
+  return LocalTime.safeParse(iso).success ? new Date(iso).toISOString() : undefined;
+}
+
+/** "2h" means that long ago. A bare date is for the service to read. */
+export function moment(text: string): string {
+  const ago = spanMs(text);
+  if (ago !== undefined) return new Date(Date.now() - ago).toISOString();
   if (!/^\d{4}-\d\d-\d\d/.test(text))
     throw new InvalidArgumentError('Expected an age such as 2h or 7d, or a date such as 2030-01-31.');
-  return text;
+  return timeOf(text) ?? text;
+}
+
+/** "2h" means that long from now. */
+export function laterMoment(text: string): string {
+  const ahead = spanMs(text);
+  const time = ahead === undefined ? timeOf(text) : new Date(Date.now() + ahead).toISOString();
+  if (!time)
+    throw new InvalidArgumentError('Expected a delay such as 2h or 7d, or a time such as 2030-01-31T09:00.');
+  return time;
 }
 
 export const dataOption = () => new Option('--data <folder>', 'where state is kept').default('./.perdure');

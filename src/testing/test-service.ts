@@ -4,8 +4,9 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type Launch, type Launched, launchService } from '../cli/launch.js';
+import { WaitReason } from '../domain/wait.js';
 import { removeTree } from '../platform/workspace/disk.js';
-import { type Decision, Perdure, type Run, type Submission } from '../sdk/client/index.js';
+import { type Decision, type NewSignal, Perdure, type Run, type Submission } from '../sdk/client/index.js';
 import { ScriptedModel } from './scripted-model.js';
 
 /** A program to put under `coding_clis`. It speaks as Claude Code or as Codex, and does what the model says. */
@@ -87,9 +88,26 @@ export class TestService {
     return this.settle(run);
   }
 
-  /** Throws what the script found wrong on the way. */
-  async settle({ id }: Pick<Run, 'id'>): Promise<Run> {
-    const run = await this.client.wait(id);
+  /** Sends a signal that the run waits for. Returns once the run has taken it, and has ended or waits again. */
+  async signal({ id }: Pick<Run, 'id'>, signal: NewSignal): Promise<Run> {
+    const { waits, last_event_id } = await this.client.run(id);
+    const waiting = waits.filter(({ kind }) => kind === 'signal');
+    if (waiting.length === 0 || (await this.client.signal(signal)).woken === 0) {
+      const wanted = waiting.map(({ detail }) => detail).join(', and ') || 'no signal';
+      throw new Error(`${id} waits for ${wanted}.`);
+    }
+    for await (const { type } of this.client.events(id, { after: last_event_id }))
+      if (type === 'tool.completed' || type.startsWith('run.')) break;
+    return this.settle({ id });
+  }
+
+  /**
+   * Returns once the run has ended or waits for anything but what `through` names, such as `time` for a short sleep.
+   * Throws what the script found wrong on the way.
+   */
+  async settle({ id }: Pick<Run, 'id'>, { through = [] }: { through?: WaitReason[] } = {}): Promise<Run> {
+    const stopFor = WaitReason.options.filter((reason) => !through.includes(reason));
+    const run = await this.client.wait(id, { stopFor });
     this.model.assertNoFault();
     return run;
   }

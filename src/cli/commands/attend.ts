@@ -1,8 +1,11 @@
-import { count, elapsed, standingOf, spendOf } from '../../sdk/client/format.js';
+import { count, describeWait, elapsed, standingOf, spendOf } from '../../sdk/client/format.js';
 import { type Approval, type Perdure, type Run, hasEnded } from '../../sdk/client/index.js';
 import { type Following, follow, printOutput } from '../terminal/follow.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print, printJson } from '../terminal/output.js';
+import { waitsToShow } from '../terminal/waits.js';
+import type { Connection } from '../connect.js';
+import { noteNoService } from './bulk.js';
 import { EXIT } from '../options.js';
 
 export interface AttendOptions {
@@ -14,7 +17,7 @@ export interface AttendOptions {
 
 export const EXIT_CODES = `
 Exit codes: 0 completed, 1 failed, 2 the command could not be carried out,
-  3 waiting for an approval or for money, 4 cancelled, 5 a conflict kept changes from being applied.`;
+  3 the run waits, 4 cancelled, 5 a conflict kept changes from being applied.`;
 
 /** While `work` lasts, Ctrl-C cancels the run. A second one leaves at once. */
 export async function cancellingOnInterrupt<T>(
@@ -35,7 +38,7 @@ export async function cancellingOnInterrupt<T>(
 
 /** Follows a run and asks about its approvals, then reports on it and sets the exit code. */
 export async function attend(
-  client: Perdure,
+  { client, isEmbedded }: Connection,
   started: Run,
   options: AttendOptions & Pick<Following, 'after'> & { isOurs?: boolean },
   afterwards?: (run: Run, input: Input | undefined) => Promise<number | void>,
@@ -50,7 +53,8 @@ export async function attend(
     const { run } = followed;
     if (options.json) printJson(run);
     else printOutput(followed);
-    if (!options.quiet || run.status !== 'completed') await reportOn(client, run);
+    if (!options.quiet || run.status !== 'completed') await reportOn(client, run, options);
+    if (isEmbedded && waitsToShow(run).length > 0) noteNoService();
     const code = await afterwards?.(run, input);
     process.exitCode = code || exitCodeOf(run);
   } finally {
@@ -75,11 +79,16 @@ export function summaryOf(run: Run, who?: string): string {
   return facts.filter(Boolean).join(' · ');
 }
 
-export async function reportOn(client: Perdure, run: Run): Promise<void> {
+/** With `quiet`, nothing has yet said what the run waits for. */
+export async function reportOn(client: Perdure, run: Run, { quiet }: AttendOptions = {}): Promise<void> {
   if (run.error) note(`${run.error.code}: ${run.error.message}`, 'red');
   note(summaryOf(run), 'dim');
   if (run.status === 'failed') note(`To go on from where it failed: perdure replay ${run.id}`, 'dim');
   if (hasEnded(run)) return;
   for (const id of run.pending_approvals) note(HOW_TO_DECIDE[(await client.approval(id)).kind](id));
   if (run.budget_shortfall) note(`To raise its limits: perdure budget ${run.id} --help`);
+  if (quiet) for (const wait of waitsToShow(run)) note(describeWait(wait, run.id), 'yellow');
+  if (run.waiting_for.includes('signal')) note('To send it: perdure signal --help');
+  if (run.waiting_for.includes('pause')) note('To lift the pause: perdure resume');
+  if (waitsToShow(run).length > 0) note(`To follow it: perdure show ${run.id} --follow`);
 }

@@ -95,7 +95,7 @@ class Chat {
     this.uploads = [];
     this.#input.onStrayLine = (line) => line.trim() && void client.steer(id, line).catch(reportRefusal);
     const followed = await cancellingOnInterrupt(client, id, () =>
-      follow(client, id, { input: this.#input }),
+      follow(client, id, { input: this.#input, staysThroughHolds: isInteractive() }),
     );
     this.#input.onStrayLine = undefined;
     printOutput(followed);

@@ -1,44 +1,39 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { type Command, Option } from 'commander';
-import { RunStatus } from '../../domain/run.js';
+import type { Command } from 'commander';
 import {
   asText,
   costOf,
+  describeWait,
   elapsed,
   gistOf,
+  nextDeadlineOf,
   oneLine,
   relativeTime,
   standingOf,
 } from '../../sdk/client/format.js';
 import { type Approval, type Perdure, type Run, type Step, hasEnded } from '../../sdk/client/index.js';
 import { type Target, connecting, withService } from '../connect.js';
-import { examples, jsonOption, label, moment, wholeNumber } from '../options.js';
+import { type FilterOptions, filterOf, withFilters } from '../filters.js';
+import { examples, jsonOption, wholeNumber } from '../options.js';
 import { fetchStep, showApproval } from '../terminal/follow.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
+import { waitsToShow } from '../terminal/waits.js';
 import { attend, summaryOf } from './attend.js';
 
 type Printing = Target & { json?: boolean };
 
-interface Filter extends Printing {
-  status?: Run['status'];
-  agent?: string;
-  thread?: string;
-  since?: string;
-  label?: Record<string, string>;
-  limit: number;
-}
+type Filter = Printing & FilterOptions & { limit: number };
 
 export function addInspectCommands(program: Command): void {
-  connecting(program, 'runs')
-    .description('List runs, newest first')
-    .addOption(new Option('--status <status>', 'only these').choices(RunStatus.options))
-    .option('-a, --agent <name>', 'only this agent’s')
-    .option('--thread <id>', 'only this thread’s')
-    .option('--since <when>', 'an age such as 2h or 7d, or a date', moment)
-    .option('--label <name=value>', 'only with this label; may be repeated', label)
-    .option('-n, --limit <number>', 'how many', wholeNumber(1000, 1), 20)
-    .addOption(jsonOption())
+  withFilters(
+    connecting(program, 'runs')
+      .description('List runs, newest first')
+      .option('-n, --limit <number>', 'how many', wholeNumber(1000, 1), 20)
+      .addOption(jsonOption()),
+    'were submitted',
+  )
+    .addHelpText('after', examples('perdure runs --search "order 4711"', 'perdure runs --waiting-for signal'))
     .action((options: Filter) => withService(options, ({ client }) => listRuns(client, options)));
 
   connecting(program, 'show')
@@ -49,12 +44,13 @@ export function addInspectCommands(program: Command): void {
     .option('-f, --follow', 'stream it to its end, answering approvals; Ctrl-C leaves it running')
     .addOption(jsonOption())
     .action((id: string, options: Printing & { step?: number; request?: boolean; follow?: boolean }) =>
-      withService(options, async ({ client }) => {
+      withService(options, async (connection) => {
+        const { client } = connection;
         if (options.step !== undefined) return showStep(client, id, { ...options, step: options.step });
         if (options.request) throw new Error('--request needs --step.');
         const run = await client.run(id);
         return options.follow
-          ? attend(client, run, { json: options.json, wait: true })
+          ? attend(connection, run, { json: options.json, wait: true })
           : showRun(client, run, options);
       }),
     );
@@ -96,29 +92,37 @@ export function addInspectCommands(program: Command): void {
     );
 }
 
-async function listRuns(client: Perdure, filter: Filter): Promise<void> {
-  const { status, agent, thread: thread_id, since: created_after, label: metadata, limit, json } = filter;
-  const { data } = await client.runs({ status, agent, thread_id, created_after, metadata, limit });
+async function listRuns(client: Perdure, { limit, json, ...options }: Filter): Promise<void> {
+  const { data, next_cursor } = await client.runs({ ...filterOf(options, 'were submitted'), limit });
   if (json) return printJson(data);
   if (data.length === 0) return note('There are no such runs.');
   const rows = data.map((run) => [
     run.id,
-    standingOf(run),
+    standingWithDeadline(run),
     run.agent,
     costOf(run.usage),
     relativeTime(run.created_at),
     oneLine(run.task, 40),
   ]);
   printTable(['Run', 'Status', 'Agent', 'Cost', 'Submitted', 'Task'], rows);
+  if (next_cursor) note('There are more. Raise --limit to see them.', 'dim');
+}
+
+function standingWithDeadline(run: Run): string {
+  const deadline = nextDeadlineOf({ waits: waitsToShow(run) });
+  return deadline ? `${standingOf(run)} (due ${relativeTime(deadline)})` : standingOf(run);
 }
 
 async function showRun(client: Perdure, run: Run, { json }: Printing): Promise<void> {
   const steps = await client.steps(run.id);
   if (json) return printJson({ ...run, steps });
   print(oneLine(run.task, 200), 'bold');
-  print(summaryOf(run, `${run.agent} on ${run.model}`));
+  const version = run.agent_version === null ? '' : ` (version ${run.agent_version})`;
+  print(summaryOf(run, `${run.agent}${version} on ${run.model}`));
   print(`Thread ${run.thread_id}${run.replay_of ? `; a replay of ${run.replay_of}` : ''}\n`, 'dim');
   if (steps.length > 0) printTable(['Step', 'Name', 'Status', 'Time', 'Cost', ''], steps.map(rowOf));
+  for (const wait of waitsToShow(run)) print(`\n${describeWait(wait, run.id)}`, 'yellow');
+  if (run.retrying) print(`\nIt keeps trying after ${run.retrying.code}: ${run.retrying.message}`, 'yellow');
   for (const id of run.pending_approvals) {
     print(`\n${id}`, 'dim');
     showApproval(await client.approval(id), print);

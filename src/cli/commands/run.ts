@@ -7,7 +7,16 @@ import { Input, isInteractive, readPiped } from '../terminal/input.js';
 import { note } from '../terminal/output.js';
 import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
 import { type Target, chooseAgent, connecting, withService } from '../connect.js';
-import { dollars, examples, jsonObject, label, modeOption, repeated, wholeNumber } from '../options.js';
+import {
+  dollars,
+  examples,
+  jsonObject,
+  label,
+  laterMoment,
+  modeOption,
+  repeated,
+  wholeNumber,
+} from '../options.js';
 
 export interface TaskOptions extends Target {
   agent?: string;
@@ -24,6 +33,7 @@ export interface TaskOptions extends Target {
 interface RunOptions extends TaskOptions, AttendOptions {
   out?: string;
   apply?: boolean;
+  startAt?: string;
   label?: Record<string, string>;
   outputSchema?: Record<string, unknown>;
 }
@@ -75,8 +85,9 @@ export function addRunCommands(program: Command): void {
     .option('-o, --out <folder>', 'save the files that the run creates or changes')
     .option('--output-schema <json>', 'a JSON Schema that the answer must fit', jsonObject)
     .option('--label <name=value>', 'to filter runs by; may be repeated', label)
+    .option('--start-at <when>', 'not before then: a delay such as 2h, or a time', laterMoment)
     .option('-d, --detach', 'print the run’s id, and leave it running')
-    .option('--wait', 'with no terminal to ask at, wait for someone else to approve')
+    .option('--wait', 'stay through every wait: a long sleep, a signal, a pause, or someone else’s approval')
     .option('--json', 'print the run as JSON in place of its answer')
     .option('-q, --quiet', 'show no progress')
     .addHelpText(
@@ -127,17 +138,19 @@ async function runTask(words: string[], options: RunOptions): Promise<void> {
   if (!task.trim()) throw new Error('Give a task, as in: perdure run "Plan my week"');
   const uploads = await uploadsOf(options);
 
-  await withService({ ...options, mayCreate: true }, async ({ client }) => {
+  await withService({ ...options, mayCreate: true }, async (connection) => {
+    const { client } = connection;
     const agent = await chooseAgent(client, options.agent);
     const submission = {
       ...submissionOf(options),
       agent,
       input: task,
       metadata: options.label,
+      start_at: options.startAt,
       output_schema: options.outputSchema,
     };
     const started = await client.submit(submission, { uploads });
-    await attend(client, started, { ...options, isOurs: true }, (run, input) =>
+    await attend(connection, started, { ...options, isOurs: true }, (run, input) =>
       handOverFiles(client, run, options, input),
     );
   });

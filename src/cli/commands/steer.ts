@@ -1,20 +1,28 @@
 import { type Command, Option } from 'commander';
-import { count, relativeTime } from '../../sdk/client/format.js';
-import type { Approval, Decision, Perdure, Replayed } from '../../sdk/client/index.js';
-import { note, print, printJson, printTable } from '../terminal/output.js';
-import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
-import { type Connection, type Target, connecting, withService } from '../connect.js';
-import { EXIT, dollars, examples, jsonObject, jsonOption, moment, wholeNumber } from '../options.js';
+import { ApprovalKind } from '../../domain/approval.js';
 import { Effects } from '../../domain/run.js';
+import type { Approval, Decision, Perdure } from '../../sdk/client/index.js';
+import { type Connection, type Target, connecting, withService } from '../connect.js';
+import { type FilterOptions, filterOf, isFiltered, withFilters } from '../filters.js';
+import { dollars, examples, jsonObject, jsonOption, wholeNumber } from '../options.js';
+import { note, print, printJson } from '../terminal/output.js';
+import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
+import { cancelMany, decideMany, replayMany } from './bulk.js';
 
-interface DecideOptions extends Target {
+interface BulkOptions extends Target, FilterOptions {
+  dryRun?: boolean;
+  json?: boolean;
+}
+
+interface DecideOptions extends BulkOptions {
   arguments?: Record<string, unknown>;
   always?: boolean;
   answer?: string;
   done?: boolean;
   retry?: boolean;
   reason?: string;
-  json?: boolean;
+  tool?: string;
+  kind?: ApprovalKind;
 }
 
 type BudgetOptions = Target & {
@@ -24,65 +32,78 @@ type BudgetOptions = Target & {
   maxWorkingTime?: string;
 };
 
-interface ReplayOptions extends Target, AttendOptions {
+interface ReplayOptions extends BulkOptions, AttendOptions {
   fromStep?: number;
   effects?: Effects;
   input?: string;
   maxUsd?: number;
   failed?: boolean;
-  since?: string;
-  errorCode?: string;
-  agent?: string;
-  dryRun?: boolean;
   perMinute?: number;
 }
 
-const APPROVAL = 'an approval, or a run that waits for just one';
+const APPROVAL = 'approvals, or runs that wait for just one; or give filters';
+
+const dryRunOption = () => new Option('--dry-run', 'only list them');
+
+function withApprovalFilters(command: Command): Command {
+  return withFilters(command.addOption(dryRunOption()), 'were submitted')
+    .option('--tool <name>', 'only their approvals of this tool')
+    .addOption(
+      new Option('--kind <kind>', 'only their approvals of this kind').choices(ApprovalKind.options),
+    );
+}
 
 export function addSteerCommands(program: Command): void {
-  connecting(program, 'approve')
+  const approve = connecting(program, 'approve')
     .description('Let a call run, answer a question, or settle a call whose outcome is unknown')
-    .argument('<id>', APPROVAL)
+    .argument('[id...]', APPROVAL)
     .option('--arguments <json>', 'run the call with these instead', jsonObject)
     .option('--always', 'also allow this tool for the rest of the run')
     .option('--answer <text>', 'for a question')
     .option('--done', 'for an unknown outcome, or a call that was already made: it took effect')
     .option('--retry', 'for an unknown outcome: send the call again')
     .option('--reason <text>', 'for the audit trail')
-    .addOption(jsonOption())
+    .addOption(jsonOption());
+  withApprovalFilters(approve)
     .addHelpText(
       'after',
-      examples('perdure approve run_…', `perdure approve apr_… --arguments '{"amount": 40}'`),
+      examples(
+        'perdure approve run_…',
+        `perdure approve apr_… --arguments '{"amount": 40}'`,
+        'perdure approve --tool refund --agent support --dry-run',
+      ),
     )
-    .action((id: string, options: DecideOptions) =>
-      decide(id, options, (approval) => decisionToApprove(approval, options)),
+    .action((ids: string[], options: DecideOptions) =>
+      decide(ids, options, (approval) => decisionToApprove(approval, options)),
     );
 
-  connecting(program, 'deny')
+  const deny = connecting(program, 'deny')
     .description('Refuse a call, or give up on one whose outcome is unknown')
-    .argument('<id>', APPROVAL)
+    .argument('[id...]', APPROVAL)
     .option('--reason <text>', 'the model reads it')
-    .addOption(jsonOption())
-    .action((id: string, options: DecideOptions) =>
-      decide(id, options, ({ kind }) => {
-        if (kind === 'question')
-          throw new Error(
-            'That is a question. Answer it with `perdure approve --answer TEXT`, or cancel the run.',
-          );
-        return { decision: kind === 'tool_call' ? 'deny' : 'abandon', reason: options.reason };
-      }),
-    );
+    .addOption(jsonOption());
+  withApprovalFilters(deny).action((ids: string[], options: DecideOptions) =>
+    decide(ids, options, ({ kind }) => {
+      if (kind === 'question')
+        throw new Error(
+          'That is a question. Answer it with `perdure approve --answer TEXT`, or cancel the run.',
+        );
+      return { decision: kind === 'tool_call' ? 'deny' : 'abandon', reason: options.reason };
+    }),
+  );
 
-  connecting(program, 'cancel')
-    .description('Cancel a run, with its sub-agents')
-    .argument('<run>')
-    .action((id: string, options: Target) =>
-      withService(options, async ({ client }) => {
-        const { last_event_id: after } = await client.cancel(id);
-        for await (const _ of client.events(id, { after }));
-        print(`${id} is ${(await client.run(id)).status}.`);
-      }),
-    );
+  const cancelling = connecting(program, 'cancel')
+    .description('Cancel a run with its sub-agents, or every live run that matches')
+    .argument('[run]')
+    .addOption(dryRunOption())
+    .addOption(jsonOption());
+  withFilters(cancelling, 'were submitted')
+    .option('--all', 'every live run')
+    .addHelpText(
+      'after',
+      examples('perdure cancel run_…', 'perdure cancel --agent support --since 1h --dry-run'),
+    )
+    .action(cancel);
 
   connecting(program, 'budget')
     .description('Set a live run’s limits; one that is paused goes on')
@@ -106,7 +127,7 @@ export function addSteerCommands(program: Command): void {
       }),
     );
 
-  connecting(program, 'replay')
+  const replaying = connecting(program, 'replay')
     .description('Start a new run from the steps of an earlier one, or do so for every run that failed')
     .argument('[run]')
     .option(
@@ -123,27 +144,35 @@ export function addSteerCommands(program: Command): void {
         'for an external call that has already been made (default: ask)',
       ).choices(Effects.options),
     )
-    .option('-a, --agent <name>', 'the agent to go on with, as after a rename; with --failed, only its runs')
     .option('-d, --detach', 'do not wait for it')
     .addOption(jsonOption())
     .optionsGroup('In bulk:')
     .option('--failed', 'every failed run that has not been replayed')
-    .option('--since <when>', 'that failed since then: an age such as 2h, or a date', moment)
-    .option('--error-code <code>', 'with this error')
     .option('--per-minute <number>', 'how fast they start (default: 60)', wholeNumber(60_000, 1))
-    .option('--dry-run', 'only list them')
+    .addOption(dryRunOption());
+  withFilters(replaying, 'failed')
+    .addHelpText(
+      'after',
+      `
+With one run, --agent is the agent to go on with, as after a rename.
+--failed-tool replays each run, completed or not, from that tool's first failed call.
+With --status cancelled, --since and --until are about when the runs were submitted.`,
+    )
     .addHelpText(
       'after',
       examples(
         'perdure replay run_… --from-step 7 --model large',
         'perdure replay --failed --since 2h --dry-run',
+        'perdure replay --failed-tool refund --since 12h',
       ) + `\n${EXIT_CODES}`,
     )
     .action(replay);
 }
 
+type Asked = Pick<Approval, 'kind' | 'detail'>;
+
 function decisionToApprove(
-  { kind, detail }: Approval,
+  { kind, detail }: Asked,
   { reason, answer, done, retry, always, arguments: args }: DecideOptions,
 ): Decision {
   if (answer !== undefined) return { decision: 'answer', answer, reason };
@@ -151,14 +180,60 @@ function decisionToApprove(
   if (done || retry) return { decision: done ? 'done' : 'retry', reason };
   if (kind === 'question') throw new Error('That is a question. Give --answer.');
   if (kind === 'unknown_outcome')
-    throw new Error(`${detail} Find out whether it took effect, then give --done or --retry.`);
+    throw new Error(
+      `${detail ?? 'The outcome is unknown.'} Find out whether it took effect, then give --done or --retry.`,
+    );
   return { decision: 'approve', arguments: args, for_rest_of_run: always, reason };
 }
 
+function cancel(id: string | undefined, options: BulkOptions & { all?: boolean }): Promise<void> {
+  const { all, dryRun, json, status } = options;
+  if (id !== undefined && (isFiltered(options) || all || dryRun))
+    throw new Error('Filters, --all and --dry-run go without a run.');
+  if (id === undefined && !isFiltered(options) && !all && !dryRun)
+    throw new Error('Give a run, a filter, or --all to cancel every live run.');
+  if (status === 'completed' || status === 'failed' || status === 'cancelled')
+    throw new Error(`A run that is ${status} has ended, and cannot be cancelled.`);
+  return withService(options, async (connection) => {
+    const request = { ...filterOf(options, 'were submitted'), status, all, dry_run: dryRun };
+    if (id === undefined) return cancelMany(connection, request, json);
+    await connection.client.cancel(id);
+    const run = await connection.client.wait(id, { stopFor: [] });
+    if (json) printJson(run);
+    else print(`${id} is ${run.status}.`);
+  });
+}
+
 function decide(
+  ids: string[],
+  options: DecideOptions,
+  decisionOn: (asked: Asked) => Decision,
+): Promise<void> {
+  const { tool, kind, dryRun } = options;
+  const [id, ...others] = ids;
+  const hasFilters = isFiltered(options) || (tool ?? kind) !== undefined;
+  if (id !== undefined && hasFilters) throw new Error('Give approvals or filters, and not both.');
+  if (id === undefined && !hasFilters && !dryRun)
+    throw new Error('Give an approval, a run that waits for one, or a filter such as --tool.');
+  if (id !== undefined && others.length === 0 && !dryRun) return decideOne(id, options, decisionOn);
+  if (options.arguments) throw new Error('--arguments is for one approval, and no dry run.');
+
+  return withService(options, async (connection) => {
+    const named: Approval[] = [];
+    for (const each of ids) named.push(await findApproval(connection.client, each));
+    const which =
+      named.length > 0
+        ? { approval_ids: named.map((approval) => approval.id) }
+        : { ...filterOf(options, 'were submitted'), tool, kind };
+    const decision = decisionOn(named[0] ?? { kind: kind ?? 'tool_call', detail: null });
+    await decideMany(connection, { ...decision, ...which, dry_run: dryRun }, options.json);
+  });
+}
+
+function decideOne(
   id: string,
   options: DecideOptions,
-  decisionOn: (approval: Approval) => Decision,
+  decisionOn: (asked: Asked) => Decision,
 ): Promise<void> {
   return withService(options, async (connection) => {
     const { client } = connection;
@@ -183,68 +258,44 @@ async function findApproval(client: Perdure, id: string): Promise<Approval> {
 
 /** Calls `release` to unblock the run. If the service stops with this command, it then follows the run. */
 async function resumeAndAttend(
-  { client, isEmbedded }: Connection,
+  connection: Connection,
   runId: string,
   options: AttendOptions,
   release: () => Promise<void>,
 ): Promise<void> {
+  const { client, isEmbedded } = connection;
   const before = await client.run(runId);
   await release();
   if (!isEmbedded) return;
   const run = await client.run(runId);
   // Approvals that are still pending came in earlier events, so those are read again.
-  await attend(client, run, {
+  await attend(connection, run, {
     ...options,
     after: run.pending_approvals.length > 0 ? 0 : before.last_event_id,
   });
 }
 
 function replay(id: string | undefined, options: ReplayOptions): Promise<void> {
-  const { fromStep, input, model, maxUsd, since, errorCode, agent, effects, dryRun, perMinute } = options;
-  if (Boolean(id) === Boolean(options.failed)) throw new Error('Give either a run or --failed.');
-  if (id && (since ?? errorCode ?? dryRun ?? perMinute))
-    throw new Error('--since, --error-code, --per-minute and --dry-run go with --failed.');
-  if (!id && (fromStep ?? input)) throw new Error('--from-step and --input are for one run.');
-  if (!id && !since && !dryRun)
-    throw new Error('Give --since, so that old failures are not replayed by accident.');
-  const budget = maxUsd === undefined ? undefined : { max_usd: maxUsd };
+  const { fromStep, input, model, maxUsd, since, agent, effects, dryRun, perMinute, failed, failedTool } =
+    options;
+  const changes = { model, effects, budget: maxUsd === undefined ? undefined : { max_usd: maxUsd } };
+  if (id !== undefined) {
+    if (failed || dryRun || perMinute || isFiltered({ ...options, agent: undefined }))
+      throw new Error('--failed, --per-minute, --dry-run and filters go without a run.');
+    return withService(options, async (connection) => {
+      const run = await connection.client.replay(id, { ...changes, agent, from_step: fromStep, input });
+      return attend(connection, run, { ...options, isOurs: true });
+    });
+  }
 
-  return withService(options, async ({ client, isEmbedded }) => {
-    const changes = { model, budget, agent, effects };
-    if (id) {
-      const run = await client.replay(id, { ...changes, from_step: fromStep, input });
-      return attend(client, run, { ...options, isOurs: true });
-    }
-    const filter = {
-      ...changes,
-      failed_after: since,
-      error_code: errorCode,
-      dry_run: dryRun,
-      per_minute: perMinute,
-    };
-    const replayed: Replayed[] = [];
-    for (let cursor: string | null | undefined; cursor !== null;) {
-      const page = await client.replayFailed({ ...filter, limit: 1000, cursor });
-      replayed.push(...page.data);
-      cursor = page.next_cursor;
-    }
-    reportReplays(replayed, options);
-    const started = replayed.flatMap(({ replay_id }) => replay_id ?? []);
-    if (isEmbedded && started.length > 0) note(`Waiting for ${count(started.length, 'replay')}…`, 'dim');
-    if (isEmbedded) for (const each of started) note(`${each} is ${(await client.wait(each)).status}.`);
-    if (replayed.some(({ refusal }) => refusal)) process.exitCode = EXIT.failed;
-  });
-}
-
-function reportReplays(replayed: Replayed[], { json }: ReplayOptions): void {
-  if (json) return printJson(replayed);
-  if (replayed.length === 0) return note('No failed run is left to replay.');
-  const rows = replayed.map((each) => [
-    each.run_id,
-    each.agent,
-    each.error.code,
-    each.failed_at ? relativeTime(each.failed_at) : '',
-    each.replay_id ?? each.refusal?.message ?? '(dry run)',
-  ]);
-  printTable(['Run', 'Agent', 'Error', 'Failed', 'Replay'], rows);
+  if (failed && (options.status ?? 'failed') !== 'failed')
+    throw new Error('Give --failed or --status, and not both.');
+  const status = failed ? 'failed' : options.status;
+  if ((status ?? failedTool) === undefined)
+    throw new Error('Give a run, --failed, --failed-tool or --status.');
+  if ((fromStep ?? input) !== undefined) throw new Error('--from-step and --input are for one run.');
+  if (!since && !dryRun) throw new Error('Give --since, so that old failures are not replayed by accident.');
+  const filter = filterOf(options, status === 'failed' || failedTool ? 'failed' : 'were submitted');
+  const request = { ...filter, ...changes, status, dry_run: dryRun, per_minute: perMinute };
+  return withService(options, (connection) => replayMany(connection, request, options.json));
 }

@@ -13,14 +13,20 @@ import {
 } from '../../sdk/client/index.js';
 import type { Input } from './input.js';
 import { endLine, note, printExact, showPatch, stream } from './output.js';
+import { WaitTeller, isHeldForLong } from './waits.js';
 
 const POLL_MS = 1000;
+/** Some waits have no event on the run that is followed, such as a sub-agent's for a tool that is down. */
+const SILENCE_MS = 10_000;
+const SIGNS_OF_A_WAIT: RunEvent['type'][] = ['run.waiting', 'tool.waiting', 'tool.retrying'];
 
 export interface Following {
   /** Where to ask for approvals and budget. Without it, following ends when the run waits for either. */
   input?: Input;
   /** Keeps following a run that waits, until someone else unblocks it. */
   wait?: boolean;
+  /** Keeps following through a long sleep, a wait for a signal and a pause, as `wait` also does. */
+  staysThroughHolds?: boolean;
   quiet?: boolean;
   /** The id of the last event that is not to be shown. */
   after?: number;
@@ -36,26 +42,59 @@ export interface Followed {
 export async function follow(
   client: Perdure,
   runId: string,
-  { input, wait, quiet, after }: Following,
+  { input, wait, staysThroughHolds = wait, quiet, after }: Following,
 ): Promise<Followed> {
   const narrator = new Narrator(client, runId);
   const onRetry = (_error: unknown, failures: number) =>
     failures === 3 && note('The service cannot be reached. Still trying…', 'yellow');
-  for await (const event of client.events(runId, { onRetry, after })) {
-    if (!quiet) await narrator.tell(event);
-    if (event.type === 'approval.requested') {
+  const teller = new WaitTeller();
+  let seen = after ?? 0;
+  for await (const event of withSilences((signal) => client.events(runId, { onRetry, after, signal }))) {
+    seen = event?.id ?? seen;
+    if (event && !quiet) await narrator.tell(event);
+    if (!event || SIGNS_OF_A_WAIT.includes(event.type)) {
+      const run = await client.run(runId).catch(() => undefined);
+      // Events that are yet to be shown come first. One of them may be an approval to ask for.
+      if (!run || run.last_event_id > seen) continue;
+      if (!quiet) teller.tell(run);
+      if (!staysThroughHolds && isHeldForLong(run)) break;
+    } else if (event.type === 'approval.requested') {
       const approval = await client.approval(event.data.id);
       if (approval.status !== 'pending') continue;
       if (!input && !quiet) showApproval(approval);
       if (!((input && (await askApproval(client, input, approval))) || wait)) break;
-    }
-    if (event.type === 'budget.exhausted') {
+    } else if (event.type === 'budget.exhausted') {
       const run = await client.run(runId);
       if (run.budget_shortfall && !((input && (await askForMore(client, input, run))) || wait)) break;
     }
   }
   endLine();
   return { run: await client.run(runId), said: narrator.said };
+}
+
+/** Each event, and nothing in place of one whenever they stop coming: soon after the last, and then now and again. */
+async function* withSilences(
+  open: (signal: AbortSignal) => AsyncGenerator<RunEvent>,
+): AsyncGenerator<RunEvent | undefined> {
+  const leaving = new AbortController();
+  const events = open(leaving.signal);
+  let timer: NodeJS.Timeout | undefined;
+  try {
+    for (let next = events.next(), quietMs = POLL_MS; ;) {
+      const silence = new Promise<undefined>(
+        (resolve) => (timer = setTimeout(() => resolve(undefined), quietMs)),
+      );
+      const heard = await Promise.race([next, silence]);
+      clearTimeout(timer);
+      if (heard?.done) return;
+      yield heard?.value;
+      if (heard) next = events.next();
+      quietMs = heard ? POLL_MS : SILENCE_MS;
+    }
+  } finally {
+    clearTimeout(timer);
+    leaving.abort();
+  }
 }
 
 /** The answer is not printed again where it has just been streamed. */

@@ -1,6 +1,7 @@
 // Words and figures that the command line and the console show alike.
 import type { Approval } from '../../domain/approval.js';
 import type { Run } from '../../domain/run.js';
+import type { RunWait, WaitKind } from '../../domain/wait.js';
 
 export function usd(amount: number): string {
   const isSmall = amount > 0 && amount < 0.1;
@@ -65,8 +66,42 @@ export function gistOf(args: Record<string, unknown> | null, maxChars = 100): st
   return oneLine(typeof main === 'string' ? main : listed(), maxChars);
 }
 
-export function standingOf({ status, waiting_for }: Pick<Run, 'status' | 'waiting_for'>): string {
-  return status === 'waiting' ? `needs ${waiting_for.join(' and ')}` : status;
+/** A time to the second, in the reader's own zone. */
+export function localTime(timestamp: string): string {
+  const style = { dateStyle: 'medium', timeStyle: 'long', hourCycle: 'h23' } as const;
+  return new Date(timestamp).toLocaleString('en', style);
+}
+
+const STANDINGS: Partial<Record<WaitKind, string>> = {
+  pause: 'paused',
+  signal: 'waits for a signal',
+  callback: 'waits for a callback',
+  outage: 'waits for a tool',
+  time: 'asleep',
+};
+
+/** A run's status in a few words. If it waits, they say for what. */
+export function standingOf(run: Pick<Run, 'status' | 'waiting_for'> & Partial<Pick<Run, 'waits'>>): string {
+  const { status, waiting_for, waits = [] } = run;
+  const needs = waiting_for.filter((reason) => reason === 'approval' || reason === 'budget');
+  const kinds = new Set<WaitKind>([...waiting_for, ...waits.map(({ kind }) => kind)]);
+  const others = [...kinds].map((kind) =>
+    kind === 'time' && status === 'queued' ? 'scheduled' : STANDINGS[kind],
+  );
+  return [needs.length > 0 && `needs ${needs.join(' and ')}`, ...others].filter(Boolean).join(', ') || status;
+}
+
+/** When the first of a run's waits that has a deadline is over at the latest. */
+export function nextDeadlineOf({ waits }: Pick<Run, 'waits'>): string | undefined {
+  return waits.flatMap(({ until }) => until ?? []).sort()[0];
+}
+
+/** A sentence that says what is waited for, and until when. It names the waiting run if that is not `runId`. */
+export function describeWait({ run_id, kind, until, detail }: RunWait, runId = run_id): string {
+  const who = run_id === runId ? 'Waiting' : `Its sub-agent ${run_id} is waiting`;
+  const what = `${who} for ${oneLine(detail ?? kind, 300)}`;
+  if (until === null) return `${what}.`;
+  return `${what}, until ${localTime(until)}${kind === 'time' ? '' : ' at the latest'} (${relativeTime(until)}).`;
 }
 
 export function headlineOf({ kind, tool, calls }: Approval): string {

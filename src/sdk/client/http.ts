@@ -7,7 +7,7 @@ export interface ClientOptions {
   fetch?: typeof fetch;
 }
 
-export type Query = Record<string, string | number | boolean | undefined>;
+export type Query = Record<string, string | number | boolean | string[] | undefined>;
 
 export interface RequestOptions {
   query?: Query;
@@ -69,7 +69,7 @@ export class Http {
     const { key, fetch: send = fetch } = this.#options;
     const search = new URLSearchParams(
       Object.entries(query).flatMap(([name, value]) =>
-        value === undefined ? [] : [[name, String(value)] as [string, string]],
+        [value ?? []].flat().map((each): [string, string] => [name, String(each)]),
       ),
     ).toString();
     const isJson = body !== undefined && !(body instanceof FormData);

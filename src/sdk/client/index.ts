@@ -1,33 +1,55 @@
 // It runs wherever `fetch` does. Of the service it imports only types, so that none of it is loaded.
 import type { AgentInfo } from '../../domain/agent.js';
+import type { Allowance, AllowanceQuery } from '../../domain/allowance.js';
 import type { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
 import type { BudgetChange } from '../../domain/budget.js';
+import type {
+  BulkCancel as ParsedCancel,
+  BulkDecisionInput,
+  BulkReplay as ParsedReplay,
+  Cancelled,
+  Decided,
+  Replayed,
+} from '../../domain/bulk.js';
 import type { Mode } from '../../domain/environment.js';
 import type { TypedEvent } from '../../domain/event.js';
+import type { FailureGroup, FailureQuery } from '../../domain/failures.js';
 import type { Page } from '../../domain/page.js';
 import type { ModelRequest } from '../../domain/prompt.js';
 import type { Recording } from '../../domain/recording.js';
-import type { BulkReplay, ReplayRequest, Replayed, Run, RunQuery, Submission } from '../../domain/run.js';
+import type { ReplayRequest, Run, RunFilter, RunQuery, Submission } from '../../domain/run.js';
 import type { Schedule } from '../../domain/schedule.js';
+import type { NewSignal, SentSignal } from '../../domain/signal.js';
 import type { SkillDetail, SkillInfo } from '../../domain/skills.js';
 import type { Step } from '../../domain/step.js';
 import type { Identity, Usage, UsageQuery } from '../../domain/tenancy.js';
 import type { Thread, ThreadMessage } from '../../domain/thread.js';
+import type { NewPause, Pause, RunWait, WaitReason } from '../../domain/wait.js';
 import type { FileChange, FileInfo, UndoRequest } from '../../domain/workspace.js';
 import { type EventOptions, type RetryOptions, followEvents, pauseOrThrow } from './events.js';
-import { Http, path, segment } from './http.js';
+import { Http, type Query, path, segment } from './http.js';
 
 export { type ClientOptions, PerdureError } from './http.js';
 export type {
   /** An agent, from the config or made through the API. */
   AgentInfo,
+  /** A limit on what tools do, with what is used of it. */
+  Allowance,
   /** A tool call, a question or an unknown outcome that a person must decide. */
   Approval,
   /** New limits for a run. */
   BudgetChange,
+  /** One decision, and the approvals that it is for: by their ids, or by a filter. */
+  BulkDecisionInput as BulkDecision,
+  /** What a bulk cancel did about one run. */
+  Cancelled,
+  /** What a bulk decision did about one approval. */
+  Decided,
   /** The answer to an approval. */
   Decision,
   EventOptions,
+  /** Failed runs or failed calls that are alike. */
+  FailureGroup,
   /** How a file differs between two states of a run's workspace. */
   FileChange,
   /** An entry in a run's workspace. */
@@ -38,20 +60,32 @@ export type {
   Mode,
   /** The request that a model was sent at one step. */
   ModelRequest,
+  /** What to keep from starting. With no field, it is the whole tenant. */
+  NewPause,
+  /** A signal to send. */
+  NewSignal,
   /** One page of a list, with the cursor of the next. */
   Page,
+  /** A hold on new steps, until it is lifted. */
+  Pause,
   /** A redacted record of a run and its sub-agents, for `perdure verify`. */
   Recording,
   /** Where a replay starts, and what it changes. */
   ReplayRequest,
-  /** What a bulk replay did about one failed run. */
+  /** What a bulk replay did about one run. */
   Replayed,
   /** One task given to an agent, with its status, output and usage. */
   Run,
   /** An event of a run. Its `type` tells the shape of its `data`. */
   TypedEvent as RunEvent,
+  /** Which runs are meant. A run must match every field. */
+  RunFilter,
+  /** One thing that holds up a run. */
+  RunWait,
   /** A submission that is made by the clock. */
   Schedule,
+  /** A signal's id, and how many calls it woke. */
+  SentSignal,
   /** A skill with its instructions and files. */
   SkillDetail,
   /** A skill as it is listed, with its status. */
@@ -66,7 +100,21 @@ export type {
   ThreadMessage,
   /** A row of the usage report: tokens and cost. */
   Usage,
+  /** A kind of wait that gives a run the status `waiting`. */
+  WaitReason,
 };
+
+/** The live runs to cancel. With no filter, it needs `all`. */
+export type BulkCancel = Partial<ParsedCancel>;
+
+/** The runs to replay, and what their replays change. */
+export type BulkReplay = Partial<ParsedReplay>;
+
+/** When `wait` returns, and when it stops reconnecting. */
+export interface WaitOptions extends RetryOptions {
+  /** The waits that end it, besides the run's own end. Default: `approval` and `budget`. */
+  stopFor?: WaitReason[];
+}
 
 /** A file to put in a run's workspace. */
 export interface Upload {
@@ -77,7 +125,7 @@ export interface Upload {
 }
 
 interface IdempotencyOptions {
-  /** The same key gives the same run. */
+  /** A request with the same key is carried out only once. */
   idempotencyKey?: string;
 }
 
@@ -87,6 +135,11 @@ const WHOLE_PAGES = { limit: 1000 };
 
 const keyHeader = ({ idempotencyKey }: IdempotencyOptions) =>
   idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey };
+
+function queryOf({ metadata = {}, ...filter }: Partial<RunQuery> | Partial<FailureQuery>): Query {
+  const labels = Object.entries(metadata).map(([name, value]) => [`metadata.${name}`, value] as const);
+  return { ...filter, ...Object.fromEntries(labels) };
+}
 
 /**
  * Whether the run has completed, failed or been cancelled. A run that waits has not ended.
@@ -113,26 +166,30 @@ export class Perdure extends Http {
     return this.request('GET', path`/v1/runs/${id}`);
   }
 
-  runs({ metadata = {}, ...filter }: Partial<RunQuery> = {}): Promise<Page<Run>> {
-    const labels = Object.fromEntries(
-      Object.entries(metadata).map(([name, value]) => [`metadata.${name}`, value]),
-    );
-    return this.request('GET', '/v1/runs', { query: { ...filter, ...labels } });
+  runs(filter: Partial<RunQuery> = {}): Promise<Page<Run>> {
+    return this.request('GET', '/v1/runs', { query: queryOf(filter) });
   }
 
-  /** Waits until the run has ended, or needs a person or money. It retries through restarts. */
-  async wait(id: string, options: RetryOptions = {}): Promise<Run> {
-    for (let failures = 0; ;) {
+  /**
+   * Waits until the run has ended, or needs a person or money. It goes on through a sleep, a wait for a signal or a
+   * callback, and a pause, unless `stopFor` names them. It retries through restarts.
+   */
+  async wait(id: string, { stopFor = ['approval', 'budget'], ...options }: WaitOptions = {}): Promise<Run> {
+    for (let failures = 0, wait = 0; ;) {
+      let run: Run;
       try {
-        const run = await this.request<Run>('GET', path`/v1/runs/${id}`, {
-          query: { wait: LONG_POLL_S },
-          signal: options.signal,
-        });
-        if (run.status !== 'queued' && run.status !== 'running') return run;
+        run = await this.request('GET', path`/v1/runs/${id}`, { query: { wait }, signal: options.signal });
         failures = 0;
       } catch (error) {
         await pauseOrThrow(error, ++failures, options);
+        continue;
       }
+      if (hasEnded(run) || run.waiting_for.some((reason) => stopFor.includes(reason))) return run;
+      // A long poll does not hold for a run that waits, and does not end when a queued one begins to.
+      wait = run.status === 'running' ? LONG_POLL_S : 0;
+      if (wait > 0) continue;
+      for await (const { type } of this.events(id, { ...options, after: run.last_event_id }))
+        if (type.startsWith('run.')) break;
     }
   }
 
@@ -165,8 +222,46 @@ export class Perdure extends Http {
     return this.request('POST', path`/v1/runs/${id}/replay`, { body: changes, headers: keyHeader(options) });
   }
 
-  replayFailed(filter: Partial<BulkReplay>): Promise<Page<Replayed>> {
-    return this.request('POST', '/v1/replays', { body: filter });
+  /** Replays a page of the failed runs that match, or with `failed_tool`, of those in which that tool failed. */
+  replayFailed(request: BulkReplay): Promise<Page<Replayed>> {
+    return this.request('POST', '/v1/replays', { body: request });
+  }
+
+  /** Cancels up to 10,000 of the live runs that match. */
+  cancelMany(request: BulkCancel): Promise<Page<Cancelled>> {
+    return this.request('POST', '/v1/cancellations', { body: request });
+  }
+
+  /** Failed runs and failed calls in groups, the one with the most runs first. */
+  failures(filter: Partial<FailureQuery> = {}): Promise<Page<FailureGroup>> {
+    return this.request('GET', '/v1/failures', { query: queryOf(filter) });
+  }
+
+  /** Once it resolves, no matching step starts until `resume`. */
+  pause(scope: NewPause = {}): Promise<Pause> {
+    return this.request('POST', '/v1/pauses', { body: scope });
+  }
+
+  pauses(): Promise<Pause[]> {
+    return this.all('/v1/pauses');
+  }
+
+  resume(pauseId: string): Promise<void> {
+    return this.request('DELETE', path`/v1/pauses/${pauseId}`);
+  }
+
+  /** Reaches every run that waits for this name and key, now or later. */
+  signal(signal: NewSignal, options: IdempotencyOptions = {}): Promise<SentSignal> {
+    return this.request('POST', '/v1/signals', { body: signal, headers: keyHeader(options) });
+  }
+
+  /** The token with which this key can signal the run's workflow through Temporal. */
+  async signalToken(id: string): Promise<string> {
+    return (await this.request<{ token: string }>('GET', path`/v1/runs/${id}/signal-token`)).token;
+  }
+
+  allowances(filter: AllowanceQuery = {}): Promise<Allowance[]> {
+    return this.all('/v1/allowances', filter);
   }
 
   export(id: string, query: { context?: boolean } = {}): Promise<Recording> {
@@ -183,6 +278,11 @@ export class Perdure extends Http {
 
   decide(approvalId: string, decision: Decision): Promise<Approval> {
     return this.request('POST', path`/v1/approvals/${approvalId}`, { body: decision });
+  }
+
+  /** One decision for up to 1,000 approvals. One that is refused has a `refusal`, and the rest are decided. */
+  decideMany(request: BulkDecisionInput): Promise<Page<Decided>> {
+    return this.request('POST', '/v1/decisions', { body: request });
   }
 
   /** `step` is the one after which to look; 0 is the start, and the default the latest. */
