@@ -14,11 +14,15 @@ import {
   reasonToStop,
   settleByLateResult,
 } from '../../kernel/index.js';
-import { Store } from '../../platform/store/store.js';
-import { type Db, pack, unpack } from '../../platform/store/tables.js';
+import { type RunChange, Store } from '../../platform/store/store.js';
+import { type Db, type StepRow, type Tables, pack, unpack } from '../../platform/store/tables.js';
 
 const KEY_NAME = 'callbacks';
 const TOKEN = /^((run_[0-9a-f]{32})-\d{1,10})\.([\w-]{43})$/;
+
+/** A call is known by its idempotency key, which begins with the id of the run that first had it. */
+type Call = { key: string; firstRunId: string };
+type Outcome = Pick<Tables['callbacks'], 'request_hash' | 'is_error' | 'text'>;
 
 export function findCallback(db: Db, idempotencyKey: string) {
   return db
@@ -52,40 +56,21 @@ export class Callbacks {
     const { store } = this;
     const [, key, firstRunId = '', signature = ''] = TOKEN.exec(token) ?? [];
     const isSigned = key && timingSafeEqual(Buffer.from(signature), Buffer.from(await this.signatureOf(key)));
-    const held = isSigned ? await findHolders(store.db, key, firstRunId) : [];
-    const tenant = held[0]?.tenant;
-    if (!key || tenant === undefined)
-      throw new Refusal('not_found', 'There is no call with this callback URL.');
+    const [holder] = isSigned ? await findHolders(store.db, { key, firstRunId }) : [];
+    if (!key || !holder) throw new Refusal('not_found', 'There is no call with this callback URL.');
 
     const value = error ?? result;
-    const { redact } = this.live.current.secrets.with(await this.vault.open(tenant));
-    const outcome = {
+    const { redact } = this.live.current.secrets.with(await this.vault.open(holder.tenant));
+    const outcome: Outcome = {
       request_hash: hashOf(error === null ? { result } : { error }),
-      is_error: error === null ? (0 as const) : (1 as const),
+      is_error: error === null ? 0 : 1,
       text: pack(await redactInSlices(redact, typeof value === 'string' ? value : JSON.stringify(value))),
     };
     let hasLiveRun = false;
-    for (const { run_id, step } of held) {
-      await store.changeRun(run_id, async (change) => {
-        if (reasonToStop(change.run)) return;
-        hasLiveRun = true;
-        const row = await getStep(change, step);
-        if (isFinished(row) || row.ended_at !== null) return;
-        const stored = await change.db
-          .insertInto('callbacks')
-          .values({ ...change.owner, idempotency_key: key, ...outcome })
-          .onConflict((conflict) => conflict.doNothing())
-          .executeTakeFirst();
-        if (stored.numInsertedOrUpdatedRows !== 0n)
-          await audit(change.db, {
-            ...change.owner,
-            type: 'callback.received',
-            data: { step, tool: unpack(row.name), is_error: error !== null },
-          });
-        await settleByLateResult(change, row);
-        await change.wakeWorkflow(step);
-      });
-    }
+    // A replay that is made meanwhile may look for the outcome before it is stored, so the list is read again.
+    const visited: string[] = [];
+    for (let id; (id = await findLiveRelative(store.db, holder, visited)); visited.push(id))
+      if (await store.changeRun(id, (root) => offer(root, { key, firstRunId }, outcome))) hasLiveRun = true;
 
     const first = await findCallback(store.db, key);
     if (first?.request_hash === outcome.request_hash) return;
@@ -111,14 +96,72 @@ export class Callbacks {
   }
 }
 
+/** Gives the outcome to a tree of runs, if that waits for it or is about to. Returns whether the tree has the call and goes on. */
+async function offer(root: RunChange, call: Call, outcome: Outcome): Promise<boolean> {
+  if (reasonToStop(root.run)) return false;
+  const holders = await findHolders(root.db, call);
+  const own = holders.filter(({ root_id }) => root_id === root.run.id);
+  const open = own.find(({ ended_at }) => ended_at === null);
+  if (open) {
+    const change = await root.tx.lockRun(open.run_id);
+    if (reasonToStop(change.run)) return false;
+    const row = await getStep(change, open.step);
+    if (unpack(row.memo)?.hasTimedOut) return true;
+    await storeOutcome(change, call, row, outcome);
+    await settleByLateResult(change, row);
+    await change.wakeWorkflow(row.step);
+    return true;
+  }
+  const [first] = holders;
+  if (!first || root.run.replay_of === null || holders.some(isFinished)) return own.some(isFinished);
+  // A replay takes over the call of a script or a sub-agent only when it comes to it, and will find the outcome then.
+  await storeOutcome(root, call, first, outcome);
+  return true;
+}
+
+async function storeOutcome(
+  { db, owner }: RunChange,
+  { key }: Call,
+  { step, name }: Pick<StepRow, 'step' | 'name'>,
+  outcome: Outcome,
+): Promise<void> {
+  const stored = await db
+    .insertInto('callbacks')
+    .values({ ...owner, idempotency_key: key, ...outcome })
+    .onConflict((conflict) => conflict.doNothing())
+    .executeTakeFirst();
+  if (stored.numInsertedOrUpdatedRows === 0n) return;
+  const data = { step, tool: unpack(name), is_error: outcome.is_error === 1 };
+  await audit(db, { ...owner, type: 'callback.received', data });
+}
+
 /** The step that first had the call, and each that has taken it over in a replay. */
-function findHolders(db: Db, idempotencyKey: string, firstRunId: string) {
+function findHolders(db: Db, { key, firstRunId }: Call) {
   const steps = db
     .selectFrom('steps')
-    .select(['run_id', 'step', 'tenant'])
-    .where('idempotency_key', '=', idempotencyKey);
+    .innerJoin('runs', 'runs.id', 'steps.run_id')
+    .select(['run_id', 'step', 'kind', 'name', 'steps.tenant', 'steps.status', 'steps.ended_at'])
+    .select(({ fn }) => fn.coalesce('root_run_id', 'runs.id').as('root_id'))
+    .where('steps.idempotency_key', '=', key);
   return steps
     .where('run_id', '=', firstRunId)
-    .union(steps.where('taken_over', '=', sql.lit(1)))
+    .unionAll(steps.where('taken_over', '=', sql.lit(1)))
     .execute();
+}
+
+/** A live root run of the same family as this one: itself, its original, or a replay of either. */
+async function findLiveRelative(
+  db: Db,
+  { root_id }: { root_id: string },
+  except: string[],
+): Promise<string | undefined> {
+  const runs = db.selectFrom('runs');
+  const root = await runs.select('first_original_id').where('id', '=', root_id).executeTakeFirst();
+  const family = root?.first_original_id ?? root_id;
+  const live = runs.select('id').where('ended_at', 'is', null);
+  const found = await live
+    .where('id', '=', family)
+    .unionAll(live.where('first_original_id', '=', family))
+    .execute();
+  return found.find(({ id }) => !except.includes(id))?.id;
 }

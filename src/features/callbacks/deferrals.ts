@@ -37,9 +37,9 @@ export class Deferrals {
         kind: 'waiting',
         wait: { kind: 'callback', until, detail: `the callback of ${unpack(row.name)}` },
       };
-    return row.in_doubt === 'external'
-      ? { kind: 'lost', detail: describeSilence(until) }
-      : { kind: 'resumed' };
+    if (row.in_doubt === 'external') return { kind: 'lost', detail: describeSilence(until) };
+    // From this claim on a callback is refused, as it could no longer become the result.
+    return { kind: 'resumed', memo: { until, hasTimedOut: true } };
   }
 
   /** Makes the call by `send`, and parks it for up to `waitMs` if that defers. In a later claim, it returns the outcome. */
