@@ -2,6 +2,7 @@
 import { BigNumber } from 'bignumber.js';
 import { z } from 'zod';
 import type { JsonObject } from './json.js';
+import { OrdinalPageQuery } from './page.js';
 import { idOf } from './scalars.js';
 import { contextValue } from './template.js';
 import { TenantQuery } from './tenancy.js';
@@ -40,7 +41,10 @@ export const Allowance = z.object({
 });
 export type Allowance = z.infer<typeof Allowance>;
 
-export const AllowanceQuery = TenantQuery.extend({ run_id: idOf('run').optional() });
+export const AllowanceQuery = TenantQuery.extend({
+  run_id: idOf('run').optional(),
+  ...OrdinalPageQuery.partial().shape,
+});
 export type AllowanceQuery = z.infer<typeof AllowanceQuery>;
 
 /** What a call has taken from an allowance, and the accounts that it was booked to. */

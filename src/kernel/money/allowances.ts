@@ -3,7 +3,7 @@ import { BigNumber } from 'bignumber.js';
 import { type Allowance, type AllowanceQuery, type Drawn, Period, amountOf } from '../../domain/allowance.js';
 import { type ToolSpec, matchesTool } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
-import type { Page } from '../../domain/page.js';
+import { type Page, pageOf } from '../../domain/page.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type Db, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
@@ -130,7 +130,8 @@ export async function listAllowances(
         data.push({ name, period, limit, used: account ? usedOf(account).toNumber() : null });
     }
   }
-  return { data, next_cursor: null };
+  const { cursor = 0, limit = data.length } = query;
+  return pageOf(data.slice(cursor), limit, () => cursor + limit);
 }
 
 /** Deletes the accounts of families whose runs have all been deleted. */
