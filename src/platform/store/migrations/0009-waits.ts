@@ -9,6 +9,10 @@ export async function waits(db: Kysely<unknown>): Promise<void> {
     'alter table runs add column first_original_id text',
     'create index runs_by_topic on runs (wait_topic) where wait_topic is not null',
     'create index runs_by_first_original on runs (first_original_id) where first_original_id is not null',
+    // With these, the sweeps and the metrics need not read the row of every parked run.
+    'create index live_runs_by_temporal on runs (temporal_id, id) where ended_at is null',
+    `create index live_runs_by_status on runs (status, not_before, created_at)
+      where ended_at is null and parent_run_id is null`,
 
     'alter table steps add column wait text',
     'alter table steps add column wait_topic text',
@@ -21,6 +25,8 @@ export async function waits(db: Kysely<unknown>): Promise<void> {
 
     'alter table approvals add column allowances text',
     `update outbox set message = '{"kind":"wake"}' where message = '{"kind":"budget"}'`,
+    'drop index outbox_by_due',
+    'create index outbox_by_due on outbox (due_at, tenant, id)',
 
     `create table pauses (
       id text primary key, tenant text not null, agent text, tool text, run_id text,
