@@ -88,7 +88,7 @@ export class Senders {
       if (!response) continue;
       if (response.status !== 200 && response.status !== 409)
         throw new Error(`A callback got ${response.text}`);
-      const hasRunEnded = response.json.error?.code === 'run_ended';
+      const hasRunEnded = response.json.code === 'run_ended';
       entry.reply = response.status === 200 ? 'accepted' : hasRunEnded ? 'run_ended' : 'refused';
       if (!hasRunEnded) return;
     }

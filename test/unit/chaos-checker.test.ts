@@ -1,0 +1,237 @@
+// A mutant shows that the checker notices one fault of the product's. These books show where each newer check draws its line.
+import { describe, expect, test } from '@jest/globals';
+import { check } from '../chaos/checker.js';
+import {
+  type Ask,
+  type Callback,
+  type Decision,
+  Ledger,
+  type ModelCall,
+  type Order,
+  type ToolCall,
+  answerOf,
+  receiptOf,
+} from '../chaos/ledger.js';
+
+const [ASKED_AT, ANSWERED_AT, SENT_AT, READ_AT] = [1000, 2000, 3000, 9000];
+
+/** The books of a run whose model asks for some calls, reads their results and answers. */
+function booksOf(asked: Pick<Ask, 'kind' | 'seconds'>[], results: string[]) {
+  const ledger = new Ledger({ refundsPerRun: 1, refundsPerDay: 100, retryForMs: { stock: 5000 } });
+  const call = { conversation: 'job', process: 'worker', isSpoiled: false, billedUsd: 0 };
+  const asks = asked.map((ask, position) => ({ ...ask, position, ref: `r0.${position}` }));
+  const first: ModelCall = {
+    ...call,
+    id: 'r0',
+    at: ASKED_AT,
+    answeredAt: ANSWERED_AT,
+    history: [],
+    results: [],
+    asks,
+  };
+  const last: ModelCall = { ...call, id: 'r1', at: READ_AT, history: ['r0'], results, asks: [] };
+  const order: Order = {
+    name: 'job',
+    at: 0,
+    agents: ['waiter', 'runner'],
+    ids: ['run'],
+    caps: [{ at: 0, usd: 1 }],
+    messages: [],
+    stops: [],
+    end: { runId: 'run', status: 'completed', output: answerOf(last), costUsd: 0 },
+  };
+  ledger.orders.push(order);
+  ledger.modelCalls.push(first, last);
+  ledger.notices.push({ runId: 'run', type: 'run.completed', webhookId: 'hook' });
+
+  /** Writes down a request for the call at `position`. Unless that has a result, this one's receipt becomes it. */
+  const send = (position: number, fields: Partial<ToolCall> = {}) => {
+    const { kind: tool, ref } = asks[position]!;
+    const id = `h${ledger.toolCalls.length}`;
+    const times = { at: SENT_AT, answeredAt: SENT_AT + 1000 };
+    const sent: ToolCall = {
+      ...call,
+      ...times,
+      id,
+      tool,
+      ref,
+      key: ref,
+      sent: {},
+      tookEffect: true,
+      ...fields,
+    };
+    ledger.toolCalls.push(sent);
+    results[position] ??= receiptOf(sent);
+  };
+  const decide = (position: number, decision: Decision['decision']) =>
+    ledger.decisions.push({
+      at: ANSWERED_AT + 1,
+      run: 'job',
+      approvalId: `approval ${position}`,
+      ref: asks[position]!.ref,
+      decision,
+      allowed: {},
+      wasWarned: false,
+      reply: 'accepted',
+    });
+  return { ledger, order, send, decide, broken: () => check(ledger).map(({ promise }) => promise) };
+}
+
+describe('time', () => {
+  test.each([
+    [7, []],
+    [8, ['wait']],
+  ])('a sleep of %i s, with 7 s until the next model call, breaks %j', (seconds, broken) => {
+    expect(booksOf([{ kind: 'sleep', seconds }], ['woken']).broken()).toEqual(broken);
+  });
+
+  test('a message may end a sleep early', () => {
+    const { order, broken } = booksOf([{ kind: 'sleep', seconds: 3600 }], ['woken']);
+    order.messages.push(SENT_AT);
+    expect(broken()).toEqual([]);
+  });
+
+  test('a run may not call its model before its time to start', () => {
+    const { order, broken } = booksOf([{ kind: 'sleep', seconds: 1 }], ['woken']);
+    order.startsAt = ANSWERED_AT;
+    expect(broken()).toEqual(['wait']);
+  });
+});
+
+test.each([
+  ['the two oldest signals', ['signal s1;', 'signal s0;'], []],
+  ['one signal twice', ['signal s0;', 'signal s0;'], ['wait']],
+  ['a newer signal in place of an older one', ['signal s0;', 'signal s2;'], ['wait']],
+  ['a signal of another key', ['signal s0;', 'signal s3;'], ['wait']],
+  ['no signal', ['signal s0;', 'Nothing came'], ['wait']],
+])('two waits that get %s', (_what, results, expected) => {
+  const { ledger, broken } = booksOf([{ kind: 'wait' }, { kind: 'wait' }], results);
+  ledger.signals.push(
+    ...['r0', 'r0', 'r0', 'r9'].map((key, index) => ({ id: `s${index}`, key, at: SENT_AT })),
+  );
+  expect(broken()).toEqual(expected);
+});
+
+describe('a deferred call whose result is "own"', () => {
+  const deferred = (...replies: [text: string, reply: Callback['reply']][]) => {
+    const books = booksOf([{ kind: 'render' }], ['own']);
+    books.send(0);
+    books.ledger.callbacks.push(
+      ...replies.map(([text, reply]) => ({ key: 'r0.0', text, reply, at: SENT_AT })),
+    );
+    return books;
+  };
+
+  test('may have had that callback twice, and have refused a rival', () => {
+    expect(deferred(['own', 'accepted'], ['own', 'accepted'], ['rival', 'refused']).broken()).toEqual([]);
+  });
+
+  test('may have had it in a request whose reply was lost', () => {
+    expect(deferred(['own', 'unknown']).broken()).toEqual([]);
+  });
+
+  test('may not have accepted a rival too', () => {
+    expect(deferred(['own', 'accepted'], ['rival', 'accepted']).broken()).toEqual(['wait']);
+  });
+
+  test('may not have refused the same callback again', () => {
+    expect(deferred(['own', 'accepted'], ['own', 'refused']).broken()).toEqual(['wait']);
+  });
+
+  test('may not have been sent twice', () => {
+    const { send, broken } = deferred(['own', 'accepted']);
+    send(0);
+    expect(broken()).toEqual([2]);
+  });
+});
+
+describe('an outage', () => {
+  const UNAVAILABLE = { refusal: 503, isSpoiled: true, tookEffect: false } as const;
+
+  test('is never a call’s result', () => {
+    const { send, broken } = booksOf([{ kind: 'stock' }], ['HTTP 503']);
+    send(0, UNAVAILABLE);
+    expect(broken()).toEqual([1]);
+  });
+
+  test.each([
+    [5000, []],
+    [4000, ['wait']],
+  ])('that fails a run after %i ms, with a `retry_for` of 5 s, breaks %j', (afterMs, expected) => {
+    const { order, send, broken } = booksOf([{ kind: 'stock' }], ['did r0.0 as h1;']);
+    send(0, UNAVAILABLE);
+    order.stops.push({ from: 0, to: SENT_AT + afterMs, unavailable: 'stock' });
+    send(0, { at: READ_AT - 1 });
+    expect(broken()).toEqual(expected);
+  });
+});
+
+describe('a pause', () => {
+  const BEFORE_REPLY = { from: ANSWERED_AT - 1, to: SENT_AT + 1 };
+  const BEFORE_RESULT = { from: SENT_AT + 1, to: READ_AT + 1 };
+
+  test.each([
+    ['of the tenant stops a call that is asked for under it', BEFORE_REPLY, ['pause']],
+    ['of a tool stops that tool', { ...BEFORE_REPLY, tool: 'look' }, ['pause']],
+    ['of another tool does not', { ...BEFORE_REPLY, tool: 'save' }, []],
+    ['of an agent stops its runs', { ...BEFORE_REPLY, agent: 'waiter' }, ['pause']],
+    ['of a sub-agent does not stop the run above it', { ...BEFORE_REPLY, agent: 'runner' }, []],
+    ['of a run stops a model call whose result came under it', { ...BEFORE_RESULT, run: 'job' }, ['pause']],
+    ['of a tool stops no model call', { ...BEFORE_RESULT, tool: 'look' }, []],
+    ['lets a call arrive that may have been in flight', { from: ANSWERED_AT + 1, to: SENT_AT + 1 }, []],
+    ['is over once its lifting has been asked for', { from: ANSWERED_AT - 1, to: SENT_AT - 1 }, []],
+  ])('%s', (_what, pause, expected) => {
+    const { ledger, send, broken } = booksOf([{ kind: 'look' }], []);
+    send(0);
+    ledger.pauses.push(pause);
+    expect(broken()).toEqual(expected);
+  });
+});
+
+describe('an allowance of 1 a run', () => {
+  const refunded = (...amounts: number[]) => {
+    const books = booksOf(
+      amounts.map(() => ({ kind: 'refund' })),
+      [],
+    );
+    amounts.forEach((amount, position) => books.send(position, { amount }));
+    return books;
+  };
+
+  test('may be used to the last cent', () => {
+    expect(refunded(0.1, 0.2, 0.7).broken()).toEqual([]);
+  });
+
+  test('may not be passed by a cent', () => {
+    expect(refunded(0.1, 0.2, 0.71).broken()).toEqual([3]);
+  });
+
+  test('may be passed by a refund that a person has approved', () => {
+    const { decide, broken } = refunded(0.9, 0.2);
+    decide(1, 'approve');
+    expect(broken()).toEqual([]);
+  });
+
+  test.each([
+    [0.3, []],
+    [0.1 + 0.2, [3]],
+  ])('whose use of 0.1 and 0.2 is reported as %d breaks %j', (reported, expected) => {
+    const { order, broken } = refunded(0.1, 0.2);
+    order.refunded = reported;
+    expect(broken()).toEqual(expected);
+  });
+
+  test('must give back what the tool has refused', () => {
+    const { order, send, broken } = booksOf([{ kind: 'refund' }], ['HTTP 402']);
+    send(0, { amount: 0.5, refusal: 402, tookEffect: false });
+    order.refunded = 0.5;
+    expect(broken()).toEqual([3]);
+  });
+
+  test('does not stand in for the day’s', () => {
+    const { ledger, broken } = refunded(0.5);
+    ledger.limits.refundsPerDay = 0.4;
+    ledger.refundedToday = 0.5;
+    expect(broken()).toEqual([3]);
+  });
+});
