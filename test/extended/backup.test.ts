@@ -77,6 +77,8 @@ beforeAll(async () => {
 async function expectWhole(restored: Service) {
   outside.reset();
   expect(await viewOf(restored)).toEqual(await viewOf(original));
+  const { data: found } = await restored.get('/v1/runs?q=task+ok');
+  expect(found.map(({ id }: any) => id)).toContain(finished.id);
   expect(
     (await restored.request('GET', '/v1/runs', undefined, { authorization: `Bearer ${key}` })).status,
   ).toBe(200);

@@ -23,9 +23,11 @@ beforeAll(async () => {
   const coder = (cli: string) => ({ model, strategy: 'cli', options: { cli }, tools: ['shell', 'pay'] });
   const agents = {
     clerk: { model, instructions: 'Keep the books.', tools: ['look', 'pay'] },
+    waiter: { model, tools: ['sleep', 'build'] },
     claude: coder('claude'),
     codex: coder('codex'),
   };
+  tools.build = { type: 'wait', description: 'Wait for a build', signal: 'built' };
   service = await startTestService({ config: { tools, agents } });
 });
 afterAll(() => service.stop());
@@ -33,6 +35,18 @@ afterAll(() => service.stop());
 const run = (input: string, agent = 'clerk') => service.run({ agent, input });
 
 describe('the test service', () => {
+  test('returns a run that waits for a signal, and again once that has been taken', async () => {
+    service.model.script(call('build'), ({ results }) => say(results.join()));
+    const waiting = await run('Build', 'waiter');
+    expect(waiting.waiting_for).toEqual(['signal']);
+    expect((await service.signal(waiting, { name: 'built', data: 'green' })).output).toContain('green');
+  });
+
+  test('can be told to sit through a sleep', async () => {
+    service.model.script(call('sleep', { seconds: 1 }), say('Up'));
+    expect((await service.settle(await run('Nap', 'waiter'), { through: ['time'] })).output).toBe('Up');
+  });
+
   test('runs a config’s own agent and tools against the script, at its model’s price', async () => {
     service.model.script(
       fail(500),
