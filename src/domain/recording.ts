@@ -50,6 +50,7 @@ const RecordedCall = z.object({
   asked: JsonObject.nullable().describe('The arguments that the script or the strategy gave'),
   verdict: z.enum(['allow', 'ask', 'deny', 'invalid']).nullable(),
   approvers: z.array(z.string()).nullable(),
+  over_allowances: z.array(z.string()).optional().describe('The allowances that it did not fit'),
   decision: z.union([Decision, z.literal('expired')]).nullable(),
   arguments: JsonObject.nullable(),
   given: JsonObject.optional().describe('What the tool’s schema parsed into `arguments`, if that differs'),

@@ -22,7 +22,7 @@ export type {
   Resumption,
   ToolContext,
 } from './calls/executor.js';
-export { OUTAGE_TICK_MS, wakeAfterOutages } from './calls/outages.js';
+export { OUTAGE_TICK_MS, countOutages, wakeAfterOutages } from './calls/outages.js';
 export { ToolSteps } from './calls/tool-steps.js';
 export { reachBeforeStart } from './calls/unavailable.js';
 export { type Config, type Defined, type FoundAgent, LiveConfig } from './config/config.js';
@@ -85,7 +85,7 @@ export { listedTools } from './model/sent.js';
 export { showTranscript } from './model/shown.js';
 export { settledLines } from './model/status.js';
 export { orderOf } from './model/turn.js';
-export { dropUnusedAccounts, listAllowances } from './money/allowances.js';
+export { asIfUsedUp, dropUnusedAccounts, listAllowances } from './money/allowances.js';
 export { fallShort, fitInTree, roomOf } from './money/funds.js';
 export { chargeCutOffCalls, leaveMoneyLine } from './money/ledger.js';
 export { type Meter, NoRoom, NotBilled, meterOfTenant } from './money/meter.js';

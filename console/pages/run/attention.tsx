@@ -8,6 +8,9 @@ import { Dialog, type Fields, Form } from '../../parts/forms.js';
 import { PendingApprovals } from '../approvals/card.js';
 import { BudgetButton } from './budget.js';
 
+/** These have a card or a notice of their own, or are over in a moment. */
+const SHOWN_APART = ['approval', 'budget', 'held_money'];
+
 /** What keeps a run from going on. */
 export function Attention({ run }: { run: Run }) {
   const { error, retrying, budget_shortfall: shortfall } = run;
@@ -48,6 +51,21 @@ export function Attention({ run }: { run: Run }) {
           )}
         </div>
       )}
+      {run.waits
+        .filter(({ kind }) => !SHOWN_APART.includes(kind))
+        .map(({ run_id, step, kind, detail, until }) => (
+          <div key={`${run_id} ${step}`} className="notice" role="status">
+            <div>
+              <strong className="words">Waiting for {detail ?? kind}</strong>
+              {until && (
+                <p>
+                  Until <time dateTime={until}>{new Date(until).toLocaleString()}</time>
+                  {kind !== 'time' && ' at the latest'}
+                </p>
+              )}
+            </div>
+          </div>
+        ))}
       <PendingApprovals run={run} />
     </>
   );

@@ -1,9 +1,10 @@
-// Where a run stands, for protocols that have no words of their own for approvals and budgets.
+// Where a run stands, for protocols that have no words of their own for approvals, budgets and waits.
 import type { Approval } from '../../domain/approval.js';
 import { isDirected } from '../../domain/definition.js';
 import type { Emitted } from '../../domain/event.js';
 import { type Run, hasEnded } from '../../domain/run.js';
 import { cutMiddle } from '../../domain/text.js';
+import type { RunWait, WaitKind } from '../../domain/wait.js';
 import {
   definitionOf,
   findApproval,
@@ -16,6 +17,8 @@ import {
 import type { Exchange } from './exchange.js';
 
 const MAX_ARGUMENT_CHARS = 500;
+/** These ask nothing of the client, but may last for days. */
+const LONG_WAITS: WaitKind[] = ['time', 'signal', 'callback', 'pause', 'outage'];
 
 export interface Standing {
   run: Run;
@@ -23,6 +26,7 @@ export interface Standing {
   approvals: (Pick<Approval, 'id' | 'kind' | 'tool'> & Partial<Pick<Approval, 'arguments' | 'detail'>>)[];
   /** Nothing but a person, or a quota's next period, will move it on. */
   isBlocked: boolean;
+  longWaits: RunWait[];
 }
 
 export async function standingOf({ store, caller }: Exchange, runId: string): Promise<Standing> {
@@ -40,7 +44,8 @@ export async function standingOf({ store, caller }: Exchange, runId: string): Pr
       tool,
       ...(hasRole(caller, 'read') && { arguments: args, detail }),
     }));
-  return { run, approvals, isBlocked: approvals.length > 0 || run.waiting_for.includes('budget') };
+  const isBlocked = approvals.length > 0 || run.waiting_for.includes('budget');
+  return { run, approvals, isBlocked, longWaits: run.waits.filter(({ kind }) => LONG_WAITS.includes(kind)) };
 }
 
 export type Happening = Emitted & { id: number };
@@ -63,6 +68,8 @@ export async function* watchRun(
 interface Patience {
   /** How long to hold on while the run is blocked. Default: not at all. */
   blockedMs?: number;
+  /** Whether a sleep, a signal, a callback and a pause count as blocking it too. */
+  countsWaits?: boolean;
   totalMs?: number;
   onEvents?: (events: Happening[]) => Promise<void>;
 }
@@ -71,7 +78,7 @@ interface Patience {
 export async function awaitRun(
   exchange: Exchange,
   runId: string,
-  { blockedMs = 0, totalMs, onEvents }: Patience = {},
+  { blockedMs = 0, countsWaits = false, totalMs, onEvents }: Patience = {},
 ): Promise<Standing> {
   const timeUp = new AbortController();
   const after = (ms: number) => setTimeout(() => timeUp.abort(), ms);
@@ -81,8 +88,10 @@ export async function awaitRun(
     const signal = AbortSignal.any([exchange.signal, timeUp.signal]);
     for await (const { events, standing } of watchRun(exchange, runId, signal)) {
       await onEvents?.(events);
-      if (hasEnded(standing.run) || (standing.isBlocked && blockedMs === 0)) return standing;
-      if (standing.isBlocked) {
+      const isBlocked =
+        standing.isBlocked || (countsWaits && standing.longWaits.some(({ kind }) => kind !== 'outage'));
+      if (hasEnded(standing.run) || (isBlocked && blockedMs === 0)) return standing;
+      if (isBlocked) {
         blocked ??= after(blockedMs);
       } else {
         clearTimeout(blocked);
@@ -96,7 +105,7 @@ export async function awaitRun(
 }
 
 /** One line for each thing that the run waits for. */
-export function describeWaits({ run, approvals }: Standing): string[] {
+export function describeWaits({ run, approvals, longWaits }: Standing): string[] {
   const lines = approvals.map(({ id, kind, tool, arguments: args }) => {
     const shown = kind === 'question' ? args?.question : args;
     const json = shown === undefined ? '' : cutMiddle(JSON.stringify(shown), MAX_ARGUMENT_CHARS);
@@ -108,10 +117,16 @@ export function describeWaits({ run, approvals }: Standing): string[] {
     }[kind];
     return `${wait}. A person decides at POST /v1/approvals/${id}.`;
   });
+  lines.push(...new Set(longWaits.map(describeWait)));
   if (!run.waiting_for.includes('budget')) return lines;
   const cause = run.budget_shortfall ? ` ${run.budget_shortfall.limit}: ${run.budget_shortfall.message}` : '';
   lines.push(`Waiting for budget.${cause} The run's limits are raised at POST /v1/runs/${run.id}/budget.`);
   return lines;
+}
+
+export function describeWait({ kind, detail, until }: Pick<RunWait, 'kind' | 'detail' | 'until'>): string {
+  const end = until === null ? '' : `, until ${until}${kind === 'time' ? '' : ' at the latest'}`;
+  return `Waiting for ${detail ?? kind}${end}.`;
 }
 
 /** The error of a run that has failed or been cancelled. */

@@ -41,7 +41,14 @@ import { findMade } from '../agents/made.js';
 import { redactData, withoutValues } from './redact.js';
 
 const MAX_CHARS = 128 * 2 ** 20;
-const OUTSIDE_CAUSES = ['workflow_ended', 'workflow_lost', 'restored', 'internal_error', 'files_refused'];
+const OUTSIDE_CAUSES = [
+  'workflow_ended',
+  'workflow_lost',
+  'restored',
+  'internal_error',
+  'files_refused',
+  'tool_unavailable',
+];
 /** The failures that lead to another request, and not to the same one again. */
 const REPAIRED_FAILURES = ['context_overflow', 'bad_tool_call', 'provider_rejected'];
 
@@ -242,6 +249,7 @@ function viewCall(row: StepRow, approval: ApprovalRow | undefined) {
     asked: unpack(row.asked),
     verdict: row.reused ? null : approval ? ('ask' as const) : verdictUnasked(row),
     approvers: unpack(approval?.approvers ?? null),
+    over_allowances: unpack(approval?.allowances ?? null) ?? undefined,
     decision: approval?.status === 'expired' ? ('expired' as const) : decided,
     arguments: unpack(row.arguments),
     given: unpack(row.given) ?? undefined,
@@ -258,7 +266,8 @@ function viewCall(row: StepRow, approval: ApprovalRow | undefined) {
 /** The verdict on a call that needed no approval. Null if it has yet to be judged. */
 export function verdictUnasked(row: StepRow): RecordedCall['verdict'] {
   if (row.status === 'denied') return 'deny';
-  if (row.epoch > 0) return 'allow';
+  // A call that waited out an outage that others had found was allowed, though it was never claimed.
+  if (row.epoch > 0 || row.outage_since !== null) return 'allow';
   return row.status === 'failed' ? 'invalid' : null;
 }
 

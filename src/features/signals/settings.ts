@@ -56,7 +56,7 @@ export const waitTools: ToolType<z.infer<typeof WaitToolSettings>> = {
       if (first === undefined || (scope !== 'arguments' && scope !== 'context'))
         fault(field, `cannot fill in \${${path}}; write \${arguments.NAME} or \${context.KEY}`);
       else if (scope === 'arguments' && !known.includes(first))
-        fault(field, `the tool has no argument named "${first}" ${knownNames(known)}`);
+        fault(field, `the tool has no argument "${first}" ${knownNames(known)}`);
     }
   },
 };

@@ -113,7 +113,7 @@ async function signalsHadBy(change: RunChange): Promise<Set<unknown>> {
     .where((eb) =>
       eb.or([
         eb('run_id', '=', run.id),
-        eb.and([eb('status', '=', 'completed'), eb('ended_at', '<=', timeOfId(run.id))]),
+        eb.and([eb('status', '=', 'completed'), eb('ended_at', '<=', run.created_at)]),
       ]),
     )
     .execute();

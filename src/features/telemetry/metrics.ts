@@ -2,6 +2,8 @@ import { sql } from 'kysely';
 import { Counter, Gauge, Histogram, Registry, collectDefaultMetrics } from 'prom-client';
 import { nanosToUsd } from '../../domain/money.js';
 import { LIVE_STATUSES } from '../../domain/run.js';
+import { WaitReason } from '../../domain/wait.js';
+import { countOutages } from '../../kernel/index.js';
 import { type Db, unpack } from '../../platform/store/tables.js';
 
 const QUICK = [0.005, 0.025, 0.1, 0.5, 1, 2.5, 10, 30, 120, 600];
@@ -85,15 +87,23 @@ async function installationMetrics(db: Db): Promise<Registry> {
 
   const runs = await db
     .selectFrom('runs')
-    .select(['status', count, sql<number | null>`min(coalesce(not_before, created_at))`.as('oldest')])
+    .select([
+      'status',
+      'waiting_for',
+      count,
+      sql<number | null>`min(coalesce(not_before, created_at))`.as('oldest'),
+    ])
     .where('ended_at', 'is', null)
     .where('parent_run_id', 'is', null)
-    .groupBy('status')
+    .groupBy(['status', 'waiting_for'])
     .execute();
   const live = new Gauge(of('runs_live', 'Submitted runs that have not ended', ['status']));
-  for (const status of LIVE_STATUSES)
-    live.set({ status }, runs.find((row) => row.status === status)?.count ?? 0);
-  const queued = runs.find(({ status }) => status === 'queued');
+  for (const status of LIVE_STATUSES) live.set({ status }, 0);
+  for (const { status, count } of runs) live.inc({ status }, count);
+  // A run that waits for its time or for the end of a pause is no sign of a backlog.
+  const queued = runs.find(
+    ({ status, waiting_for }) => status === 'queued' && unpack(waiting_for).length === 0,
+  );
   gauge('oldest_queued_run_seconds', 'How long it has been due', ageOf(queued?.oldest ?? null));
 
   const approvals = await db
@@ -103,6 +113,19 @@ async function installationMetrics(db: Db): Promise<Registry> {
     .executeTakeFirstOrThrow();
   gauge('approvals_pending', 'Approvals that wait for a decision', approvals.count);
   gauge('oldest_approval_seconds', 'The age of the oldest that is pending', ageOf(approvals.oldest));
+  const pauses = await db.selectFrom('pauses').select(count).executeTakeFirstOrThrow();
+  gauge('pauses', 'Pauses that have not been lifted', pauses.count);
+  gauge(
+    'endpoints_down',
+    'Tools’ endpoints that runs wait for, counted once for each tenant',
+    await countOutages(db),
+  );
+  const waiting = new Gauge(
+    of('runs_waiting', 'Submitted runs, under each thing that they wait for', ['for']),
+  );
+  for (const reason of WaitReason.options) waiting.set({ for: reason }, 0);
+  for (const row of runs)
+    for (const reason of unpack(row.waiting_for)) waiting.inc({ for: reason }, row.count);
   const outbox = await db.selectFrom('outbox').select(count).executeTakeFirstOrThrow();
   gauge('outbox_messages', 'What Temporal has yet to be told', outbox.count);
 

@@ -2,7 +2,7 @@ import { Injectable } from '@nestjs/common';
 import { ModuleRef } from '@nestjs/core';
 import type { Effect, ToolFrom } from '../../domain/definition.js';
 import { messageOf } from '../../domain/text.js';
-import { FailedInDoubt, OutcomeUnknown, type Tool, ToolUnavailable } from '../../domain/tool.js';
+import { FailedInDoubt, OutcomeUnknown, type Tool } from '../../domain/tool.js';
 import {
   ArgumentsChanged,
   type ClaimedToolStep,
@@ -18,7 +18,6 @@ import {
   valuesFor,
 } from '../../kernel/index.js';
 import { checkValue } from '../../platform/checks/checks.js';
-import { describeNetworkError, wasNeverSent } from '../../platform/net/dispatcher.js';
 import { type Deferral, Deferrals } from '../callbacks/deferrals.js';
 import type { BuiltInCall } from '../shared/built-in.js';
 import { callHttpTool } from './http-tool.js';
@@ -122,11 +121,6 @@ async function runUsersTool(
     // Errors are told apart by name, since a user's module may have its own copy of the class.
     const name = error instanceof Error ? error.name : '';
     if (['ToolError', 'ToolUnavailable', 'OutcomeUnknown'].includes(name)) throw error;
-    // The code may have made other requests before the one that found no server.
-    if (effect !== 'external' && wasNeverSent(error))
-      throw Object.assign(new ToolUnavailable(`It could not connect: ${describeNetworkError(error)}`), {
-        mayHaveArrived: true,
-      });
     if (effect === 'read') throw error;
     // Code that throws may have got as far as its payment.
     throw effect === 'external'

@@ -119,8 +119,9 @@ function waitOf(waiter: Waiter): Wait {
 }
 
 export function errorOfOutage({ name, endpoint }: Waiter, { detail, wait }: Setback): RunError {
+  const capitalized = name.charAt(0).toUpperCase() + name.slice(1);
   const state = wait ? 'is unavailable' : `has been unavailable for ${endpoint.retry_for}`;
-  return { code: 'tool_unavailable', message: `${name} ${state}. ${detail}` };
+  return { code: 'tool_unavailable', message: `${capitalized} ${state}. ${detail}` };
 }
 
 /** Fails the run and those above it, whose models would otherwise carry on without its work. A replay resumes them all. */
@@ -189,4 +190,9 @@ async function nextWaiting(
     .limit(limit - runs.length)
     .execute();
   return [...runs, ...calls];
+}
+
+export async function countOutages(db: Db): Promise<number> {
+  const down = db.selectFrom('outages').where('failures', '>=', FAILURES_UNTIL_DOWN);
+  return (await down.select((eb) => eb.fn.countAll<number>().as('count')).executeTakeFirstOrThrow()).count;
 }

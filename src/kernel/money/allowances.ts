@@ -78,6 +78,16 @@ export async function giveBack(change: RunChange, row: StepRow): Promise<void> {
   await writeStep(change, row, { drawn: null });
 }
 
+/** For a trial in a scratch store: does `work` as though these allowances had no room left today. */
+export async function asIfUsedUp<T>(change: RunChange, names: string[], work: () => Promise<T>): Promise<T> {
+  const { day, month } = accountsOf(change.now, '');
+  const drawn = names.map((name) => ({ name, amount: String(Number.MAX_VALUE), accounts: [day, month] }));
+  await book(change, drawn, 1);
+  const result = await work();
+  await book(change, drawn, -1);
+  return result;
+}
+
 function lockAllowances(change: RunChange): Promise<void> {
   return change.lockName(`allowances ${change.run.tenant}`);
 }

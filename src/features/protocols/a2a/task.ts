@@ -55,7 +55,7 @@ async function statusOf(exchange: Exchange, standing: Standing): Promise<TaskSta
   // The id stays the same for as long as the run waits for the same things.
   const messageId = `${run.id}-${hashOf(parts).slice(0, 16)}`;
   return {
-    // A decision that no worker has taken yet asks nothing more of the client.
+    // A sleep, or a decision that no worker has taken yet, asks nothing more of the client.
     state: STATES[run.status === 'waiting' && !isBlocked ? 'running' : run.status],
     message: parts.length > 0 ? messageOf(run, { messageId, role: 'ROLE_AGENT', parts }) : undefined,
     timestamp: timestamp((await findTask(exchange, run.id)).updated_at),
@@ -63,11 +63,11 @@ async function statusOf(exchange: Exchange, standing: Standing): Promise<TaskSta
 }
 
 function statusPartsOf(standing: Standing): object[] {
-  const { run, approvals, isBlocked } = standing;
-  if (isBlocked)
+  const { run, approvals, isBlocked, longWaits } = standing;
+  if (isBlocked || longWaits.length > 0)
     return [
       { text: describeWaits(standing).join('\n') },
-      { data: { waiting_for: run.waiting_for, approvals } },
+      { data: { waiting_for: run.waiting_for, waits: run.waits, approvals } },
     ];
   if (run.status !== 'failed') return [];
   const { code, message } = failureOf(run);

@@ -29,7 +29,14 @@ import { asText } from '../../strategies/director.js';
 import { Task } from '../../sub-agents/tools.js';
 import { type Exchange, decideForClient, usableAgents } from '../exchange.js';
 import { MCP_AGENT_PREFIX, MCP_RUN_TOOLS, protocolSettings } from '../settings.js';
-import { type Happening, type Standing, awaitRun, describeWaits, failureOf } from '../standing.js';
+import {
+  type Happening,
+  type Standing,
+  awaitRun,
+  describeWait,
+  describeWaits,
+  failureOf,
+} from '../standing.js';
 
 interface McpTool<Args = JsonObject> {
   name: string;
@@ -156,12 +163,13 @@ export const RUN_TOOLS: McpTool[] = [
     ...READS,
     async call(filter, { store, caller }) {
       const { data, next_cursor } = await listRuns(store, caller.tenant, filter);
-      const runs = data.map(({ id, agent, thread_id, status, waiting_for, created_at }) => ({
+      const runs = data.map(({ id, agent, thread_id, status, waiting_for, waits, created_at }) => ({
         run_id: id,
         agent,
         thread_id,
         status,
         waiting_for,
+        waits,
         created_at,
       }));
       return dataResult({ data: runs, next_cursor });
@@ -226,6 +234,9 @@ function progressOf(event: Happening): string | undefined {
   if (event.type === 'tool.started') return `Step ${event.data.step}: calling ${event.data.tool}`;
   if (event.type === 'tool.completed')
     return `Step ${event.data.step}: ${event.data.tool} ${event.data.status}`;
+  if (event.type === 'tool.waiting') return `Step ${event.data.step}: ${describeWait(event.data)}`;
+  if (event.type === 'tool.retrying')
+    return `Step ${event.data.step}: ${event.data.tool} will be tried again`;
   if (event.type === 'agent.started') return `Step ${event.data.step}: started ${event.data.agent}`;
   return event.type === 'run.waiting' ? `Waiting for ${event.data.waiting_for.join(' and ')}` : undefined;
 }
@@ -234,9 +245,9 @@ export const textBlock = (text: string): ContentBlock => ({ type: 'text', text }
 
 async function resultOf(call: McpCall, standing: Standing): Promise<CallToolResult> {
   const { run, approvals } = standing;
-  const { id, thread_id, status, output, error, waiting_for, usage } = run;
+  const { id, thread_id, status, output, error, waiting_for, waits, usage } = run;
   const files = run.artifacts.map(({ path }) => path);
-  const data = { run_id: id, thread_id, status, output, error, waiting_for, approvals, files, usage };
+  const data = { run_id: id, thread_id, status, output, error, waiting_for, waits, approvals, files, usage };
   if (status === 'completed')
     return {
       content: [textBlock(asText(output)), ...(await besideOutput(call, run))],

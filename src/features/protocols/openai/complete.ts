@@ -7,7 +7,7 @@ import { streamFrames } from '../../../http/shared/streams.js';
 import { findEarlierRun, hashOf } from '../../../kernel/index.js';
 import type { Store } from '../../../platform/store/store.js';
 import type { Exchange } from '../exchange.js';
-import { Draft, awaitRun, describeWaits, standingOf, watchRun } from '../standing.js';
+import { Draft, awaitRun, describeWait, describeWaits, standingOf, watchRun } from '../standing.js';
 import { whyNoAnswer } from './errors.js';
 import { type ChatRequest, aside, submissionOf } from './request.js';
 
@@ -37,7 +37,7 @@ export async function complete(
   if (stream)
     return streamFrames(reply, framesOf(exchange, runId, stream_options?.include_usage ?? false), signal);
 
-  const standing = await awaitRun(exchange, runId, { blockedMs: wait * 1000 });
+  const standing = await awaitRun(exchange, runId, { blockedMs: wait * 1000, countsWaits: true });
   if (standing.run.status === 'completed')
     return void (await reply.send(await completionOf(exchange, standing.run)));
   const { status, body } = whyNoAnswer(standing, signal.aborted);
@@ -154,10 +154,11 @@ async function* framesOf(exchange: Exchange, runId: string, withUsage: boolean):
       draft.text = '';
     }
     typewriter.show(draft.text);
+    const outages = standing.longWaits.filter(({ kind }) => kind === 'outage').map(describeWait);
     for (const line of describeWaits(standing).filter((each) => !told.has(each))) {
       told.add(line);
-      // A note in the content would break a JSON answer.
-      if (draft.hasSchema) yield chunk({ reasoning_content: aside(line) });
+      // A note in the content would break a JSON answer, and most outages are over in a moment.
+      if (draft.hasSchema || outages.includes(line)) yield chunk({ reasoning_content: aside(line) });
       else typewriter.interject(line);
     }
     const content = typewriter.take();

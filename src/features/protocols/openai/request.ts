@@ -78,7 +78,7 @@ export const ChatRequest = z.object({
     .min(0)
     .max(86_400)
     .default(30)
-    .describe('Without `stream`: for how many seconds to hold on while the run waits for a person'),
+    .describe('Without `stream`: for how many seconds to hold on while the run is `waiting`'),
 });
 export type ChatRequest = z.infer<typeof ChatRequest>;
 

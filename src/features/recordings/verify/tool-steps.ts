@@ -7,6 +7,7 @@ import { isFinished } from '../../../domain/step.js';
 import {
   type ClaimedToolStep,
   approvalOf,
+  asIfUsedUp,
   closeApproval,
   deniedFor,
   findStep,
@@ -120,7 +121,11 @@ export class RecordedToolSteps {
   async #judge(step: number, recorded: RecordedCall): Promise<ClaimedToolStep | 'settled' | 'undecided'> {
     const { rerun } = this;
     return rerun.change(async (change) => {
-      const claim = () => rerun.stage.toolSteps.claim(change, { step, isByCaller: true });
+      // Other runs draw on a day's or a month's allowance too, so one that was full is taken to be full again.
+      const claim = () =>
+        asIfUsedUp(change, recorded.over_allowances ?? [], () =>
+          rerun.stage.toolSteps.claim(change, { step, isByCaller: true }),
+        );
       const opened = await getStep(change, step);
       if (recorded.known_as !== null) {
         const now = describeCall(unpack(opened.name), unpack(opened.asked));

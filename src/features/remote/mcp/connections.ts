@@ -10,10 +10,11 @@ import {
 import { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 import { fetch } from 'undici';
 import { messageOf } from '../../../domain/text.js';
-import { describeNetworkError } from '../../../platform/net/dispatcher.js';
+import { describeNetworkError, wasNeverSent } from '../../../platform/net/dispatcher.js';
 import { ProxySettings, overlayEnv } from '../../../platform/net/proxy-settings.js';
 import { singleUseDispatcher } from '../../../platform/net/shared-dispatchers.js';
 import type { Log } from '../../../platform/service/log.js';
+import { saysUnavailable } from '../../tools/http-tool.js';
 
 const IDLE_MS = 30 * 60_000;
 const MAX_MESSAGE_BYTES = 32 * 1024 * 1024;
@@ -32,7 +33,10 @@ interface Connection {
   idle?: NodeJS.Timeout;
 }
 
-export class ConnectFailed extends Error {}
+export class ConnectFailed extends Error {
+  /** No connection could be made to the server's address, or it answered that it is unavailable. */
+  isDown = false;
+}
 
 /** This worker's connections. One that has closed is made anew when it is next needed. */
 export class Connections {
@@ -70,6 +74,8 @@ export class Connections {
 
   async #connect(target: Target, onClose: () => void): Promise<Client> {
     let stderrTail: string[] = [];
+    // This is noted at each request, since the SDK's errors do not always keep their cause.
+    let isDown = false;
     const attempt = async (transport: Transport, mode: 'auto' | 'legacy') => {
       const probe = 'command' in target ? { timeoutMs: Math.min(PROBE_MS, target.timeoutMs) } : undefined;
       const client = new Client({ name: 'perdure', version: '1' }, { versionNegotiation: { mode, probe } });
@@ -97,7 +103,16 @@ export class Connections {
       const options = {
         requestInit: { headers: target.headers },
         fetch: ((url: string, init: object) =>
-          fetch(url, { ...init, dispatcher: singleUseDispatcher })) as unknown as typeof globalThis.fetch,
+          fetch(url, { ...init, dispatcher: singleUseDispatcher }).then(
+            (response) => {
+              isDown = saysUnavailable(response.status);
+              return response;
+            },
+            (error: unknown) => {
+              isDown = wasNeverSent(error);
+              throw error;
+            },
+          )) as unknown as typeof globalThis.fetch,
       };
       const bySse = () => attempt(new SSEClientTransport(new URL(target.url), options), 'legacy');
       if (target.isSse) return await bySse();
@@ -110,7 +125,7 @@ export class Connections {
       );
     } catch (cause) {
       const why = [...new Set([messageOf(cause), describeNetworkError(cause)])].join(': ');
-      throw new ConnectFailed([why, ...stderrTail].join('\n'), { cause });
+      throw Object.assign(new ConnectFailed([why, ...stderrTail].join('\n'), { cause }), { isDown });
     }
   }
 }

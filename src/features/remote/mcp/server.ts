@@ -166,11 +166,11 @@ function hasLostSession(error: unknown): boolean {
 
 /** Returns nothing unless the error says that the server is down or overloaded. */
 function asOutage(error: unknown): ToolUnavailable | undefined {
-  const isUnconnected = error instanceof ConnectFailed;
-  const cause = isUnconnected ? error.cause : error;
-  const status = cause instanceof SdkHttpError ? cause.status : 0;
-  if (!wasNeverSent(error) && !saysUnavailable(status)) return undefined;
-  const mayHaveArrived = !isUnconnected && status >= 500;
+  const status = error instanceof SdkHttpError ? error.status : 0;
+  const isDown =
+    error instanceof ConnectFailed ? error.isDown : wasNeverSent(error) || saysUnavailable(status);
+  if (!isDown) return undefined;
+  const mayHaveArrived = status >= 500;
   const what = mayHaveArrived ? 'did not answer' : 'could not be reached, and nothing was done';
   return Object.assign(new ToolUnavailable(`The MCP server ${what}: ${messageOf(error)}`), {
     mayHaveArrived,
