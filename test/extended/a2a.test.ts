@@ -16,7 +16,7 @@ const defer = useCleanup(afterAll);
 const service = useService(outside, async ({ config, env }) => {
   // The other protocols' tests are on SQLite.
   if (process.env.PERDURE_TEST_DATABASE_URL) env.DATABASE_URL = await createDatabase('PostgreSQL', defer);
-  config.agents.clerk.tools.push('write_file');
+  config.agents.clerk.tools.push('write_file', 'sleep');
   config.agents.private = { ...config.agents.clerk, tenants: ['acme'] };
   config.protocols = { a2a: { agent: 'clerk' } };
   config.outbound = { allow: [new URL(outside.url).host] };
@@ -145,6 +145,18 @@ test('an admin key that does not name the role approve cannot decide a call', as
     /"admin" is not enough/,
   );
   expect(await service.approvals(task)).toMatchObject([{ status: 'pending' }]);
+});
+
+test('a task that sleeps is working, and its status says until when', async () => {
+  const client = await connect();
+  const { id } = await client.send(outside.task(use('sleep', { seconds: 86_400 })).input, {}, AT_ONCE);
+  const { waits } = await service.reach({ id }, 'waiting');
+  const task = await client.getTask(ref({ id }));
+  expect(task.status?.state).toBe(TaskState.TASK_STATE_WORKING);
+  expect(task.status?.message?.parts[0]?.content?.value).toBe(
+    `Waiting for the end of a sleep, until ${waits[0].until}.`,
+  );
+  expect(waitsOf(task)).toMatchObject({ waiting_for: ['time'], waits });
 });
 
 test('words answer a question, and a budget lets a paused task go on', async () => {

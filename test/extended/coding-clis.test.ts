@@ -26,6 +26,7 @@ describeUnless(whyNoClis, 'coding CLIs', () => {
       };
       config.agents[`${cli}-brief`] = { ...config.agents[cli], options: { cli, keep_alive: '1ms' } };
     }
+    config.agents.sleeper = { ...config.agents['claude-brief'], tools: ['look', 'sleep'] };
     config.agents.finder = { ...config.agents.claude, tools: ['list_files', 'search_files'] };
   });
   const file = (run: any, path: string) => service.request('GET', `/v1/runs/${run.id}/files/${path}`);
@@ -114,6 +115,34 @@ describeUnless(whyNoClis, 'coding CLIs', () => {
         200, 1, 3,
       ]);
     });
+  });
+
+  test('a pause holds a CLI’s next model call', async () => {
+    let pause: any;
+    outside.tools.look = async () => (
+      (pause = await service.post('/v1/pauses', { agent: 'claude' })),
+      'seen'
+    );
+    const task = outside.task(() => (outside.hits.length > 0 ? answer('done') : use('look')));
+    const run = await service.submit(task, { agent: 'claude' });
+    expect((await service.reach(run, 'waiting')).waiting_for).toEqual(['pause']);
+    expect(task.requests).toHaveLength(1);
+    await service.request('DELETE', `/v1/pauses/${pause.id}`);
+    expect((await service.reach(run, 'completed')).output).toBe('done');
+    expect(outside.hits).toHaveLength(1);
+  });
+
+  test('a CLI is stopped while it sleeps, and a message brings it back', async () => {
+    const task = outside.task((request) =>
+      wasRestarted(request) ? answer('awake') : use('sleep', { seconds: 86_400 }),
+    );
+    const run = await service.submit(task, { agent: 'sleeper' });
+    expect((await service.reach(run, 'waiting')).waiting_for).toEqual(['time']);
+    const workflow = (await service.temporal()).workflow.getHandle(run.id);
+    await until('the CLI to end', async () => !(await workflow.describe()).raw.pendingActivities?.length);
+    await service.post(`/v1/runs/${run.id}/messages`, { input: 'They have replied' });
+    expect((await service.reach(run, 'completed')).output).toBe('awake');
+    expect(opening(task.last)).toContain('"ended_early":true');
   });
 
   test('no process in the sandbox has the model’s key', async () => {

@@ -9,6 +9,7 @@ const outside = useOutside();
 const defer = useCleanup();
 const service = useService(outside, ({ config }) => {
   config.agents.private = { ...config.agents.clerk, tenants: ['acme'] };
+  config.agents.clerk.tools.push('sleep');
   config.agents.desk = {
     ...config.agents.clerk,
     tenants: ['default'],
@@ -34,6 +35,15 @@ async function connect(key = API_KEY, mode: 'legacy' | 'auto' = 'auto') {
 
 const keyFor = async (tenant: string, ...roles: string[]) =>
   (await service.post('/v1/keys', { tenant, roles })).key;
+
+test('a run that sleeps is no error, and its result says until when', async () => {
+  const run = await service.submit(outside.task(use('sleep', { seconds: 86_400 })));
+  const { waits } = await service.reach(run, 'waiting');
+  const result = await (await connect()).call('get_run', { run_id: run.id, wait_seconds: 0 });
+  expect(result.isError).toBeFalsy();
+  expect(result.content[0].text).toContain(`Waiting for the end of a sleep, until ${waits[0].until}.`);
+  expect(result.structuredContent.waits).toEqual(waits);
+});
 
 test('the endpoint is also served with a slash at its end', async () => {
   const client = new Client({ name: 'test', version: '1' });

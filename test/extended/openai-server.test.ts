@@ -12,6 +12,7 @@ const outside = useOutside();
 const service = useService(outside, ({ config }) => {
   config.models.small.images = true;
   config.agents.private = { ...config.agents.clerk, tenants: ['acme'] };
+  config.agents.sleeper = { model: 'small', tools: ['sleep'] };
   config.agents.mindful = { model: 'small', tools: ['remember', 'recall'] };
   config.agents.communal = { ...config.agents.mindful, memory: { scope: 'agent' } };
   config.outbound = { allow: [new URL(outside.url).host] };
@@ -72,6 +73,26 @@ test('a stream tells of an approval, goes on once it is given, and ends with the
     /^Paying now\.\n\n> \[Perdure\] Waiting for approval to call pay \{"n":3\}.*\n\nIt is paid\.$/,
   );
   expect([usage?.completion_tokens, outside.hits.length]).toEqual([10, 1]);
+});
+
+test('a stream says until when the run sleeps', async () => {
+  const task = outside.task(use('sleep', { seconds: 86_400 }), answer('Awake.'));
+  let [text, id] = ['', ''];
+  const stream = client().chat.completions.stream(chat(task, { model: 'sleeper' }));
+  stream.on('chunk', (chunk) => (id = chunk.id)).on('content', (_delta, soFar) => (text = soFar));
+  await until('the notice', () => text);
+  expect(text).toContain(
+    `Waiting for the end of a sleep, until ${(await service.get(`/v1/runs/${id}`)).waits[0].until}.`,
+  );
+  await service.post(`/v1/runs/${id}/messages`, { input: 'Wake up' });
+  expect(await stream.finalContent()).toMatch(/Awake\.$/);
+});
+
+test('without a stream, a run that sleeps past `wait` is an error that says until when', async () => {
+  const request = chat(outside.task(use('sleep', { seconds: 86_400 })), { model: 'sleeper', wait: 0 });
+  await expect(client().chat.completions.create(request)).rejects.toThrow(
+    /409 Waiting for the end of a sleep, until 2/,
+  );
 });
 
 test('a reply that the provider cuts off and repeats is streamed once', async () => {

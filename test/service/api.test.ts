@@ -288,15 +288,22 @@ test('every route in the OpenAPI document needs a key, unless it is marked publi
           (await fetch(url, { method: method.toUpperCase(), headers: { authorization } })).status,
         );
       }
-      // A trigger wants a signature, and a link a token.
+      // A trigger wants a signature, a link a token, and a callback an outcome.
       const status = operation.security
-        ? ({ '/v1/triggers/{name}': 401, '/v1/session/from-link': 422 }[path] ?? 200)
+        ? ({ '/v1/triggers/{name}': 401, '/v1/session/from-link': 422, '/v1/callbacks/{token}': 422 }[path] ??
+          200)
         : 401;
       expect([path, statuses]).toEqual([path, [status, status, status]]);
       if (operation.security) open.push(path);
     }
   }
-  expect(open.sort()).toEqual(['/healthz', '/readyz', '/v1/session/from-link', '/v1/triggers/{name}']);
+  expect(open.sort()).toEqual([
+    '/healthz',
+    '/readyz',
+    '/v1/callbacks/{token}',
+    '/v1/session/from-link',
+    '/v1/triggers/{name}',
+  ]);
   expect(document.components.schemas.SubmissionDto.required).toEqual(['agent', 'input']);
 });
 

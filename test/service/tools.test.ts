@@ -8,6 +8,8 @@ import { latch, never } from '../support/until.js';
 
 const SECRET = 'quince/jelly+42';
 
+const GIVES_UP = { retry_for: '1s', on_unavailable: 'tell_model' };
+
 const outside = useOutside();
 const service = useService(outside, async (service) => {
   const { config } = service;
@@ -44,7 +46,8 @@ const service = useService(outside, async (service) => {
     deaf: { type: 'module', path: './tools/mine.ts', export: 'deaf' },
     old: { type: 'module', path: './tools/old.cjs' },
     slow: { ...config.tools.pay, timeout: '200ms' },
-    absent: { ...config.tools.pay, url: `http://127.0.0.1:${await freePort()}/` },
+    absent: { ...config.tools.pay, url: `http://127.0.0.1:${await freePort()}/`, ...GIVES_UP },
+    save: { ...config.tools.save, ...GIVES_UP },
     account: {
       ...config.tools.look,
       url: `${outside.url}/tool/account/\${context.user.id}?q=1`,

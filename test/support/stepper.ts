@@ -7,6 +7,7 @@ import { loadConfig } from '../../src/app/config/load.js';
 import { findRun } from '../../src/kernel/journal/runs.js';
 import { ROOT_CALLER } from '../../src/kernel/tenants/keys.js';
 import { listApprovals } from '../../src/kernel/views/approvals.js';
+import { getRun } from '../../src/kernel/views/runs.js';
 import { listSteps } from '../../src/kernel/views/steps.js';
 import { type Database, createDatabase } from './databases.js';
 import { type Services, wire } from './in-process.js';
@@ -37,7 +38,7 @@ export class Stepper {
     const path = join(this.dir, `${name}.mjs`);
     writeFileSync(
       path,
-      `import { ToolError, defineTool, z } from 'perdure';\nexport default defineTool(${source});`,
+      `import { ToolError, ToolUnavailable, defineTool, z } from 'perdure';\nexport default defineTool(${source});`,
     );
     this.config.tools[name] = { type: 'module', path };
     for (const agent of Object.values<any>(this.config.agents))
@@ -79,6 +80,42 @@ export class Stepper {
     this.services.modelSteps.run({ runId, step }, new AbortController().signal);
   tool = (runId: string, step: number) =>
     this.services.toolSteps.run({ runId, step }, new AbortController().signal);
+
+  view = (runId: string): Promise<any> => getRun(this.services.store, 'default', runId);
+
+  /** Submits a task to `free`, and makes its first model call. Its calls are then the steps from 2 on. */
+  async begin(task: Task, fields: object = {}, caller = ROOT_CALLER): Promise<string> {
+    const runId = await this.submit(task, { agent: 'free', ...fields }, caller);
+    await this.model(runId, 1);
+    return runId;
+  }
+
+  /** Attempts a call until it has a verdict that a workflow would not answer by trying again at once. */
+  async settle(runId: string, step = 2): Promise<any> {
+    for (;;) {
+      const verdict: any = await this.tool(runId, step);
+      if (verdict.kind !== 'retry' && verdict.retryAfterMs !== 0) return verdict;
+    }
+  }
+
+  /** Ends a call, and returns its step. */
+  async ended(runId: string, step = 2): Promise<any> {
+    const verdict = await this.settle(runId, step);
+    if (verdict.kind !== 'done') throw new Error(`The call has not ended: ${JSON.stringify(verdict)}`);
+    return (await this.steps(runId)).find((each) => each.step === step);
+  }
+
+  async cancel(runId: string): Promise<void> {
+    await this.services.steering.cancel(ROOT_CALLER, runId);
+    await this.services.finalizer.finalize(runId, { status: 'cancelled' });
+  }
+
+  /** Empties the outbox, and returns the wake-ups that were in it as `[run, step]`. */
+  async takeWakeUps(): Promise<[string, number | undefined][]> {
+    const rows = await this.services.store.db.deleteFrom('outbox').returningAll().execute();
+    const mail = rows.map(({ run_id, message }) => ({ run_id, ...JSON.parse(message) }));
+    return mail.filter(({ kind }) => kind === 'wake').map(({ run_id, step }) => [run_id, step]);
+  }
 
   async decide(approval: { id: string; run_id: string }, decision: any): Promise<void> {
     let settling: Promise<unknown> | undefined;
