@@ -65,7 +65,7 @@ export function addInspectCommands(program: Command): void {
         if (pending.length === 0) return note('Nothing waits for a decision.');
         const rows = pending.map((each) => [
           each.id,
-          each.kind,
+          each.already_made ? `${each.kind} (already made)` : each.kind,
           each.tool,
           relativeTime(each.created_at),
           gistOf(each.arguments, 50),
