@@ -193,12 +193,13 @@ configs:
           lb_try_duration 10s
         }
       }
-  # Temporal's defaults add about 150 ms to every turn of an agent.
+  # The first three save about 150 ms in every turn of an agent. The last lets tenants take turns.
   temporal-tuning:
     content: |
       history.transferProcessorMaxPollRPS: [{ value: 1000 }]
       system.enableActivityEagerExecution: [{ value: true }]
       system.enableEagerWorkflowStart: [{ value: true }]
+      matching.enableFairness: [{ value: true }]
 
 volumes:
   blobs-data:

@@ -49,6 +49,7 @@ import { HealthController } from './health.controller.js';
 import { SandboxProbe, SystemController } from './system.controller.js';
 import { Adoption, Reconciler } from './temporal/lost-workflows.js';
 import { Outbox } from './temporal/outbox.js';
+import { Pacer } from './temporal/pacer.js';
 import { Runner } from './temporal/runner.js';
 
 /** What a process has before Nest wires anything. */
@@ -178,6 +179,7 @@ export function serviceModule(givens: Givens & { live: WatchedConfig }): Dynamic
       SandboxProbe,
       Runner,
       Outbox,
+      Pacer,
       Reconciler,
       Adoption,
     ],

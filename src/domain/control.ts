@@ -39,7 +39,7 @@ export function taskQueueOf(queue: string, pool = DEFAULT_POOL): string {
 export const RUN_FAILED = 'The run failed; its error is in the API';
 
 /** The most reads that one worker runs at once as local activities. */
-export const MAX_LOCAL_ATTEMPTS = 64;
+export const MAX_LOCAL_ATTEMPTS = 24;
 
 export interface StepRef {
   runId: string;

@@ -1,6 +1,7 @@
 // Sees to live runs whose workflow has gone: with its whole Temporal, or by itself.
 import { Injectable } from '@nestjs/common';
 import { WorkflowNotFoundError } from '@temporalio/client';
+import { WORKFLOW_TYPE } from '../../domain/control.js';
 import { hasEnded } from '../../domain/run.js';
 import { RESTORED } from '../../features/backup/restore.js';
 import { Finalizer, lockLiveRunsBelow, recoveryOf, remember } from '../../kernel/index.js';
@@ -36,9 +37,7 @@ export class Adoption {
 
   async sweep(): Promise<void> {
     await this.#renew();
-    const homes = await this.#elsewhere().select('temporal_id').distinct().execute();
-    for (const { temporal_id: home } of homes)
-      if (home && (await this.#isGone(home))) await this.#adoptFrom(home);
+    for (const home of await this.#otherHomes()) if (await this.#isGone(home)) await this.#adoptFrom(home);
   }
 
   /**
@@ -46,18 +45,37 @@ export class Adoption {
    * too, so this comes before a worker polls.
    */
   async endStaleWorkflows(): Promise<void> {
-    // A sub-agent's id is later than its parent's, whose end would otherwise cancel it.
-    const runs = await this.#elsewhere().select(['id', 'recovery']).orderBy('id', 'desc').execute();
+    const homes = await this.#otherHomes();
+    if (homes.length === 0) return;
+    const runs = await this.#liveRuns()
+      .select(['id', 'recovery'])
+      .where('temporal_id', 'in', homes)
+      // A sub-agent's id is later than its parent's, whose end would otherwise cancel it.
+      .orderBy('id', 'desc')
+      .execute();
     // Any other may have its one true workflow here, started just as this server got a new id.
     for (const { id, recovery } of runs)
       if (unpack(recovery)?.formerTemporals?.includes(this.temporal.link.id)) await this.#terminate(id);
   }
 
-  #elsewhere() {
-    return this.store.db
-      .selectFrom('runs')
-      .where('ended_at', 'is', null)
-      .where('temporal_id', 'not in', [this.temporal.link.id, RESTORED]);
+  #liveRuns() {
+    return this.store.db.selectFrom('runs').where('ended_at', 'is', null);
+  }
+
+  /** The other Temporals that have live runs. It skips through the index, where `distinct` would read every run. */
+  async #otherHomes(): Promise<string[]> {
+    const homes: string[] = [];
+    for (;;) {
+      const next = await this.#liveRuns()
+        .select('temporal_id')
+        .where('temporal_id', '>', homes.at(-1) ?? '')
+        .orderBy('temporal_id')
+        .limit(1)
+        .executeTakeFirst();
+      if (!next?.temporal_id)
+        return homes.filter((home) => home !== this.temporal.link.id && home !== RESTORED);
+      homes.push(next.temporal_id);
+    }
   }
 
   async #terminate(runId: string): Promise<void> {
@@ -105,7 +123,7 @@ export class Adoption {
 
   async #adoptFrom(home: string): Promise<void> {
     const { store, log } = this;
-    const roots = this.#elsewhere()
+    const roots = this.#liveRuns()
       .select('id')
       .where('temporal_id', '=', home)
       .where('parent_run_id', 'is', null);
@@ -120,12 +138,16 @@ export class Adoption {
   }
 }
 
-const RUNS_PER_CHECK = 50;
+/** Each costs a request to Temporal, and this goes on for as long as any run is parked. */
+const RUNS_PER_CHECK = 5;
+/** Allows for Temporal's list being late, and for its clock. */
+const LIST_OVERLAP_MS = 60_000;
 
 /** Finalizes runs whose workflow was ended from outside, as by `temporal workflow terminate`, and restarts those whose workflow is lost. */
 @Injectable()
 export class Reconciler {
   #cursor = '';
+  #listedAt = LIST_OVERLAP_MS;
 
   constructor(
     private readonly store: Store,
@@ -134,27 +156,65 @@ export class Reconciler {
     private readonly log: Log,
   ) {}
 
-  /** Looks at the next few live runs, and starts over after the last. */
+  /**
+   * Looks at the next few live runs, and starts over after the last. Workflows are seldom lost alone, so it goes
+   * straight on for as long as it finds any.
+   */
   async sweep(): Promise<void> {
-    const runs = await this.store.db
-      .selectFrom('runs')
-      .select('id')
-      .where('ended_at', 'is', null)
-      .where('temporal_id', '=', this.temporal.link.id)
-      // A sub-agent's parent sees to it.
-      .where('parent_run_id', 'is', null)
-      .where('id', '>', this.#cursor)
-      // Its workflow may simply not have been started yet.
-      .where((eb) =>
-        eb.not(
-          eb.exists(eb.selectFrom('outbox').select('outbox.id').whereRef('outbox.run_id', '=', 'runs.id')),
-        ),
-      )
-      .orderBy('id')
-      .limit(RUNS_PER_CHECK)
-      .execute();
-    this.#cursor = runs[RUNS_PER_CHECK - 1]?.id ?? '';
-    for (const { id } of runs) await this.#reconcile(id);
+    for (let hasFound = true; hasFound;) {
+      const runs = await this.#started()
+        .where('id', '>', this.#cursor)
+        .orderBy('id')
+        .limit(RUNS_PER_CHECK)
+        .execute();
+      this.#cursor = runs[RUNS_PER_CHECK - 1]?.id ?? '';
+      hasFound = (await this.#reconcileEach(runs)) && this.#cursor !== '';
+    }
+  }
+
+  /** Asks Temporal what has lately been terminated, since `sweep` takes hours to get round many parked runs. */
+  async sweepTerminated(): Promise<void> {
+    const { link } = this.temporal;
+    const [now, since] = [Date.now(), new Date(this.#listedAt - LIST_OVERLAP_MS).toISOString()];
+    const request = {
+      namespace: link.namespace,
+      query: `WorkflowType = '${WORKFLOW_TYPE}' and ExecutionStatus = 'Terminated' and CloseTime >= '${since}'`,
+      pageSize: RUNS_PER_SWEEP,
+    };
+    let nextPageToken: Uint8Array | undefined;
+    do {
+      const page = await link.call((client) =>
+        client.workflowService.listWorkflowExecutions({ ...request, nextPageToken }),
+      );
+      await this.check(page.executions.flatMap(({ execution }) => execution?.workflowId ?? []));
+      ({ nextPageToken } = page);
+    } while (nextPageToken.length > 0);
+    this.#listedAt = now;
+  }
+
+  /** Looks at these runs now. It ignores any that has ended or is not this Temporal's. */
+  async check(runIds: string[]): Promise<void> {
+    if (runIds.length > 0)
+      await this.#reconcileEach(await this.#started().where('id', 'in', runIds).execute());
+  }
+
+  /** The live runs that should have a workflow on this Temporal. */
+  #started() {
+    return (
+      this.store.db
+        .selectFrom('runs')
+        .select('id')
+        .where('ended_at', 'is', null)
+        .where('temporal_id', '=', this.temporal.link.id)
+        // A sub-agent's parent sees to it.
+        .where('parent_run_id', 'is', null)
+        // Its workflow may simply not have been started yet.
+        .where((eb) =>
+          eb.not(
+            eb.exists(eb.selectFrom('outbox').select('outbox.id').whereRef('outbox.run_id', '=', 'runs.id')),
+          ),
+        )
+    );
   }
 
   /** A backup holds no workflows, and the runs that were live in it may have gone further since. */
@@ -171,15 +231,26 @@ export class Reconciler {
       await this.finalizer.finalize(id, { status: 'failed', error: { code: 'restored', message } });
   }
 
-  async #reconcile(runId: string): Promise<void> {
+  /** Returns whether any of them had no running workflow. */
+  async #reconcileEach(runs: { id: string }[]): Promise<boolean> {
+    let hasFound = false;
+    for (const { id } of runs) {
+      const home = this.temporal.link.id;
+      const status = await this.temporal.link
+        .call(async (client) => (await client.workflow.getHandle(id).describe()).status.name)
+        .catch((error: unknown) => {
+          if (!(error instanceof WorkflowNotFoundError)) throw error;
+        });
+      if (status === 'RUNNING' || status === 'CONTINUED_AS_NEW' || status === 'PAUSED') continue;
+      hasFound = true;
+      await this.#repair(id, home, status ?? undefined);
+    }
+    return hasFound;
+  }
+
+  /** `status` is how its workflow ended, if the Temporal `home` still knows of one. */
+  async #repair(runId: string, home: string, status: string | undefined): Promise<void> {
     const { store, log } = this;
-    const home = this.temporal.link.id;
-    const status = await this.temporal.link
-      .call(async (client) => (await client.workflow.getHandle(runId).describe()).status.name)
-      .catch((error: unknown) => {
-        if (!(error instanceof WorkflowNotFoundError)) throw error;
-      });
-    if (status === 'RUNNING' || status === 'CONTINUED_AS_NEW' || status === 'PAUSED') return;
     if (status) {
       const message = `The run's workflow was ended from outside (${status}). Replay the run to go on from its last step.`;
       return this.finalizer.finalize(runId, { status: 'failed', error: { code: 'workflow_ended', message } });

@@ -15,9 +15,10 @@ import { RESTORED } from '../../features/backup/restore.js';
 import { Finalizer, workflowInputOf } from '../../kernel/index.js';
 import { describeNetworkError } from '../../platform/net/dispatcher.js';
 import { Log } from '../../platform/service/log.js';
-import { Store } from '../../platform/store/store.js';
+import { PACED, Store } from '../../platform/store/store.js';
 import { type OutboxMessage, unpack } from '../../platform/store/tables.js';
 import { TemporalAccess } from '../../platform/temporal/link.js';
+import { Reconciler } from './lost-workflows.js';
 
 const RUNS_PER_SWEEP = 100;
 const RETRY_AFTER_MS = 2000;
@@ -31,6 +32,7 @@ export class Outbox {
     private readonly store: Store,
     private readonly temporal: TemporalAccess,
     private readonly finalizer: Finalizer,
+    private readonly reconciler: Reconciler,
     private readonly log: Log,
   ) {}
 
@@ -51,19 +53,24 @@ export class Outbox {
 
   /** Picks up what a crash or an outage left, a batch at a time. */
   async sweep(): Promise<void> {
-    const { db } = this.store;
-    const due = await db
+    const due = await this.store.db
       .selectFrom('outbox')
       .select('run_id')
+      .where('due_at', '>', PACED)
       .where('due_at', '<=', Date.now())
       .orderBy('due_at')
       .limit(RUNS_PER_SWEEP)
       .execute();
-    const runIds = [...new Set(due.map((row) => row.run_id))];
+    await this.deliverBatch(due);
+  }
+
+  /** Sends the messages of each row's run. It throws, and changes nothing, if Temporal is down. */
+  async deliverBatch(rows: { run_id: string }[]): Promise<void> {
+    const runIds = [...new Set(rows.map((row) => row.run_id))];
     if (runIds.length === 0) return;
     await this.temporal.link.ping();
     // They go to the back of the queue, so that one that keeps failing holds up no other.
-    await db
+    await this.store.db
       .updateTable('outbox')
       .set({ due_at: Date.now() + RETRY_AFTER_MS })
       .where('run_id', 'in', runIds)
@@ -81,17 +88,20 @@ export class Outbox {
       .execute();
     if (rows.length === 0) return;
     const home = await this.#homeOf(runId);
+    let isMissing = false;
     for (const { id, message: stored } of rows) {
       const message = unpack(stored);
       // A delivery is a workflow of its own, which any Temporal can run.
       if (home === this.temporal.link.id || message.kind === 'deliver') {
         const wasHeard = await this.temporal.link.call((client) => this.#send(client, runId, message));
+        isMissing ||= !wasHeard;
         // A workflow that is yet to start reads the store first, and so needs no wake-up.
         if (!wasHeard && message.kind !== 'wake' && (await this.#isYetToStart(runId))) continue;
         // The rest waits for a service on the run's own Temporal, and a restored run has none.
       } else if (home !== RESTORED) continue;
       await db.deleteFrom('outbox').where('id', '=', id).execute();
     }
+    if (isMissing) await this.reconciler.check([runId]);
   }
 
   /** A run belongs to the first Temporal that is asked to start it, even if services on another share its database. */
@@ -136,7 +146,7 @@ export class Outbox {
       else if (message.kind === 'wake') await workflow.signal(WAKE_SIGNAL, message.step ?? null);
       else if (message.kind === 'inner_calls')
         await workflow.signal(INNER_CALLS_SIGNAL, message.steps, message.tools);
-      else if (message.kind === 'deliver') await this.#deliver(client, message.delivery);
+      else if (message.kind === 'deliver') await this.#deliver(client, runId, message.delivery);
       else if (message.kind === 'ended')
         await client.workflow.getHandle(message.workflowId).signal(RUN_ENDED_SIGNAL);
       else await workflow.cancel();
@@ -147,10 +157,13 @@ export class Outbox {
     return true;
   }
 
-  async #deliver(client: Client, delivery: DeliveryRef): Promise<void> {
+  async #deliver(client: Client, runId: string, delivery: DeliveryRef): Promise<void> {
+    const run = this.store.db.selectFrom('runs').select('tenant').where('id', '=', runId);
+    const { tenant } = await run.executeTakeFirstOrThrow();
     const options = {
       workflowId: `${delivery.id}-${delivery.round}`,
       taskQueue: this.temporal.link.taskQueue,
+      priority: { fairnessKey: tenant },
       args: [delivery],
     };
     await client.workflow.start(DELIVERY_WORKFLOW, { ...options, workflowIdReusePolicy: 'REJECT_DUPLICATE' });
@@ -169,6 +182,8 @@ export class Outbox {
       workflowIdReusePolicy: isAgain ? 'ALLOW_DUPLICATE' : 'REJECT_DUPLICATE',
       taskQueue: taskQueueOf(this.temporal.link.taskQueue, input.pool),
       staticSummary: input.agent,
+      // Its activities, its sub-agents and its later histories inherit the key.
+      priority: { fairnessKey: run.tenant },
       requestEagerStart: true,
       args: [input],
     });

@@ -21,6 +21,7 @@ import {
 import { PLUGINS } from '../features.js';
 import { Adoption, Reconciler } from './lost-workflows.js';
 import { Outbox } from './outbox.js';
+import { Pacer } from './pacer.js';
 import { createWorker, failDeadAttempts } from './worker.js';
 
 const OUTBOX_SWEEP_MS = 500;
@@ -41,6 +42,7 @@ export class Runner {
     private readonly temporal: TemporalAccess,
     private readonly activities: RunActivities,
     private readonly outbox: Outbox,
+    private readonly pacer: Pacer,
     private readonly reconciler: Reconciler,
     private readonly adoption: Adoption,
     @Inject(PLUGINS) private readonly plugins: WorkerPlugin[],
@@ -69,11 +71,13 @@ export class Runner {
     teardown.defer(store.listen({ onMail: (runId) => void outbox.deliver(runId) }));
     const chores = [
       new Chore('outbox', OUTBOX_SWEEP_MS, () => outbox.sweep()),
+      new Chore('paced wake-ups', OUTBOX_SWEEP_MS, () => this.pacer.sweep()),
       // An API only has to notice that Temporal has a new id.
       new Chore('adoption', RECONCILE_SWEEP_MS, () => (hasWorker ? this.adoption.sweep() : link.ping())),
     ];
     if (hasWorker) {
       chores.push(new Chore('reconciler', RECONCILE_SWEEP_MS, () => this.reconciler.sweep()));
+      chores.push(new Chore('terminated', RECONCILE_SWEEP_MS, () => this.reconciler.sweepTerminated()));
       chores.push(new Chore('outages', OUTAGE_TICK_MS, () => wakeAfterOutages(store)));
       chores.push(...this.plugins.flatMap((plugin) => plugin.chores ?? []));
     }

@@ -13,6 +13,14 @@ import { WORKFLOW_BUNDLE_PATH } from './bundle.js';
  */
 const NO_DEADLOCK_DETECTOR = { isolateExecutionTimeout: 2 ** 32 - 1 };
 
+/** A step spends nearly all of its time waiting on a socket. */
+const MAX_STEPS = 2000;
+/**
+ * Few, so that a backlog stays in Temporal's queue, where tenants take turns. Within a worker it would be served in
+ * order, and its tasks would time out and be done again.
+ */
+const MAX_WORKFLOW_TASKS = MAX_LOCAL_ATTEMPTS + 12;
+
 export function createWorker(
   link: TemporalLink,
   activities: Partial<Activities>,
@@ -24,9 +32,8 @@ export function createWorker(
     taskQueue: taskQueueOf(link.taskQueue, pool),
     workflowBundle: { codePath: WORKFLOW_BUNDLE_PATH },
     activities,
-    // A step spends nearly all of its time waiting on a socket.
-    maxConcurrentActivityTaskExecutions: 2000,
-    maxConcurrentWorkflowTaskExecutions: MAX_LOCAL_ATTEMPTS + 40,
+    maxConcurrentActivityTaskExecutions: MAX_STEPS,
+    maxConcurrentWorkflowTaskExecutions: MAX_WORKFLOW_TASKS,
     maxConcurrentLocalActivityExecutions: MAX_LOCAL_ATTEMPTS + 40,
     maxHeartbeatThrottleInterval: '5s',
     // A parked run needs no memory here: it is replayed when its signal comes.
@@ -41,6 +48,8 @@ export function createWorker(
 /** A run that was parked for longer than this before the service stopped had no activity open. */
 const PARKED_AFTER_MS = 30_000;
 const RUNS_AT_ONCE = 16;
+/** The worker does not poll meanwhile, so any more attempts are better left to time out. */
+const GIVE_UP_AFTER_MS = 3000;
 
 /**
  * Tells Temporal that every open attempt is dead, which it would otherwise learn 15 s later from the
@@ -55,14 +64,18 @@ export async function failDeadAttempts(link: TemporalLink, store: Store, log: Lo
     .select('id')
     .where((eb) =>
       eb.or([
-        eb('status', '!=', 'waiting'),
+        eb.and([eb('status', '!=', 'waiting'), eb('wait', 'is', null)]),
         eb('working_since', 'is not', null),
         eb('updated_at', '>', (latest ?? 0) - PARKED_AFTER_MS),
       ]),
     )
+    .orderBy((eb) => eb('working_since', 'is', null))
+    .orderBy('updated_at', 'desc')
+    .limit(MAX_STEPS)
     .execute();
 
-  for (let from = 0; from < runs.length; from += RUNS_AT_ONCE) {
+  const deadline = Date.now() + GIVE_UP_AFTER_MS;
+  for (let from = 0; from < runs.length && Date.now() < deadline; from += RUNS_AT_ONCE) {
     const failing = runs
       .slice(from, from + RUNS_AT_ONCE)
       .map(({ id }) =>

@@ -162,7 +162,9 @@ export async function wakeAfterOutages(store: Store): Promise<void> {
       await store.changeRun(run_id, async (change) => {
         if (step === undefined) change.update({ wait_topic: null });
         else await writeStep(change, { step }, { wait_topic: null });
-        await change.wakeWorkflow(step);
+        // The full pace may be more than the workers can take.
+        const isPaced = waiting.length === MAX_WOKEN_A_TICK;
+        await change.tx.post([{ ...change.owner, message: { kind: 'wake', step } }], { isPaced });
       });
     }
   }

@@ -29,8 +29,10 @@ export const OWNER_KEY = 'owner';
 const OUTBOX_GRACE_MS = 2000;
 /** Keeps a statement under both databases' limits on parameters. */
 const ROWS_PER_INSERT = 500;
-/** Any more messages of one transaction are left to the sweep, which sends them at a steady pace. */
-const MAX_SENT_AT_ONCE = 200;
+/** Any more runs' messages of one transaction are paced. */
+const MAX_SENT_AT_ONCE = 25;
+/** The `due_at` of an outbox row that is sent only as fast as the workers take such rows up. */
+export const PACED = 0;
 
 export function openEngine(location: DatabaseLocation, wakeups: Wakeups, log: Log): Promise<DatabaseEngine> {
   return 'postgresUrl' in location
@@ -140,10 +142,10 @@ export class Store {
           const lock = sql.raw(isShared ? 'pg_advisory_xact_lock_shared' : 'pg_advisory_xact_lock');
           if (needsLocks) await sql`select ${lock}(hashtextextended(${name}, 0))`.execute(db);
         },
-        async post(mail) {
+        async post(mail, { isPaced = false } = {}) {
           const rows = mail.map(({ message, ...owner }) => {
-            if (mailed.size < MAX_SENT_AT_ONCE) mailed.add(owner.run_id);
-            const due_at = Date.now() + (mailed.has(owner.run_id) ? OUTBOX_GRACE_MS : 0);
+            if (!isPaced && mailed.size < MAX_SENT_AT_ONCE) mailed.add(owner.run_id);
+            const due_at = mailed.has(owner.run_id) ? Date.now() + OUTBOX_GRACE_MS : PACED;
             return { ...owner, message: pack(message), due_at };
           });
           for (let from = 0; from < rows.length; from += ROWS_PER_INSERT)
@@ -239,8 +241,14 @@ export interface Transaction {
   lockRun(runId: string): Promise<RunChange>;
   /** Holds a lock on something that has no row yet. Shared locks keep out only one that is not. */
   lockName(name: string, options?: { isShared?: boolean }): Promise<void>;
-  /** Puts messages for runs' workflows in the outbox. The runs need not be locked. */
-  post(mail: { run_id: string; tenant: string; message: OutboxMessage }[]): Promise<void>;
+  /**
+   * Puts messages for runs' workflows in the outbox. The runs need not be locked. With `isPaced`, none is sent at once,
+   * and they wait until the workers have room.
+   */
+  post(
+    mail: { run_id: string; tenant: string; message: OutboxMessage }[],
+    options?: { isPaced?: boolean },
+  ): Promise<void>;
   /**
    * The result of work that must not hold up the database, such as a check by a user's schema. The first call for a
    * `key` does not return: the transaction is rolled back, the work is done, and the transaction starts again. So

@@ -377,6 +377,7 @@ export interface Tables {
     tenant: string;
     run_id: string;
     message: Stored<OutboxMessage>;
+    /** When the sweep may send it, or `PACED`. */
     due_at: number;
   };
   /** Work that one process at a time does for all. */

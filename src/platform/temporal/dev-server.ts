@@ -22,6 +22,9 @@ const TUNING = [
   'history.defaultWorkflowTaskTimeout="4s"',
 ];
 
+/** Without it the server ignores fairness keys. Tasks that were queued before it was on are handed out first. */
+const FAIRNESS = 'matching.enableFairness=true';
+
 /** The server also opens an HTTP port, which any web page could reach through the user's browser. No host may use it. */
 const NO_HTTP_API = 'frontend.httpAllowedHosts=["none.invalid"]';
 
@@ -118,7 +121,10 @@ export class DevServer {
       ['--db-filename', this.#dbFile],
       ['--sqlite-pragma', 'journal_mode=WAL', '--sqlite-pragma', 'synchronous=2'],
       uiPort === undefined ? ['--headless'] : ['--ui-port', String(uiPort)],
-      ...[...TUNING, NO_HTTP_API, ...dynamicConfig].map((setting) => ['--dynamic-config-value', setting]),
+      ...[...TUNING, FAIRNESS, NO_HTTP_API, ...dynamicConfig].map((setting) => [
+        '--dynamic-config-value',
+        setting,
+      ]),
     ].flat();
   }
 
