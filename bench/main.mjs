@@ -2,6 +2,7 @@
 import { Argument, Command, Option } from 'commander';
 import { againstPeers } from './against-peers.mjs';
 import { CONTENDERS } from './support/contenders.mjs';
+import { printTable, report } from './support/report.mjs';
 import { HARDWARE } from './support/service.mjs';
 import { startOutside } from './support/workload.mjs';
 import { crowd, latency, lists, longRun, restart } from './under-strain.mjs';
@@ -15,20 +16,6 @@ const command = new Command('npm run bench --')
   .parse();
 
 const outside = await startOutside();
-const rows = [];
-
-function report(measure, value, { atMost, atLeast } = {}) {
-  const show = (number) => Number(number.toPrecision(number < 100 ? 3 : 4)).toLocaleString('en');
-  const target =
-    atMost !== undefined
-      ? `at most ${show(atMost)}`
-      : atLeast !== undefined
-        ? `at least ${show(atLeast)}`
-        : '';
-  const isMet = value <= (atMost ?? Infinity) && value >= (atLeast ?? -Infinity);
-  rows.push(`| ${measure} | ${show(value)} | ${target}${isMet ? '' : ': **missed**'} |`);
-  console.error(rows.at(-1));
-}
 
 console.log(`${HARDWARE}\n`);
 for (const name of command.args.length > 0 ? command.args : Object.keys(PARTS)) {
@@ -39,5 +26,5 @@ for (const name of command.args.length > 0 ? command.args : Object.keys(PARTS)) 
     while (cleanups.length > 0) await cleanups.pop()();
   }
 }
-console.log(['', '| Measure | Perdure | Target |', '|---|---|---|', ...rows].join('\n'));
+printTable();
 process.exit();

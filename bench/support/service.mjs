@@ -12,7 +12,7 @@ import { fileURLToPath } from 'node:url';
 const BIN = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
 export const KEY = 'bench-key-0123456789';
 
-const { PATH, HOME, XDG_CACHE_HOME, PERDURE_TEMPORAL_BIN, BENCH_PROFILE } = process.env;
+const { PATH, HOME, XDG_CACHE_HOME, PERDURE_TEMPORAL_BIN, BENCH_PROFILE, BENCH_LOG } = process.env;
 export const BARE_ENV = { PATH, HOME, XDG_CACHE_HOME, PERDURE_TEMPORAL_BIN };
 
 export const HARDWARE = `${cpus().length} × ${cpus()[0].model}, Node ${process.versions.node}`;
@@ -20,11 +20,11 @@ export const quantile = (values, share) =>
   values.toSorted((a, b) => a - b)[Math.min(values.length - 1, Math.floor(values.length * share))];
 export const median = (values) => Math.round(quantile(values, 0.5));
 
-/** `reply` gives text, or `[tool, arguments]`. Any other path is a tool that answers "ok". */
-export async function startModel(reply) {
+/** `reply` gives text, or `[tool, arguments]`. Any other path is a tool, which by default answers "ok". */
+export async function startModel(reply, tool = (_body, _request, response) => response.end('ok')) {
   const server = createServer(async (request, response) => {
     const body = await json(request);
-    if (!request.url.endsWith('/chat/completions')) return response.end('ok');
+    if (!request.url.endsWith('/chat/completions')) return tool(body, request, response);
     const said = reply(body);
     const call = { index: 0, id: 'c', function: { name: said[0], arguments: JSON.stringify(said[1]) } };
     const choice = Array.isArray(said)
@@ -33,12 +33,13 @@ export async function startModel(reply) {
     response.writeHead(200, { 'content-type': 'text/event-stream' });
     response.end(`data: ${JSON.stringify({ choices: [choice] })}\n\ndata: [DONE]\n\n`);
   });
-  await once(server.listen(0, '127.0.0.1'), 'listening');
+  server.keepAliveTimeout = 600_000;
+  await once(server.listen({ port: 0, host: '127.0.0.1', backlog: 4096 }), 'listening');
   return `http://127.0.0.1:${server.unref().address().port}`;
 }
 
 /** A service with this config, in a folder that `stop` deletes. BENCH_PROFILE names a folder for its CPU profile. */
-export async function startService(config, env = {}) {
+export async function startService(config, env = {}, flags = []) {
   const dir = mkdtempSync(join(tmpdir(), 'perdure-bench-'));
   writeFileSync(
     join(dir, 'perdure.yaml'),
@@ -49,7 +50,7 @@ export async function startService(config, env = {}) {
   const service = {
     dir,
     async start() {
-      const child = spawn(process.execPath, [...profiling, BIN, 'serve', '--port', '0'], {
+      const child = spawn(process.execPath, [...profiling, BIN, 'serve', '--port', '0', ...flags], {
         cwd: dir,
         env: { ...BARE_ENV, ...env, PERDURE_API_KEY: KEY },
         stdio: ['ignore', 'ignore', 'pipe'],
@@ -57,19 +58,17 @@ export async function startService(config, env = {}) {
       exited = once(child, 'exit');
       Object.assign(service, { pid: child.pid, kill: (signal) => (child.kill(signal), exited) });
       service.url = await addressOf(child);
-      child.stderr.resume();
+      if (BENCH_LOG) child.stderr.pipe(process.stderr);
+      else child.stderr.resume();
     },
     async stop() {
       await service.kill();
       rmSync(dir, { recursive: true, force: true });
     },
-    async call(path, body) {
-      const init = {
-        method: body ? 'POST' : 'GET',
-        headers: { authorization: `Bearer ${KEY}` },
-        body: JSON.stringify(body),
-      };
-      return (await fetch(service.url + path, init)).json();
+    async call(path, body, { key = KEY, method = body ? 'POST' : 'GET' } = {}) {
+      const init = { method, headers: { authorization: `Bearer ${key}` }, body: JSON.stringify(body) };
+      const response = await fetch(service.url + path, init);
+      return response.status === 204 ? undefined : response.json();
     },
     async reach(run, status) {
       while (['queued', 'running'].includes(run.status))
