@@ -3,9 +3,9 @@ import { readFileSync, readdirSync } from 'node:fs';
 import { basename } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { parse, parseAllDocuments } from 'yaml';
-import { freePort } from '../../src/platform/net/ports.js';
 import { bubblewrap } from '../../src/platform/sandbox/bubblewrap.js';
 import { SandboxSettings } from '../../src/platform/sandbox/settings.js';
+import { closedPort } from '../support/closed-port.js';
 import { useCleanup } from '../support/hooks.js';
 import { load } from '../support/in-process.js';
 import { Service } from '../support/service.js';
@@ -89,7 +89,7 @@ test('the config for Kubernetes loads, for an API without the model’s key', as
 
 test('while Temporal and S3 are down, the probes restart nothing, keep the APIs, and hold back a rollout of workers', async () => {
   const service = new Service(defer);
-  const nowhere = `127.0.0.1:${await freePort()}`;
+  const nowhere = `127.0.0.1:${await closedPort()}`;
   Object.assign(service.env, {
     TEMPORAL_ADDRESS: nowhere,
     PERDURE_BLOB_URL: services.api.environment.PERDURE_BLOB_URL,

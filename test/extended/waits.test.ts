@@ -2,7 +2,7 @@ import { createHmac } from 'node:crypto';
 import { afterAll, expect, test } from '@jest/globals';
 import { stringify } from 'yaml';
 import { verifyRecording } from '../../src/app/verify-recording.js';
-import { freePort } from '../../src/platform/net/ports.js';
+import { closedPort } from '../support/closed-port.js';
 import { createDatabase, describeEachDatabase } from '../support/databases.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { testWithSandbox } from '../support/needs.js';
@@ -46,7 +46,7 @@ describeEachDatabase((database) => {
       render: { ...config.tools.pay, url: `${outside.url}/tool/render`, deferred: true },
       frail: { ...config.tools.look, url: `${outside.url}/tool/frail`, retry_for: '1s' },
       tip: { ...config.tools.pay, url: `${outside.url}/tool/tip` },
-      absent: { ...config.tools.pay, url: `http://127.0.0.1:${await freePort()}/` },
+      absent: { ...config.tools.pay, url: `http://127.0.0.1:${await closedPort()}/` },
     });
     const tools = [...Object.keys(config.tools), 'sleep', 'python'];
     const clerk = { model: 'small', tools, approval: { policy: 'auto' } };

@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { freePort } from '../../src/platform/net/ports.js';
+import { closedPort } from '../support/closed-port.js';
 import { useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
 import { assertPortableSchema } from '../support/portable-schema.js';
@@ -46,7 +46,7 @@ const service = useService(outside, async (service) => {
     deaf: { type: 'module', path: './tools/mine.ts', export: 'deaf' },
     old: { type: 'module', path: './tools/old.cjs' },
     slow: { ...config.tools.pay, timeout: '200ms' },
-    absent: { ...config.tools.pay, url: `http://127.0.0.1:${await freePort()}/`, ...GIVES_UP },
+    absent: { ...config.tools.pay, url: `http://127.0.0.1:${await closedPort()}/`, ...GIVES_UP },
     save: { ...config.tools.save, ...GIVES_UP },
     account: {
       ...config.tools.look,

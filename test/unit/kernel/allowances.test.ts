@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { listAllowances } from '../../../src/kernel/money/allowances.js';
-import { freePort } from '../../../src/platform/net/ports.js';
+import { closedPort } from '../../support/closed-port.js';
 import { load } from '../../support/in-process.js';
 import { ROOT_CALLER } from '../../../src/kernel/tenants/keys.js';
 import { useClock } from '../../support/clock.js';
@@ -126,7 +126,7 @@ describeEachDatabase((database) => {
   });
 
   test('a call that waits through an outage holds nothing', async () => {
-    const url = `http://127.0.0.1:${await freePort()}/`;
+    const url = `http://127.0.0.1:${await closedPort()}/`;
     const { pays, used } = await open({ per_day: 100 }, (config) => (config.tools.pay.url = url));
     await pays(40);
     expect(await used()).toBe(0);

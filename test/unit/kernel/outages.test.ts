@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { wakeAfterOutages } from '../../../src/kernel/calls/outages.js';
-import { freePort } from '../../../src/platform/net/ports.js';
 import { useClock } from '../../support/clock.js';
+import { closedPort } from '../../support/closed-port.js';
 import { describeEachDatabase } from '../../support/databases.js';
 import { useCleanup, useOutside } from '../../support/hooks.js';
 import { answer, configFor, use } from '../../support/outside.js';
@@ -48,7 +48,7 @@ describeEachDatabase((database) => {
   });
 
   test('an external call waits while nothing can be sent, and is approved only once', async () => {
-    const closed = `http://127.0.0.1:${await freePort()}/`;
+    const closed = `http://127.0.0.1:${await closedPort()}/`;
     const { service, begin } = await open((config) => (config.tools.pay.url = closed));
     const run = await begin('pay', { agent: 'clerk' });
     await service.decide((await service.pending(run))[0], { decision: 'approve' });
@@ -148,7 +148,7 @@ describeEachDatabase((database) => {
   test.each(['http', 'sse'])(
     'a run does not start without the tools of an MCP server (%s) that is down',
     async (type) => {
-      const url = `http://127.0.0.1:${await freePort()}/mcp`;
+      const url = `http://127.0.0.1:${await closedPort()}/mcp`;
       const { service } = await open((config) => {
         config.mcp_servers = { shop: { url, type, retry_for: '5m' } };
         config.agents.free.tools = ['shop__*'];
@@ -167,7 +167,7 @@ describeEachDatabase((database) => {
   );
 
   test('a task waits for a remote agent that is down', async () => {
-    const url = `http://127.0.0.1:${await freePort()}/`;
+    const url = `http://127.0.0.1:${await closedPort()}/`;
     const { service } = await open((config) => {
       config.remote_agents = { far: { url } };
       config.agents.free.delegates = ['far'];

@@ -4,7 +4,6 @@ import type { Effort } from '../../../src/domain/definition.js';
 import type { JsonObject } from '../../../src/domain/json.js';
 import { buildRequest, complete } from '../../../src/platform/models/anthropic/adapter.js';
 import { ProviderSettings } from '../../../src/platform/models/settings.js';
-import { freePort } from '../../../src/platform/net/ports.js';
 import {
   assertValidAnthropicRequest,
   errorEvent,
@@ -13,6 +12,7 @@ import {
   sse,
   useAnthropic,
 } from '../../support/anthropic.js';
+import { closedPort } from '../../support/closed-port.js';
 import { useCleanup } from '../../support/hooks.js';
 import { anyCall, anyCuts, anyWords } from '../../support/model-arbitraries.js';
 import {
@@ -262,7 +262,7 @@ test.each<[string, Answer, string, boolean, boolean]>([
 
 test('Retry-After is passed on, and a request that never left costs nothing', async () => {
   expect((await ask(refusal(429, 'rate_limit_error', 'Slow down'))).failure.retryAfterMs).toBe(7000);
-  const absent = await ask(sse(HELLO), {}, { base_url: `http://127.0.0.1:${await freePort()}` });
+  const absent = await ask(sse(HELLO), {}, { base_url: `http://127.0.0.1:${await closedPort()}` });
   expect(absent).toMatchObject({ failure: { isTransient: true }, partial: null });
   expect(await ask(sse(HELLO), {}, {}, 'not\na key')).toMatchObject({
     failure: { isTransient: false },

@@ -3,7 +3,6 @@ import fc from 'fast-check';
 import { complete } from '../../../src/platform/models/bedrock/adapter.js';
 import { buildRequest } from '../../../src/platform/models/bedrock/request.js';
 import { ProviderSettings } from '../../../src/platform/models/settings.js';
-import { freePort } from '../../../src/platform/net/ports.js';
 import {
   type Event,
   assertValidBedrockRequest,
@@ -12,6 +11,7 @@ import {
   refusal,
   useBedrock,
 } from '../../support/bedrock.js';
+import { closedPort } from '../../support/closed-port.js';
 import { anyCall, anyCuts, anyWords } from '../../support/model-arbitraries.js';
 import {
   type CallOptions,
@@ -215,7 +215,7 @@ test.each<[string, Answer, string, boolean, boolean]>([
 
 test('Retry-After is passed on, and a server that is not there costs nothing', async () => {
   expect((await ask(throttled('Wait'))).failure.retryAfterMs).toBe(7000);
-  const absent = await ask(eventStream(HELLO), {}, { base_url: `http://127.0.0.1:${await freePort()}` });
+  const absent = await ask(eventStream(HELLO), {}, { base_url: `http://127.0.0.1:${await closedPort()}` });
   expect(absent).toMatchObject({ failure: { isTransient: true }, partial: null });
 });
 

@@ -2,7 +2,7 @@ import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { toOutputFormat } from '../../../src/platform/models/openai/wire.js';
 import { buildChatRequest as buildRequest } from '../../../src/platform/models/openai/chat-request.js';
-import { freePort } from '../../../src/platform/net/ports.js';
+import { closedPort } from '../../support/closed-port.js';
 import { SEEDED, anyCuts, anyWords } from '../../support/model-arbitraries.js';
 import { IMAGE, callWith, turn, user } from '../../support/model-calls.js';
 import { type Answer, cut, frames } from '../../support/model-server.js';
@@ -413,7 +413,7 @@ test.each<[string, Answer]>([
 });
 
 test('a server that is not there costs nothing', async () => {
-  expect(await complete(OK, { base_url: `http://127.0.0.1:${await freePort()}/v1` })).toMatchObject({
+  expect(await complete(OK, { base_url: `http://127.0.0.1:${await closedPort()}/v1` })).toMatchObject({
     partial: null,
     failure: { isTransient: true, message: expect.stringMatching(/ECONNREFUSED/) },
   });

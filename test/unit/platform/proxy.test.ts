@@ -18,9 +18,9 @@ import {
   wasNeverSent,
 } from '../../../src/platform/net/dispatcher.js';
 import { Egress, EgressProxy, EgressRefused } from '../../../src/platform/net/egress.js';
-import { freePort } from '../../../src/platform/net/ports.js';
 import { ProxySettings, describeProxy, overlayEnv } from '../../../src/platform/net/proxy-settings.js';
 import { Secrets } from '../../../src/platform/secrets/secrets.js';
+import { closedPort } from '../../support/closed-port.js';
 import { ForwardProxy } from '../../support/forward-proxy.js';
 import { useCleanup } from '../../support/hooks.js';
 import { callTo } from '../../support/model-calls.js';
@@ -230,7 +230,7 @@ describe('a request', () => {
   });
 
   test.each(['https', 'http'])('in %s was never sent if the proxy is down', async (scheme) => {
-    setEnv({ [`${scheme}_proxy`]: `127.0.0.1:${await freePort()}` });
+    setEnv({ [`${scheme}_proxy`]: `127.0.0.1:${await closedPort()}` });
     const error = await failureOf(`${scheme}://${API.host}`);
     expect(wasNeverSent(error)).toBe(true);
     expect(describeNetworkError(error)).toMatch(/^The proxy .* did not answer: connect ECONNREFUSED/);
