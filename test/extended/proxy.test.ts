@@ -247,10 +247,18 @@ describeUnless(lack, 'behind a proxy', () => {
     expect(shown).not.toContain('4471');
   });
 
-  test('a payment whose tunnel is refused is not in doubt', async () => {
+  test('a payment whose tunnel is refused is not in doubt, and is sent once it can be', async () => {
     proxy.map('pay.example.test', 'http://nowhere');
-    expect(await resultOf(use('pay'))).toMatch(/nothing was sent: The proxy .*HTTP 403/);
+    const run = await service.submit(outside.task(use('pay'), answer('ok')), { agent: 'free' });
+    const { message } = await until(
+      'a retry',
+      async () => (await service.get(`/v1/runs/${run.id}`)).retrying,
+    );
     proxy.map('pay.example.test', outside.url);
+    expect(message).toMatch(/nothing was sent: The proxy .*HTTP 403/);
+    await service.reach(run, 'completed');
+    expect(await service.approvals(run)).toEqual([]);
+    expect(outside.hits).toHaveLength(1);
   });
 
   describeWithSandbox('in the sandbox', () => {

@@ -13,7 +13,7 @@ type Access = Pick<CallContext, 'secret' | 'context' | 'redact'> & { tenant: str
 /** The config's MCP servers and APIs. Each kind's library is loaded when it is first needed. */
 @Injectable()
 export class Remote implements OnApplicationShutdown {
-  #connections: Promise<Connections> | undefined;
+  #connections: Connections | undefined;
 
   constructor(
     private readonly live: LiveConfig,
@@ -35,13 +35,14 @@ export class Remote implements OnApplicationShutdown {
     const settings = serverSettings.of(this.live.current).mcp_servers.get(name);
     if (!settings || settings.disabled)
       throw new Error(`The server "${name}" is disabled, or no longer in the config.`);
-    this.#connections ??= import('./mcp/connections.js').then(({ Connections }) => new Connections(this.log));
     const { McpServer } = await import('./mcp/server.js');
+    const { Connections } = await import('./mcp/connections.js');
+    this.#connections ??= new Connections(this.log);
     const lookup = lookupFor(access, secrets.env);
-    return new McpServer(await this.#connections, { name, tenant: access.tenant, settings, lookup });
+    return new McpServer(this.#connections, { name, tenant: access.tenant, settings, lookup });
   }
 
   async onApplicationShutdown(): Promise<void> {
-    await (await this.#connections)?.close();
+    await this.#connections?.close();
   }
 }
