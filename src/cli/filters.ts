@@ -1,8 +1,11 @@
 // The options that choose runs. Every command about many runs takes the same ones.
 import { type Command, Option } from 'commander';
 import { type RunFilter, RunStatus } from '../domain/run.js';
+import { knownNames, matchesPattern } from '../domain/text.js';
 import { WaitReason } from '../domain/wait.js';
-import { label, moment, names } from './options.js';
+import type { Perdure } from '../sdk/client/index.js';
+import { label, moment, names, refuseRepeats } from './options.js';
+import { note } from './terminal/output.js';
 
 export interface FilterOptions {
   search?: string;
@@ -23,7 +26,18 @@ type Timed = 'were submitted' | 'failed';
 
 /** Options that are added after these are listed with them in the help. */
 export function withFilters(command: Command, timed: Timed): Command {
-  return command
+  const single = [
+    'search',
+    'status',
+    'waiting-for',
+    'agent',
+    'agent-version',
+    'thread',
+    'failed-tool',
+    'tool',
+    'kind',
+  ];
+  return refuseRepeats(command, ...single, 'since', 'until')
     .optionsGroup('Which runs:')
     .option('-s, --search <words>', 'with all these words in their task or answer')
     .addOption(new Option('--status <status>', 'with this status').choices(RunStatus.options))
@@ -58,4 +72,22 @@ export function filterOf(options: FilterOptions, timed: Timed): RunFilter {
 
 export function isFiltered(options: FilterOptions): boolean {
   return Object.values(filterOf(options, 'failed')).some((value) => value !== undefined);
+}
+
+/** Call it when nothing has matched, since a misspelt name would otherwise read as "all is well". */
+export async function noteUnknownNames(
+  client: Perdure,
+  { agent, failed_tool, tool }: Pick<RunFilter, 'agent' | 'failed_tool'> & { tool?: string },
+): Promise<void> {
+  if ((agent ?? failed_tool ?? tool) === undefined) return;
+  // The key may not have the role that lists agents.
+  const agents = await client.agents().catch(() => undefined);
+  if (!agents) return;
+  const agentNames = agents.map(({ name }) => name);
+  if (agent !== undefined && !agentNames.includes(agent))
+    note(`Today there is no agent named "${agent}" ${knownNames(agentNames)}.`, 'yellow');
+  const tools = [...new Set(agents.flatMap((each) => each.tools))];
+  for (const name of [failed_tool, tool])
+    if (name !== undefined && !tools.some((pattern) => matchesPattern(pattern, name)))
+      note(`Today no agent has a tool named "${name}" ${knownNames(tools)}.`, 'yellow');
 }

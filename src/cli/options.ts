@@ -1,6 +1,7 @@
-import { InvalidArgumentError, Option } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { z } from 'zod';
 import { parseJson } from '../domain/json.js';
+import { toIsoTime } from '../domain/scalars.js';
 
 export const EXIT = { ok: 0, failed: 1, error: 2, waiting: 3, cancelled: 4, conflict: 5 } as const;
 
@@ -42,6 +43,17 @@ export function label(text: string, earlier: Record<string, string> = {}): Recor
   return { ...earlier, [name]: value };
 }
 
+/** Commander keeps the last of a repeated option, so `--tool a --tool b` would silently leave out `a`. */
+export function refuseRepeats(command: Command, ...optionNames: string[]): Command {
+  const given = new Set<string>();
+  for (const name of optionNames)
+    command.on(`option:${name}`, () => {
+      if (given.has(name)) command.error(`error: --${name} takes one value, and was given twice`);
+      given.add(name);
+    });
+  return command;
+}
+
 const UNIT_MS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
 function spanMs(text: string): number | undefined {
@@ -53,10 +65,7 @@ const LocalTime = z.iso.datetime({ local: true, offset: true });
 
 /** A time with no zone is in this machine's. */
 function timeOf(text: string): string | undefined {
-  // Zod wants the seconds of a time that has a zone.
-  const iso = text
-    .toUpperCase()
-    .replace(/[ T](\d\d:\d\d)(:\d\d)?/, (_, time: string, seconds = ':00') => `T${time}${seconds}`);
+  const iso = toIsoTime(text);
   return LocalTime.safeParse(iso).success ? new Date(iso).toISOString() : undefined;
 }
 

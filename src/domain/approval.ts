@@ -95,6 +95,7 @@ export const Approval = z.object({
   already_made: AlreadyMade.nullable().describe(
     'The step of a related run that has made, or may have made, this same call',
   ),
+  allowances: z.array(z.string()).nullable().describe('The allowances that have no room for the call'),
   signal_token: z
     .string()
     .optional()

@@ -4,7 +4,7 @@ import { Budget } from './budget.js';
 import { Overrides } from './definition.js';
 import { Mode } from './environment.js';
 import { JsonObject } from './json.js';
-import { Failure, Name, PageLimit, Timestamp, idOf } from './scalars.js';
+import { Failure, Name, PageLimit, Timestamp, idOf, toIsoTime } from './scalars.js';
 import { OnBusy } from './thread.js';
 import { RunWait, WaitReason } from './wait.js';
 import { FileInfo } from './workspace.js';
@@ -32,8 +32,15 @@ export const Submission = z.strictObject({
   input: Input.describe('The task'),
   thread_id: z.string().max(256).optional().describe('Continues that thread’s transcript and workspace'),
   on_busy: OnBusy.optional().describe('If the thread has a live run. Default: `enqueue`'),
-  start_at: z.iso
-    .datetime({ offset: true, error: 'expected a time with its zone, such as 2030-01-31T09:00:00Z' })
+  start_at: z
+    .string()
+    .overwrite(toIsoTime)
+    .check(
+      z.iso.datetime({
+        offset: true,
+        error: 'expected a real date and time with its zone, such as 2030-01-31T09:00:00Z',
+      }),
+    )
     .optional()
     .describe('The run stays `queued` until then, at most a year from now'),
   ...Overrides.shape,

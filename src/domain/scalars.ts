@@ -54,6 +54,17 @@ export function timestamp(epochMs: number | null): string | null {
   return epochMs === null ? null : new Date(epochMs).toISOString();
 }
 
+/** Rewrites the other usual forms of a time, such as "2030-01-31 09:00+0200", as the one that Zod and `Date` take. */
+export function toIsoTime(text: string): string {
+  return text
+    .trim()
+    .toUpperCase()
+    .replace(/[ T](\d\d:\d\d)(:\d\d)?/, (_, time: string, seconds = ':00') => `T${time}${seconds}`)
+    .replace(/(T[\d:.]+) ?([+-]\d\d):?(\d\d)?$/, (_, time: string, hours: string, minutes = '00') => {
+      return `${time}${hours}:${minutes}`;
+    });
+}
+
 export const Failure = z.object({ code: z.string(), message: z.string() });
 
 export const WebAddress = z

@@ -64,7 +64,6 @@ test('the guide’s commands, given in order, mend every run and do nothing twic
     const { code, stdout, stderr } = await piped(service, args);
     expect({ line, code, stderr }).toMatchObject({ code: 0 });
     printed.push(stdout + stderr);
-    process.stderr.write(`$ ${line}\n${stdout}${stderr}`); // TEMP
   }
 
   expect((await replays()).map(({ output }) => output).sort()).toEqual(

@@ -136,6 +136,34 @@ describe('commands about many runs', () => {
     expect((await perdure('allowances')).stdout).toMatch(/payments +day +1[23]\.5 +500/);
   });
 
+  test('approve by a filter leaves a call that is past an allowance, which the list marks', async () => {
+    const task = outside.task(use('pay', { n: 600 }), answer('ok'));
+    const run = await service.submit(task, { metadata: { batch: 'over' } });
+    const [approval] = await service.pending(run);
+    expect((await perdure('approvals')).stdout).toContain('(past an allowance)');
+    expect(await json('approve', '--label', 'batch=over')).toMatchObject([
+      { status: 'pending', refusal: { message: expect.stringContaining('is past an allowance') } },
+    ]);
+    await perdure('deny', approval.id);
+  });
+
+  test('approve by a filter does not send a call that was already made', async () => {
+    const run = await service.complete(outside.task(use('pay', { n: 0 }), answer('ok')), { agent: 'free' });
+    const [approval] = await service.pending(await service.replay(run, { from_step: 1 }));
+    expect(await json('approve', '--agent', 'free')).toMatchObject([
+      { status: 'pending', refusal: { message: expect.stringContaining('was already made') } },
+    ]);
+    expect(outside.hits).toHaveLength(1);
+    await perdure('deny', approval.id);
+  });
+
+  test.each([
+    [['replay', '--failed-tool', 'lok', '--dry-run'], 'no agent has a tool named "lok"'],
+    [['runs', '--agent', 'bos'], 'no agent named "bos"'],
+  ])('say that %j may be misspelt', async (args, hint) => {
+    expect((await perdure(...args)).stderr).toContain(hint);
+  });
+
   test('cancel by a filter, after a dry run that cancels nothing', async () => {
     const run = await service.submit(outside.task(use('pay', { n: 1 })), { metadata: { batch: 'b' } });
     expect((await perdure('cancel', '--label', 'batch=b', '--dry-run')).stderr).toContain(
@@ -149,6 +177,8 @@ describe('commands about many runs', () => {
     [['cancel'], '--all'],
     [['cancel', '--search', ''], 'must not be blank'],
     [['approve'], 'a filter'],
+    [['pause', '--tool', 'pay', '--tool', 'look'], 'given twice'],
+    [['cancel', '-a', 'boss', '--agent', 'clerk'], 'given twice'],
     [['replay', '--failed-tool', 'look'], '--since'],
     [['signal', 'build.finished', '{"ok":'], 'starts like JSON'],
     [['run', 'Later', '--start-at', '2031-02-30T09:00'], 'Expected a delay'],

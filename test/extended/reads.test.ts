@@ -36,14 +36,18 @@ test('only a read may use a connection again', async () => {
   expect(outside.hits.map(({ headers }) => headers.connection)).toEqual(['keep-alive', 'close', 'close']);
 });
 
-test('a read that is to be tried again becomes an ordinary activity', async () => {
-  outside.tools.look = () => (outside.hits.length < 3 ? { status: 503 } : 'seen');
+// Temporal retries one activity after an error, while each try in an outage is an activity of its own.
+test.each([
+  [500, 1],
+  [503, 2],
+])('a read that is to be tried again after a %i becomes an ordinary activity', async (status, activities) => {
+  outside.tools.look = () => (outside.hits.length < 3 ? { status } : 'seen');
   const task = outside.task(use('look'), answer('ok'));
   const run = await service.complete(task);
   expect([task.last.results, outside.hits.length, (await historyOf(run)).ordinaryCalls]).toEqual([
     ['seen'],
     3,
-    1,
+    activities,
   ]);
 });
 

@@ -28,7 +28,7 @@ const service = useService(outside, async ({ config, env }) => {
     hurried: { ...current, timeout: '1s' },
     shaky: { ...current, max_outage: '1s' },
     straying: { ...current, url: `${peer.url}/elsewhere` },
-    dead: { url: stopped.url },
+    dead: { url: stopped.url, retry_for: '1s', on_unavailable: 'tell_model' },
     theirs: { ...current, tenants: ['acme'] },
   };
   config.agents.clerk.delegates = ['peer'];

@@ -248,6 +248,15 @@ describeEachDatabase((database) => {
     expect(task.last.results).toEqual(['{"state":"passed"}']);
   });
 
+  test('a trigger refuses a delivery whose key is null', async () => {
+    const body = '{"id": null, "state": "passed"}';
+    const signature = `sha256=${createHmac('sha256', service.env.HOOK_SECRET!).update(body).digest('hex')}`;
+    const reply = await service.request('POST', '/v1/triggers/ci', body, {
+      'x-hub-signature-256': signature,
+    });
+    expect(reply.json.detail).toContain('neither text nor a number');
+  });
+
   test('an outage in a sub-agent fails the whole run, and a replay resumes both', async () => {
     outside.tools.frail = () => DOWN;
     const helper = outside.task(use('pay'), use('frail'), answer('ok'));

@@ -8,6 +8,7 @@ import {
   hasEnded,
 } from '../../sdk/client/index.js';
 import type { Connection } from '../connect.js';
+import { noteUnknownNames } from '../filters.js';
 import { EXIT } from '../options.js';
 import { follow } from '../terminal/follow.js';
 import { note, printJson, printTable } from '../terminal/output.js';
@@ -20,6 +21,7 @@ interface Report<Item> {
   done: string;
   head: string[];
   rowOf: (item: Item) => string[];
+  ifNone: () => Promise<void>;
 }
 
 /** Asks for page after page. What has been done is reported even if a later page fails. */
@@ -38,6 +40,7 @@ async function doInPages<Item extends { refusal: { message: string } | null }>(
     if (items.length > 0) show(items, report);
     throw error;
   }
+  if (items.length === 0) await report.ifNone();
   show(items, report);
   const accepted = items.filter(({ refusal }) => !refusal);
   if (accepted.length < items.length) process.exitCode = EXIT.failed;
@@ -62,6 +65,7 @@ export async function cancelMany(
   const cancelled = await doInPages((cursor) => client.cancelMany({ ...request, cursor, limit: 1000 }), {
     json,
     isDryRun: request.dry_run,
+    ifNone: () => noteUnknownNames(client, request),
     noun: 'run',
     done: 'cancelled',
     head: ['Run', 'Was', 'Agent', 'Task', ''],
@@ -85,6 +89,7 @@ export async function decideMany(
   const decided = await doInPages((cursor) => client.decideMany({ ...request, cursor }), {
     json,
     isDryRun: request.dry_run,
+    ifNone: () => noteUnknownNames(client, request),
     noun: 'approval',
     done: `decided as "${request.decision}"`,
     head: ['Approval', 'Run', 'Tool', 'Arguments', ''],
@@ -115,6 +120,7 @@ export async function replayMany(
   const replayed = await doInPages(ask, {
     json,
     isDryRun: request.dry_run,
+    ifNone: () => noteUnknownNames(client, request),
     noun: 'run',
     done: 'replayed',
     head: ['Run', 'Agent', 'Ended as', 'Failed', 'From step', 'Replay'],

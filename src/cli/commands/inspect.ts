@@ -14,7 +14,7 @@ import {
 } from '../../sdk/client/format.js';
 import { type Approval, type Perdure, type Run, type Step, hasEnded } from '../../sdk/client/index.js';
 import { type Target, connecting, withService } from '../connect.js';
-import { type FilterOptions, filterOf, withFilters } from '../filters.js';
+import { type FilterOptions, filterOf, noteUnknownNames, withFilters } from '../filters.js';
 import { examples, jsonOption, wholeNumber } from '../options.js';
 import { fetchStep, showApproval } from '../terminal/follow.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
@@ -65,7 +65,7 @@ export function addInspectCommands(program: Command): void {
         if (pending.length === 0) return note('Nothing waits for a decision.');
         const rows = pending.map((each) => [
           each.id,
-          each.already_made ? `${each.kind} (already made)` : each.kind,
+          `${each.kind}${each.already_made ? ' (already made)' : ''}${each.allowances ? ' (past an allowance)' : ''}`,
           each.tool,
           relativeTime(each.created_at),
           gistOf(each.arguments, 50),
@@ -93,7 +93,9 @@ export function addInspectCommands(program: Command): void {
 }
 
 async function listRuns(client: Perdure, { limit, json, ...options }: Filter): Promise<void> {
-  const { data, next_cursor } = await client.runs({ ...filterOf(options, 'were submitted'), limit });
+  const filter = filterOf(options, 'were submitted');
+  const { data, next_cursor } = await client.runs({ ...filter, limit });
+  if (data.length === 0) await noteUnknownNames(client, filter);
   if (json) return printJson(data);
   if (data.length === 0) return note('There are no such runs.');
   const rows = data.map((run) => [

@@ -5,8 +5,8 @@ import { messageOf } from '../../domain/text.js';
 import { count, oneLine, relativeTime } from '../../sdk/client/format.js';
 import type { FailureGroup, Pause, Perdure } from '../../sdk/client/index.js';
 import { type Target, connecting, withService } from '../connect.js';
-import { type FilterOptions, filterOf, withFilters } from '../filters.js';
-import { examples, jsonOption, wholeNumber } from '../options.js';
+import { type FilterOptions, filterOf, noteUnknownNames, withFilters } from '../filters.js';
+import { examples, jsonOption, refuseRepeats, wholeNumber } from '../options.js';
 import { readPiped } from '../terminal/input.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 import { noteNoService } from './bulk.js';
@@ -25,7 +25,9 @@ export function addOverviewCommands(program: Command): void {
     .addHelpText('after', examples('perdure failures --since 12h'))
     .action((options: Printing & FilterOptions & { limit: number }) =>
       withService(options, async ({ client }) => {
-        const page = await client.failures({ ...filterOf(options, 'failed'), limit: options.limit });
+        const filter = filterOf(options, 'failed');
+        const page = await client.failures({ ...filter, limit: options.limit });
+        if (page.data.length === 0) await noteUnknownNames(client, filter);
         if (options.json) return printJson(page.data);
         if (page.data.length === 0) return note('There are no such failures.');
         printTable(
@@ -72,7 +74,7 @@ export function addOverviewCommands(program: Command): void {
 }
 
 export function addPauseCommands(program: Command): void {
-  connecting(program, 'pause')
+  refuseRepeats(connecting(program, 'pause'), 'agent', 'tool', 'tenant')
     .summary('Keep new steps from starting')
     .description(
       'Keep new steps from starting, approved or not. Steps in flight finish. With no run, agent or tool, it holds everything of your tenant.',
@@ -87,6 +89,8 @@ export function addPauseCommands(program: Command): void {
     .action((run_id: string | undefined, options: PauseOptions) =>
       withService(options, async ({ client }) => {
         const { agent, tool, reason, tenant } = options;
+        if (run_id?.startsWith('run_') === false)
+          throw new Error(`"${run_id}" is not the id of a run. For a name, give --agent or --tool.`);
         const pause = await client.pause({ run_id, agent, tool, reason, tenant });
         if (options.json) return printJson(pause);
         print(pause.id);

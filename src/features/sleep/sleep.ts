@@ -2,7 +2,7 @@ import { Injectable } from '@nestjs/common';
 import { z } from 'zod';
 import type { ToolSpec } from '../../domain/definition.js';
 import { Refusal } from '../../domain/refusal.js';
-import { timestamp } from '../../domain/scalars.js';
+import { timestamp, toIsoTime } from '../../domain/scalars.js';
 import { faultOfWakeTime } from '../../domain/wait.js';
 import {
   type Execution,
@@ -101,11 +101,7 @@ export function wakeTimeOf({ seconds, until }: z.infer<typeof Asked>, now: numbe
   if (until ? seconds : seconds === undefined)
     throw new Refusal('invalid_request', 'Give either `seconds` or `until`.');
   const field = until ? 'until' : 'seconds';
-  const text = until
-    ?.trim()
-    .replace(' ', 'T')
-    .toUpperCase()
-    .replace(/(T\d\d:\d\d)(?=[Z+-])/, '$1:00');
+  const text = until && toIsoTime(until);
   if (text && !Time.safeParse(text).success)
     throw Refusal.ofField(field, `expected a time such as ${timestamp(now)}, which is now`);
   const time = text

@@ -125,6 +125,9 @@ function signalOf(
   { signal: name, key, data }: { signal: string; key?: string; data: unknown },
   scope: Scope,
 ): NewSignal {
+  const filled = key && fill(key, scope);
+  // As text, it would be a key that no call waits for, and the sender would not be told.
+  if (typeof filled === 'object') throw new Error(`the key "${key}" is neither text nor a number`);
   const signal = check(NewSignal, { name, key: key && fillIn(key, scope), data: fill(data, scope) });
   if (!signal.ok) throw new Error(describeFields(signal.errors).join('; '));
   return signal.value;

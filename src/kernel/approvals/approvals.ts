@@ -88,6 +88,7 @@ export function viewApproval(row: ApprovalRow): Approval {
     diff: unpack(row.diff),
     calls: unpack(row.calls),
     already_made: made && { run_id: made.run_id, step: made.step },
+    allowances: unpack(row.allowances),
     approvers: unpack(row.approvers),
     decision: decision?.decision ?? null,
     edited_arguments: decision?.decision === 'approve' ? (decision.arguments ?? null) : null,

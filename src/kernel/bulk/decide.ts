@@ -1,6 +1,7 @@
 import { APPROVAL_KINDS, type Decision } from '../../domain/approval.js';
 import { type BulkDecision, type Decided, type WhichApprovals, splitDecision } from '../../domain/bulk.js';
 import { type Page, pageOf } from '../../domain/page.js';
+import { Refusal } from '../../domain/refusal.js';
 import type { Store } from '../../platform/store/store.js';
 import { type ApprovalRow, unpack } from '../../platform/store/tables.js';
 import { findApproval } from '../approvals/approvals.js';
@@ -29,8 +30,11 @@ export class BulkDecisions {
       const row = await findApproval(store.db, caller.tenant, approvalId).catch((error: unknown) => {
         asOutcome(error);
       });
-      const recording = decisions.record(caller, { approvalId, decision, isDryRun: which.dry_run });
-      return { approvalId, row, refusal: await recording.then(() => null, asOutcome) };
+      const record = async () => {
+        if (row && !which.approval_ids) requireOrdinary(row, decision);
+        await decisions.record(caller, { approvalId, decision, isDryRun: which.dry_run });
+      };
+      return { approvalId, row, refusal: await record().then(() => null, asOutcome) };
     });
     // The workers take them side by side, so all share one deadline.
     const deadline = Date.now() + WAIT_FOR_WORKER_MS;
@@ -83,6 +87,16 @@ export class BulkDecisions {
     const chosen = page.data.filter((row) => isOnlyAbout(row) && takes(row, decision));
     return { ...page, data: chosen.map(({ id }) => id) };
   }
+}
+
+/** Whoever approves by a filter has not read each warning, and would pay twice or pass a limit unawares. */
+function requireOrdinary({ already_made, allowances }: ApprovalRow, { decision }: Decision): void {
+  if (decision !== 'approve' || (already_made ?? allowances) === null) return;
+  const warning = already_made ? 'was already made' : 'is past an allowance';
+  throw new Refusal(
+    'invalid_request',
+    `This call ${warning}. To approve it all the same, name its approval.`,
+  );
 }
 
 function takes({ kind, already_made }: Pick<ApprovalRow, 'kind' | 'already_made'>, { decision }: Decision) {

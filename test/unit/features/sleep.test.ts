@@ -1,4 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
+import { Submission } from '../../../src/domain/run.js';
 import { wakeTimeOf } from '../../../src/features/sleep/sleep.js';
 import { load } from '../../support/in-process.js';
 import { ROOT_CALLER } from '../../../src/kernel/tenants/keys.js';
@@ -22,6 +23,7 @@ describe('the time to wake', () => {
     [{ seconds: 0 }, '2030-01-31T09:00:00.000Z'],
     [{ until: '2030-02-03T10:00:00+01:00' }, '2030-02-03T09:00:00.000Z'],
     [{ until: '2030-02-03T10:00+01:00' }, '2030-02-03T09:00:00.000Z'],
+    [{ until: '2030-02-03 10:00:00 +0100' }, '2030-02-03T09:00:00.000Z'],
     [{ until: '2030-02-03 10:00' }, '2030-02-03T10:00:00.000Z'],
     [{ until: ' 2030-02-03t10:00:00z ' }, '2030-02-03T10:00:00.000Z'],
     [{ until: '2030-02-03' }, '2030-02-03T00:00:00.000Z'],
@@ -43,6 +45,14 @@ describe('the time to wake', () => {
     expect(() => wakeTimeOf(asked, now)).toThrow(message);
   });
 });
+
+test.each(['2030-02-03T09:00Z', '2030-02-03 10:00:00+01:00', '2030-02-03T04:00:00-0500'])(
+  'a `start_at` of %s is understood',
+  (given) => {
+    const { start_at } = Submission.parse({ agent: 'clerk', input: 'Later', start_at: given });
+    expect(new Date(start_at!).toISOString()).toBe('2030-02-03T09:00:00.000Z');
+  },
+);
 
 test('the default agent can sleep', async () => {
   const { providers, models } = configFor(outside);
