@@ -22,7 +22,7 @@ const outside = await startModel(
 const config = {
   providers: { mock: { type: 'openai', base_url: `${outside}/v1` } },
   tools: { put: { type: 'http', url: `${outside}/put`, description: 'Stores', effect: 'idempotent' } },
-  agents: { clerk: { model: 'mock/any', tools: ['put'] } },
+  agents: { clerk: { model: 'mock/any', tools: ['put'], approval: { policy: 'auto' } } },
 };
 
 await bench({ config, postgres }, async ({ send, count }) => {

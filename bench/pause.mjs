@@ -31,7 +31,12 @@ const config = {
   providers: { mock: { type: 'openai', base_url: `${outside}/v1` } },
   tools: { look: tool('read'), put: tool('idempotent') },
   agents: {
-    clerk: { model: 'mock/any', tools: ['look', 'put'], budget: { max_turns: 1000, soft_turns: 1000 } },
+    clerk: {
+      model: 'mock/any',
+      tools: ['look', 'put'],
+      approval: { policy: 'auto' },
+      budget: { max_turns: 1000, soft_turns: 1000 },
+    },
   },
 };
 
