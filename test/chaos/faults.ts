@@ -247,7 +247,7 @@ function makeZombie({ cluster, provider, meanwhile }: Scene, caught: ModelCall):
   const worker = freeWorker(cluster, caught);
   if (!worker || caught.asks.length === 0) return undefined;
   const overtaken = latch();
-  void provider.traps.set((call) => {
+  provider.traps.followUp((call) => {
     if (call.conversation !== caught.conversation || call.history.length !== caught.history.length)
       return undefined;
     overtaken.open();

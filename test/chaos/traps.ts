@@ -2,6 +2,7 @@ import { latch } from '../support/until.js';
 
 interface Trap<Prey, Effect> {
   left: number;
+  isFollowUp?: boolean;
   effectOn: (prey: Prey) => Effect | undefined;
   sprung: () => void;
 }
@@ -17,6 +18,11 @@ export class Traps<Prey, Effect> {
     return opened;
   }
 
+  /** For the second half of a fault that has struck. `clear` leaves it, or the last fault of a trial would be cut short. */
+  followUp(effectOn: Trap<Prey, Effect>['effectOn']): void {
+    this.#set.unshift({ left: 1, effectOn, sprung() {}, isFollowUp: true });
+  }
+
   spring(prey: Prey): Effect | undefined {
     for (const trap of this.#set) {
       const effect = trap.effectOn(prey);
@@ -30,6 +36,6 @@ export class Traps<Prey, Effect> {
   }
 
   clear(): void {
-    this.#set = [];
+    this.#set = this.#set.filter(({ isFollowUp }) => isFollowUp);
   }
 }
