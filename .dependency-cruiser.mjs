@@ -9,7 +9,7 @@ const LAYERS = {
   'src/platform': ['src/domain'],
   'src/kernel': ['src/domain', 'src/platform'],
   'src/http': ['src/domain', 'src/platform', 'src/kernel'],
-  'src/features': ['src/domain', 'src/platform', 'src/kernel', 'src/http/shared'],
+  'src/features': ['src/domain', 'src/platform', 'src/kernel', 'src/http/shared', 'src/sdk'],
   activities: ['src/domain', 'src/platform', 'src/kernel', 'src/features'],
   'src/app': [
     'src/domain',

@@ -17,7 +17,7 @@ const ASKS_FOR_SOURCE = {
 };
 
 export default ts.config(
-  { ignores: ['dist', 'coverage', '.perdure'] },
+  { ignores: ['**/dist', 'coverage', '**/.perdure'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   {

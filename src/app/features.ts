@@ -1,4 +1,5 @@
 import { agents } from '../features/agents/feature.js';
+import { apps } from '../features/apps/feature.js';
 import { backup } from '../features/backup/feature.js';
 import { callbacks } from '../features/callbacks/feature.js';
 import { signals } from '../features/signals/feature.js';
@@ -27,6 +28,7 @@ import { protocols } from '../features/protocols/feature.js';
 /** Every feature of the service. They take their turns in this order, and their tools are listed in it. */
 export const FEATURES: Feature[] = [
   callbacks,
+  apps,
   tools,
   sleep,
   signals,

@@ -19,6 +19,7 @@ import { announce, signInLink, urlOf } from './address.js';
 import { banner } from './banner.js';
 import { loadConfig } from './config/load.js';
 import { modelWarnings } from './config/model-warnings.js';
+import type { StandIns } from './config/stand-ins.js';
 import { WatchedConfig } from './config/watched.js';
 import { adminKeyOf, claimDataFolder } from './data-folder.js';
 import { readEnv } from './env.js';
@@ -40,8 +41,7 @@ export interface ServeOptions {
   temporalUi?: number;
   // For the commands and the tests that start a service of their own.
   withParent?: boolean;
-  standInModel?: string;
-  standInCli?: string;
+  standIns?: StandIns;
 }
 
 /** Returns once the service has stopped on a signal. */
@@ -56,7 +56,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
   const stop = new AbortController();
   stopOnSignals(stop, log);
   if (options.withParent || env.npm_lifecycle_event === 'start') stopWithParent(stop);
-  // A user's tool that leaves a promise to reject must not take every other run with it.
+  // A user's middleware that leaves a promise to reject must not take every other run with it.
   process.on('unhandledRejection', (error) => log.error({ err: error }, 'unhandled rejection'));
 
   const teardown = new Teardown(log);
@@ -99,9 +99,8 @@ async function start(
       needsCredentials: hasWorker,
       servesApi: options.role !== 'worker',
       pools: env.TEMPORAL_ADDRESS ? pools : undefined,
-      standIns: options.standInModel
-        ? { modelUrl: options.standInModel, codingCli: options.standInCli }
-        : undefined,
+      log,
+      standIns: options.standIns,
     });
     for (const warning of modelWarnings(config)) log.warn(warning);
     return config;

@@ -6,21 +6,13 @@ import { decodeFile } from '../domain/decode.js';
 import { RECORDING_FORMAT, Recording } from '../domain/recording.js';
 import { check, describeFields } from '../domain/refusal.js';
 import { messageOf } from '../domain/text.js';
+import type { Verification, VerifyOptions } from '../domain/verification.js';
 import { Stage } from '../features/recordings/verify/rerun.js';
-import { type Verification, verify } from '../features/recordings/verify/verify.js';
+import { verify } from '../features/recordings/verify/verify.js';
 import { codeTools } from '../features/tools/settings.js';
 import { Teardown } from '../platform/service/teardown.js';
 import { loadConfig } from './config/load.js';
 import { openContext } from './modules.js';
-
-export interface VerifyOptions {
-  /** Default: `./perdure.yaml`, if there is one. */
-  config?: string;
-  /** As for `perdure serve`. */
-  model?: string;
-  /** What the config is read with. */
-  env?: NodeJS.ProcessEnv;
-}
 
 /** Runs a recording, or the one in a file, again under a config. It calls no model and no tool. */
 export async function verifyRecording(
@@ -40,7 +32,9 @@ export async function verifyRecording(
       env: options.env ?? {},
       needsCredentials: false,
     });
-    // These rest on the clock, and on files, neither of which is recorded.
+    teardown.defer(() => config.close());
+    // These rest on the clock, on files and on the values of the context, none of which need be recorded.
+    for (const agent of config.agents.values()) delete agent.context_schema;
     config.file.quotas.clear();
     codeTools.of(config).review = () => undefined;
     // With no environment, so that it can reach no real database, bucket or collector.

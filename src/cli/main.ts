@@ -39,7 +39,7 @@ process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
 // A reader such as `head` may leave early.
 process.stdout.on('error', () => undefined);
 try {
-  // Users' tools and the SDKs read their settings from process.env.
+  // Users' code and the SDKs read their settings from process.env.
   Object.assign(process.env, readEnv());
   await program.parseAsync();
 } catch (error) {
@@ -48,5 +48,5 @@ try {
   const code = ['serve', 'backup', 'restore'].includes(program.args[0] ?? '') ? EXIT.failed : EXIT.error;
   process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? EXIT.ok : code;
 }
-// A user's tool module may have left a timer or a socket behind.
+// A user's middleware or strategy may have left a timer or a socket behind.
 process.stdout.write('', () => process.stderr.write('', () => process.exit()));

@@ -18,6 +18,7 @@ export const AgentSettings = z.strictObject({
     z.array(z.string()).default([]),
   ),
   output_schema: JsonObject.optional(),
+  context_schema: JsonObject.optional(),
   description: z.string().default(''),
   instructions: z.string().default(''),
   strategy: Name.default('react'),

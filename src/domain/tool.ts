@@ -5,6 +5,8 @@ import type { Redact } from './redaction.js';
 
 /** What a tool is told about the call that it is making. */
 export interface CallContext {
+  /** Whose run it is. */
+  tenant: string;
   runId: string;
   step: number;
   /** The same in every attempt at this call, and in a replay that takes it up. */

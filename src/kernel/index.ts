@@ -126,15 +126,7 @@ export { findThread, lockThreadName } from './threads/find.js';
 export { changeMode, createThread, forkThread, undoFiles } from './threads/lifecycle.js';
 export { modeWithin } from './threads/line.js';
 export { changeState, patchFromStep, stateAt, stateOf } from './threads/state.js';
-export {
-  ArgumentsChanged,
-  NO_PARAMETERS,
-  type ToolParameters,
-  isZod,
-  toJsonSchema,
-  toJsonText,
-  valuesFor,
-} from './tools/arguments.js';
+export { type Parser, parserFor } from './tools/arguments.js';
 export { asOffered, portableSchema } from './tools/portable-schema.js';
 export { repairArguments } from './tools/repair-arguments.js';
 export { narrowTools, selectListed, selectTools } from './tools/select.js';
@@ -144,6 +136,7 @@ export {
   type Strictness,
   type ToolSource,
   Toolbox,
+  requireChecked,
 } from './tools/toolbox.js';
 export { listApprovals } from './views/approvals.js';
 export { followEvents, getPlan, listEvents } from './views/events.js';

@@ -1,6 +1,7 @@
-import type { VerifyOptions } from '../app/verify-recording.js';
+import { fork } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
 import type { Recording } from '../domain/recording.js';
-import type { Verification } from '../features/recordings/verify/verify.js';
+import type { Verification, VerifyOptions } from '../domain/verification.js';
 
 export { ScriptedModel, call, fail, say, together } from './scripted-model.js';
 export type { ScriptedReply, ScriptedRequest, ScriptedStep } from './scripted-model.js';
@@ -24,6 +25,16 @@ export async function verifyRecording(
   source: string | Recording,
   options?: VerifyOptions,
 ): Promise<Verification> {
-  // Loaded late: it is most of the service.
-  return (await import('../app/verify-recording.js')).verifyRecording(source, options);
+  // It takes most of the service, which a test runner's own loader of modules may not be able to load.
+  const child = fork(fileURLToPath(new URL('verify-main.js', import.meta.url)), { execArgv: [] });
+  child.send([source, options ?? {}]);
+  const { verification, fault } = await new Promise<{ verification?: Verification; fault?: string }>(
+    (resolve) => {
+      child
+        .once('message', resolve)
+        .once('disconnect', () => resolve({ fault: 'The verifier ended early.' }));
+    },
+  );
+  if (!verification) throw new Error(fault);
+  return verification;
 }

@@ -63,7 +63,7 @@ export const MUTANTS = {
     breaks: 2,
     faults: ['payment_throws'],
     shapes: ['repaid'],
-    patches: [['features/tools/executors.js', "if (effect === 'read')", 'if (true)']],
+    patches: [['features/apps/tools.js', "if (effect === 'read')", 'if (true)']],
   },
   // So is a redirect in answer to a payment.
   redirect: {
@@ -92,8 +92,8 @@ export const MUTANTS = {
     faults: ['model_500'],
     shapes: ['repaid'],
     patches: [
-      ['kernel/tools/arguments.js', 'isZod(parameters) ? viewOf(parsed.value) : given', 'given'],
-      ['kernel/tools/arguments.js', 'isDeepStrictEqual(viewOf(parsed.value), judged)', 'true'],
+      ['kernel/tools/arguments.js', 'shown = parsed.value', 'shown = given'],
+      ['domain/tool-schema.js', 'isSameJson(viewOf(parsed.value), judged)', 'true'],
     ],
   },
   // A signal's token is not checked.

@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
 import { Perdure, PerdureError, type RunEvent } from '../../dist/src/sdk/client/index.js';
+import { createApp, defineTool } from '../../dist/src/sdk/index.js';
 import {
   type TestService,
   call,
@@ -99,6 +100,37 @@ describe('the test service', () => {
       outside.hits.length,
     ]).toEqual(['Built.', 'hi\n', 1]);
     service.model.assertDone();
+  });
+});
+
+describe('the test service, given an app', () => {
+  const refunds: unknown[] = [];
+  const refund = defineTool({ description: 'Refund', run: (args) => void refunds.push(args) });
+  const approval = { ask: [{ tool: 'refund', approvers: ['alice'] }] };
+  const support = { model: 'anthropic/claude-sonnet-4-5', tools: ['refund'], approval };
+  const app = createApp({ agents: { support }, tools: { refund } });
+
+  test('runs it here in place of the config’s, and decides as a named approver', async () => {
+    const own = await startTestService({ app, config: { apps: { shop: { path: '/nowhere.ts' } } } });
+    own.model.script(call('refund'), say('Done.'), say('Never asked for.'));
+    const waiting = await own.run({ agent: 'support', input: 'Refund it' });
+    await expect(own.decide(waiting, { decision: 'approve' }, { as: 'bob' })).rejects.toThrow('alice');
+    expect((await own.decide(waiting, { decision: 'approve' }, { as: 'alice' })).output).toBe('Done.');
+    expect(refunds).toHaveLength(1);
+    await expect(own.stop()).rejects.toThrow('never asked');
+  });
+
+  test('does not put unused steps in place of a test’s own failure', async () => {
+    const own = await startTestService({ app });
+    own.model.script(call('refund'), say('Done.'));
+    const failing = async () =>
+      expect((await own.run({ agent: 'support', input: 'Go' })).status).toBe('completed');
+    await expect(failing().finally(() => own.stop())).rejects.toThrow(/waiting/);
+  });
+
+  test('says what is wrong with it', async () => {
+    const misspelt = createApp({ agents: { support: { model: 'smal' } } });
+    await expect(startTestService({ app: misspelt })).rejects.toThrow('no model named "smal"');
   });
 });
 

@@ -40,6 +40,9 @@ export function load(defer: Defer, config: object | string | Buffer, options: Pa
     needsCredentials: true,
     servesApi: true,
     ...options,
+  }).then((loaded) => {
+    defer(() => loaded.close());
+    return loaded;
   });
 }
 

@@ -49,6 +49,7 @@ export class Stepper {
   async reload(): Promise<void> {
     const path = join(this.dir, 'perdure.yaml');
     writeFileSync(path, stringify(this.config, { aliasDuplicateObjects: false }));
+    const before = this.#live.current;
     this.#live.current = await loadConfig({
       path,
       dataDir: dirname(path),
@@ -56,6 +57,8 @@ export class Stepper {
       needsCredentials: true,
       servesApi: true,
     });
+    if (before) before.close();
+    else this.defer(() => this.#live.current.close());
   }
 
   async open(database: Database = 'SQLite'): Promise<this> {

@@ -13,6 +13,7 @@ import { Refusal } from '../../domain/refusal.js';
 import { type Quotas, capsDollars } from '../../domain/tenancy.js';
 import { knownNames, messageOf } from '../../domain/text.js';
 import type { Defining } from '../../features/shared/feature.js';
+import type { Attachment } from '../../features/shared/settings.js';
 import {
   type Config,
   type Defined,
@@ -39,6 +40,9 @@ export class LoadedConfig implements Config {
   readonly sections = new Map<object, unknown>();
   /** The files whose change would change it, whether or not they exist. */
   readonly sources = new Set<string>();
+  readonly attachments: Attachment[] = [];
+  /** What is wrong, though the config could be loaded without it. */
+  readonly problems: string[] = [];
   hooks = new Hooks([], []);
   readonly #versions = new Map<string, string>();
 
@@ -51,6 +55,11 @@ export class LoadedConfig implements Config {
   ) {
     this.agents = file.agents;
     this.allowances = file.allowances;
+  }
+
+  /** Call it when another config takes over, or the process has no more use for one. */
+  close(): void {
+    for (const attachment of this.attachments) attachment.close?.();
   }
 
   /** Each quota that the tenant does not set is taken from `*`. */
@@ -112,7 +121,9 @@ export class LoadedConfig implements Config {
     const { budget, ...models } = this.#modelsOf(defining);
     const tools = this.#toolsFor(defining, isSubAgent);
     // A request's own schema is compiled when its run is frozen, which can do that off the event loop.
-    if (agent.output_schema && !overrides.output_schema) requireCompiles(agent.output_schema);
+    if (agent.output_schema && !overrides.output_schema)
+      requireCompiles('output_schema', agent.output_schema);
+    if (agent.context_schema) requireCompiles('context_schema', agent.context_schema);
     const output_schema = overrides.output_schema ?? agent.output_schema;
     const outputWords = output_schema && describeOutput(output_schema);
     const instructions = [
@@ -180,10 +191,10 @@ export class LoadedConfig implements Config {
   }
 }
 
-function requireCompiles(schema: JsonObject): void {
+function requireCompiles(field: string, schema: JsonObject): void {
   try {
     compileSchema(schema);
   } catch (error) {
-    throw Refusal.ofField('output_schema', messageOf(error));
+    throw Refusal.ofField(field, messageOf(error));
   }
 }

@@ -34,10 +34,10 @@ export function allProviders(
 export function addDefaultAgent(
   agents: Map<string, AgentSettings>,
   env: NodeJS.ProcessEnv,
-  modelFlag: string | undefined,
+  { modelFlag, hasOwnAgents }: { modelFlag: string | undefined; hasOwnAgents: boolean },
 ): string[] {
   const byKey = Object.entries(DEFAULT_MODELS).find(([variable]) => env[variable])?.[1];
-  const model = modelFlag ?? (agents.size === 0 ? byKey : undefined);
+  const model = modelFlag ?? (hasOwnAgents ? undefined : byKey);
   const tools: string[] = [];
   if (!model) return tools;
   const agent = agents.get('default') ?? {

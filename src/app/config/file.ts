@@ -28,6 +28,9 @@ export const DEFAULT_PATHS = ['perdure.yaml', 'perdure.yml'];
 export const defaultConfigPath = () => DEFAULT_PATHS.find((name) => existsSync(name));
 
 export class ConfigError extends Error {
+  /** The files whose change might fix it. */
+  sources: Iterable<string> = [];
+
   constructor(source: string, faults: FieldError[]) {
     super(
       [`${source} is not valid:`, ...[...new Set(describeFields(faults))].map((line) => `  ${line}`)].join(

@@ -1,7 +1,8 @@
 import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, resolve } from 'node:path';
-import { createJiti } from 'jiti';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { pino } from 'pino';
 import type { z } from 'zod';
 import type { AgentSettings } from '../../domain/agent.js';
 import { modelsIn } from '../../domain/definition.js';
@@ -9,17 +10,19 @@ import { type FieldError, Refusal } from '../../domain/refusal.js';
 import { secretsIn } from '../../domain/template.js';
 import { knownNames, messageOf } from '../../domain/text.js';
 import { unsetVariable } from '../../features/shared/faults.js';
+import { LOAD_LIMIT_MS, LOAD_TIMED_OUT, importExport } from '../../features/shared/import-module.js';
 import type { Loading } from '../../features/shared/settings.js';
 import { Catalogue, updatedPricesPath } from '../../platform/models/catalogue/catalogue.js';
 import { Models } from '../../platform/models/directory.js';
 import { ProviderSettings } from '../../platform/models/settings.js';
 import { Secrets } from '../../platform/secrets/secrets.js';
-import * as perdure from '../../sdk/index.js';
+import type { Log } from '../../platform/service/log.js';
 import { FEATURES } from '../features.js';
 import { LoadedConfig } from './config.js';
 import { addDefaultAgent, allProviders } from './defaults.js';
 import { ConfigError, DEFAULT_PATHS, defaultConfigPath } from './file.js';
 import { ConfigFile, SETTINGS, TOOL_TYPES, readConfigFile } from './schema.js';
+import { type StandIns, putStandIns } from './stand-ins.js';
 
 export interface ConfigOptions {
   /** If it is not given, `perdure.yaml` is read where there is one. */
@@ -33,18 +36,33 @@ export interface ConfigOptions {
   servesApi?: boolean;
   /** The pools that this worker serves. It needs the credentials and mounts of their agents. Default: all. */
   pools?: string[];
-  /** For `perdure/testing`: where every model call goes, and programs in place of the coding CLIs. */
-  standIns?: { modelUrl: string; codingCli?: string };
+  /** Default: none. */
+  log?: Log;
+  standIns?: StandIns;
 }
 
-/** Reads the config, lets each feature load its part, and throws a `ConfigError` with everything that is wrong. */
+/** Reads the config, and throws a `ConfigError` with everything that is wrong. Call `close` on it when done. */
 export async function loadConfig(options: ConfigOptions): Promise<LoadedConfig> {
+  const tried = new Set<string>();
+  try {
+    return await loadOnce(options, (part) => Boolean(tried.add(part)));
+  } catch (error) {
+    const withoutOne = [...tried].map((part) => [part]);
+    for (const left of tried.size > 1 ? [...withoutOne, [...tried]] : withoutOne) {
+      const config = await loadOnce(options, (part) => !left.includes(part)).catch(() => undefined);
+      config?.problems.push(`The change to ${left.join(' and ')} is not in use. ${messageOf(error)}`);
+      if (config) return config;
+    }
+    throw error;
+  }
+}
+
+async function loadOnce(options: ConfigOptions, mayTry: Loading['mayTry']): Promise<LoadedConfig> {
   const { env, dataDir, standIns } = options;
   const path = options.path ?? defaultConfigPath();
   if (path !== undefined && !existsSync(path)) throw new Error(`--config: there is no file ${resolve(path)}`);
   const file = path === undefined ? ConfigFile.parse({}) : await readConfigFile(path);
-  if (standIns?.codingCli)
-    Object.assign(file, { coding_clis: { claude: standIns.codingCli, codex: standIns.codingCli } });
+  if (standIns) putStandIns(file, standIns);
   const secrets = new Secrets(file.secrets, env);
   const standIn = standIns && ProviderSettings.parse({ type: 'openai', base_url: standIns.modelUrl });
   const models = new Models(
@@ -57,22 +75,46 @@ export async function loadConfig(options: ConfigOptions): Promise<LoadedConfig> 
   const config = new LoadedConfig(file, path && resolve(path), secrets, models);
   for (const source of [...(path ? [path] : DEFAULT_PATHS), '.env', updatedPricesPath(dataDir)])
     config.sources.add(resolve(source));
+  try {
+    const faults = await loadFeatures(config, { ...options, path }, mayTry);
+    if (faults.length > 0)
+      throw Object.assign(new ConfigError(path ?? 'The set-up', faults), { sources: config.sources });
+    for (const attachment of config.attachments) await attachment.onLoaded?.();
+    return config;
+  } catch (error) {
+    config.close();
+    throw error;
+  }
+}
 
+/** Lets each feature load its part, and returns all that is wrong. */
+async function loadFeatures(
+  config: LoadedConfig,
+  options: ConfigOptions,
+  mayTry: Loading['mayTry'],
+): Promise<FieldError[]> {
+  const { path, env, dataDir, log = pino({ level: 'silent' }) } = options;
+  const { file } = config;
   const faults: FieldError[] = [];
   const neededSecrets: string[] = [];
-  const hasOwnAgents = file.agents.size > 0;
-  const defaultTools = addDefaultAgent(file.agents, env, options.model);
+  const hasOwnAgents = file.agents.size > 0 || FEATURES.some((feature) => feature.definesAgents?.(file));
+  const defaultTools = addDefaultAgent(file.agents, env, { modelFlag: options.model, hasOwnAgents });
   const loading: Loading = {
     config,
     dataDir,
+    log,
+    mayTry,
     hasOwnAgents,
     isWorker: options.needsCredentials,
     servesApi: options.servesApi ?? false,
     builtIns: FEATURES.flatMap(({ tools = [] }) => tools),
     resolve: (each) => resolve(dirname(path ?? '.'), each.replace(/^~(?=\/|$)/, homedir)),
+    watchFiles: (paths) => paths.forEach((each) => config.sources.add(each)),
+    attach: (attachment) => void config.attachments.push(attachment),
+    report: (problem) => void config.problems.push(problem),
     importModule(each, exportName = 'default') {
       config.sources.add(loading.resolve(each));
-      return importExport(loading.resolve(each), exportName);
+      return importInTime(loading.resolve(each), exportName);
     },
     fault: (field, message) => void (message && faults.push({ field, message })),
     needSecrets: (names) => void neededSecrets.push(...names),
@@ -92,8 +134,8 @@ export async function loadConfig(options: ConfigOptions): Promise<LoadedConfig> 
     // A secret that a tenant's vault may hold is only missed when it is used.
     if (!source?.vault) loading.fault(`secrets.${name}.env`, unsetVariable(config, source?.env));
   }
-  if (faults.length > 0) throw new ConfigError(path ?? 'The set-up', faults);
-  return config;
+  // An app that could not be reached may be why a name is not known.
+  return faults.length > 0 ? [...faults, ...config.problems.map((message) => ({ field: '', message }))] : [];
 }
 
 /** Gives each entry under `tools` to the feature of its type. */
@@ -174,21 +216,12 @@ function checkAgent(name: string, { config, fault, needSecrets }: Loading, optio
   }
 }
 
-/** Imports from a user's TypeScript or JavaScript module, which can import `perdure` wherever it lies. */
-async function importExport(file: string, exportName: string): Promise<unknown> {
-  const jiti = createJiti(import.meta.url, {
-    virtualModules: { perdure },
-    fsCache: false,
-    moduleCache: false,
-    interopDefault: false,
-  });
-  const exports = await jiti.import<Record<string, unknown>>(file);
-  // A CommonJS module's default export is the module itself.
-  const exported =
-    exportName === 'default' && !('default' in exports) && !exports.__esModule
-      ? exports
-      : exports[exportName];
-  if (exported === undefined)
-    throw new Error(`it has no export "${exportName}" ${knownNames(Object.keys(exports))}`);
-  return exported;
+/** A module that blocks the event loop cannot be stopped, but one that waits for ever can be given up on. */
+async function importInTime(file: string, exportName: string): Promise<unknown> {
+  const done = new AbortController();
+  const timeOut = () => Promise.reject(new Error(LOAD_TIMED_OUT));
+  const late = sleep(LOAD_LIMIT_MS, undefined, { signal: done.signal }).then(timeOut);
+  return Promise.race([importExport(file, exportName, { moduleCache: false }), late]).finally(() =>
+    done.abort(),
+  );
 }

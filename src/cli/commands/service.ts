@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { ServeOptions } from '../../app/serve.js';
-import { configOption, dataOption, examples, names, wholeNumber } from '../options.js';
+import { configOption, dataOption, examples, names, wholeNumber, jsonObject } from '../options.js';
 import type { DoctorOptions } from '../setup/doctor.js';
 import type { InitOptions } from '../setup/init.js';
 
@@ -11,6 +11,7 @@ export function addServiceCommands(program: Command): void {
     .command('init')
     .description('Write a first perdure.yaml, from a few questions')
     .option('-m, --model <provider/name>', 'the model, such as ollama/qwen3')
+    .option('--typescript', 'make a project with an agent and a tool in code, and a test')
     .option('-y, --yes', 'take the default for every question')
     .addHelpText('after', examples('perdure init', 'perdure init --model ollama/qwen3 --yes'))
     .action(async (options: InitOptions) => (await import('../setup/init.js')).init(options));
@@ -57,8 +58,7 @@ export function addServiceCommands(program: Command): void {
       wholeNumber(65_535),
     )
     .addOption(new Option('--with-parent').hideHelp())
-    .addOption(new Option('--stand-in-model <url>').hideHelp())
-    .addOption(new Option('--stand-in-cli <program>').hideHelp())
+    .addOption(new Option('--stand-ins <json>').argParser(jsonObject).hideHelp())
     .action(async (options: ServeOptions) =>
       (await import('../../app/serve.js')).serve(options, process.env),
     );

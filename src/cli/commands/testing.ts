@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { count } from '../../sdk/client/format.js';
-import type { Difference } from '../../features/recordings/verify/rerun.js';
+import type { Difference } from '../../domain/verification.js';
 import type { EvalOptions } from '../eval/command.js';
 import { print, printJson, showPatch } from '../terminal/output.js';
 import { connecting } from '../connect.js';

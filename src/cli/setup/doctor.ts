@@ -65,6 +65,8 @@ export async function doctor({ config: path, data, url, callModels }: DoctorOpti
   let config: LoadedConfig | undefined;
   await report('Config', async () => {
     config = await loadConfig({ path, dataDir, env, needsCredentials: true, servesApi: true });
+    config.close();
+    if (config.problems.length > 0) return { warning: config.problems.join('\n') };
     const agents = [...config.agents].map(([name, { model }]) => `${name} on ${model}`).join(', ');
     if (config.agents.get('demo')?.model === 'demo/scripted')
       return { warning: 'No model is set, so there is only the scripted demo. `perdure init` sets one.' };

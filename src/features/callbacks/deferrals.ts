@@ -9,7 +9,10 @@ import { type StepRow, unpack } from '../../platform/store/tables.js';
 import { siteSettings } from '../shared/settings.js';
 import { Callbacks, findCallback } from './callbacks.js';
 
-export type Deferral = Pick<DeferrableCall, 'callbackUrl' | 'defer'>;
+export type Deferral = Pick<DeferrableCall, 'callbackUrl' | 'defer'> & {
+  /** If not, reading `callbackUrl` throws. */
+  hasAddress: boolean;
+};
 
 export const NO_CALLBACK_ADDRESS =
   'a worker has no routes of its own, so a deferred tool needs `public_url` in the config';
@@ -66,6 +69,7 @@ export class Deferrals {
     const state = { isDeferred: false };
     const result = await perform((call) =>
       send(call, {
+        hasAddress: base !== undefined,
         get callbackUrl() {
           if (base === undefined) throw new ToolError(`This call cannot be made: ${NO_CALLBACK_ADDRESS}.`);
           return `${base}/v1/callbacks/${idempotencyKey}.${signature}`;

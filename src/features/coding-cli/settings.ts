@@ -4,7 +4,7 @@ import type { Environment } from '../../domain/environment.js';
 import type { FieldError } from '../../domain/refusal.js';
 import { Duration, durationMs } from '../../domain/scalars.js';
 import { defineStrategy } from '../../domain/strategy.js';
-import { NO_PARAMETERS } from '../../kernel/index.js';
+import { NO_PARAMETERS } from '../../domain/tool-schema.js';
 import { defineSettings, optionalSection } from '../shared/settings.js';
 import { strategySettings } from '../strategies/settings.js';
 

@@ -3,6 +3,11 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { AgentSettings } from '../../domain/agent.js';
 import { type Tool, defineTool } from '../../domain/tool.js';
+import { answerFor } from '../../sdk/app/answer.js';
+import { describeApp } from '../../sdk/app/describe.js';
+import { apps } from '../apps/feature.js';
+import type { AppLink } from '../apps/link.js';
+import { toolOfApp } from '../apps/tools.js';
 import type { Feature } from '../shared/feature.js';
 import { defineSettings } from '../shared/settings.js';
 import { tools } from '../tools/feature.js';
@@ -13,10 +18,10 @@ export const DEMO_PROVIDER = 'demo';
 
 /** The agent that a service with no model has: a scripted model with real tools and a real approval. */
 export const demo: Feature = {
-  uses: [tools],
-  settings: defineSettings({}, (_, { config }) => {
+  uses: [apps, tools],
+  settings: defineSettings({}, (_, { config, hasOwnAgents }) => {
     config.models.addBuiltIn(DEMO_PROVIDER, scriptedModel);
-    if (config.agents.size > 0) return;
+    if (hasOwnAgents || config.agents.size > 0) return;
     const agent = AgentSettings.parse({
       model: `${DEMO_PROVIDER}/scripted`,
       description: 'A scripted model with real tools and a real approval',
@@ -25,9 +30,15 @@ export const demo: Feature = {
     config.agents.set('demo', agent);
   }),
   load({ config, dataDir, hasOwnAgents }) {
+    const own = demoTools(dataDir);
+    const answer = answerFor({}, own);
+    // They are Perdure's own code, so they can be an app within this process.
+    const link: AppLink = { send: (request, { signal }) => answer(request, signal) };
     // They are also there beside real agents, since a demo run may still be waiting for its approval.
-    for (const [name, tool] of Object.entries(demoTools(dataDir)))
+    for (const [name, described] of Object.entries(describeApp({}, own).tools)) {
+      const tool = toolOfApp(link, name, described, { secrets: [] });
       if (!config.tools.specs.has(name)) codeTools.of(config).add(name, tool, { listed: !hasOwnAgents });
+    }
   },
 };
 

@@ -5,8 +5,9 @@ import type { ToolSpec } from '../../domain/definition.js';
 import { JsonObject } from '../../domain/json.js';
 import { MAX_RESULT_CHARS } from '../../domain/step.js';
 import { sliceText } from '../../domain/text.js';
+import { toJsonSchema } from '../../domain/tool-schema.js';
 import { type ToolCall, readArguments } from '../../domain/transcript.js';
-import { repairArguments, toJsonSchema } from '../../kernel/index.js';
+import { repairArguments } from '../../kernel/index.js';
 import { Slices } from '../../platform/workspace/disk.js';
 import { inlineSchema, resolverOf } from './inline-schema.js';
 

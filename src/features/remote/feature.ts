@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { placeholdersIn } from '../../domain/template.js';
-import { NO_PARAMETERS } from '../../kernel/index.js';
+import { NO_PARAMETERS } from '../../domain/tool-schema.js';
 import { badPlaceholder } from '../shared/faults.js';
 import type { Feature } from '../shared/feature.js';
 import type { Loading } from '../shared/settings.js';

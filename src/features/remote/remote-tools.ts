@@ -44,9 +44,9 @@ interface ServerTools {
 export class RemoteTools implements Plugin {
   readonly executors: Executors = {
     remote: {
-      run: ({ step: { tool, tenant, arguments: args }, workspace, perform }) =>
+      run: ({ step: { tool, arguments: args }, workspace, perform }) =>
         perform(async (call) => {
-          const server = await this.remote.serverOf(tool.source.server, { ...call, tenant });
+          const server = await this.remote.serverOf(tool.source.server, call);
           return server.call(tool, args, call, await workspace?.files());
         }),
     },

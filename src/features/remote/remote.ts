@@ -8,7 +8,7 @@ import type { McpServer } from './mcp/server.js';
 import type { ToolServer } from './server.js';
 import { isProto, serverSettings } from './settings.js';
 
-type Access = Pick<CallContext, 'secret' | 'context' | 'redact'> & { tenant: string };
+type Access = Pick<CallContext, 'tenant' | 'secret' | 'context' | 'redact'>;
 
 /** The config's MCP servers and APIs. Each kind's library is loaded when it is first needed. */
 @Injectable()

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { CallTimeout } from '../../domain/app-protocol.js';
 import { Effect } from '../../domain/definition.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { HeaderTemplates, placeholdersIn, variableOf } from '../../domain/template.js';
@@ -8,7 +9,6 @@ import type { Config, Endpoint } from '../../kernel/index.js';
 import type { Secrets } from '../../platform/secrets/secrets.js';
 import { defineSettings, namedEntries } from '../shared/settings.js';
 import { addressOf } from '../tools/http-tool.js';
-import { CallTimeout } from '../tools/settings.js';
 
 const Url = z.string().regex(/^(https?:\/\/|\$\{)\S+$/i, 'expected an http or https URL');
 

@@ -44,6 +44,8 @@ export interface Feature {
 
   // Its part in loading the config, in this order.
   settings?: Settings;
+  /** Whether the parsed file has sections from which `load` will add agents. */
+  definesAgents?(sections: unknown): boolean;
   tools?: BuiltIn[];
   toolTypes?: ToolType[];
   /** Adds to the config, and checks its own sections against the rest. */

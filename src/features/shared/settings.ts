@@ -2,22 +2,43 @@
 import { z } from 'zod';
 import { Network } from '../../domain/environment.js';
 import type { Config } from '../../kernel/index.js';
+import type { Log } from '../../platform/service/log.js';
 import type { BuiltIn } from './built-in.js';
+
+/** Something that lives for as long as one load of the config is in use. */
+export interface Attachment {
+  /** Called if the whole config has turned out to be sound. */
+  onLoaded?(): Promise<void>;
+  /** Asked every few seconds, for a part of the config that is in no file. True has the config loaded again. */
+  hasChanged?(): Promise<boolean>;
+  close?(): void;
+}
 
 /** One load of the config, while it is being put together. */
 export interface Loading {
   config: Config;
   dataDir: string;
+  log: Log;
   /** Whether this process calls models and tools, and so needs their files and credentials. */
   isWorker: boolean;
   servesApi: boolean;
-  /** Whether the file itself has any agent. */
+  /** Whether the file has any agent, or names something that will bring some. */
   hasOwnAgents: boolean;
   /** Every feature's built-in tools. */
   builtIns: BuiltIn[];
   /** Makes a path absolute. A relative one starts at the config file. */
   resolve: (path: string) => string;
-  /** Imports from a user's module. An edit to that file then reloads the config. */
+  /** An edit to any of these files is to reload the config. */
+  watchFiles: (paths: string[]) => void;
+  attach: (attachment: Attachment) => void;
+  /**
+   * Whether to take in a part that is not the operator's own, such as an app's new description. If the config then has
+   * a fault, it is loaded again with this answering no, so that the part cannot hold up the operator's edits.
+   */
+  mayTry: (part: string) => boolean;
+  /** Records what is wrong, without keeping the config from loading. */
+  report: (problem: string) => void;
+  /** Imports from a user's module into this process. An edit to that file then reloads the config. */
   importModule: (path: string, exportName?: string) => Promise<unknown>;
   /** Records what is wrong with a field, if `message` is text. All faults are reported together. */
   fault: (field: string, message: string | false | undefined) => void;

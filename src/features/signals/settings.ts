@@ -4,8 +4,8 @@ import { Duration, durationMs } from '../../domain/scalars.js';
 import { SignalName } from '../../domain/signal.js';
 import { placeholdersIn, referenceOf } from '../../domain/template.js';
 import { knownNames } from '../../domain/text.js';
+import { NO_PARAMETERS } from '../../domain/tool-schema.js';
 import { WaitTimeout } from '../../domain/wait.js';
-import { NO_PARAMETERS } from '../../kernel/index.js';
 import type { ToolType } from '../shared/feature.js';
 import { defineSettings, optionalSection } from '../shared/settings.js';
 

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import type { ToolSpec } from '../../domain/definition.js';
 import { Refusal } from '../../domain/refusal.js';
 import { timestamp, toIsoTime } from '../../domain/scalars.js';
+import { toJsonSchema } from '../../domain/tool-schema.js';
 import { faultOfWakeTime } from '../../domain/wait.js';
 import {
   type Execution,
@@ -12,7 +13,6 @@ import {
   type Plugin,
   type Resumption,
   messagesTopicOf,
-  toJsonSchema,
 } from '../../kernel/index.js';
 import { type RunChange, Store } from '../../platform/store/store.js';
 import { type Db, type RunRow, type StepRow, unpack } from '../../platform/store/tables.js';

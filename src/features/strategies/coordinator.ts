@@ -3,7 +3,7 @@ import { Refusal } from '../../domain/refusal.js';
 import { Name } from '../../domain/scalars.js';
 import { type Director, defineStrategy } from '../../domain/strategy.js';
 import { cutMiddle } from '../../domain/text.js';
-import { toJsonSchema } from '../../kernel/index.js';
+import { toJsonSchema } from '../../domain/tool-schema.js';
 import { asText, decide, describeAgents, oneOf, paragraphs, taskWithEarlier } from './director.js';
 
 const MAX_CONVERSATION_CHARS = 120_000;

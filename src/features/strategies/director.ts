@@ -4,7 +4,7 @@ import type { Delegate } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import { Refusal, check } from '../../domain/refusal.js';
 import type { Director, OwnWork, Strategy } from '../../domain/strategy.js';
-import { toJsonSchema } from '../../kernel/index.js';
+import { toJsonSchema } from '../../domain/tool-schema.js';
 
 /** Throws a `Refusal`. */
 export function readOptions(strategy: Strategy<unknown>, options: JsonObject | undefined): unknown {

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { AgentSource, Delegate, ToolSpec } from '../../domain/definition.js';
 import { JsonObject } from '../../domain/json.js';
-import { toJsonSchema } from '../../kernel/index.js';
+import { toJsonSchema } from '../../domain/tool-schema.js';
 
 export const DELEGATE = 'delegate';
 

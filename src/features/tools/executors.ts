@@ -1,27 +1,22 @@
 import { Injectable } from '@nestjs/common';
 import { ModuleRef } from '@nestjs/core';
-import type { Effect, ToolFrom } from '../../domain/definition.js';
-import { messageOf } from '../../domain/text.js';
-import { FailedInDoubt, OutcomeUnknown, type Tool } from '../../domain/tool.js';
+import type { ToolFrom } from '../../domain/definition.js';
+import type { Tool } from '../../domain/tool.js';
+import { ArgumentsChanged, NO_PARAMETERS, isZod, valuesFor } from '../../domain/tool-schema.js';
 import {
-  ArgumentsChanged,
   type ClaimedToolStep,
   type Execution,
   type ExecutorResult,
   type Executors,
-  NO_PARAMETERS,
   type Park,
   type Plugin,
   type ToolContext,
-  isZod,
-  toJsonText,
-  valuesFor,
 } from '../../kernel/index.js';
 import { checkValue } from '../../platform/checks/checks.js';
 import { type Deferral, Deferrals } from '../callbacks/deferrals.js';
 import type { BuiltInCall } from '../shared/built-in.js';
 import { callHttpTool } from './http-tool.js';
-import { callbackWaitMsOf, codeTools } from './settings.js';
+import { NOT_FOR_TENANT, callbackWaitMsOf, codeTools, servesTenant } from './settings.js';
 
 /** Makes the calls of HTTP tools and of tools that are code. */
 @Injectable()
@@ -60,7 +55,8 @@ export class ToolExecutors implements Plugin {
 
   #setUpCode(execution: Execution): Promise<unknown> | undefined {
     const { config, tool, effect } = execution.step;
-    if (codeTools.of(config).modules.has(tool.name)) return this.deferrals.setUp(execution);
+    const own = codeTools.of(config).ownTool(tool.name);
+    if (own) return Promise.all([this.deferrals.setUp(execution), own.warmUp?.()]);
     // Putting the files in place can fail, and must not leave code that never ran in doubt.
     return effect === 'external' && tool.workspace === 'runs_code'
       ? execution.workspace?.sandbox()
@@ -69,12 +65,16 @@ export class ToolExecutors implements Plugin {
 
   #runCode(execution: Execution): Promise<ExecutorResult | Park> {
     const { step } = execution;
-    const own = codeTools.of(step.config).modules.get(step.tool.name);
+    const own = codeTools.of(step.config).ownTool(step.tool.name);
     if (!own && !step.isResumed) return execution.perform((context) => this.#runBuiltIn(execution, context));
     // The outcome of a deferred call is read even if its tool has since been removed.
-    return this.deferrals.run(execution, callbackWaitMsOf(own ?? {}), async (context, deferral) =>
-      own ? runUsersTool(own, await valuesOf(own, step), { context, deferral }, step.effect) : '',
-    );
+    return this.deferrals.run(execution, callbackWaitMsOf(own ?? {}), async (context, deferral) => {
+      if (!own) return '';
+      if (!servesTenant(own, step.tenant)) throw new Error(NOT_FOR_TENANT);
+      // A tool with a check of its own makes sure of this itself.
+      if (!own.parse) await valuesOf(own, step);
+      return own.run(step, context, deferral);
+    });
   }
 
   async #runBuiltIn({ step, workspace }: Execution, context: ToolContext): Promise<string> {
@@ -98,35 +98,4 @@ async function valuesOf(
   if (isZod(parameters)) return valuesFor(parameters, step);
   if (!(await checkValue(parameters, step.arguments, step.tenant)).ok) throw new ArgumentsChanged();
   return step.arguments;
-}
-
-async function runUsersTool(
-  tool: Tool<unknown>,
-  values: unknown,
-  { context, deferral }: { context: ToolContext; deferral: Deferral },
-  effect: Effect,
-): Promise<string> {
-  const { receive: _receive, meter: _meter, onOutput: _onOutput, ...shared } = context;
-  const call = {
-    ...shared,
-    defer: () => deferral.defer(),
-    get callbackUrl() {
-      return deferral.callbackUrl;
-    },
-  };
-  let result: unknown;
-  try {
-    result = await tool.run(values, call);
-  } catch (error) {
-    // Errors are told apart by name, since a user's module may have its own copy of the class.
-    const name = error instanceof Error ? error.name : '';
-    if (['ToolError', 'ToolUnavailable', 'OutcomeUnknown'].includes(name)) throw error;
-    if (effect === 'read') throw error;
-    // Code that throws may have got as far as its payment.
-    throw effect === 'external'
-      ? new OutcomeUnknown(`The tool threw: ${messageOf(error)}`)
-      : new FailedInDoubt(messageOf(error));
-  }
-  // The tool's work is done by now, so no BigInt or cycle in its result may turn that into an error.
-  return typeof result === 'string' ? result : (toJsonText(result) ?? '');
 }

@@ -9,9 +9,9 @@ import { searchFiles } from './built-in/search-files.js';
 import { ToolExecutors } from './executors.js';
 import { addressOf } from './http-tool.js';
 import { Scripts } from './scripts.js';
-import { codeTools, httpTools, moduleTools } from './settings.js';
+import { codeTools, httpTools, servesTenant } from './settings.js';
 
-/** Tools for files and code, `ask_human`, and the operator's own HTTP and module tools. */
+/** Tools for files and code, `ask_human`, and the operator's own HTTP tools. */
 export const tools: Feature = {
   uses: [callbacks],
   settings: codeTools,
@@ -31,7 +31,7 @@ export const tools: Feature = {
     readResult,
     threadState,
   ],
-  toolTypes: [httpTools, moduleTools],
+  toolTypes: [httpTools],
   load({ config, builtIns, offerByDefault }) {
     config.tools.addSource('human', { traits: () => ({ asks: 'question' }) });
     config.tools.addSource('http', {
@@ -44,6 +44,11 @@ export const tools: Feature = {
     for (const { name } of [...builtIns.filter((tool) => !tool.lacks?.(config)), askHuman])
       offerByDefault(name);
   },
+  offerTools: (listed, { config, tenant }) =>
+    listed.filter(({ name, source }) => {
+      const own = source.type === 'code' && codeTools.of(config).ownTool(name);
+      return !own || servesTenant(own, tenant);
+    }),
   providers: [Scripts],
   plugin: ToolExecutors,
 };

@@ -1,24 +1,26 @@
-// The tools that a config holds: the built-in ones, and the entries `type: http` and `type: module`.
+// The tools that a config holds: those that are code, and the entries `type: http`.
 import { z } from 'zod';
-import { Effect, type ToolSpec } from '../../domain/definition.js';
+import { DeclaredTraits, type ToolDescription } from '../../domain/app-protocol.js';
+import type { ToolSpec } from '../../domain/definition.js';
 import { JsonObject, isJsonObject } from '../../domain/json.js';
-import { check, describeFields } from '../../domain/refusal.js';
-import { Duration, durationMs } from '../../domain/scalars.js';
+import { durationMs } from '../../domain/scalars.js';
 import { HeaderTemplates, placeholdersIn } from '../../domain/template.js';
-import type { Tool } from '../../domain/tool.js';
-import { OutageSettings, WaitTimeout } from '../../domain/wait.js';
+import { type Tool, ToolUnavailable } from '../../domain/tool.js';
+import { NO_PARAMETERS, toJsonSchema } from '../../domain/tool-schema.js';
+import { OutageSettings } from '../../domain/wait.js';
 import {
   type CallingRun,
   type Config,
   type Endpoint,
-  NO_PARAMETERS,
   type Strictness,
-  type ToolParameters,
   type ToolSource,
-  toJsonSchema,
+  type ClaimedToolStep,
+  type Parser,
+  type ToolContext,
+  parserFor,
 } from '../../kernel/index.js';
 import type { Snapshot } from '../../platform/workspace/snapshot.js';
-import { NO_CALLBACK_ADDRESS } from '../callbacks/deferrals.js';
+import { type Deferral, NO_CALLBACK_ADDRESS } from '../callbacks/deferrals.js';
 import type { BuiltIn } from '../shared/built-in.js';
 import { badPlaceholder } from '../shared/faults.js';
 import type { ToolType } from '../shared/feature.js';
@@ -28,10 +30,29 @@ import { askHuman } from './built-in/conversation.js';
 /** A call in the sandbox has its own limit on time, of at most a day. This only has to be longer. */
 const SANDBOX_TIMEOUT = '25h';
 
+export const NOT_FOR_TENANT = 'This tool’s app is not for this tenant.';
+
+/** A tool of the operator's own whose code runs outside the worker. */
+export interface OwnTool extends Omit<ToolDescription, 'checks'> {
+  /** Those whose runs may call it. Default: all. */
+  tenants?: string[];
+  /** Its code's own check of a call, which replaces the one against `parameters`. */
+  parse?: Parser['parse'];
+  /** Work that can come before a call is in doubt. */
+  warmUp?: () => Promise<void>;
+  run(step: ClaimedToolStep, context: ToolContext, deferral: Deferral): Promise<string>;
+}
+
+export function servesTenant({ tenants }: OwnTool, tenant: string | undefined): boolean {
+  return tenant === undefined || (tenants?.includes(tenant) ?? true);
+}
+
 /** Code cannot be frozen, so a call finds its tool by name in today's config. */
 export class CodeTools implements ToolSource {
   readonly builtIns = new Map<string, BuiltIn>();
-  readonly modules = new Map<string, Tool<unknown>>();
+  readonly #own = new Map<string, OwnTool>();
+  /** Apps that have not said yet which tools they have. */
+  readonly awaitedApps: string[] = [];
   /** Of the operator's own tools, by name. An edit reaches calls that already wait. */
   readonly outageSettings = new Map<string, OutageSettings>();
 
@@ -56,14 +77,24 @@ export class CodeTools implements ToolSource {
   }
 
   /** A tool that is not `listed` serves the runs that already have it, and no new ones. */
-  add(name: string, tool: Tool<unknown>, { listed = true } = {}): void {
-    if (listed) this.config.tools.add(name, { ...tool, timeout: requestTimeoutOf(tool) }, { type: 'code' });
-    this.modules.set(name, tool);
+  add(name: string, tool: OwnTool, { listed = true } = {}): void {
+    const offered = { ...tool, timeout: requestTimeoutOf(tool), hasParser: tool.parse !== undefined };
+    if (listed) this.config.tools.add(name, offered, { type: 'code' });
+    this.#own.set(name, tool);
     this.outageSettings.set(name, OutageSettings.parse(tool));
   }
 
+  /** While an app is awaited, any unknown tool may be its. Calls then wait, where they would be denied for good. */
+  ownTool(name: string): OwnTool | undefined {
+    const own = this.#own.get(name);
+    if (own || this.builtIns.has(name) || this.awaitedApps.length === 0) return own;
+    const why = `The app ${this.awaitedApps.join(' or ')} has not said yet which tools it has.`;
+    const wait = () => Promise.reject(new ToolUnavailable(why));
+    return { description: why, ...OutageSettings.parse({}), parse: wait, run: wait };
+  }
+
   endpointAt(name: string, address: unknown): Endpoint | undefined {
-    const settings = this.outageSettings.get(name);
+    const settings = this.outageSettings.get(name) ?? (this.ownTool(name) && OutageSettings.parse({}));
     return settings && { ...settings, address };
   }
 
@@ -74,13 +105,23 @@ export class CodeTools implements ToolSource {
   isListed = () => true;
 
   today(frozen: ToolSpec): Strictness | undefined {
-    const hasCode = this.builtIns.has(frozen.name) || this.modules.has(frozen.name);
+    const hasCode = this.builtIns.has(frozen.name) || this.ownTool(frozen.name) !== undefined;
     return hasCode ? (this.config.tools.specs.get(frozen.name) ?? frozen) : undefined;
   }
 
-  schemaOf({ name }: ToolSpec) {
-    const parameters = (this.builtIns.get(name) ?? this.modules.get(name))?.parameters;
-    return parameters && { parameters, isOwn: this.builtIns.has(name) };
+  parserOf({ name }: ToolSpec): Parser | undefined {
+    const own = this.ownTool(name);
+    const parse = own?.parse;
+    if (!own || !parse) {
+      const parameters = (own ?? this.builtIns.get(name))?.parameters;
+      return parameters && parserFor(parameters);
+    }
+    const foreign = { field: '', message: NOT_FOR_TENANT };
+    return {
+      parse: async (args, tenant) =>
+        servesTenant(own, tenant) ? parse(args, tenant) : { ok: false, errors: [foreign] },
+      isQuick: () => false,
+    };
   }
 
   concern({ name }: ToolSpec, args: JsonObject, run: CallingRun) {
@@ -104,22 +145,6 @@ export const codeTools = defineSettings({}, (_, { config, builtIns }) => {
   return tools;
 });
 
-export const CallTimeout = Duration.refine((text) => durationMs(text) <= 24 * 3_600_000, 'at most 24h');
-
-const DeclaredTraits = z
-  .strictObject({
-    description: z.string().min(1),
-    effect: Effect.exclude(['workspace']).optional(),
-    requires_approval: z.boolean().optional(),
-    deferred: z.boolean().optional(),
-    timeout: WaitTimeout.optional(),
-    ...OutageSettings.shape,
-  })
-  .refine(({ deferred, timeout = '60s' }) => deferred === true || CallTimeout.safeParse(timeout).success, {
-    path: ['timeout'],
-    error: 'at most 24h, unless the tool is `deferred`',
-  });
-
 type Timing = Pick<Tool, 'deferred' | 'timeout'>;
 
 /** The `timeout` of a deferred tool is for its callback. Its request has the default. */
@@ -127,16 +152,9 @@ const requestTimeoutOf = ({ deferred, timeout }: Timing) => (deferred ? undefine
 
 export const callbackWaitMsOf = ({ deferred, timeout }: Timing) => durationMs((deferred && timeout) || '7d');
 
-function faultOfDeferring({ deferred }: Timing, { config, isWorker, servesApi }: Loading) {
+export function faultOfDeferring({ deferred }: Timing, { config, isWorker, servesApi }: Loading) {
   return deferred && isWorker && !servesApi && !siteSettings.of(config).public_url && NO_CALLBACK_ADDRESS;
 }
-
-const ExportedTool = DeclaredTraits.extend({
-  // The config names the tool, but it is natural to write a name here too.
-  name: z.string().optional(),
-  parameters: z.custom<ToolParameters>(isJsonObject, 'expected a Zod object or a JSON Schema').optional(),
-  run: z.custom<Tool<unknown>['run']>((run) => typeof run === 'function', 'expected a function'),
-});
 
 const HttpToolSettings = DeclaredTraits.extend({
   type: z.literal('http'),
@@ -147,15 +165,6 @@ const HttpToolSettings = DeclaredTraits.extend({
   headers: HeaderTemplates,
   parameters: JsonObject.default(NO_PARAMETERS),
   bind: JsonObject.default({}),
-});
-
-const ModuleToolSettings = z.strictObject({
-  type: z.literal('module'),
-  path: z.string().min(1),
-  export: z.string().default('default'),
-  // These replace the tool's own.
-  retry_for: OutageSettings.shape.retry_for.unwrap().optional(),
-  on_unavailable: OutageSettings.shape.on_unavailable.unwrap().optional(),
 });
 
 export const httpTools: ToolType<z.infer<typeof HttpToolSettings>> = {
@@ -175,19 +184,6 @@ export const httpTools: ToolType<z.infer<typeof HttpToolSettings>> = {
     fault(`tools.${name}.deferred`, faultOfDeferring(entry, loading));
     for (const [key, value] of Object.entries({ url, headers, bind }))
       for (const found of placeholdersIn(value)) fault(`tools.${name}.${key}`, badPlaceholder(config, found));
-  },
-};
-
-export const moduleTools: ToolType<z.infer<typeof ModuleToolSettings>> = {
-  schema: ModuleToolSettings,
-  blames: 'path',
-  async add(name, entry, loading) {
-    const { config, importModule, fault } = loading;
-    const checked = check(ExportedTool, await importModule(entry.path, entry.export));
-    if (!checked.ok) throw new Error(`its tool is not valid: ${describeFields(checked.errors).join('; ')}`);
-    const { retry_for = checked.value.retry_for, on_unavailable = checked.value.on_unavailable } = entry;
-    codeTools.of(config).add(name, { ...checked.value, retry_for, on_unavailable });
-    fault(`tools.${name}`, faultOfDeferring(checked.value, loading));
   },
 };
 

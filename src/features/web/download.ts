@@ -1,9 +1,9 @@
 // Downloads from the web, within a limit on size and under the address guard.
 import { type Response, errors, fetch } from 'undici';
+import { readBody } from '../../domain/body.js';
 import { type MediaType, formatOf, parseMediaType } from '../../domain/decode.js';
 import { cutMiddle } from '../../domain/text.js';
 import { NotCarriedOut, type OwnCall } from '../../domain/tool.js';
-import { readBody } from '../../platform/net/body.js';
 import { createDispatcher, describeNetworkError } from '../../platform/net/dispatcher.js';
 import { type Egress, EgressRefused } from '../../platform/net/egress.js';
 

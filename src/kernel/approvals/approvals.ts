@@ -3,6 +3,7 @@ import { APPROVAL_KINDS, type Approval, type RecordedDecision } from '../../doma
 import type { Gate } from '../../domain/control.js';
 import { Refusal } from '../../domain/refusal.js';
 import { idOf, timestamp } from '../../domain/scalars.js';
+import type { Accepted } from '../../domain/tool-schema.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type Db, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { refreshWaiting } from '../journal/progress.js';
@@ -10,7 +11,6 @@ import type { ToolResult } from '../journal/steps.js';
 import type { RunAuthority } from '../policy/authority.js';
 import { grantToRepeat } from '../policy/repeats.js';
 import { audit } from '../tenants/audit.js';
-import type { Accepted } from '../tools/arguments.js';
 
 export function gateOf(approval: ApprovalRow): Gate {
   return { approvalId: approval.id, expiresAt: approval.expires_at };

@@ -4,6 +4,7 @@ import type { ToolSpec } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import { judgeCall } from '../../domain/policy/judge-call.js';
 import { Refusal } from '../../domain/refusal.js';
+import type { Accepted } from '../../domain/tool-schema.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type Db, unpack } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
@@ -12,7 +13,7 @@ import { getStep } from '../journal/steps.js';
 import { authorityOf } from '../policy/authority.js';
 import { acceptAll } from '../policy/vet.js';
 import type { Caller } from '../tenants/caller.js';
-import type { Accepted } from '../tools/arguments.js';
+import { requireChecked } from '../tools/toolbox.js';
 
 /** The decision as it may be recorded. `caller` is undefined for a signal with no token. Throws a `Refusal`. */
 export async function vetDecision(
@@ -66,11 +67,13 @@ async function acceptEdit(
     ...Object.entries(given).filter(([key]) => key in edit || !(key in shown)),
     ...Object.entries(edit).filter(([key, value]) => !isDeepStrictEqual(value, shown[key])),
   ]);
-  const [asWritten, asMerged] = await acceptAll(
-    change,
-    config,
-    [edit, merged].map((args) => ({ tool, args })),
-  );
+  const [asWritten, asMerged] = (
+    await acceptAll(
+      change,
+      config,
+      [edit, merged].map((args) => ({ tool, args })),
+    )
+  ).map(requireChecked);
   if (asWritten?.ok && !asWritten.value.given) return asWritten.value;
 
   // A default may fill in a key that was left out, if it gives the value that the approver was shown.

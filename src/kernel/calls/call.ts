@@ -4,7 +4,8 @@ import type { ToolRequest } from '../../domain/middleware.js';
 import { lineByLine, redactInSlices } from '../../domain/redaction.js';
 import { Refusal } from '../../domain/refusal.js';
 import { messageOf } from '../../domain/text.js';
-import { FailedInDoubt, type ToolUnavailable } from '../../domain/tool.js';
+import { FailedInDoubt, NotCarriedOut, OutcomeUnknown, ToolUnavailable } from '../../domain/tool.js';
+import { ArgumentsChanged } from '../../domain/tool-schema.js';
 import { MAX_IMAGES, storeResultImages } from '../../platform/models/images.js';
 import { SandboxLost } from '../../platform/sandbox/sandbox.js';
 import { SandboxUnavailable } from '../../platform/sandbox/sandboxes.js';
@@ -18,7 +19,6 @@ import type { DeltaWriter } from '../journal/deltas.js';
 import { Suspended } from '../journal/keyed-calls.js';
 import { ResultRoom, keepWhole } from '../journal/long-results.js';
 import type { Meter } from '../money/meter.js';
-import { ArgumentsChanged } from '../tools/arguments.js';
 import {
   type CallEnding,
   type CallPlugin,
@@ -124,7 +124,7 @@ async function execute(step: ClaimedToolStep, around: Around): Promise<CallEndin
 }
 
 async function perform(
-  { claim, tool, effect, idempotencyKey, context, config }: ClaimedToolStep,
+  { claim, tenant, tool, effect, idempotencyKey, context, config }: ClaimedToolStep,
   { blobs, deltas, meter, controller, secrets, room }: Around,
   work: (context: ToolContext) => Promise<string>,
 ): Promise<ExecutorResult> {
@@ -139,6 +139,7 @@ async function perform(
   };
 
   const { text, ...result } = await work({
+    tenant,
     runId: claim.runId,
     step: claim.step,
     idempotencyKey,
@@ -172,16 +173,14 @@ async function perform(
 function endingOfError(error: unknown, effect: Effect): ExecutorResult {
   if (error instanceof Suspended || error instanceof ArgumentsChanged) throw error;
   if (error instanceof FailedInDoubt) return { kind: 'failed', text: error.message, doubt: effect };
-  // Errors are told apart by name, since a user's module may have its own copy of the class.
-  const name = error instanceof Error ? error.name : '';
-  if (name === 'ToolUnavailable') {
-    const { message: text, retryAfterMs, mayHaveArrived } = error as ToolUnavailable;
+  if (error instanceof ToolUnavailable) {
+    const { message: text, retryAfterMs, mayHaveArrived } = error;
     if (mayHaveArrived && effect === 'external') return { kind: 'unknown', text };
     return { kind: 'unavailable', text, retryAfterMs, ...(mayHaveArrived && { doubt: effect }) };
   }
-  const isUnknown = name === 'OutcomeUnknown' || error instanceof SandboxLost;
+  const isUnknown = error instanceof OutcomeUnknown || error instanceof SandboxLost;
   return {
-    kind: isUnknown ? 'unknown' : name === 'NotCarriedOut' ? 'not_carried_out' : 'failed',
+    kind: isUnknown ? 'unknown' : error instanceof NotCarriedOut ? 'not_carried_out' : 'failed',
     text: messageOf(error),
   };
 }

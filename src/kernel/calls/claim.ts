@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { CallRef, ToolVerdict } from '../../domain/control.js';
 import type { ToolSpec } from '../../domain/definition.js';
+import type { Accepted } from '../../domain/tool-schema.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { approvalOf, approvedArguments, gateOf, resultOfApproval } from '../approvals/approvals.js';
@@ -26,10 +27,9 @@ import { type RunAuthority, auditVerdict, authorityOf } from '../policy/authorit
 import { waitForPause } from '../policy/pauses.js';
 import { findKeyToReuse, findRepeat, reuseResult, wasToldOf } from '../policy/repeats.js';
 import { type Refused, columnsOf, denied, judge, readCall, refuseCall, vetCalls } from '../policy/vet.js';
-import type { Accepted } from '../tools/arguments.js';
 import { type CallPlugin, type ClaimedToolStep, executorOf } from './executor.js';
 import { checkEndpoint } from './outages.js';
-import { sitOutOutage, waiterOf } from './unavailable.js';
+import { sitOutOutage, vetThroughOutage, waiterOf } from './unavailable.js';
 
 const DONE = { kind: 'done' } as const;
 const NO_DRAW: Draw = { drawn: [], exceeded: [] };
@@ -118,7 +118,7 @@ async function judgeAndClaim(
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const { config } = judging;
   const own = await argumentsOf(change, config, row, authority);
-  if ('status' in own) return finish(change, row, own);
+  if ('kind' in own) return own;
   const accepted = approval ? approvedArguments(approval, row.step, own) : own;
   const args = accepted.arguments;
   const verdict = await judge(change, config, authority, { name: unpack(row.name), arguments: args });
@@ -262,23 +262,29 @@ async function reuseByDecision(change: RunChange, row: StepRow, approval: Approv
 
 /**
  * Calls from code come unvetted. So do those that a replay takes up, and those whose tool has been edited, as today's
- * schema may differ. They are vetted once, since a default may come out otherwise each time.
+ * schema may differ. So do those whose schema could not be reached. They are vetted once, since a default may come out
+ * otherwise each time. Returns the step's verdict if the call is refused, or must wait for its schema.
  */
 async function argumentsOf(
   change: RunChange,
   config: Config,
   row: StepRow,
   authority: RunAuthority,
-): Promise<Accepted | Refused> {
+): Promise<Accepted | ToolVerdict> {
   if (row.arguments !== null)
     return { arguments: unpack(row.arguments), given: unpack(row.given) ?? undefined };
   const given = unpack(row.given ?? row.asked);
   const call = given
     ? { name: unpack(row.name), arguments: given }
     : await callInReply(change, config, row, authority);
-  const [vetted] = await vetCalls(change, config, authority, [call]);
-  if (!vetted) throw new Error('a call was not vetted');
-  if ('status' in vetted) return vetted;
+  const tool = authority.tools.find(({ name }) => name === unpack(row.name));
+  const endpoint = async () =>
+    tool && config.tools.sourceOf(tool).endpointOf?.(tool, {}, await contextOf(change.db, row.run_id));
+  const vetted = await vetThroughOutage(change, row, endpoint, () =>
+    vetCalls(change, config, authority, [call]),
+  );
+  if ('kind' in vetted) return vetted;
+  if ('status' in vetted) return finish(change, row, vetted);
   await writeStep(change, row, columnsOf(vetted));
   return { arguments: vetted.arguments, given: vetted.given };
 }

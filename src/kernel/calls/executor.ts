@@ -5,6 +5,7 @@ import type { Environment } from '../../domain/environment.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { SubAgentReport } from '../../domain/strategy.js';
 import type { OwnCall } from '../../domain/tool.js';
+import type { Accepted } from '../../domain/tool-schema.js';
 import type { Image } from '../../domain/transcript.js';
 import type { Wait } from '../../domain/wait.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
@@ -19,7 +20,6 @@ import type { Claim } from '../journal/steps.js';
 import type { Meter } from '../money/meter.js';
 import type { RunAuthority } from '../policy/authority.js';
 import type { Made } from '../policy/repeats.js';
-import type { Accepted } from '../tools/arguments.js';
 import type { Endpoint } from '../tools/toolbox.js';
 
 /** A call that may be sent now, on exactly these arguments. */

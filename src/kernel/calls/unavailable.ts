@@ -7,7 +7,8 @@ import { type RunRow, type StepRow, pack, unpack } from '../../platform/store/ta
 import { reasonToStop } from '../journal/progress.js';
 import { recordResult, writeStep } from '../journal/steps.js';
 import { parkCall, parkRun } from '../journal/waits.js';
-import type { Endpoint } from '../tools/toolbox.js';
+import type { Vetted } from '../policy/vet.js';
+import type { Endpoint, Unchecked } from '../tools/toolbox.js';
 import {
   type Setback,
   type Waiter,
@@ -54,6 +55,45 @@ export async function sitOutOutage(
   return { kind: 'done' };
 }
 
+/** Vets a call whose schema is at its endpoint. While that is down, the call waits as it would to be sent. */
+export async function vetThroughOutage(
+  change: RunChange,
+  row: StepRow,
+  findEndpoint: () => Promise<Endpoint | undefined>,
+  vet: () => Promise<Vetted[]>,
+): Promise<Exclude<Vetted, Unchecked> | ToolVerdict> {
+  const awaited = row.outage_since === null ? undefined : await findEndpoint();
+  if (awaited) {
+    const waiter = waiterOf(change, row, awaited);
+    const state = await checkEndpoint(change, waiter);
+    if (!('isSuspect' in state)) return sitOutOutage(change, row, waiter, state);
+  }
+  const [vetted] = await vet();
+  if (!vetted) throw new Error('a call was not vetted');
+  if ('unchecked' in vetted) {
+    const endpoint = awaited ?? (await findEndpoint());
+    if (!endpoint) return { status: 'failed', text: vetted.unchecked };
+    const waiter = waiterOf(change, row, endpoint);
+    const failure = failureSince(waiter, `${row.run_id}-${row.step}`, vetted.unchecked);
+    return sitOutOutage(change, row, waiter, await noteFailure(change, waiter, failure));
+  }
+  if (awaited) {
+    await noteAnswer(change, awaited);
+    await writeStep(change, row, { outage_since: null });
+    await clearRetrying(change);
+  }
+  return vetted;
+}
+
+/** For a waiter whose tries are not counted. Each of its waits has been twice the one before. */
+function failureSince({ since }: Waiter, call: string, detail: string) {
+  return {
+    call,
+    tries: 1 + Math.log2(1 + (Date.now() - since) / 500),
+    detail: cutMiddle(detail, MAX_DETAIL_CHARS),
+  };
+}
+
 /** Call it once a call has got through, or has been given up. The run may have others that still wait. */
 export async function clearRetrying(change: RunChange): Promise<void> {
   if (change.run.retrying === null) return;
@@ -96,9 +136,7 @@ export async function reachBeforeStart<T>(
     value = await attempt();
   } catch (error) {
     if (!(error instanceof ToolUnavailable)) throw error;
-    // Its tries are not counted, but each wait has been twice the one before.
-    const tries = 1 + Math.log2(1 + (Date.now() - waiter.since) / 500);
-    const failure = { call: run.id, tries, detail: cutMiddle(error.message, MAX_DETAIL_CHARS) };
+    const failure = failureSince(waiter, run.id, error.message);
     return store.changeRun(run.id, async (change) =>
       holdRun(change, await noteFailure(change, waiter, failure)),
     );

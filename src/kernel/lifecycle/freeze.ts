@@ -3,6 +3,7 @@ import type { AgentDefinition } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { contextValue } from '../../domain/template.js';
+import { checkValue } from '../../platform/checks/checks.js';
 import { requireOutputSchema } from '../../platform/checks/output.js';
 import type { Store } from '../../platform/store/store.js';
 import type { Config, LiveConfig } from '../config/config.js';
@@ -47,6 +48,7 @@ export class Freezer {
       const message = `"${own.model.name}" has no known price, so it would lift the agent’s cap in dollars. Only an admin key may name it.`;
       throw Refusal.ofField('model', message, 'forbidden');
     }
+    await requireContextFits(settings.context_schema, terms);
     let definition = own;
     for (const plugin of plugins)
       definition = (await plugin.freeze?.({ ...terms, settings, definition })) ?? definition;
@@ -54,6 +56,20 @@ export class Freezer {
     const agentHash = own.made ? undefined : config.versionOf(name);
     return { ...terms, definition, budget, statedBudget: settings.budget, agentHash };
   }
+}
+
+async function requireContextFits(
+  schema: JsonObject | undefined,
+  { context, tenant }: RunTerms,
+): Promise<void> {
+  const checked = schema && (await checkValue(schema, context, tenant));
+  if (checked?.ok === false)
+    throw Refusal.ofFields(
+      checked.errors.map(({ field, message }) => ({
+        field: field ? `context.${field}` : 'context',
+        message,
+      })),
+    );
 }
 
 /** A missing value is refused at submission, and not hours later when the model first calls the tool. */

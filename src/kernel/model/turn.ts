@@ -42,7 +42,8 @@ export async function openCalls(
       ...('arguments' in vetted && columnsOf(vetted)),
     });
     if ('status' in vetted) await refuseCall(change, row, vetted);
-    else open.push({ row, ...vetted });
+    // A call whose arguments could not be checked is vetted in its claim, which can wait.
+    else if ('verdict' in vetted) open.push({ row, ...vetted });
   }
 
   if (!open.some(({ verdict }) => verdict.kind === 'ask' && verdict.isWaivable))

@@ -3,11 +3,11 @@ import { isDeepStrictEqual } from 'node:util';
 import { sql } from 'kysely';
 import type { AlreadyMade } from '../../domain/approval.js';
 import type { Effect, ToolSpec } from '../../domain/definition.js';
+import type { Accepted } from '../../domain/tool-schema.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { workspaceAt } from '../journal/runs.js';
 import { MAY_HAVE_ACTED, findStep, releaseStep } from '../journal/steps.js';
-import type { Accepted } from '../tools/arguments.js';
 
 export type Made = AlreadyMade & { count: number };
 type Wanted = Accepted & { tool: ToolSpec; effect: Effect };

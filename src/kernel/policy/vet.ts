@@ -4,19 +4,20 @@ import type { JsonObject } from '../../domain/json.js';
 import { type Verdict, judgeCall } from '../../domain/policy/judge-call.js';
 import type { Call } from '../../domain/policy/rules.js';
 import { type Checked, describeFields } from '../../domain/refusal.js';
+import type { Accepted } from '../../domain/tool-schema.js';
 import { type ModelReply, type ToolCall, readArguments } from '../../domain/transcript.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type StepRow, pack } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
 import { type ToolResult, recordResult } from '../journal/steps.js';
-import type { Accepted } from '../tools/arguments.js';
+import type { Unchecked } from '../tools/toolbox.js';
 import { type RunAuthority, auditVerdict } from './authority.js';
 
 /** Keeps one turn well inside the size of a Temporal history. */
 const MAX_CALLS_A_TURN = 256;
 
 export type Refused = ToolResult & { verdict?: Verdict };
-export type Vetted = (Accepted & { verdict: Exclude<Verdict, { kind: 'deny' }> }) | Refused;
+export type Vetted = (Accepted & { verdict: Exclude<Verdict, { kind: 'deny' }> }) | Refused | Unchecked;
 
 export function denied(verdict: Verdict): Refused {
   return { status: 'denied', text: verdict.reason, verdict };
@@ -43,7 +44,7 @@ export async function acceptAll(
   { tx, run }: RunChange,
   { tools }: Config,
   calls: { tool: ToolSpec; args: JsonObject }[],
-): Promise<Checked<Accepted>[]> {
+): Promise<(Checked<Accepted> | Unchecked)[]> {
   const accept = () => Promise.all(calls.map(({ tool, args }) => tools.accept(tool, args, run.tenant)));
   if (calls.every(({ tool, args }) => tools.acceptsQuickly(tool, args))) return accept();
   return tx.outside(JSON.stringify(['accept', calls.map(({ tool, args }) => [tool.name, args])]), accept);
@@ -66,6 +67,7 @@ export async function vetCalls(
     const checked = accepted[sound.findIndex((each) => each.call === call)];
     if ('status' in call) vetted.push(call);
     else if (!checked) vetted.push(denied(judgeCall(authority, call)));
+    else if ('unchecked' in checked) vetted.push(checked);
     else if (!checked.ok) vetted.push(invalid(describeFields(checked.errors).join('; ')));
     else {
       const verdict = await judge(change, config, authority, {

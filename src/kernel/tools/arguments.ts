@@ -1,108 +1,48 @@
 import { isDeepStrictEqual } from 'node:util';
-import { configure } from 'safe-stable-stringify';
-import { z } from 'zod';
+import type { JsonObject } from '../../domain/json.js';
+import { isSurelyQuick } from '../../domain/json-schema.js';
+import type { Checked } from '../../domain/refusal.js';
+import { type Accepted, type ToolParameters, isZod, parseArguments } from '../../domain/tool-schema.js';
 import { checkValue } from '../../platform/checks/checks.js';
-import { type JsonObject, isJsonObject, parseKeepingDigits } from '../../domain/json.js';
-import { type Checked, checkAsync } from '../../domain/refusal.js';
 import { repairArguments } from './repair-arguments.js';
-import type { Tool } from '../../domain/tool.js';
 
-export type ToolParameters = NonNullable<Tool<unknown>['parameters']>;
-
-export const NO_PARAMETERS: JsonObject = { type: 'object', properties: {} };
-
-/** It looks for Zod's mark and not its class, since a user's module may have its own copy of Zod. */
-export function isZod(parameters: ToolParameters): parameters is z.ZodType {
-  return '_zod' in parameters;
+/** Holds arguments against a tool's schema. */
+export interface Parser {
+  /** Returns them as the tool will get them. Throws `ToolUnavailable` if whoever has the schema cannot be asked. */
+  parse(args: JsonObject, tenant: string | undefined): Promise<Checked<JsonObject>>;
+  /** Whether `parse` is sure to be quick, and to run no user's code or pattern. */
+  isQuick(args: JsonObject): boolean;
 }
 
-export function toJsonSchema(parameters: ToolParameters): JsonObject {
-  if (!isZod(parameters)) return parameters;
-  const { $schema: _dialect, ...schema } = z.toJSONSchema(parameters, {
-    io: 'input',
-    // Zod's bounds on every integer would only cost tokens.
-    override: ({ jsonSchema }) =>
-      void (jsonSchema.maximum === Number.MAX_SAFE_INTEGER && delete jsonSchema.maximum),
-  });
-  return schema;
-}
-
-/** A call's arguments as they are judged, shown and sent. */
-export interface Accepted {
-  arguments: JsonObject;
-  /** What a Zod schema parsed into those, if it filled in, dropped or changed anything. */
-  given?: JsonObject;
+/** For a JSON Schema, or for a Zod schema of Perdure's own. */
+export function parserFor(parameters: ToolParameters): Parser {
+  if (isZod(parameters)) return { parse: (args) => parseArguments(parameters, args), isQuick: () => true };
+  return {
+    async parse(args, tenant) {
+      const checked = await checkValue(parameters, args, tenant);
+      return checked.ok ? { ok: true, value: args } : checked;
+    },
+    isQuick: (args) => isSurelyQuick(parameters, args),
+  };
 }
 
 /**
  * The arguments as their sender meant them and as the tool will get them, if they are valid. `schema` is the JSON
- * Schema of `parameters`.
+ * Schema that the model was shown.
  */
 export async function acceptArguments(
-  parameters: ToolParameters,
+  parser: Parser,
   schema: JsonObject,
   args: JsonObject,
   tenant?: string,
 ): Promise<Checked<Accepted>> {
-  const parse = (value: JsonObject) =>
-    isZod(parameters) ? checkAsync(parameters, value) : checkValue(parameters, value, tenant);
-  const asSent = await parse(args);
+  const asSent = await parser.parse(args, tenant);
   const given = asSent.ok ? args : repairArguments(schema, args);
-  const parsed = isDeepStrictEqual(given, args) ? asSent : await parse(given);
+  const parsed = isDeepStrictEqual(given, args) ? asSent : await parser.parse(given, tenant);
   if (!parsed.ok) return parsed;
-  const shown = isZod(parameters) ? viewOf(parsed.value) : given;
+  const shown = parsed.value;
   return {
     ok: true,
     value: isDeepStrictEqual(shown, given) ? { arguments: given } : { arguments: shown, given },
   };
-}
-
-/** The tool has been edited since its call was judged, and would now get other arguments. */
-export class ArgumentsChanged extends Error {}
-
-/**
- * The values for a Zod tool's code. They are parsed again, since a transform may give what JSON cannot hold, such as
- * a `Date`. Throws `ArgumentsChanged` unless they can be made the very arguments that were judged.
- */
-export async function valuesFor(
-  parameters: z.ZodType,
-  { arguments: judged, given }: Accepted,
-): Promise<unknown> {
-  const parsed = await checkAsync(parameters, given ?? judged).catch(() => undefined);
-  if (!parsed?.ok) throw new ArgumentsChanged();
-  return isDeepStrictEqual(viewOf(parsed.value), judged) ? parsed.value : asJudged(parsed.value, judged);
-}
-
-/** A default such as the time or a random id comes out otherwise at each parse. The judged value holds. */
-function asJudged(parsed: unknown, judged: unknown): unknown {
-  if (isDeepStrictEqual(jsonOf(parsed), judged)) return parsed;
-  if (parsed instanceof Date && typeof judged === 'string') return new Date(judged);
-  if (['string', 'number', 'boolean'].includes(typeof parsed) && typeof parsed === typeof judged)
-    return judged;
-  if (Array.isArray(parsed) && Array.isArray(judged) && parsed.length === judged.length)
-    return parsed.map((item, at) => asJudged(item, judged[at]));
-  if (!isJsonObject(parsed) || !isJsonObject(judged) || Object.keys(judged).some((key) => !(key in parsed)))
-    throw new ArgumentsChanged();
-  return Object.fromEntries(
-    Object.entries(parsed).map(([key, value]) => [key, asJudged(value, judged[key])]),
-  );
-}
-
-function jsonOf(value: unknown): unknown {
-  const text = toJsonText(value);
-  return text === undefined ? undefined : parseKeepingDigits(text);
-}
-
-function viewOf(parsed: unknown): JsonObject {
-  const value = jsonOf(parsed);
-  return isJsonObject(value) ? value : { value };
-}
-
-const stringify = configure({ deterministic: false });
-
-/** Writes JSON, also for what `JSON.stringify` refuses or empties: a BigInt, a cycle, a Map, a Set. */
-export function toJsonText(value: unknown): string | undefined {
-  return stringify(value, (_key, each: unknown) =>
-    each instanceof Map ? (Object.fromEntries(each) as unknown) : each instanceof Set ? [...each] : each,
-  );
 }

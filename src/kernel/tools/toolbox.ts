@@ -6,24 +6,18 @@ import type {
   ToolSpec,
 } from '../../domain/definition.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
-import { compileSchema, isSurelyQuick } from '../../domain/json-schema.js';
-import type { Checked } from '../../domain/refusal.js';
+import { compileSchema } from '../../domain/json-schema.js';
+import { type Checked, Refusal } from '../../domain/refusal.js';
 import { durationMs } from '../../domain/scalars.js';
 import { knownNames, matchesPattern, messageOf } from '../../domain/text.js';
-import type { Tool } from '../../domain/tool.js';
+import { type Tool, ToolUnavailable } from '../../domain/tool.js';
+import { type Accepted, NO_PARAMETERS, isZod, toJsonSchema } from '../../domain/tool-schema.js';
 import type { ToolCall } from '../../domain/transcript.js';
 import type { OutageSettings } from '../../domain/wait.js';
 import type { RunChange } from '../../platform/store/store.js';
 import type { Edit } from '../../platform/workspace/describe.js';
 import type { Snapshot } from '../../platform/workspace/snapshot.js';
-import {
-  type Accepted,
-  NO_PARAMETERS,
-  type ToolParameters,
-  acceptArguments,
-  isZod,
-  toJsonSchema,
-} from './arguments.js';
+import { type Parser, acceptArguments, parserFor } from './arguments.js';
 
 /** The run that wants to make a call, within the transaction that judges it. */
 export interface CallingRun {
@@ -51,8 +45,8 @@ export interface ToolSource<Spec extends ToolSpec = ToolSpec> {
   endpointOf?(tool: Spec, args: JsonObject, context: JsonObject): Endpoint | undefined;
   /** Whether an argument of this name is passed on. Others are dropped before the call is judged. */
   takes?(tool: Spec, argument: string): boolean;
-  /** Today's schema of the tool's code, in place of the frozen one. One that `isOwn` runs no user's code. */
-  schemaOf?(tool: Spec): { parameters: ToolParameters; isOwn: boolean } | undefined;
+  /** Today's schema of the tool's code, in place of the frozen one. */
+  parserOf?(tool: Spec): Parser | undefined;
   /** The call that a call to this tool stands for. */
   unwrap?(call: ToolCall, tools: ToolSpec[]): ToolCall;
   /** Why a person should see the call, whatever its effect. Every policy but `auto` then asks. */
@@ -61,6 +55,17 @@ export interface ToolSource<Spec extends ToolSpec = ToolSpec> {
   edit?(tool: Spec, args: JsonObject): Edit | undefined;
   /** What the approver of a tool that `always_asks` is shown. Throws a `WorkspaceError` if the call could not succeed. */
   review?(tool: Spec, args: JsonObject, files: Snapshot): Promise<string> | undefined;
+}
+
+/** The arguments are neither valid nor invalid yet, as whoever has the schema could not be asked. */
+export interface Unchecked {
+  unchecked: string;
+}
+
+/** For a caller that is waiting for the answer, and can ask again. */
+export function requireChecked(accepted: Checked<Accepted> | Unchecked): Checked<Accepted> {
+  if ('unchecked' in accepted) throw new Refusal('not_ready', accepted.unchecked);
+  return accepted;
 }
 
 /** Today's tools and their sources. A call goes by the spec that its run froze, which may be older. */
@@ -84,10 +89,10 @@ export class Toolbox {
     return traits ? { ...tool, ...traits } : tool;
   }
 
-  /** Throws if the tool's parameters cannot be offered to a model. */
+  /** Throws if the tool's parameters cannot be offered to a model. With `hasParser`, they are only for showing. */
   add(
     name: string,
-    tool: Omit<Tool<unknown>, 'run'> & Pick<ToolSpec, 'hasOwnSchema'>,
+    tool: Omit<Tool<unknown>, 'run'> & Pick<ToolSpec, 'hasOwnSchema'> & { hasParser?: boolean },
     source: ToolSpec['source'],
   ): void {
     const parameters = toJsonSchema(tool.parameters ?? NO_PARAMETERS);
@@ -100,7 +105,7 @@ export class Toolbox {
         'type' in parameters[key],
     );
     if (stray && !parameters.properties) throw new Error(`"${stray}" belongs under \`properties\``);
-    if (!isZod(tool.parameters ?? NO_PARAMETERS)) compileSchema(parameters);
+    if (!tool.hasParser && !isZod(tool.parameters ?? NO_PARAMETERS)) compileSchema(parameters);
     this.specs.set(name, {
       name,
       description: tool.description,
@@ -134,22 +139,21 @@ export class Toolbox {
   }
 
   /** Returns the arguments as the tool will get them: as they were meant, parsed, and without any that it does not take. */
-  async accept(spec: ToolSpec, args: JsonObject, tenant?: string): Promise<Checked<Accepted>> {
+  async accept(spec: ToolSpec, args: JsonObject, tenant?: string): Promise<Checked<Accepted> | Unchecked> {
     const source = this.sourceOf(spec);
     const { properties } = spec.parameters;
     const isKnown = (name: string) => isJsonObject(properties) && Object.hasOwn(properties, name);
     const value = Object.fromEntries(
       Object.entries(args).filter(([name]) => source.takes?.(spec, name) ?? true),
     );
-    const parameters = source.schemaOf?.(spec)?.parameters ?? spec.parameters;
-    const accepted = await acceptArguments(parameters, spec.parameters, value, tenant).catch(
-      // A refinement in a user's schema may throw.
-      (error: unknown): Checked<Accepted> => ({
-        ok: false,
-        errors: [{ field: '', message: messageOf(error) }],
-      }),
+    const accepted = await acceptArguments(this.#parserOf(spec), spec.parameters, value, tenant).catch(
+      (error: unknown): Checked<Accepted> | Unchecked =>
+        error instanceof ToolUnavailable
+          ? { unchecked: error.message }
+          : { ok: false, errors: [{ field: '', message: messageOf(error) }] },
     );
-    if (!accepted.ok || spec.effect === 'read' || spec.effect === 'workspace') return accepted;
+    if ('unchecked' in accepted || !accepted.ok) return accepted;
+    if (spec.effect === 'read' || spec.effect === 'workspace') return accepted;
     // Whoever sends `dry_run: true` to a tool that would ignore it must not have the call made.
     const ignored = Object.keys(accepted.value.given ?? {}).filter(
       (name) => !isKnown(name) && !Object.hasOwn(accepted.value.arguments, name) && value[name] !== null,
@@ -162,7 +166,10 @@ export class Toolbox {
 
   /** Whether `accept` is sure to be quick, and to run no user's code or pattern. */
   acceptsQuickly(spec: ToolSpec, args: JsonObject): boolean {
-    const { parameters = spec.parameters, isOwn = false } = this.sourceOf(spec).schemaOf?.(spec) ?? {};
-    return isZod(parameters) ? isOwn : isSurelyQuick(parameters, args);
+    return this.#parserOf(spec).isQuick(args);
+  }
+
+  #parserOf(spec: ToolSpec): Parser {
+    return this.sourceOf(spec).parserOf?.(spec) ?? parserFor(spec.parameters);
   }
 }

@@ -1,4 +1,9 @@
-import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
+import {
+  type ChildProcess,
+  type ChildProcessWithoutNullStreams,
+  type StdioOptions,
+  spawn,
+} from 'node:child_process';
 
 type TiedOptions = { env: NodeJS.ProcessEnv; cwd?: string; signal?: AbortSignal; maxFileBytes?: number };
 
@@ -20,4 +25,15 @@ export function spawnTied(
       ? spawn(program, args, options)
       : spawn('/bin/sh', ['-c', limit + WATCHED, 'sh', program, ...args], { ...options, detached: true });
   return child.once('exit', () => child.stdin.destroy());
+}
+
+/** Starts a Node script that ends with this process in the same way. It has a channel for messages, and shares our output. */
+export function forkTied(script: string, env: NodeJS.ProcessEnv): ChildProcess {
+  // The watcher takes the descriptor 3.
+  const stdio: StdioOptions = ['pipe', 'inherit', 'inherit', 'ignore', 'ipc'];
+  const child =
+    process.platform === 'win32'
+      ? spawn(process.execPath, [script], { env, stdio })
+      : spawn('/bin/sh', ['-c', WATCHED, 'sh', process.execPath, script], { env, stdio, detached: true });
+  return child.once('exit', () => child.stdin?.destroy());
 }

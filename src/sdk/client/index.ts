@@ -28,8 +28,10 @@ import type { NewPause, Pause, RunWait, WaitReason } from '../../domain/wait.js'
 import type { FileChange, FileInfo, UndoRequest } from '../../domain/workspace.js';
 import { type EventOptions, type RetryOptions, followEvents, pauseOrThrow } from './events.js';
 import { Http, type Query, path, segment } from './http.js';
+import type { AgentName, AnyAgents, OutputOf, RunId, SubmissionTo, TypedRun, WithAgents } from './typed.js';
 
 export { type ClientOptions, PerdureError } from './http.js';
+export type { RunId, TypedRun } from './typed.js';
 export type {
   /** An agent, from the config or made through the API. */
   AgentInfo,
@@ -150,19 +152,23 @@ export function hasEnded({ status }: Pick<Run, 'status'>): boolean {
 }
 
 /**
- * A client of the HTTP API. `request`, `each` and `all` reach the routes that have no method here.
+ * A client of the HTTP API. `request`, `each` and `all` reach the routes that have no method here. As
+ * `new Perdure<typeof app>(…)`, it knows that app's agents, and the types of their `context` and `output`.
  * @example
  * const perdure = new Perdure({ key: process.env.PERDURE_API_KEY! });
  * const { id } = await perdure.submit({ agent: 'default', input: 'Plan my week' });
  * console.log((await perdure.wait(id)).output);
  */
-export class Perdure extends Http {
-  submit(submission: Submission, options: IdempotencyOptions & { uploads?: Upload[] } = {}): Promise<Run> {
+export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
+  submit<Name extends AgentName<Own>>(
+    submission: SubmissionTo<Own, Name>,
+    options: IdempotencyOptions & { uploads?: Upload[] } = {},
+  ): Promise<TypedRun<OutputOf<Own, Name>>> {
     const body = options.uploads?.length ? formOf(submission, options.uploads) : submission;
     return this.request('POST', '/v1/runs', { body, headers: keyHeader(options) });
   }
 
-  run(id: string): Promise<Run> {
+  run<Output = unknown>(id: RunId<Output>): Promise<TypedRun<Output>> {
     return this.request('GET', path`/v1/runs/${id}`);
   }
 
@@ -174,9 +180,12 @@ export class Perdure extends Http {
    * Waits until the run has ended, or needs a person or money. It goes on through a sleep, a wait for a signal or a
    * callback, and a pause, unless `stopFor` names them. It retries through restarts.
    */
-  async wait(id: string, { stopFor = ['approval', 'budget'], ...options }: WaitOptions = {}): Promise<Run> {
+  async wait<Output = unknown>(
+    id: RunId<Output>,
+    { stopFor = ['approval', 'budget'], ...options }: WaitOptions = {},
+  ): Promise<TypedRun<Output>> {
     for (let failures = 0, wait = 0; ;) {
-      let run: Run;
+      let run: TypedRun<Output>;
       try {
         run = await this.request('GET', path`/v1/runs/${id}`, { query: { wait }, signal: options.signal });
         failures = 0;
@@ -341,7 +350,7 @@ export class Perdure extends Http {
   }
 }
 
-function formOf(submission: Submission, uploads: Upload[]): FormData {
+function formOf(submission: object, uploads: Upload[]): FormData {
   const form = new FormData();
   // A form cannot tell a raw U+FFFD from bytes that were not UTF-8, nor `%22` in a name from a quote.
   form.set('run', JSON.stringify(submission).replaceAll('\uFFFD', '\\ufffd'));

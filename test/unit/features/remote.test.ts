@@ -7,6 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Server, ServerCredentials, status } from '@grpc/grpc-js';
 import { expect, jest, test } from '@jest/globals';
 import protobuf from 'protobufjs';
+import { readBody } from '../../../src/domain/body.js';
 import { compileSchema } from '../../../src/domain/json-schema.js';
 import { grpcServer } from '../../../src/features/remote/grpc/server.js';
 import { Connections } from '../../../src/features/remote/mcp/connections.js';
@@ -14,7 +15,6 @@ import { McpServer } from '../../../src/features/remote/mcp/server.js';
 import { openApiServer } from '../../../src/features/remote/openapi/server.js';
 import type { ToolServer } from '../../../src/features/remote/server.js';
 import { ApiSettings, McpServerSettings } from '../../../src/features/remote/settings.js';
-import { readBody } from '../../../src/platform/net/body.js';
 import { scratchDir, useCleanup } from '../../support/hooks.js';
 import { silent } from '../../support/in-process.js';
 

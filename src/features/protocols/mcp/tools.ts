@@ -12,6 +12,7 @@ import type { JsonObject } from '../../../domain/json.js';
 import { Refusal } from '../../../domain/refusal.js';
 import { type Run, RunQuery, Submission, hasEnded } from '../../../domain/run.js';
 import type { Role } from '../../../domain/tenancy.js';
+import { toJsonSchema } from '../../../domain/tool-schema.js';
 import { parseOrRefuse } from '../../../http/shared/dto.js';
 import {
   type Config,
@@ -22,7 +23,7 @@ import {
   listApprovals,
   listRuns,
   portableSchema,
-  toJsonSchema,
+  requireChecked,
 } from '../../../kernel/index.js';
 import { unpack } from '../../../platform/store/tables.js';
 import { asText } from '../../strategies/director.js';
@@ -119,7 +120,7 @@ export function listedTools({ config, caller }: Exchange): McpTool[] {
         annotations: hintsOf(spec),
         parameters: asOffered(spec).parameters,
         async call(args, call) {
-          const checked = await config.tools.accept(spec, args, caller.tenant);
+          const checked = requireChecked(await config.tools.accept(spec, args, caller.tenant));
           if (!checked.ok) throw Refusal.ofFields(checked.errors);
           const input = JSON.stringify(checked.value.given ?? checked.value.arguments);
           return start(call, { agent, call: spec.name, input });

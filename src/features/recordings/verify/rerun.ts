@@ -2,6 +2,7 @@ import { Injectable } from '@nestjs/common';
 import { stringify } from 'safe-stable-stringify';
 import type { Intervention, RecordedRun, Recording } from '../../../domain/recording.js';
 import type { Redact } from '../../../domain/redaction.js';
+import type { Difference } from '../../../domain/verification.js';
 import {
   Finalizer,
   LiveConfig,
@@ -100,19 +101,6 @@ export class Rerun {
     };
     return this.stage.remoteTools.equip(run, { serverOf });
   }
-}
-
-export interface Difference {
-  /** The id of the recorded run, which may be a sub-agent's. */
-  run_id: string;
-  agent: string;
-  /** Null if the runs differ in how they begin or end. */
-  step: number | null;
-  what: 'request' | 'verdict' | 'call' | 'result' | 'outcome';
-  /** Which part of `what` differs. */
-  part: string;
-  recorded: string;
-  now: string;
 }
 
 export class Diverged extends Error {

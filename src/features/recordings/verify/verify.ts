@@ -2,6 +2,7 @@ import type { Direction, ModelVerdict, Outcome, RunInput } from '../../../domain
 import type { Recording } from '../../../domain/recording.js';
 import { Refusal } from '../../../domain/refusal.js';
 import { isFinished } from '../../../domain/step.js';
+import type { Verification } from '../../../domain/verification.js';
 import {
   ROOT_CALLER,
   definitionOf,
@@ -12,23 +13,8 @@ import {
 } from '../../../kernel/index.js';
 import { pack, unpack } from '../../../platform/store/tables.js';
 import { RecordedModelSteps, describeEnding } from './model-steps.js';
-import {
-  Comparer,
-  type Difference,
-  Diverged,
-  ENDING,
-  RecordingEnded,
-  Rerun,
-  type Stage,
-  type Trial,
-} from './rerun.js';
+import { Comparer, Diverged, ENDING, RecordingEnded, Rerun, type Stage, type Trial } from './rerun.js';
 import { RecordedToolSteps, describeCall } from './tool-steps.js';
-
-/** The result of verifying a recording. `difference` is null if today's run goes the same way. */
-export interface Verification {
-  steps_compared: number;
-  difference: Difference | null;
-}
 
 /**
  * Runs a recording again in an empty store. It stands in for the workflow, one step at a time and in the

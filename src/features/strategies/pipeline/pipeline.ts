@@ -4,7 +4,7 @@ import { dataIn } from '../../../domain/json.js';
 import { Refusal } from '../../../domain/refusal.js';
 import { type CallOutcome, type Director, defineStrategy } from '../../../domain/strategy.js';
 import { cutMiddle, messageOf } from '../../../domain/text.js';
-import { toJsonSchema } from '../../../kernel/index.js';
+import { toJsonSchema } from '../../../domain/tool-schema.js';
 import { asText } from '../director.js';
 import { ReferenceCheck } from './references.js';
 import { type Call, type Check, type MapStep, PipelineShape, type RetryStep, type Step } from './schema.js';

@@ -3,7 +3,7 @@ import type { Delegate } from '../../../domain/definition.js';
 import { check, describeFields } from '../../../domain/refusal.js';
 import { Name } from '../../../domain/scalars.js';
 import type { CallOutcome, Director, Work } from '../../../domain/strategy.js';
-import { toJsonSchema } from '../../../kernel/index.js';
+import { toJsonSchema } from '../../../domain/tool-schema.js';
 import { decide, describeAgents, oneOf, paragraphs, taskWithEarlier } from '../director.js';
 import { type Bounds, type Plan, type Task, draftsShape, tasksIn } from './tree.js';
 import { ROLES, describeClaims, describePlan, describeTask } from './wording.js';

@@ -9,11 +9,11 @@ import {
 } from '@a2a-js/sdk/client';
 import { TaskNotCancelableError, TaskNotFoundError } from '@a2a-js/sdk/errors';
 import { request } from 'undici';
+import { readBody } from '../../../domain/body.js';
 import { charsetOf, decodeOrExplain, decodeText } from '../../../domain/decode.js';
 import { markRounded } from '../../../domain/numbers.js';
 import { messageOf } from '../../../domain/text.js';
 import { OutcomeUnknown, ToolUnavailable } from '../../../domain/tool.js';
-import { readBody } from '../../../platform/net/body.js';
 import { describeNetworkError, wasNeverSent } from '../../../platform/net/dispatcher.js';
 import { singleUseDispatcher } from '../../../platform/net/shared-dispatchers.js';
 import { MAX_BODY_BYTES, asksForResend, saysUnavailable } from '../../tools/http-tool.js';

@@ -3,7 +3,8 @@ import { z } from 'zod';
 import type { ToolSpec } from '../../../domain/definition.js';
 import { JsonObject } from '../../../domain/json.js';
 import { sliceText } from '../../../domain/text.js';
-import { findWholeResult, patchFromStep, stateOf, toJsonSchema } from '../../../kernel/index.js';
+import { toJsonSchema } from '../../../domain/tool-schema.js';
+import { findWholeResult, patchFromStep, stateOf } from '../../../kernel/index.js';
 import { Store } from '../../../platform/store/store.js';
 import { defineBuiltIn } from '../../shared/built-in.js';
 
