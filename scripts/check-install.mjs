@@ -55,6 +55,7 @@ async function check(name, source) {
     'wrong.ts',
   );
   run(dir, env, 'node', 'kit.js');
+  checkEntryPoints(dir);
 
   const service = spawn('node_modules/.bin/perdure', ['serve', '--port', '0'], {
     cwd: dir,
@@ -75,5 +76,28 @@ async function check(name, source) {
     service.kill();
     await exited;
   }
-  console.log(`From ${name}: the demo, the console, both imports and their types work.`);
+  console.log(`From ${name}: the demo, the console, every entry point and their types work.`);
+}
+
+/** The same source is compiled and run as an ES module and as CommonJS, with no `require` of ES modules, as under Jest. */
+function checkEntryPoints(dir) {
+  const source = `import { createApp, defineAgent, z } from 'perdure';
+import { Perdure } from 'perdure/client';
+import { Perdure as Injected, PerdureModule } from 'perdure/nestjs';
+import { createActivities } from 'perdure/temporal';
+import { startTestService } from 'perdure/testing';
+const support = defineAgent({ model: 'small', context_schema: z.object({ customer: z.string() }) });
+const app = createApp({ agents: { support } });
+const perdure = new Perdure<typeof app>({ key: 'unused' });
+// @ts-expect-error
+export const withoutContext = () => perdure.submit({ agent: 'support', input: 'Hello' });
+const loaded = [PerdureModule.forRoot({ key: 'unused' }), createActivities(perdure), startTestService];
+if (Injected !== Perdure || !loaded.every(Boolean)) throw new Error('An entry point is not whole.');
+`;
+  for (const kind of ['m', 'c']) {
+    writeFileSync(join(dir, `entries.${kind}ts`), source);
+    const flags = ['--strict', '--skipLibCheck', '--module', 'node16', '--target', 'es2023'];
+    run(dir, env, 'node_modules/.bin/tsc', ...flags, `entries.${kind}ts`);
+    run(dir, env, 'node', '--no-experimental-require-module', `entries.${kind}js`);
+  }
 }

@@ -9,10 +9,12 @@ import { DEFAULT_MODELS } from '../../platform/models/recommended.js';
 import { PRESETS, type Preset } from '../../platform/models/settings.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print } from '../terminal/output.js';
+import { projectFiles } from './project.js';
 
 export interface InitOptions {
   model?: string;
   yes?: boolean;
+  typescript?: boolean;
 }
 
 const FILE = 'perdure.yaml';
@@ -24,7 +26,7 @@ export async function init(options: InitOptions): Promise<void> {
   if (present) throw new Error(`There is a ${present} here already. Edit it, or move it away first.`);
   const input = new Input();
   /** Repeats the question until the answer is valid. */
-  const ask = async (question: string, fallback: string, faultOf: (answer: string) => string | false) => {
+  const ask: Ask = async (question, fallback, faultOf) => {
     for (;;) {
       const answer = (!options.yes && (await input.ask(`${question} [${fallback}] `))?.trim()) || fallback;
       const fault = faultOf(answer);
@@ -33,10 +35,6 @@ export async function init(options: InitOptions): Promise<void> {
       note(fault, 'red');
     }
   };
-  const notYesOrNo = (answer: string) =>
-    !/^(y|yes|n|no)$/i.test(answer) && `Expected yes or no, and not "${answer}".`;
-  const agree = async (question: string, fallback: 'yes' | 'no') =>
-    /^y/i.test(await ask(question, fallback, notYesOrNo));
 
   try {
     const fault = options.model !== undefined && faultOfModel(options.model);
@@ -50,45 +48,71 @@ export async function init(options: InitOptions): Promise<void> {
     const key = lacksKey && !options.yes ? (await input.ask(prompt, { isSecret: true }))?.trim() : '';
     if (key && !/^[\w.:/+=~-]+$/.test(key))
       throw new Error(`That is not a key: it has spaces or quotes in it. Nothing was written.`);
-    const tools = [
-      ...((await agree('May the agent edit files and run code, in its sandbox?', 'yes')) ? CODE_TOOLS : []),
-      ...((await agree('May it read web pages?', 'no')) ? ['web_fetch'] : []),
-      'ask_human',
-    ];
-    const policy = (await agree('Should it ask before it changes even its own files?', 'no'))
-      ? 'strict'
-      : 'gated';
     // A cap in dollars needs a price.
-    const cap =
-      Catalogue.open().lookUp(id.join('/'), { baseUrl: base_url }).price &&
-      (await ask(
-        'The most that one run may cost, in dollars?',
-        '1',
-        (answer) => !/^\$?\d{1,6}(\.\d+)?$/.test(answer) && 'Expected an amount, such as 0.50.',
-      ));
-
-    const instructions =
-      'Use your tools to finish the task, then give the result.\nSay plainly what you could not do.\n';
-    const agent = {
-      model,
-      instructions,
-      tools,
-      approval: { policy },
-      budget: cap ? { max_usd: Number(cap.replace('$', '')) } : { max_turns: 60 },
-    };
-    await writeFile(
-      FILE,
-      `# A running service takes up changes as soon as this file is saved.\n${stringify({ agents: { default: agent } })}`,
-      { flag: 'wx' },
-    );
+    const hasPrice = Boolean(Catalogue.open().lookUp(id.join('/'), { baseUrl: base_url }).price);
+    const files = options.typescript
+      ? projectFiles(model, hasPrice)
+      : { [FILE]: await askForConfig(model, hasPrice, ask) };
+    const taken = Object.keys(files).filter((name) => existsSync(name));
+    if (taken.length > 0)
+      throw new Error(
+        `There is a ${taken.join(' and a ')} here already, so nothing was written. Use an empty folder.`,
+      );
+    for (const [name, text] of Object.entries(files)) await writeFile(name, text, { flag: 'wx' });
     if (key) await addLines('.env', [`${variable}=${key}`], 0o600);
-    await addLines('.gitignore', ['.env', '.perdure/']);
-    print(`Wrote ${FILE}${key ? ' and .env' : ''}, and had git ignore .env and .perdure/. Next:`);
+    await addLines('.gitignore', ['.env', '.perdure/', ...(options.typescript ? ['node_modules/'] : [])]);
+    print(
+      `Wrote ${Object.keys(files).join(', ')}${key ? ' and .env' : ''}, and had git ignore .env and .perdure/. Next:`,
+    );
     if (lacksKey && !key) print(`  set ${variable}, in your shell or in .env`);
-    print('  perdure doctor\n  perdure run "Say hello"\n  perdure serve');
+    print(
+      options.typescript
+        ? '  npm install\n  npm test\n  npx perdure run "Refund 20 dollars of order A-7"'
+        : '  perdure doctor\n  perdure run "Say hello"\n  perdure serve',
+    );
   } finally {
     input.close();
   }
+}
+
+type Ask = (
+  question: string,
+  fallback: string,
+  faultOf: (answer: string) => string | false,
+) => Promise<string>;
+
+/** Returns the text of a config with one agent. */
+async function askForConfig(model: string, hasPrice: boolean, ask: Ask): Promise<string> {
+  const notYesOrNo = (answer: string) =>
+    !/^(y|yes|n|no)$/i.test(answer) && `Expected yes or no, and not "${answer}".`;
+  const agree = async (question: string, fallback: 'yes' | 'no') =>
+    /^y/i.test(await ask(question, fallback, notYesOrNo));
+  const tools = [
+    ...((await agree('May the agent edit files and run code, in its sandbox?', 'yes')) ? CODE_TOOLS : []),
+    ...((await agree('May it read web pages?', 'no')) ? ['web_fetch'] : []),
+    'ask_human',
+  ];
+  const policy = (await agree('Should it ask before it changes even its own files?', 'no'))
+    ? 'strict'
+    : 'gated';
+  const cap =
+    hasPrice &&
+    (await ask(
+      'The most that one run may cost, in dollars?',
+      '1',
+      (answer) => !/^\$?\d{1,6}(\.\d+)?$/.test(answer) && 'Expected an amount, such as 0.50.',
+    ));
+
+  const instructions =
+    'Use your tools to finish the task, then give the result.\nSay plainly what you could not do.\n';
+  const agent = {
+    model,
+    instructions,
+    tools,
+    approval: { policy },
+    budget: cap ? { max_usd: Number(cap.replace('$', '')) } : { max_turns: 60 },
+  };
+  return `# A running service takes up changes as soon as this file is saved.\n${stringify({ agents: { default: agent } })}`;
 }
 
 function suggestedModel(): string {

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
 import { parse } from 'yaml';
 import { blocksIn } from '../../support/docs.js';
@@ -32,4 +33,12 @@ test.each(examples)('example $number of $page.md is a valid config', async ({ bl
   for (const [key, value] of Object.entries(parse(block)))
     config[key] = typeof value === 'object' ? { ...config[key], ...value } : value;
   await expect(load(defer, config, { env })).resolves.toBeDefined();
+});
+
+test.each([
+  ['nestjs', 0, 'nest-shop/src/support.ts'],
+  ['nestjs', 1, 'nest-shop/src/app.module.ts'],
+  ['temporal', 0, 'temporal-workflow/src/workflows.ts'],
+])('%s.md shows as its block %i what examples/%s runs', (page, index, file) => {
+  expect(blocksIn(page, 'ts')[index]).toBe(readFileSync(`examples/${file}`, 'utf8'));
 });

@@ -1,0 +1,2 @@
+apps:
+  desk: { path: ./src/agents.ts }
