@@ -13,9 +13,9 @@ export const ENTRY_POINTS = Object.fromEntries(
 );
 
 /** A quoted specifier in what `tsc` has written. A doc comment's lines start with a star, and are left out. */
-export const SPECIFIER = /(?<!^\s*(?:\*|\/\/).*)(\bfrom |\bimport\(|^import )(['"])([^'"]+)\2/gm;
+export const SPECIFIER = /(?<!^\s*(?:\*|\/\/).*)(\bfrom |\b(?:import|require)\(|^import )(['"])([^'"]+)\2/gm;
 
-/** All that these built files import, at any depth. With the extension `.d.ts`, it follows their declarations. */
+/** All that these built files import, at any depth. With another extension, it follows their declarations or copies. */
 export function closureOf(entries, extension = '.js') {
   const files = new Set(entries.map((entry) => entry.replace(/\.js$/, extension)));
   const packages = new Set();

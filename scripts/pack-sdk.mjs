@@ -1,6 +1,6 @@
 // Packs what an application needs to talk to a service, without the service. Run with `npm run pack:sdk -- [FOLDER]`.
 import { execFileSync } from 'node:child_process';
-import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { ENTRY_POINTS, closureOf, manifest } from './entry-points.mjs';
@@ -14,7 +14,8 @@ const names = Object.keys(ENTRY_POINTS).filter((name) => name !== './testing');
 const entries = names.map((name) => ENTRY_POINTS[name]);
 const [code, types] = [closureOf(entries), closureOf(entries, '.d.ts')];
 const files = [
-  ...code.files.flatMap((file) => [file, file.replace(/\.js$/, '.cjs')]).filter((file) => existsSync(file)),
+  ...code.files,
+  ...closureOf(entries, '.cjs').files,
   ...types.files.flatMap((file) => [file, file.replace(/\.ts$/, '.cts')]),
   'LICENSE',
 ];

@@ -7,7 +7,7 @@ import type { StandIns } from '../app/config/stand-ins.js';
 import { type Launch, type Launched, launchService } from '../cli/launch.js';
 import { WaitReason } from '../domain/wait.js';
 import { removeTree } from '../platform/workspace/disk.js';
-import type { App } from '../sdk/app/app.js';
+import type { Agents, App } from '../sdk/app/app.js';
 import { type Decision, type NewSignal, Perdure } from '../sdk/client/index.js';
 import type {
   AgentName,
@@ -34,11 +34,11 @@ const INHERITED = ['PATH', 'HOME', 'TMPDIR', 'XDG_CACHE_HOME', 'PERDURE_TEMPORAL
 const APP_SECRET = 'PERDURE_TEST_APP_SECRET';
 
 /** What `startTestService` runs with. */
-export interface TestServiceOptions<Own extends WithAgents = AnyAgents> {
+export interface TestServiceOptions<Own extends Agents = AnyAgents['agents']> {
   /** The path of a config file, or a config whose paths are absolute. Default: an empty one. */
   config?: string | object;
   /** It runs in the test's own process, in place of the config's entry under `apps`, if that has one. */
-  app?: Pick<App, 'answer'> & Partial<Own>;
+  app?: Pick<App, 'answer'> & { agents?: Own };
   /** The entry that `app` stands for, if the config has several. */
   appName?: string;
   /** For the secrets that its tools need. */
@@ -51,9 +51,9 @@ export interface TestServiceOptions<Own extends WithAgents = AnyAgents> {
  * Starts the real service in a temporary folder. Every model call goes to its `model`, at the config's prices.
  * @example const service = await startTestService({ config: 'perdure.yaml', app });
  */
-export async function startTestService<Own extends WithAgents = AnyAgents>(
+export async function startTestService<Own extends Agents = AnyAgents['agents']>(
   options: TestServiceOptions<Own>,
-): Promise<TestService<Own>> {
+): Promise<TestService<{ readonly agents: Own }>> {
   const { config = {}, env, realClis } = options;
   const dir = await mkdtemp(join(tmpdir(), 'perdure-test-'));
   const model = await ScriptedModel.start();
@@ -82,7 +82,7 @@ export async function startTestService<Own extends WithAgents = AnyAgents>(
       },
     };
     const running = await launchService(launch);
-    const service = new TestService<Own>(model, launch, running, cleanUp);
+    const service = new TestService<{ readonly agents: Own }>(model, launch, running, cleanUp);
     // A service starts without an app that is at fault, which in a test would only show as a missing agent.
     const system = await service.client.request<{ config: { error: string | null } }>('GET', '/v1/system');
     if (system.config.error === null) return service;
