@@ -24,6 +24,7 @@ import { webhooks } from '../features/webhooks/feature.js';
 import { skills } from '../features/skills/feature.js';
 import { memory } from '../features/memory/feature.js';
 import { protocols } from '../features/protocols/feature.js';
+import { browsers } from '../features/browsers/feature.js';
 
 /** Every feature of the service. They take their turns in this order, and their tools are listed in it. */
 export const FEATURES: Feature[] = [
@@ -49,6 +50,7 @@ export const FEATURES: Feature[] = [
   runSearch,
   recordings,
   protocols,
+  browsers,
   telemetry,
   backup,
   demo,

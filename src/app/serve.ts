@@ -23,6 +23,7 @@ import type { StandIns } from './config/stand-ins.js';
 import { WatchedConfig } from './config/watched.js';
 import { adminKeyOf, claimDataFolder } from './data-folder.js';
 import { readEnv } from './env.js';
+import { FEATURES } from './features.js';
 import { serviceModule } from './modules.js';
 import { SandboxProbe } from './system.controller.js';
 import { Runner } from './temporal/runner.js';
@@ -128,6 +129,7 @@ async function start(
   const [store, vault] = [app.get(Store), app.get(Vault)];
   redaction.redact = (text) => live.current.secrets.redact(vault.redactOpened(text));
   await checkBlobs(store, log, role !== 'all' && !env.PERDURE_BLOB_URL && !env.PERDURE_BLOB_DIR);
+  for (const feature of FEATURES) feature.serve?.(app);
   configureHttp(app, key.value);
   await app.listen(options.port, host).catch((error: unknown) => {
     throw new Error(

@@ -66,6 +66,8 @@ export interface RecordedDecision {
   /** The name of the API key that sent it. */
   key: string | null;
   keyId?: string;
+  /** The browser's token that sent it, which that key made. */
+  token?: { id: string; subject: string };
   /** What the tool's schema parsed into the edited arguments, if that differs from them. */
   given?: JsonObject;
 }

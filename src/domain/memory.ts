@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { JsonObject } from './json.js';
 import { Duration, Name, PageLimit, Timestamp, durationMs } from './scalars.js';
+import { SubjectName } from './token.js';
 
 const MAX_NOTE_CHARS = 4000;
 export const MAX_QUERY_CHARS = 2000;
@@ -65,8 +66,10 @@ export type SourceKind = z.infer<typeof SourceKind>;
 
 export const Scope = z.string().regex(
   // It is published in the OpenAPI document, and only JavaScript reads `[^]`.
-  new RegExp(`^((agent|key|shared):|user:[\\w-]{1,64}/)[\\s\\S]{1,${MAX_KEY_CHARS}}$`),
-  'expected "agent:NAME", "user:AGENT/USER", "key:VALUE" or "shared:NAME"',
+  new RegExp(
+    `^((agent|key|shared):|user:[\\w-]{1,64}/|subject:[!-.0-~]{1,2304}/)[\\s\\S]{1,${MAX_KEY_CHARS}}$`,
+  ),
+  'expected "agent:NAME", "user:AGENT/USER", "key:VALUE", "subject:SUBJECT/VALUE" or "shared:NAME"',
 );
 
 export const NoteText = z.string().trim().min(1).max(MAX_NOTE_CHARS);
@@ -93,6 +96,7 @@ export type NoteQuery = z.infer<typeof NoteQuery>;
 export const RecallRequest = z.strictObject({
   agent: Name,
   context: JsonObject.default({}),
+  subject: SubjectName.optional().describe('Searches as a run of this user’s token would'),
   query: QueryText,
   limit: RecallLimit,
 });

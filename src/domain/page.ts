@@ -13,6 +13,10 @@ export function pageSchema<Item extends z.ZodType>(item: Item) {
   return z.object({ data: z.array(item), next_cursor: z.string().nullable() });
 }
 
+export function mapPage<T, Shown>(page: Page<T>, show: (item: T) => Shown): Page<Shown> {
+  return { ...page, data: page.data.map(show) };
+}
+
 /** `rows` holds up to `limit + 1` items: the extra one only shows that there is a next page. */
 export function pageOf<T>(rows: T[], limit: number, cursorOf: (last: T) => string | number): Page<T> {
   const last = rows.length > limit ? rows[limit - 1] : undefined;

@@ -6,6 +6,7 @@ import { Mode } from './environment.js';
 import { JsonObject } from './json.js';
 import { Failure, Name, PageLimit, Timestamp, idOf, toIsoTime } from './scalars.js';
 import { OnBusy } from './thread.js';
+import { SubjectName } from './token.js';
 import { RunWait, WaitReason } from './wait.js';
 import { FileInfo } from './workspace.js';
 
@@ -82,6 +83,7 @@ export const Run = z.object({
   task: z.string().describe('The first 200 characters of its input'),
   model: z.string(),
   thread_id: z.string(),
+  subject: z.string().nullable().describe('The user whose token began its thread'),
   mode: Mode,
   status: RunStatus,
   waiting_for: z.array(WaitReason),
@@ -147,6 +149,7 @@ export const RunFilter = z.strictObject({
     )
     .optional(),
   thread_id: idOf('thr').optional(),
+  subject: SubjectName.optional(),
   parent_run_id: idOf('run').optional().describe('Its sub-agents, which are otherwise left out'),
   replay_of: idOf('run').optional(),
   error_code: z.union([Name, z.array(Name).min(1).max(50)]).optional(),

@@ -85,6 +85,7 @@ export const AuditType = z.enum([
   'callback.received',
   'key.created',
   'key.revoked',
+  'token.created',
   'webhook.created',
   'webhook.deleted',
   'schedule.saved',

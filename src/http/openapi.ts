@@ -28,7 +28,12 @@ function describe(app: NestFastifyApplication): OpenAPIObject {
     .setTitle('Perdure')
     .setDescription('Durable runs of AI agents')
     .setVersion(VERSION)
-    .addBearerAuth({ type: 'http', bearerFormat: 'API key' })
+    .addBearerAuth({
+      type: 'http',
+      bearerFormat: 'API key',
+      description:
+        'A route with `x-takes-tokens` also takes a token from `POST /v1/tokens`, and shows it fewer fields.',
+    })
     .addSecurityRequirements('bearer')
     .build();
   const document = cleanupOpenApiDoc(SwaggerModule.createDocument(app, base, { extraModels: [ProblemDto] }));

@@ -26,6 +26,7 @@ import { RunsController } from './routes/runs.controller.js';
 import { SecretsController } from './routes/secrets.controller.js';
 import { SessionController } from './routes/session.controller.js';
 import { ThreadsController } from './routes/threads.controller.js';
+import { TokensController } from './routes/tokens.controller.js';
 import { requireKey } from './shared/auth.js';
 import { DtoPipe, MAX_BODY_BYTES } from './shared/dto.js';
 import { ProblemFilter, sendProblem } from './shared/problems.js';
@@ -47,6 +48,7 @@ export const KERNEL_CONTROLLERS: Type[] = [
   AdminController,
   SecretsController,
   SessionController,
+  TokensController,
 ];
 
 export function createAdapter(log: Logger): FastifyAdapter {

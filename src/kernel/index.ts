@@ -8,6 +8,7 @@ export {
 } from './approvals/approvals.js';
 export { Decisions } from './approvals/decide.js';
 export { requireUnrounded, senderOf, signalTokenOf, viewApprovalFor } from './approvals/signal-tokens.js';
+export { mayDecide } from './approvals/vet-decision.js';
 export { BulkCancels } from './bulk/cancel.js';
 export { BulkDecisions } from './bulk/decide.js';
 export { BulkReplays } from './bulk/replay.js';
@@ -71,7 +72,7 @@ export { transcriptAfter } from './journal/transcript.js';
 export { lockLiveRunsBelow, stopRunsBelow, withRunsBefore } from './journal/tree.js';
 export { messagesTopicOf, topicOf, wakeTopic } from './journal/waits.js';
 export { Admission, admit } from './lifecycle/admission.js';
-export { createRun, findEarlierRun, hashOf } from './lifecycle/create.js';
+export { createRun, findEarlierRun, hashOf, keptApart } from './lifecycle/create.js';
 export { Finalizer } from './lifecycle/finalize.js';
 export { Freezer, type Frozen } from './lifecycle/freeze.js';
 export type { Freezing } from './lifecycle/plugin.js';
@@ -118,6 +119,16 @@ export {
   requireKeyItself,
   revokeKey,
 } from './tenants/keys.js';
+export {
+  type OwnedKind,
+  belongingOf,
+  requireAgent,
+  requireOnly,
+  requireOwn,
+  requireRootFor,
+  requireToolsShown,
+} from './tenants/subjects.js';
+export { TOKEN_HAS_ENDED, admitToken, createToken, hasTokenEnded, isToken } from './tenants/tokens.js';
 export { listUsage } from './tenants/usage.js';
 export { Vault } from './tenants/vault.js';
 export { refuseFiles } from './threads/attachments.js';
@@ -144,6 +155,18 @@ export { RunFiles } from './views/files.js';
 export { matchesFilter } from './views/filter.js';
 export { getRequest } from './views/request.js';
 export { getRun, listRuns } from './views/runs.js';
+export {
+  followShownEvents,
+  showApproval,
+  showError,
+  showEvents,
+  showFile,
+  showFileChange,
+  showRun,
+  showStep,
+  showThread,
+  showThreadMessage,
+} from './views/shown.js';
 export { findWholeResult, getWholeResult, listSteps } from './views/steps.js';
 export { getThread, inputsOf, listMessages, listThreads } from './views/threads.js';
 export { indexWords } from './views/words.js';

@@ -92,6 +92,8 @@ test('no route shows or changes another tenant’s things, and each needs its ro
     'acme-daily': { paused: true },
     [approval.id]: { decision: 'approve' },
     [note.id]: { text: 'x' },
+    'ai-sdk': { id: 'c', messages: [{ id: 'm', role: 'user', parts: [{ type: 'text', text: 'x' }] }] },
+    'ag-ui': { threadId: 'c', runId: 'r', messages: [] },
     search: { agent: 'clerk', query: 'note' },
   };
   const lacking = Object.fromEntries(
@@ -132,9 +134,10 @@ test('no route shows or changes another tenant’s things, and each needs its ro
       else expect(`${where} ${text}`).not.toMatch(new RegExp(`acme|private|${run.id}`));
       if (operation.parameters?.some(({ name }: any) => name === 'tenant') && method !== 'put')
         expect([where, (await send(stranger, '?tenant=acme')).status]).toEqual([where, 403]);
-      // Metrics are of every tenant.
+      // Metrics are of every tenant, and this chat has no answer under way.
+      const usual = path.endsWith('/stream') ? 204 : 200;
       if (method === 'get')
-        expect([where, (await send(owner)).status]).toEqual([where, path === '/metrics' ? 403 : 200]);
+        expect([where, (await send(owner)).status]).toEqual([where, path === '/metrics' ? 403 : usual]);
     }
   }
   expect(walked).toBeGreaterThan(30);

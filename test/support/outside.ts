@@ -41,6 +41,8 @@ export interface Reply {
   error?: { status: number; code?: string; message?: string; headers?: Record<string, string> };
   /** Sent in place of the chunks that `text` and `calls` would make. */
   chunks?: object[];
+  /** Chunks that follow the content when the test lets them, so that it can act in the middle of a reply. */
+  rest?: Promise<object[]>;
   /** After the content: leave the stream open, end it unfinished, or reset the connection. */
   after?: 'hang' | 'end' | 'reset';
 }
@@ -194,6 +196,7 @@ export class Outside {
     await new Promise((resolve) =>
       response.write(frames(reply.chunks ?? dialect.content(reply, turn, usage)), resolve),
     );
+    if (reply.rest) response.write(frames(await reply.rest));
     if (reply.after === 'hang') return;
     if (reply.after === 'reset') return void response.destroy();
     if (reply.after === 'end') return void response.end();

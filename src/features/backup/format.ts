@@ -42,6 +42,8 @@ export const TABLES: Record<
   ledger: null,
   usage: null,
   api_keys: null,
+  tokens: null,
+  chats: null,
   secrets: null,
   audit: 'id',
   installed_skills: null,

@@ -74,10 +74,13 @@ export class MemoryController {
   @Post('search')
   @Needs('submit')
   @Operation('What an agent would recall for a query', RecalledPageDto)
-  async search(@Who() caller: Caller, @Body() { agent, context, ...question }: RecallRequestDto) {
+  async search(@Who() caller: Caller, @Body() { agent, context, subject, ...question }: RecallRequestDto) {
     const { tenant, meter } = this.#paying(caller);
     const { definition } = await this.freezer.freeze({ tenant, agent, context, overrides: {} });
-    const data = await this.memory.recall(ownerOf(tenant, definition, context), { ...question, meter });
+    const data = await this.memory.recall(ownerOf({ tenant, subject }, definition, context), {
+      ...question,
+      meter,
+    });
     return { data, next_cursor: null };
   }
 

@@ -76,7 +76,7 @@ export class Memory implements WorkerPlugin, OnApplicationShutdown {
       memory: { ...own, shared, recalls_automatically: own.auto_recall > 0 },
     };
     // A missing key is refused now, and not at the first recall.
-    ownerOf(tenant, frozen, context);
+    ownerOf({ tenant }, frozen, context);
     return frozen;
   }
 
@@ -99,7 +99,7 @@ export class Memory implements WorkerPlugin, OnApplicationShutdown {
   async #brief({ run, definition, context, query, meter, signal }: BriefingRequest): Promise<string[]> {
     if (!definition.memory?.recalls_automatically) return [];
     const question = { query, limit: definition.memory.auto_recall, threadId: run.thread_id, meter, signal };
-    const found = await this.recall(ownerOf(run.tenant, definition, context), question);
+    const found = await this.recall(ownerOf(run, definition, context), question);
     return found.map((each) => describeBriefly(each, query));
   }
 

@@ -10,17 +10,32 @@ export interface Owner {
   tenant: string;
   scope: string;
   memory: FrozenMemory;
+  /** A token's subject only reads the shared spaces, since other subjects read them too. */
+  changesShared: boolean;
 }
 
-/** Throws a `Refusal` if the agent has no memory, or the context lacks its key. */
-export function ownerOf(tenant: string, { name, memory }: AgentDefinition, context: JsonObject): Owner {
+/**
+ * A token's subject shares no scope with another, whatever the agent's `scope` says.
+ * Throws a `Refusal` if the agent has no memory, or the context lacks its key.
+ */
+export function ownerOf(
+  { tenant, subject = null }: { tenant: string; subject?: string | null },
+  { name, memory }: AgentDefinition,
+  context: JsonObject,
+): Owner {
   if (!memory) throw Refusal.ofField('agent', `"${name}" has no memory; give it a \`memory\` setting`);
-  const hasUser = (context[END_USER] ?? null) !== null;
-  if (memory.scope === 'agent' || (memory.scope === 'user' && !hasUser))
-    return { tenant, memory, scope: `agent:${name}` };
-  if (memory.scope === 'user')
-    return { tenant, memory, scope: `user:${name}/${fillKey(`\${context.${END_USER}}`, name, context)}` };
-  return { tenant, memory, scope: `key:${fillKey(memory.scope, name, context)}` };
+  const owner = { tenant, memory, changesShared: subject === null };
+  if (memory.scope !== 'user' && memory.scope !== 'agent') {
+    const key = fillKey(memory.scope, name, context);
+    return {
+      ...owner,
+      scope: subject === null ? `key:${key}` : `subject:${encodeURIComponent(subject)}/${key}`,
+    };
+  }
+  if (subject !== null) return { ...owner, scope: `user:${name}/${subject}` };
+  if (memory.scope === 'agent' || (context[END_USER] ?? null) === null)
+    return { ...owner, scope: `agent:${name}` };
+  return { ...owner, scope: `user:${name}/${fillKey(`\${context.${END_USER}}`, name, context)}` };
 }
 
 function fillKey(template: string, agent: string, context: JsonObject): string {

@@ -8,7 +8,7 @@ import { digestOf } from './entries.js';
 import { Memory } from './memory.js';
 import { ownerOf, sharedScope } from './scope.js';
 
-const ownerOfCall = ({ origin, context }: BuiltInCall) => ownerOf(origin.tenant, origin.definition, context);
+const ownerOfCall = ({ origin, context }: BuiltInCall) => ownerOf(origin.run, origin.definition, context);
 
 export const remember = defineBuiltIn({
   name: 'remember',
@@ -24,7 +24,8 @@ export const remember = defineBuiltIn({
   effect: 'workspace',
   inject: Memory,
   async run({ text, shared }, call, memory) {
-    const { tenant, scope, memory: settings } = ownerOfCall(call);
+    const { tenant, scope, memory: settings, changesShared } = ownerOfCall(call);
+    if (shared && !changesShared) throw new Error('shared: this user’s notes cannot be shared; leave it out');
     if (shared && !settings.shared.includes(shared))
       throw new Error(`shared: no space named "${shared}" ${knownNames(settings.shared)}; leave it out`);
     const target = shared ? sharedScope(shared) : scope;

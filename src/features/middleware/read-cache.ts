@@ -10,8 +10,9 @@ export function readCache(lifetimesMs: Map<string, number>): Middleware {
     sizeCalculation: (text) => text.length + 100,
   });
   // The context may be bound into the call, the tenant's secrets sent with it, and the agent's network rules applied to it.
-  const keyOf = ({ tenant, agent, tool, arguments: args, context }: ToolRequest) =>
-    hash('sha256', stringify([tenant, agent, tool, args, context]));
+  const keyOf = ({ tenant, agent, tool, arguments: args, context, runId }: ToolRequest) =>
+    // What `recall` finds also depends on the run's thread and subject.
+    hash('sha256', stringify([tenant, agent, tool, args, context, tool === 'recall' && runId]));
   const lifetimeOf = ({ tool, effect }: ToolRequest) =>
     effect === 'read' ? lifetimesMs.get(tool) : undefined;
   return {

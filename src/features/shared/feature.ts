@@ -1,4 +1,5 @@
 import type { Provider as NestProvider, Type } from '@nestjs/common';
+import type { NestFastifyApplication } from '@nestjs/platform-fastify';
 import type { z } from 'zod';
 import type { AgentSettings } from '../../domain/agent.js';
 import type { Activities } from '../../domain/control.js';
@@ -74,6 +75,8 @@ export interface Feature {
   controllers?: Type[];
   /** Served by every role. */
   probes?: Type[];
+  /** Adds to the HTTP server. Its hooks run before a request's key is checked. */
+  serve?(app: NestFastifyApplication): void;
   /** The provider that plugs into the kernel and the worker. */
   plugin?: Type<WorkerPlugin>;
 }

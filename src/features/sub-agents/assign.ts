@@ -186,6 +186,7 @@ async function startChild(
   const [fromStep, ...within] = restartPathOf(row);
   const plan = replays && (await planReplay(db, replays, fromStep, within));
   const thread = await createThread(db, run.tenant, {
+    belongs: run,
     mode: modeOf(parent),
     parentThreadId: run.thread_id,
     state: replays && plan && (await stateAt(db, replays.id, plan.resumesAt)),

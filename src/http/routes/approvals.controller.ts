@@ -3,8 +3,15 @@ import { ApiAcceptedResponse, ApiBody, ApiOkResponse, ApiOperation } from '@nest
 import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
-import { pageSchema } from '../../domain/page.js';
-import { type Caller, Decisions, findApproval, listApprovals, viewApprovalFor } from '../../kernel/index.js';
+import { mapPage, pageSchema } from '../../domain/page.js';
+import {
+  type Caller,
+  Decisions,
+  findApproval,
+  listApprovals,
+  showApproval,
+  viewApprovalFor,
+} from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { Needs, Who } from '../shared/auth.js';
 import { Operation, dto, parseOrRefuse } from '../shared/dto.js';
@@ -21,23 +28,31 @@ export class ApprovalsController {
   ) {}
 
   @Get()
-  @Needs('read')
+  @Needs('read', { token: 'filtered' })
   @Operation('List approvals, oldest first', ApprovalPageDto)
-  list(@Who() caller: Caller, @Query() query: ApprovalQueryDto) {
+  async list(@Who() caller: Caller, @Query() query: ApprovalQueryDto) {
     const { store } = this;
-    return listApprovals(store.db, caller.tenant, query, (row) => viewApprovalFor(store, caller, row));
+    const page = await listApprovals(
+      store.db,
+      caller.tenant,
+      query,
+      (row) => viewApprovalFor(store, caller, row),
+      caller.token,
+    );
+    return mapPage(page, (approval) => showApproval(caller, approval));
   }
 
   @Get(':id')
-  @Needs('read')
+  @Needs('read', { token: 'approval' })
   @Operation('Get an approval', ApprovalDto)
   async get(@Who() caller: Caller, @Param('id') id: string) {
     const { store } = this;
-    return viewApprovalFor(store, caller, await findApproval(store.db, caller.tenant, id));
+    const row = await findApproval(store.db, caller.tenant, id);
+    return showApproval(caller, await viewApprovalFor(store, caller, row));
   }
 
   @Post(':id')
-  @Needs('approve')
+  @Needs('approve', { token: 'approval' })
   @ApiOperation({ summary: 'Decide' })
   // A class cannot extend a union, so this body has no DTO.
   @ApiBody({ schema: z.toJSONSchema(Decision, { target: 'openapi-3.0' }) as object })
@@ -56,6 +71,6 @@ export class ApprovalsController {
       approvalId,
       decision: parseOrRefuse(Decision, body ?? {}),
     });
-    await reply.status(approval.status === 'pending' ? 202 : 200).send(approval);
+    await reply.status(approval.status === 'pending' ? 202 : 200).send(showApproval(caller, approval));
   }
 }

@@ -1,7 +1,7 @@
 import { Controller, Get, Param, Query, Res } from '@nestjs/common';
 import { ApiOkResponse, ApiOperation, ApiParam, ApiProduces } from '@nestjs/swagger';
 import type { FastifyReply } from 'fastify';
-import { pageSchema } from '../../domain/page.js';
+import { mapPage, pageSchema } from '../../domain/page.js';
 import {
   DiffQuery,
   FileChange,
@@ -10,7 +10,14 @@ import {
   FilePageQuery,
   StepQuery,
 } from '../../domain/workspace.js';
-import { type Caller, RunFiles } from '../../kernel/index.js';
+import {
+  type Caller,
+  RunFiles,
+  findRun,
+  requireToolsShown,
+  showFile,
+  showFileChange,
+} from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { Needs, Who } from '../shared/auth.js';
 import { Operation, dto } from '../shared/dto.js';
@@ -29,14 +36,15 @@ export class FilesController {
   constructor(private readonly store: Store) {}
 
   @Get('files')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @Operation('List the workspace, at any depth', FilePageDto)
   async list(@Who() caller: Caller, @Param('id') id: string, @Query() query: FileListQueryDto) {
-    return (await this.#filesOf(caller, id)).list(query);
+    const files = await this.#filesOf(caller, id, query.step);
+    return mapPage(await files.list(query), (file) => showFile(caller, file));
   }
 
   @Get('files/*')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @ApiOperation({ summary: 'Download a file' })
   @ApiParam({ name: 'id', type: String })
   @ApiParam({ name: 'path', type: String })
@@ -49,7 +57,7 @@ export class FilesController {
     @Res() reply: FastifyReply,
   ) {
     const { name, size, hash, bytes } = await (
-      await this.#filesOf(caller, params.id)
+      await this.#filesOf(caller, params.id, step)
     ).open(params['*'], step);
     await asDownload(reply, name)
       .type('application/octet-stream')
@@ -58,7 +66,7 @@ export class FilesController {
   }
 
   @Get('archive')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @ApiOperation({ summary: 'Download the workspace as a .tar.gz' })
   @ApiProduces('application/gzip')
   @Bytes
@@ -68,25 +76,33 @@ export class FilesController {
     @Query() { step }: StepQueryDto,
     @Res() reply: FastifyReply,
   ) {
-    const archive = await (await this.#filesOf(caller, id)).archive(step);
+    const archive = await (await this.#filesOf(caller, id, step)).archive(step);
     await asDownload(reply, `${id}.tar.gz`).type('application/gzip').send(archive);
   }
 
   @Get('artifacts')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @Operation('List the files that the run has created or changed', FilePageDto)
   async artifacts(@Who() caller: Caller, @Param('id') id: string, @Query() query: FilePageQueryDto) {
-    return (await this.#filesOf(caller, id)).artifacts(query);
+    const files = await this.#filesOf(caller, id, query.step);
+    return mapPage(await files.artifacts(query), (file) => showFile(caller, file));
   }
 
   @Get('diff')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @Operation('Compare the files at two steps', DiffPageDto)
   async diff(@Who() caller: Caller, @Param('id') id: string, @Query() query: DiffQueryDto) {
-    return (await this.#filesOf(caller, id)).diff(query);
+    requireToolsShown(caller);
+    const files = await this.#filesOf(caller, id, query.step);
+    return mapPage(await files.diff(query), (change) => showFileChange(caller, change));
   }
 
-  #filesOf(caller: Caller, id: string): Promise<RunFiles> {
+  /** A sub-agent's files, and those of an earlier step, show what single calls did. */
+  async #filesOf(caller: Caller, id: string, step: number | undefined): Promise<RunFiles> {
+    if (caller.token) {
+      const { parent_run_id } = await findRun(this.store.db, caller.tenant, id);
+      if (step !== undefined || parent_run_id !== null) requireToolsShown(caller);
+    }
     return RunFiles.of(this.store, caller.tenant, id);
   }
 }

@@ -3,7 +3,7 @@ import { ApiHeader, ApiProduces } from '@nestjs/swagger';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { RunEvent } from '../../domain/event.js';
-import { OrdinalPageQuery, pageSchema } from '../../domain/page.js';
+import { OrdinalPageQuery, mapPage, pageSchema } from '../../domain/page.js';
 import { ModelRequest } from '../../domain/prompt.js';
 import { hasEnded } from '../../domain/run.js';
 import { Ordinal } from '../../domain/scalars.js';
@@ -12,13 +12,17 @@ import {
   type Caller,
   LiveConfig,
   findRun,
-  followEvents,
+  followShownEvents,
   getPlan,
   getRequest,
   getWholeResult,
   inputsOf,
   listEvents,
   listSteps,
+  requireRootFor,
+  requireToolsShown,
+  showEvents,
+  showStep,
 } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { Needs, Who } from '../shared/auth.js';
@@ -51,14 +55,16 @@ export class JournalController {
   ) {}
 
   @Get('steps')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @Operation('List a run’s model calls and tool calls, in transcript order', StepPageDto)
-  steps(@Who() caller: Caller, @Param('id') id: string, @Query() query: OrdinalPageQueryDto) {
-    return listSteps(this.store.db, caller.tenant, id, query);
+  async steps(@Who() caller: Caller, @Param('id') id: string, @Query() query: OrdinalPageQueryDto) {
+    const { db } = this.store;
+    const run = await findRun(db, caller.tenant, id);
+    return mapPage(await listSteps(db, caller.tenant, id, query), (step) => showStep(caller, run, step));
   }
 
   @Get('steps/:step/result')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @Operation('Get a tool’s whole result, uncut', String)
   @ApiProduces('text/plain')
   async result(
@@ -67,6 +73,7 @@ export class JournalController {
     @Param('step') step: string,
     @Res() reply: FastifyReply,
   ) {
+    requireToolsShown(caller);
     const result = await getWholeResult(this.store, caller.tenant, id, parseOrRefuse(Ordinal, step, 'step'));
     // A tool wrote it, so no browser may take it for a page.
     await reply.type('text/plain; charset=utf-8').header('x-content-type-options', 'nosniff').send(result);
@@ -86,11 +93,12 @@ export class JournalController {
   }
 
   @Get('messages')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @Operation('List a run’s task and the messages that steered it', InputPageDto)
   async inputs(@Who() caller: Caller, @Param('id') id: string) {
     const { db } = this.store;
-    const texts = await inputsOf(db, (await findRun(db, caller.tenant, id)).id);
+    requireRootFor(caller, await findRun(db, caller.tenant, id));
+    const texts = await inputsOf(db, id);
     return { data: texts.map((text) => ({ text })), next_cursor: null };
   }
 
@@ -102,7 +110,7 @@ export class JournalController {
   }
 
   @Get('events')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @Operation('List a run’s events, or stream them with `Accept: text/event-stream`', EventPageDto)
   @ApiHeader({ name: 'Last-Event-ID', required: false })
   @ApiProduces('application/json', 'text/event-stream')
@@ -115,13 +123,15 @@ export class JournalController {
   ) {
     const { store } = this;
     const run = await findRun(store.db, caller.tenant, id);
-    if (!/text\/event-stream/i.test(headers.accept ?? ''))
-      return reply.send(await listEvents(store.db, run, query));
+    if (!/text\/event-stream/i.test(headers.accept ?? '')) {
+      const page = await listEvents(store.db, run, query);
+      return reply.send({ ...page, data: await showEvents(store.db, caller, run, page.data) });
+    }
 
     const afterId = parseOrRefuse(Ordinal, headers['last-event-id'] ?? query.cursor, 'Last-Event-ID');
     // Only a 204 keeps an EventSource from reconnecting for ever.
     if (hasEnded(run) && afterId >= run.last_event_id) return reply.status(204).send();
     const signal = this.held.signalFor(reply);
-    return streamEvents(reply, followEvents(store, run, afterId, signal), signal);
+    return streamEvents(reply, followShownEvents(store, caller, run, { afterId, signal }), signal);
   }
 }

@@ -3,7 +3,8 @@ import { ApiAcceptedResponse, ApiHeader, ApiOperation } from '@nestjs/swagger';
 import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { BudgetChange } from '../../domain/budget.js';
-import { pageSchema } from '../../domain/page.js';
+import { mapPage, pageSchema } from '../../domain/page.js';
+import { Refusal } from '../../domain/refusal.js';
 import { Message, ReplayRequest, Run, RunQuery, Submission } from '../../domain/run.js';
 import type { Upload } from '../../domain/workspace.js';
 import {
@@ -11,9 +12,13 @@ import {
   Replays,
   Steering,
   Submissions,
+  TOKEN_HAS_ENDED,
   deleteRun,
   getRun,
+  hasTokenEnded,
   listRuns,
+  requireOnly,
+  showRun,
 } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { Workspaces } from '../../platform/workspace/workspaces.js';
@@ -30,6 +35,19 @@ const WaitQuery = z.strictObject({
     .default(0)
     .describe('Seconds to hold while the run is `queued` or `running`'),
 });
+
+/** Any other filter would tell a token about fields that it is not shown. */
+const FILTERS_OF_TOKENS = new Set([
+  'status',
+  'waiting_for',
+  'agent',
+  'thread_id',
+  'parent_run_id',
+  'created_after',
+  'created_before',
+  'limit',
+  'cursor',
+]);
 
 class SubmissionDto extends dto(Submission) {}
 class MessageDto extends dto(Message) {}
@@ -61,7 +79,7 @@ export class RunsController {
   ) {}
 
   @Post()
-  @Needs('submit')
+  @Needs('submit', { token: 'filtered' })
   @HttpCode(202)
   @ApiOperation({
     summary: 'Submit a task',
@@ -81,25 +99,31 @@ export class RunsController {
   }
 
   @Get()
-  @Needs('read')
+  @Needs('read', { token: 'filtered' })
   @Operation('List runs, newest first', RunPageDto)
-  list(@Who() caller: Caller, @Query() query: RunQueryDto) {
-    return listRuns(this.store, caller.tenant, query);
+  async list(@Who() caller: Caller, @Query() query: RunQueryDto) {
+    requireOnly(caller, query, FILTERS_OF_TOKENS);
+    return mapPage(await listRuns(this.store, caller.tenant, query, caller.token), (run) =>
+      showRun(caller, run),
+    );
   }
 
   @Get(':id')
-  @Needs('read')
+  @Needs('read', { token: 'run' })
   @Operation('Get a run, or wait for it', RunDto)
-  get(
+  async get(
     @Who() caller: Caller,
     @Param('id') id: string,
     @Query() { wait }: WaitQueryDto,
     @Res({ passthrough: true }) reply: FastifyReply,
   ) {
-    return getRun(this.store, caller.tenant, id, {
+    const run = await getRun(this.store, caller.tenant, id, {
       waitMs: wait * 1000,
       signal: this.held.signalFor(reply),
     });
+    if (wait > 0 && (await hasTokenEnded(this.store.db, caller)))
+      throw new Refusal('unauthorized', TOKEN_HAS_ENDED);
+    return showRun(caller, run);
   }
 
   @Delete(':id')
@@ -110,11 +134,11 @@ export class RunsController {
   }
 
   @Post(':id/messages')
-  @Needs('submit')
+  @Needs('submit', { token: 'run' })
   @Operation('Steer a live run', RunDto, 202)
   async message(@Who() caller: Caller, @Param('id') id: string, @Body() { input }: MessageDto) {
     await this.steering.sendMessage(caller, id, input);
-    return getRun(this.store, caller.tenant, id);
+    return showRun(caller, await getRun(this.store, caller.tenant, id));
   }
 
   @Post(':id/budget')
@@ -126,11 +150,11 @@ export class RunsController {
   }
 
   @Post(':id/cancel')
-  @Needs('submit')
+  @Needs('submit', { token: 'run' })
   @Operation('Cancel a run', RunDto, 202)
   async cancel(@Who() caller: Caller, @Param('id') id: string) {
     await this.steering.cancel(caller, id);
-    return getRun(this.store, caller.tenant, id);
+    return showRun(caller, await getRun(this.store, caller.tenant, id));
   }
 
   @Post(':id/replay')

@@ -2,7 +2,7 @@ import { Body, Controller, Delete, Get, HttpCode, Param, Patch, Post, Put, Query
 import { ApiOperation } from '@nestjs/swagger';
 import { z } from 'zod';
 import { Mode } from '../../domain/environment.js';
-import { pageSchema } from '../../domain/page.js';
+import { mapPage, pageSchema } from '../../domain/page.js';
 import { RunQuery } from '../../domain/run.js';
 import {
   ForkRequest,
@@ -23,6 +23,8 @@ import {
   getThread,
   listMessages,
   listThreads,
+  showThread,
+  showThreadMessage,
   undoFiles,
 } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
@@ -49,10 +51,11 @@ export class ThreadsController {
   ) {}
 
   @Get()
-  @Needs('read')
+  @Needs('read', { token: 'filtered' })
   @Operation('List threads, newest first', ThreadPageDto)
-  list(@Who() caller: Caller, @Query() query: ThreadQueryDto) {
-    return listThreads(this.store.db, caller.tenant, query);
+  async list(@Who() caller: Caller, @Query() query: ThreadQueryDto) {
+    const page = await listThreads(this.store.db, caller.tenant, query, caller.token);
+    return mapPage(page, (thread) => showThread(caller, thread));
   }
 
   @Post()
@@ -63,17 +66,18 @@ export class ThreadsController {
   }
 
   @Get(':id')
-  @Needs('read')
+  @Needs('read', { token: 'thread' })
   @Operation('Get a thread', ThreadDto)
-  get(@Who() caller: Caller, @Param('id') id: string) {
-    return getThread(this.store.db, caller.tenant, id);
+  async get(@Who() caller: Caller, @Param('id') id: string) {
+    return showThread(caller, await getThread(this.store.db, caller.tenant, id));
   }
 
   @Get(':id/messages')
-  @Needs('read')
+  @Needs('read', { token: 'thread' })
   @Operation('Read a thread’s inputs and answers, oldest first', ThreadMessagePageDto)
-  messages(@Who() caller: Caller, @Param('id') id: string, @Query() query: ThreadMessageQueryDto) {
-    return listMessages(this.store.db, caller.tenant, id, query);
+  async messages(@Who() caller: Caller, @Param('id') id: string, @Query() query: ThreadMessageQueryDto) {
+    const page = await listMessages(this.store.db, caller.tenant, id, query);
+    return mapPage(page, (message) => showThreadMessage(caller, message));
   }
 
   @Delete(':id')

@@ -4,8 +4,24 @@ import { ApiExtension, ApiSecurity } from '@nestjs/swagger';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { Refusal } from '../../domain/refusal.js';
 import type { Role } from '../../domain/tenancy.js';
-import { type Caller, type Credential, credentialOf, holderOf, requireRole } from '../../kernel/index.js';
+import {
+  type Caller,
+  type Credential,
+  type OwnedKind,
+  admitToken,
+  credentialOf,
+  holderOf,
+  isToken,
+  requireOwn,
+  requireRole,
+} from '../../kernel/index.js';
 import type { Db } from '../../platform/store/tables.js';
+
+/**
+ * How a route is open to browsers' tokens. With a kind, its `:id` must be one of the token's own. With `filtered`, its
+ * handler keeps to what is the token's. Either way, the handler passes what it returns through the kernel's `show…`.
+ */
+type TokenAccess = OwnedKind | 'filtered';
 
 declare module 'fastify' {
   interface FastifyContextConfig {
@@ -14,6 +30,7 @@ declare module 'fastify' {
     isSigned?: boolean;
     /** With `any`, the handler asks for a role, as that depends on the body. */
     role?: Role | 'any';
+    token?: TokenAccess;
   }
   interface FastifyRequest {
     caller?: Caller;
@@ -21,10 +38,15 @@ declare module 'fastify' {
   }
 }
 
-// A route with none of these marks is for admins alone.
+// A route with none of these marks is for admins alone, and no route takes a token unless it says so.
 export const Public = () => applyDecorators(RouteConfig({ isPublic: true }), ApiSecurity({}));
 export const Signed = () => applyDecorators(RouteConfig({ isPublic: true, isSigned: true }), ApiSecurity({}));
-export const Needs = (role: Role) => applyDecorators(RouteConfig({ role }), ApiExtension('x-role', role));
+export const Needs = (role: Role, { token }: { token?: TokenAccess } = {}) =>
+  applyDecorators(
+    RouteConfig({ role, token }),
+    ApiExtension('x-role', role),
+    ...(token ? [ApiExtension('x-takes-tokens', true)] : []),
+  );
 
 export const Who = createParamDecorator(
   (_data: unknown, context: ExecutionContext) => context.switchToHttp().getRequest<FastifyRequest>().caller,
@@ -43,9 +65,20 @@ export function requireKey(fastify: FastifyInstance, db: Db, rootKey: string): v
     const key = /^bearer +(\S.*)$/i.exec(request.headers.authorization ?? '')?.[1];
     if (key === undefined)
       throw new Refusal('unauthorized', 'Send an API key as "Authorization: Bearer KEY".');
+    if (isToken(key)) {
+      request.caller = await admitToken(db, rootKey, key);
+      return requireOpenTo(db, request.caller, request);
+    }
     request.credential = await credentialOf(db, key);
     request.caller = await holderOf(db, rootKey, request.credential.keyHash);
     if (!request.caller) throw new Refusal('unauthorized', 'The API key is not valid, or has been revoked.');
     if (!request.is404 && role !== 'any') requireRole(request.caller, role);
   });
+}
+
+async function requireOpenTo(db: Db, holder: Caller, request: FastifyRequest): Promise<void> {
+  const { token: access } = request.routeOptions.config;
+  if (request.is404 || access === 'filtered') return;
+  if (!access) throw new Refusal('forbidden', 'This needs an API key, and not a browser’s token.');
+  await requireOwn(db, holder, access, (request.params as { id: string }).id);
 }

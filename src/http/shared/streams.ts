@@ -52,6 +52,9 @@ export async function streamFrames(
   signal: AbortSignal,
 ): Promise<void> {
   const response = reply.hijack().raw;
+  // Fastify no longer sends the headers that hooks have set, such as those of CORS.
+  for (const [name, value] of Object.entries(reply.getHeaders()))
+    if (value !== undefined) response.setHeader(name, value);
   response.writeHead(200, {
     'content-type': 'text/event-stream',
     'cache-control': 'no-store',

@@ -94,7 +94,7 @@ export function viewApproval(row: ApprovalRow): Approval {
     edited_arguments: decision?.decision === 'approve' ? (decision.arguments ?? null) : null,
     answer: decision?.decision === 'answer' ? decision.answer : null,
     reason: decision?.reason ?? null,
-    actor: decision?.actor ?? recorded?.key ?? null,
+    actor: decision?.actor ?? recorded?.token?.subject ?? recorded?.key ?? null,
     key: recorded?.key ?? null,
     via: recorded?.via ?? null,
     created_at: timestamp(row.created_at),

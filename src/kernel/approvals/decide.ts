@@ -38,6 +38,7 @@ export class Decisions {
   ): Promise<ApprovalRow> {
     const { store } = this;
     const read = (db = store.db) => findApproval(db, caller.tenant, request.approvalId);
+    const { token } = caller;
     const found = await read();
 
     await store.changeRun(found.run_id, async (change) => {
@@ -55,6 +56,7 @@ export class Decisions {
         via: 'api',
         key: caller.key,
         keyId: caller.keyId,
+        token: token && { id: token.id, subject: token.subject },
       });
       await change.db.updateTable('approvals').set({ decision }).where('id', '=', approval.id).execute();
       await change.tellWorkflow({ kind: 'decision', approvalId: approval.id });

@@ -6,10 +6,10 @@ import { Refusal } from '../../domain/refusal.js';
 import type { Store } from '../../platform/store/store.js';
 import type { ApprovalRow, Db } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
-import { type Caller, hasRole } from '../tenants/caller.js';
+import type { Caller } from '../tenants/caller.js';
 import { digest, holderById } from '../tenants/keys.js';
 import { viewApproval } from './approvals.js';
-import { requireDecider } from './vet-decision.js';
+import { mayDecide } from './vet-decision.js';
 
 export function signalTokenOf({ signalKey }: Store, subjectId: string, keyId: string): string {
   return `${keyId}.${createHmac('sha256', signalKey).update(`${subjectId} ${keyId}`).digest('hex')}`;
@@ -22,13 +22,9 @@ export async function viewApprovalFor(
   approval: ApprovalRow,
 ): Promise<Approval> {
   const view = viewApproval(approval);
-  if (approval.status !== 'pending' || !hasRole(caller, 'approve')) return view;
-  try {
-    await requireDecider(store.db, approval, caller);
-  } catch (error) {
-    if (error instanceof Refusal) return view;
-    throw error;
-  }
+  // A signal would act as the key itself, so a browser's token never gets this.
+  if (approval.status !== 'pending' || caller.token || !(await mayDecide(store.db, approval, caller)))
+    return view;
   return { ...view, signal_token: signalTokenOf(store, approval.id, caller.keyId) };
 }
 

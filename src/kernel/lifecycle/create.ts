@@ -10,6 +10,7 @@ import type { RunChange, Transaction } from '../../platform/store/store.js';
 import { pack, unpack } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
 import { saveDefinition } from '../journal/definitions.js';
+import type { Caller } from '../tenants/caller.js';
 import { admitSubmission } from '../tenants/quotas.js';
 import type { ThreadHead } from '../threads/find.js';
 import { requireAllowed } from '../threads/lifecycle.js';
@@ -24,6 +25,12 @@ export interface Idempotency {
 
 export function idempotencyOf(key: string | undefined, request: object): Idempotency | undefined {
   return key === undefined ? undefined : { key, requestHash: hashOf(request) };
+}
+
+/** Each subject has keys of its own, so that none can find or block another's run. */
+export function keptApart({ token }: Caller, idempotency: Idempotency | undefined): Idempotency | undefined {
+  if (!token || !idempotency) return idempotency;
+  return { ...idempotency, key: `token ${hashOf([token.agent, token.subject, idempotency.key])}` };
 }
 
 export function hashOf(request: object): string {
@@ -76,6 +83,8 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
       id,
       tenant,
       thread_id: thread.id,
+      subject: thread.subject,
+      subject_agent: thread.subject_agent,
       in_line: 1,
       agent: definition.name,
       model: pack(definition.model.name),

@@ -18,6 +18,7 @@ import { usedBy } from '../money/funds.js';
 import { wakeMoneyLine } from '../money/ledger.js';
 import { audit } from '../tenants/audit.js';
 import { type Caller, mayLoosenTerms } from '../tenants/caller.js';
+import { requireRootFor } from '../tenants/subjects.js';
 import type { LifecyclePlugin } from './plugin.js';
 
 /** What a caller can do to a live run. */
@@ -30,7 +31,7 @@ export class Steering {
 
   async cancel(caller: Caller, runId: string): Promise<void> {
     const { store } = this;
-    await findRun(store.db, caller.tenant, runId);
+    requireRootFor(caller, await findRun(store.db, caller.tenant, runId));
     await store.changeRun(runId, async (change) => {
       if (change.run.status === 'cancelled') return;
       requireLive(change.run);
@@ -94,7 +95,7 @@ export class Steering {
   /** Stores the message. The run reads it at its next model call, and does not end while one is unread. */
   async sendMessage(caller: Caller, runId: string, input: string): Promise<void> {
     const { store } = this;
-    await findRun(store.db, caller.tenant, runId);
+    requireRootFor(caller, await findRun(store.db, caller.tenant, runId));
     await store.changeRun(runId, async (change) => {
       if (change.run.answer_step !== null || reasonToStop(change.run)) {
         throw new Refusal(

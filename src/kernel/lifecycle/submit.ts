@@ -11,12 +11,13 @@ import type { LiveConfig } from '../config/config.js';
 import { addMessage } from '../journal/messages.js';
 import { showRunWait } from '../journal/waits.js';
 import type { Caller } from '../tenants/caller.js';
+import { admitSubject, belongingOf, requireSubmittable } from '../tenants/subjects.js';
 import { prepareAttachments } from '../threads/attachments.js';
 import { type LockedThread, liveRunsOf, lockThread, requireIdle } from '../threads/find.js';
 import { createThread } from '../threads/lifecycle.js';
 import { enterThread } from '../threads/line.js';
 import { waitForStart } from './admission.js';
-import { type Idempotency, createRun, findEarlierRun, idempotencyOf } from './create.js';
+import { type Idempotency, createRun, findEarlierRun, idempotencyOf, keptApart } from './create.js';
 import type { Freezer } from './freeze.js';
 import { requestCancel } from './steer.js';
 
@@ -41,11 +42,12 @@ export class Submissions {
   ): Promise<string> {
     const { store } = this;
     const config = this.live.current;
-    const { tenant } = caller;
+    const { tenant, token } = caller;
+    await requireSubmittable(store.db, caller, submission);
     const {
       agent,
       input,
-      context = {},
+      context = token?.context ?? {},
       metadata = {},
       thread_id: threadId,
       on_busy: onBusy = 'enqueue',
@@ -54,8 +56,10 @@ export class Submissions {
       ...rest
     } = submission;
     const { files = {}, uploads = [], images = [], earlier, ...overrides } = rest;
-    const idempotency =
-      typeof idempotencyKey === 'object' ? idempotencyKey : idempotencyOf(idempotencyKey, submission);
+    const idempotency = keptApart(
+      caller,
+      typeof idempotencyKey === 'object' ? idempotencyKey : idempotencyOf(idempotencyKey, submission),
+    );
     const repeated = await findEarlierRun({ db: store.db }, tenant, idempotency);
     if (repeated) return repeated;
 
@@ -63,7 +67,13 @@ export class Submissions {
     const fault = start_at && faultOfWakeTime(startsAt, Date.now());
     if (fault) throw Refusal.ofField('start_at', fault);
     // Files are read and written before the transaction, which on SQLite holds up every other.
-    const frozen = await this.freezer.freeze({ tenant, by: caller, agent, overrides, context });
+    const frozen = await this.freezer
+      .freeze({ tenant, by: caller, agent, overrides, context })
+      .catch((error: unknown) => {
+        // The reason is about the config, and may list its agents and tools.
+        if (!token || !(error instanceof Refusal)) throw error;
+        throw new Refusal(error.code, 'The agent cannot be run with this token. Making a new one shows why.');
+      });
     const attached =
       Object.keys(files).length + uploads.length + images.length > 0
         ? await prepareAttachments(store, frozen.definition, { tenant, threadId, files, uploads, images })
@@ -72,9 +82,16 @@ export class Submissions {
     return store.transact(async (tx) => {
       const twin = await findEarlierRun(tx, tenant, idempotency);
       if (twin) return twin;
+      await admitSubject(tx, caller);
+      const belongs = belongingOf(caller);
       const locked =
         threadId === undefined
-          ? { thread: await createThread(tx.db, tenant, { earlier }), latest: undefined, line: [], later: [] }
+          ? {
+              thread: await createThread(tx.db, tenant, { earlier, belongs }),
+              latest: undefined,
+              line: [],
+              later: [],
+            }
           : await lockThread(tx, tenant, threadId);
       await makeWay(tx, locked, onBusy, caller);
       const change = await createRun(tx, config, {

@@ -104,6 +104,7 @@ export class Replays {
         isLatest && body.from_step === undefined
           ? home
           : await createThread(tx.db, tenant, {
+              belongs: home,
               mode: isLatest ? home.mode : await narrowedMode(tx.db, original),
               after: original.previous_run_id,
               state: await stateAt(tx.db, runId, plan.resumesAt),

@@ -9,15 +9,16 @@ export interface Audited {
   type: AuditType;
   run_id?: string;
   source?: VerdictSource;
-  by?: { key: string | null; keyId?: string };
+  by?: { key: string | null; keyId?: string; token?: { id: string; subject: string } };
   data: object;
 }
 
 /** Call within the transaction that does the thing, so that neither is there without the other. */
 export async function audit(db: Db, { data, by, ...entry }: Audited): Promise<void> {
+  const holder = by?.token && { token_id: by.token.id, subject: by.token.subject };
   await db
     .insertInto('audit')
-    .values({ ...entry, key: by?.key, key_id: by?.keyId, at: Date.now(), data: pack(data) })
+    .values({ ...entry, key: by?.key, key_id: by?.keyId, at: Date.now(), data: pack({ ...data, ...holder }) })
     .execute();
 }
 

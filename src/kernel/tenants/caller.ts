@@ -1,5 +1,6 @@
 import { Refusal } from '../../domain/refusal.js';
 import { DEFAULT_TENANT, type Role } from '../../domain/tenancy.js';
+import type { TokenTerms } from '../../domain/token.js';
 
 /** Who is asking. */
 export interface Caller {
@@ -10,6 +11,8 @@ export interface Caller {
   roles: Role[];
   /** It only repeats what was checked when it was saved: a schedule, or a trigger of the config. */
   isStanding?: true;
+  /** It is a browser with a token that this key made. It then has no roles. */
+  token?: TokenTerms;
 }
 
 export function isOperator({ tenant, roles }: Caller): boolean {

@@ -11,6 +11,8 @@ const ThreadId = idOf('thr');
 export const THREAD_COLUMNS = [
   'id',
   'tenant',
+  'subject',
+  'subject_agent',
   'latest_run_id',
   'forked_from',
   'mode',

@@ -4,6 +4,7 @@ import { Refusal } from '../../domain/refusal.js';
 import { hasEnded } from '../../domain/run.js';
 import { newId } from '../../domain/scalars.js';
 import { AFTER_EVERY_STEP } from '../../domain/step.js';
+import type { Belonging } from '../../domain/token.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
 import type { UndoRequest, WorkspaceState } from '../../domain/workspace.js';
 import type { Store } from '../../platform/store/store.js';
@@ -17,6 +18,8 @@ import { type ThreadHead, lockThread, requireIdle, workspaceOfThread } from './f
 import { packState, stateAt } from './state.js';
 
 interface Beginning {
+  /** Whose it is. A thread that comes of another is the same subject's. */
+  belongs?: Belonging;
   state?: JsonObject;
   mode?: Mode | null;
   /** The run or thread whose transcript it starts with. */
@@ -32,12 +35,23 @@ interface Beginning {
 export async function createThread(
   db: Db,
   tenant: string,
-  { state = {}, mode = null, after, earlier = [], workspace, forkedFrom = null, parentThreadId }: Beginning,
+  { belongs, ...beginning }: Beginning,
 ): Promise<ThreadHead> {
+  const {
+    state = {},
+    mode = null,
+    after,
+    earlier = [],
+    workspace,
+    forkedFrom = null,
+    parentThreadId,
+  } = beginning;
   const packed = packState(state);
   const thread = {
     id: newId('thr'),
     tenant,
+    subject: belongs?.subject ?? null,
+    subject_agent: belongs?.subject_agent ?? null,
     mode,
     latest_run_id: null,
     forked_from: forkedFrom,
@@ -77,6 +91,7 @@ export function forkThread(
     const isEarlier = run && run.id !== latest?.run.id;
     const { tree } = isEarlier ? unpack(run.workspace) : await workspaceOfThread(db, thread);
     const fork = await createThread(db, tenant, {
+      belongs: thread,
       state: isEarlier ? await stateAt(db, run.id, AFTER_EVERY_STEP) : unpack(thread.state),
       mode: thread.mode,
       after: run?.id ?? (thread.hasInherited ? thread.id : null),

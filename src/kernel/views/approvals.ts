@@ -1,17 +1,21 @@
 import type { Approval, ApprovalQuery } from '../../domain/approval.js';
 import { type Page, pageOf } from '../../domain/page.js';
+import type { TokenTerms } from '../../domain/token.js';
 import type { ApprovalRow, Db } from '../../platform/store/tables.js';
 import { viewApproval } from '../approvals/approvals.js';
 import { runsBelow } from '../journal/tree.js';
+import { runsOfSubject } from '../tenants/subjects.js';
 
-/** Oldest first, as an inbox is worked. */
+/** Oldest first, as an inbox is worked. With a token, only those of its own runs. */
 export async function listApprovals(
   db: Db,
   tenant: string,
   filter: ApprovalQuery,
   view: (row: ApprovalRow) => Approval | Promise<Approval> = viewApproval,
+  token?: TokenTerms,
 ): Promise<Page<Approval>> {
   let query = db.selectFrom('approvals').selectAll().where('tenant', '=', tenant);
+  if (token) query = query.where('run_id', 'in', runsOfSubject(db, tenant, token));
   for (const column of ['status', 'kind'] as const) {
     const wanted = filter[column];
     if (wanted !== undefined) query = query.where(column, '=', wanted);

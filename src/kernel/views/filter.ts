@@ -105,7 +105,7 @@ async function idsOf(runs: Runs): Promise<string[]> {
 function runsMatching(db: Db, tenant: string, filter: RunFilter, { order, cursor }: Range): Runs {
   let runs: Runs = db.selectFrom('runs').select('runs.id').where('runs.tenant', '=', tenant);
   runs = runs.where('parent_run_id', filter.parent_run_id ? '=' : 'is', filter.parent_run_id ?? null);
-  for (const column of ['status', 'agent', 'thread_id', 'replay_of'] as const) {
+  for (const column of ['status', 'agent', 'thread_id', 'subject', 'replay_of'] as const) {
     const wanted = filter[column];
     if (wanted !== undefined) runs = runs.where(`runs.${column}`, '=', wanted);
   }

@@ -1,7 +1,9 @@
+import { sql } from 'kysely';
 import { nanosToUsd } from '../../domain/money.js';
 import { type Page, pageOf } from '../../domain/page.js';
 import type { Run, RunQuery } from '../../domain/run.js';
 import { timestamp } from '../../domain/scalars.js';
+import type { TokenTerms } from '../../domain/token.js';
 import type { Store } from '../../platform/store/store.js';
 import { type Db, type RunRow, unpack } from '../../platform/store/tables.js';
 import { statusOf } from '../../platform/store/wakeups.js';
@@ -31,10 +33,17 @@ export async function getRun(
   return viewRun(row, await relatedTo(store.db, tenant, [row]));
 }
 
-/** Newest first. */
-export async function listRuns(store: Store, tenant: string, query: RunQuery): Promise<Page<Run>> {
+/** Newest first. With a token, only its own. */
+export async function listRuns(
+  store: Store,
+  tenant: string,
+  query: RunQuery,
+  token?: TokenTerms,
+): Promise<Page<Run>> {
   const { limit, cursor } = query;
-  const ids = await findRunIds(store, tenant, query, { order: 'desc', cursor, limit: limit + 1 });
+  const where =
+    token && sql<boolean>`runs.subject = ${token.subject} and runs.subject_agent = ${token.agent}`;
+  const ids = await findRunIds(store, tenant, query, { order: 'desc', cursor, limit: limit + 1, where });
   const page = pageOf(ids, limit, (id) => id);
   const rows = await readRuns(store.db, page.data);
   if (rows.length === 0) return { ...page, data: [] };
@@ -84,6 +93,7 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     task: unpack(row.task) ?? '',
     model: unpack(row.model),
     thread_id: row.thread_id,
+    subject: row.subject,
     mode: row.mode,
     status: row.status,
     waiting_for: unpack(row.waiting_for),

@@ -1,8 +1,10 @@
 import { type Page, pageOf } from '../../domain/page.js';
 import { timestamp } from '../../domain/scalars.js';
 import type { Thread, ThreadMessage, ThreadQuery } from '../../domain/thread.js';
+import type { TokenTerms } from '../../domain/token.js';
 import { type Db, unpack } from '../../platform/store/tables.js';
 import { outputOf } from '../journal/steps.js';
+import { belongingOf } from '../tenants/subjects.js';
 import { THREAD_COLUMNS, type ThreadHead, findThread, runsInLine } from '../threads/find.js';
 
 type Row = Omit<ThreadHead, 'hasInherited'>;
@@ -12,17 +14,19 @@ export async function getThread(db: Db, tenant: string, id: string): Promise<Thr
   return (await viewerOf(db, [thread]))(thread);
 }
 
-/** Newest first. */
+/** Newest first. With a token, only its own. */
 export async function listThreads(
   db: Db,
   tenant: string,
   { limit, cursor }: ThreadQuery,
+  token?: TokenTerms,
 ): Promise<Page<Thread>> {
   let query = db
     .selectFrom('threads')
     .select(THREAD_COLUMNS)
     .where('tenant', '=', tenant)
     .where('parent_thread_id', 'is', null);
+  if (token) query = query.where((eb) => eb.and(belongingOf({ token })));
   if (cursor) query = query.where('id', '<', cursor);
   const page = pageOf(
     await query

@@ -11,6 +11,7 @@ import { consoleTables } from './migrations/0006-console.js';
 import { unpriced } from './migrations/0007-unpriced.js';
 import { waits } from './migrations/0009-waits.js';
 import { operations } from './migrations/0010-operations.js';
+import { browsers } from './migrations/0011-browsers.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -25,6 +26,7 @@ const MIGRATIONS = {
   '0008-promises': promises,
   '0009-waits': waits,
   '0010-operations': operations,
+  '0011-browsers': browsers,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

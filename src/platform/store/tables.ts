@@ -24,6 +24,7 @@ import type { ScheduleSettings } from '../../domain/schedule.js';
 import type { Purpose, StepStatus } from '../../domain/step.js';
 import type { AuditType, Role, VerdictSource } from '../../domain/tenancy.js';
 import type { Entry } from '../../domain/thread.js';
+import type { Belonging, TokenTerms } from '../../domain/token.js';
 import type { Image, MessageKind, ModelReply, TranscriptEntry } from '../../domain/transcript.js';
 import type { Wait, WaitReason } from '../../domain/wait.js';
 import type { Attempt, DeliveryStatus, Webhook, WebhookEvent } from '../../domain/webhook.js';
@@ -85,7 +86,7 @@ export interface Tables {
     is_current: Flag;
     draft: Stored<AgentDraft>;
   };
-  threads: {
+  threads: Belonging & {
     id: string;
     tenant: string;
     /** The latest run that has had its turn. */
@@ -104,8 +105,8 @@ export interface Tables {
     inherited: Stored<TranscriptEntry[]> | null;
     created_at: number;
   };
-  /** The part of a run that changes. What is large and fixed is in `run_requests`. */
-  runs: {
+  /** The part of a run that changes. What is large and fixed is in `run_requests`. It belongs as its thread does. */
+  runs: Belonging & {
     id: string;
     tenant: string;
     thread_id: string;
@@ -384,6 +385,18 @@ export interface Tables {
   leases: { name: string; holder: string; until: number; done_at: number };
   /** Tokens that stand for a key. A link is good only for starting one session. */
   sessions: { hash: string; kind: 'link' | 'session'; key_hash: string; expires_at: number };
+  /** Browsers' tokens. */
+  tokens: {
+    hash: string;
+    key_hash: string;
+    expires_at: number;
+    /** `requests` counts from this time, for a minute. */
+    minute_began_at: number;
+    requests: number;
+    terms: Stored<TokenTerms>;
+  };
+  /** The thread of each chat that a page has named. `id` is a hash of the tenant, agent, subject and that name. */
+  chats: { id: string; thread_id: string };
   api_keys: {
     id: string;
     tenant: string;

@@ -22,8 +22,9 @@ import type { Schedule } from '../../domain/schedule.js';
 import type { NewSignal, SentSignal } from '../../domain/signal.js';
 import type { SkillDetail, SkillInfo } from '../../domain/skills.js';
 import type { Step } from '../../domain/step.js';
-import type { Identity, Usage, UsageQuery } from '../../domain/tenancy.js';
+import type { Identity, Token, Usage, UsageQuery } from '../../domain/tenancy.js';
 import type { Thread, ThreadMessage } from '../../domain/thread.js';
+import type { NewToken } from '../../domain/token.js';
 import type { NewPause, Pause, RunWait, WaitReason } from '../../domain/wait.js';
 import type { FileChange, FileInfo, UndoRequest } from '../../domain/workspace.js';
 import { type EventOptions, type RetryOptions, followEvents, pauseOrThrow } from './events.js';
@@ -66,6 +67,8 @@ export type {
   NewPause,
   /** A signal to send. */
   NewSignal,
+  /** Whom a browser's token is for, and what it allows. */
+  NewToken,
   /** One page of a list, with the cursor of the next. */
   Page,
   /** A hold on new steps, until it is lifted. */
@@ -343,6 +346,14 @@ export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
 
   usage(filter: Partial<Omit<UsageQuery, 'limit' | 'cursor'>> = {}): Promise<Usage[]> {
     return this.all('/v1/usage', { ...WHOLE_PAGES, ...filter });
+  }
+
+  /**
+   * Makes a token with which one user's browser can talk to one agent.
+   * @example const { token } = await perdure.createToken({ agent: 'support', subject: user.id });
+   */
+  createToken(terms: NewToken): Promise<Token> {
+    return this.request('POST', '/v1/tokens', { body: terms });
   }
 
   identity(): Promise<Identity> {

@@ -61,7 +61,7 @@ async function open(database: Database, extra: any = {}, url?: string) {
   const freeze = async (agent = 'clerk', context = {}) =>
     (await services.freezer.freeze({ tenant: 'default', agent, context, overrides: {} })).definition;
   const recall = async (query: string, tenant = 'default') =>
-    services.memory.recall(ownerOf(tenant, await freeze(), {}), { query, limit: 5, ...payer(tenant) });
+    services.memory.recall(ownerOf({ tenant }, await freeze(), {}), { query, limit: 5, ...payer(tenant) });
   const count = async (table: 'memory_entries' | 'memory_vectors') =>
     (await services.store.db.selectFrom(table).select('seq').execute()).length;
   return {

@@ -79,7 +79,9 @@ export class Notes implements Source {
   /** Deletes a note, and returns whether this owner had it. */
   forget(owner: Owner, id: string): Promise<boolean> {
     return this.#change(owner.tenant, async (db) => {
-      const spaces = this.spacesOf(owner).map(keyOf);
+      const spaces = (owner.changesShared ? this.spacesOf(owner) : [spaceOf(owner.tenant, owner.scope)]).map(
+        keyOf,
+      );
       const note = db.deleteFrom('memory_entries').where('note_id', '=', id).where('space', 'in', spaces);
       return (await note.executeTakeFirst()).numDeletedRows > 0;
     });

@@ -57,7 +57,7 @@ export class Threads implements Source {
 
   async #index(run: RunRow): Promise<void> {
     const { store } = this;
-    const owner = ownerOf(run.tenant, await definitionOf(store.db, run), await contextOf(store.db, run.id));
+    const owner = ownerOf(run, await definitionOf(store.db, run), await contextOf(store.db, run.id));
     const redact = await redactorOf(this.live, this.vault, run.tenant);
     const [asked, answered] = (await exchangeOf(store.db, run)).map((side) =>
       cutMiddle(redact(side), MAX_SIDE_CHARS),
