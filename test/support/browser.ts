@@ -10,8 +10,11 @@ export const NO_CHROMIUM = executablePath ? undefined : 'these tests need Chromi
 export const WIDE = { width: 1280, height: 800 };
 export const NARROW = { width: 375, height: 740 };
 
-/** Opens pages. A test fails if one of them throws, breaks the CSP or asks another host for anything. */
-export function useBrowser(): (url: string, options?: BrowserContextOptions) => Promise<Page> {
+/** Opens pages. A test fails if one of them throws, breaks the CSP or asks another host than `api` for anything. */
+export function useBrowser(): (
+  url: string,
+  options?: BrowserContextOptions & { api?: string },
+) => Promise<Page> {
   let browser: Browser;
   const faults: string[] = [];
   beforeAll(async () => {
@@ -22,7 +25,7 @@ export function useBrowser(): (url: string, options?: BrowserContextOptions) => 
     expect(faults.splice(0)).toEqual([]);
   });
   afterAll(() => browser.close());
-  return async (url, options) => {
+  return async (url, { api, ...options } = {}) => {
     const page = await (await browser.newContext({ viewport: WIDE, ...options })).newPage();
     page.setDefaultTimeout(60_000);
     page.on('pageerror', (error) => faults.push(String(error)));
@@ -32,7 +35,8 @@ export function useBrowser(): (url: string, options?: BrowserContextOptions) => 
     );
     page.on(
       'request',
-      (request) => new URL(request.url()).origin !== new URL(url).origin && faults.push(request.url()),
+      (request) =>
+        ![new URL(url).origin, api].includes(new URL(request.url()).origin) && faults.push(request.url()),
     );
     await page.goto(url);
     return page;
