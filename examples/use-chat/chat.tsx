@@ -54,7 +54,7 @@ function Part({ part, message }: { part: UIMessage['parts'][number]; message: UI
   const tool = getToolName(part);
   if (tool === 'ask_human' && part.state === 'input-available') {
     const answer = (form: FormData) =>
-      chat.addToolOutput({ tool, toolCallId: part.toolCallId, output: form.get('answer') });
+      void chat.addToolOutput({ tool, toolCallId: part.toolCallId, output: form.get('answer') });
     return (
       <form action={answer}>
         <label>

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { HttpAgent } from '@ag-ui/client';
 import { Chat } from '@ai-sdk/react';
 import { describe, expect, test } from '@jest/globals';
@@ -7,13 +8,14 @@ import {
   lastAssistantMessageIsCompleteWithToolCalls as hasAnswered,
   validateUIMessages,
 } from 'ai';
-import { useOutside } from '../support/hooks.js';
+import { useCleanup, useOutside } from '../support/hooks.js';
 import { type Task, answer, use } from '../support/outside.js';
-import { API_KEY, useService } from '../support/service.js';
+import { API_KEY, Service, useService } from '../support/service.js';
 import { bearer, browserOf, inHalves } from '../support/tokens.js';
 import { latch, until } from '../support/until.js';
 
 const outside = useOutside();
+const defer = useCleanup();
 const service = useService(outside, ({ config }) => {
   const { clerk } = config.agents;
   config.agents.boss = { ...clerk, delegates: ['clerk'] };
@@ -250,6 +252,18 @@ describe('the AI SDK’s client', () => {
     expect(textsOf(await begin(outside.task(answer('{ "ok": true }')), { agent: 'typed' }))).toEqual([
       '{"ok":true}',
     ]);
+  });
+
+  test('finds its chat, with the same token, in a service that is restored from a backup', async () => {
+    const browser = await browserOf(service);
+    await chatOf(browser).sendMessage({ text: outside.task(answer('Kept.')).input });
+    const restored = new Service(defer, service.config);
+    const folder = join(restored.dir, 'backup');
+    expect(await service.command('backup', folder)).toMatchObject({ code: 0 });
+    expect(await restored.command('restore', folder)).toMatchObject({ code: 0 });
+    await restored.start();
+    const { data } = await restored.get('/v1/agents/clerk/ai-sdk/chat-1/messages', browser);
+    expect(data.at(-1).parts).toEqual([{ type: 'text', text: 'Kept.' }]);
   });
 
   test('gets a failure as an error', async () => {

@@ -81,8 +81,10 @@ export async function* followAnswer(exchange: Exchange, runId: string, held: Hel
   const run = await findRun(store.db, caller.tenant, runId);
   const answer = new Answer(exchange, run, await Draft.of(exchange, runId), held);
   for await (const batch of followEvents(store, run, 0, signal)) {
-    if (await hasTokenEnded(store.db, caller))
-      return yield { kind: 'failed', error: { code: 'unauthorized', message: TOKEN_HAS_ENDED } };
+    if (await hasTokenEnded(store.db, caller)) {
+      yield { kind: 'failed', error: { code: 'unauthorized', message: TOKEN_HAS_ENDED } };
+      return;
+    }
     for (const event of batch as unknown as TypedEvent[]) yield* answer.take(event);
     if (answer.hasEnded) return;
     const isCaughtUp = (batch.at(-1)?.id ?? 0) >= run.last_event_id;
@@ -130,7 +132,8 @@ class Answer {
       case 'tool.started':
       case 'tool.completed':
         if (type === 'tool.completed') yield* this.#settleCallsBelow();
-        return yield* this.#showCall(this.run.id, data.step, { withResult: type === 'tool.completed' });
+        yield* this.#showCall(this.run.id, data.step, { withResult: type === 'tool.completed' });
+        return;
       case 'approval.requested':
       case 'approval.decided':
       case 'approval.expired':
@@ -143,11 +146,14 @@ class Answer {
         return;
       case 'run.completed':
         yield* this.#showOutput(data.output);
-        return yield* this.#end({ kind: 'completed', output: data.output });
+        yield* this.#end({ kind: 'completed', output: data.output });
+        return;
       case 'run.failed':
-        return yield* this.#end({ kind: 'failed', error: showError(this.exchange.caller, data.error) });
+        yield* this.#end({ kind: 'failed', error: showError(this.exchange.caller, data.error) });
+        return;
       case 'run.cancelled':
-        return yield* this.#end({ kind: 'cancelled' });
+        yield* this.#end({ kind: 'cancelled' });
+        return;
       default:
     }
   }
@@ -156,8 +162,10 @@ class Answer {
   async *reportWaits(): AsyncGenerator<Update> {
     const open = this.#mayBeAsking ? await openApprovalsOf(this.exchange, this.run.id) : [];
     const asked = await askedOf(this.exchange, open);
-    if (asked.length > 0)
-      return yield* this.#end({ kind: 'asking', asks: asked.map((row) => this.#askOf(viewApproval(row))) });
+    if (asked.length > 0) {
+      yield* this.#end({ kind: 'asking', asks: asked.map((row) => this.#askOf(viewApproval(row))) });
+      return;
+    }
     // An approval that has its decision waits only for a worker to apply it.
     yield* this.#showReasons(this.#reasons.filter((reason) => reason !== 'approval' || open.length > 0));
   }

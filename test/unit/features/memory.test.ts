@@ -168,7 +168,7 @@ describeEachDatabase((database) => {
             context: {},
             runId: 'run_x',
             step: 2,
-            origin: { tenant, definition },
+            origin: { run: { tenant, subject: null }, tenant, definition },
           } as any,
           services.memory,
         );

@@ -14,7 +14,10 @@ export async function* eventsOf(
 ): AsyncGenerator<AgUiEvent> {
   const metadata = answer && { perdure: { run_id: answer.runId } };
   yield { type: 'RUN_STARTED', threadId, runId, protocolVersion: '1.0', metadata };
-  if (!answer) return yield { type: 'RUN_FINISHED', threadId, runId, outcome: { type: 'success' } };
+  if (!answer) {
+    yield { type: 'RUN_FINISHED', threadId, runId, outcome: { type: 'success' } };
+    return;
+  }
   if (answer.past) {
     const messages = answer.past.map(({ id, role, text }) => ({ id, role, content: text }));
     yield { type: 'MESSAGES_SNAPSHOT', messages };
@@ -42,26 +45,31 @@ class EventWriter {
       case 'text':
         if (!this.#openText) yield { type: 'TEXT_MESSAGE_START', messageId: update.id, role: 'assistant' };
         this.#openText = update.id;
-        return yield { type: 'TEXT_MESSAGE_CONTENT', messageId: update.id, delta: update.delta };
+        yield { type: 'TEXT_MESSAGE_CONTENT', messageId: update.id, delta: update.delta };
+        return;
       case 'retracted':
-        return yield { type: 'CUSTOM', name: 'perdure.retracted', value: { messageId: update.id } };
+        yield { type: 'CUSTOM', name: 'perdure.retracted', value: { messageId: update.id } };
+        return;
       case 'call':
-        return yield* this.#call(update.call);
+        yield* this.#call(update.call);
+        return;
       case 'result': {
         const { id, status, output } = update;
         const content = output ?? describeOutcome(status);
-        return yield {
+        yield {
           type: 'TOOL_CALL_RESULT',
           messageId: `${id}-result`,
           toolCallId: id,
           content,
           role: 'tool',
         };
+        return;
       }
       case 'waiting':
-        return yield { type: 'CUSTOM', name: 'perdure.waiting', value: { waiting_for: update.reasons } };
+        yield { type: 'CUSTOM', name: 'perdure.waiting', value: { waiting_for: update.reasons } };
+        return;
       default:
-        return yield* this.#end(update);
+        yield* this.#end(update);
     }
   }
 
@@ -76,16 +84,20 @@ class EventWriter {
     switch (ending.kind) {
       case 'asking':
         for (const call of ending.asks.flatMap(({ calls }) => calls)) if (call.isNew) yield* this.#call(call);
-        return yield {
+        yield {
           ...finished,
           outcome: { type: 'interrupt', interrupts: ending.asks.map(interruptOf) },
         };
+        return;
       case 'completed':
-        return yield { ...finished, outcome: { type: 'success' }, result: ending.output ?? undefined };
+        yield { ...finished, outcome: { type: 'success' }, result: ending.output ?? undefined };
+        return;
       case 'cancelled':
-        return yield { ...finished, outcome: { type: 'cancelled' } };
+        yield { ...finished, outcome: { type: 'cancelled' } };
+        return;
       case 'failed':
-        return yield { type: 'RUN_ERROR', code: ending.error.code, message: ending.error.message };
+        yield { type: 'RUN_ERROR', code: ending.error.code, message: ending.error.message };
+        return;
     }
   }
 }

@@ -26,39 +26,50 @@ class MessageWriter {
     if (update.kind !== 'text' || update.id !== this.#openText) yield* this.#endText();
     switch (update.kind) {
       case 'turn':
-        return yield* this.#nextStep();
+        yield* this.#nextStep();
+        return;
       case 'text': {
         const { id, delta } = update;
         if (!this.#openText) yield { type: 'text-start', id, providerMetadata: { perdure: { id } } };
         this.#openText = id;
         this.#isStepEmpty = false;
-        return yield { type: 'text-delta', id, delta };
+        yield { type: 'text-delta', id, delta };
+        return;
       }
       case 'retracted':
         // Version 6 has no chunk that takes text back, and fails on the `reset-step` of later versions.
-        return yield { type: 'data-retracted', id: update.id, data: { id: update.id } };
+        yield { type: 'data-retracted', id: update.id, data: { id: update.id } };
+        return;
       case 'call': {
         const { id, tool, input } = update.call;
         this.#isStepEmpty = false;
-        return yield {
+        yield {
           type: 'tool-input-available',
           toolCallId: id,
           toolName: tool,
           input,
           providerExecuted: true,
         };
+        return;
       }
       case 'result': {
         const { id: toolCallId, status, output } = update;
-        if (status === 'completed') return yield { type: 'tool-output-available', toolCallId, output };
-        if (status === 'denied' && this.withApproval.has(toolCallId))
-          return yield { type: 'tool-output-denied', toolCallId };
-        return yield { type: 'tool-output-error', toolCallId, errorText: output ?? describeOutcome(status) };
+        if (status === 'completed') {
+          yield { type: 'tool-output-available', toolCallId, output };
+          return;
+        }
+        if (status === 'denied' && this.withApproval.has(toolCallId)) {
+          yield { type: 'tool-output-denied', toolCallId };
+          return;
+        }
+        yield { type: 'tool-output-error', toolCallId, errorText: output ?? describeOutcome(status) };
+        return;
       }
       case 'waiting':
-        return yield { type: 'data-waiting', id: 'waiting', data: { waiting_for: update.reasons } };
+        yield { type: 'data-waiting', id: 'waiting', data: { waiting_for: update.reasons } };
+        return;
       default:
-        return yield* this.#end(update);
+        yield* this.#end(update);
     }
   }
 
