@@ -169,4 +169,4 @@ export {
 } from './views/shown.js';
 export { findWholeResult, getWholeResult, listSteps } from './views/steps.js';
 export { getThread, inputsOf, listMessages, listThreads } from './views/threads.js';
-export { indexWords } from './views/words.js';
+export { indexWords } from './journal/words.js';

@@ -15,7 +15,7 @@ import { admitSubmission } from '../tenants/quotas.js';
 import type { ThreadHead } from '../threads/find.js';
 import { requireAllowed } from '../threads/lifecycle.js';
 import { modeWithin } from '../threads/line.js';
-import { queueWords } from '../views/words.js';
+import { queueWords } from '../journal/words.js';
 import type { Frozen } from './freeze.js';
 
 export interface Idempotency {

@@ -24,7 +24,7 @@ import { chargeCutOffCalls, leaveMoneyLine } from '../money/ledger.js';
 import { wakeQueued } from '../tenants/quotas.js';
 import { lockThreadName } from '../threads/find.js';
 import { wakeNext } from '../threads/line.js';
-import { queueWords } from '../views/words.js';
+import { queueWords } from '../journal/words.js';
 import type { LifecyclePlugin } from './plugin.js';
 
 const MAX_ARTIFACTS = 100;

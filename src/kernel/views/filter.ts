@@ -5,7 +5,7 @@ import type { RunFilter } from '../../domain/run.js';
 import { firstIdAt } from '../../domain/scalars.js';
 import type { Store } from '../../platform/store/store.js';
 import { type Db, type Tables, pack } from '../../platform/store/tables.js';
-import { hasTerms, indexWords, termOfList, termsToFind } from './words.js';
+import { hasTerms, indexWords, termOfList, termsToFind } from '../journal/words.js';
 
 /** How many entries of the index cost as much to read as one run does to look at. */
 const MATCHES_PER_RUN = 6;

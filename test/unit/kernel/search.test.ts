@@ -6,7 +6,7 @@ import { deleteThread } from '../../../src/kernel/threads/delete.js';
 import { ROOT_CALLER } from '../../../src/kernel/tenants/keys.js';
 import { findRunIds } from '../../../src/kernel/views/filter.js';
 import { getRun, listRuns } from '../../../src/kernel/views/runs.js';
-import { indexWords } from '../../../src/kernel/views/words.js';
+import { indexWords } from '../../../src/kernel/journal/words.js';
 import { Workspaces } from '../../../src/platform/workspace/workspaces.js';
 import { describeEachDatabase } from '../../support/databases.js';
 import { useCleanup, useOutside } from '../../support/hooks.js';

@@ -4,7 +4,7 @@ import { type Expression, sql } from 'kysely';
 import { termsOf } from '../../domain/terms.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
 import { type Db, unpack } from '../../platform/store/tables.js';
-import { outputOf } from '../journal/steps.js';
+import { outputOf } from './steps.js';
 
 const RUNS_AT_ONCE = 50;
 /** As much text as is cut into terms without a break. It runs on to the end of a word. */
