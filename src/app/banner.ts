@@ -14,7 +14,12 @@ interface Service {
 /** What a person needs for a first run. The key itself is never printed. */
 export function banner({ url, link, config, key }: Service): string {
   const agents = [...config.agents.keys()];
-  const agent = agents.includes('default') ? 'default' : (agents[0] ?? '');
+  const agent = agents.includes('default') ? 'default' : agents[0];
+  const toConsole = link
+    ? `Open the console (this link works once, within the hour):\n  ${link}`
+    : `The console is at ${url}/`;
+  if (agent === undefined)
+    return `Perdure ${VERSION} is ready at ${url}, and has no agent yet. It takes in an app's as soon as that answers.\n\n${toConsole}\n`;
   const auth = `-H "Authorization: Bearer ${key.file ? `$(cat ${shellQuote(key.file)})` : '$PERDURE_API_KEY'}"`;
   const task = JSON.stringify({
     agent,
@@ -29,9 +34,7 @@ export function banner({ url, link, config, key }: Service): string {
         ]
       : []),
     '',
-    link
-      ? `Open the console (this link works once, within the hour):\n  ${link}`
-      : `The console is at ${url}/`,
+    toConsole,
     '',
     key.file
       ? 'Start a run:'

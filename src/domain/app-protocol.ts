@@ -89,14 +89,14 @@ export const CheckReply = z.discriminatedUnion('outcome', [
 export type CheckReply = z.infer<typeof CheckReply>;
 
 export const CallReply = z.discriminatedUnion('outcome', [
-  z.object({ outcome: z.literal('result'), text: z.string(), images: z.array(z.string()).optional() }),
+  z.object({ outcome: z.literal('result'), text: z.string(), images: z.array(z.string()).nullish() }),
   z.object({ outcome: z.literal('deferred') }),
   z.object({ outcome: z.literal('refused'), message }),
   z.object({
     outcome: z.literal('unavailable'),
     message,
-    retry_after_ms: z.number().min(0).optional(),
-    may_have_arrived: z.boolean().optional(),
+    retry_after_ms: z.number().min(0).nullish(),
+    may_have_arrived: z.boolean().nullish(),
   }),
   z.object({ outcome: z.literal('unknown'), message }),
   z.object({ outcome: z.literal('error'), message }),

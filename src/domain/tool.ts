@@ -3,8 +3,8 @@ import type { Effect } from './definition.js';
 import type { JsonObject } from './json.js';
 import type { Redact } from './redaction.js';
 
-/** What a tool is told about the call that it is making. */
-export interface CallContext {
+/** What a tool is told about the call that it is making. Only an agent's `context_schema` makes sure of `Context`. */
+export interface CallContext<Context = JsonObject> {
   /** Whose run it is. */
   tenant: string;
   runId: string;
@@ -12,7 +12,7 @@ export interface CallContext {
   /** The same in every attempt at this call, and in a replay that takes it up. */
   idempotencyKey: string;
   /** The run's `context`, which the model never sees. */
-  context: JsonObject;
+  context: Context;
   /** Aborts on a timeout, a cancel or a shutdown. */
   signal: AbortSignal;
   /** The value of an entry under `secrets` in the config. */
@@ -24,7 +24,7 @@ export interface CallContext {
 }
 
 /** What a user's tool is given: the call, and a way to end it later. */
-export interface DeferrableCall extends CallContext {
+export interface DeferrableCall<Context = JsonObject> extends CallContext<Context> {
   /** A URL that stands for this one call and needs no key. A `POST` of `{ result }` or `{ error }` ends the call. */
   readonly callbackUrl: string;
   /**
@@ -48,7 +48,7 @@ export interface OwnCall extends CallContext {
 }
 
 /** A tool of your own. Make one with `defineTool`. */
-export interface Tool<Args = JsonObject> {
+export interface Tool<Args = JsonObject, Context = JsonObject> {
   description: string;
   /** A Zod object, or a JSON Schema of one. Default: no arguments. */
   parameters?: z.ZodType<Args> | JsonObject;
@@ -67,7 +67,7 @@ export interface Tool<Args = JsonObject> {
    * Text goes to the model as it is, and any other value as JSON. If an `external` tool throws anything but a
    * `ToolError`, its work may have been done, so a person is asked. For other tools, an error is an error result.
    */
-  run(args: Args, call: DeferrableCall): unknown;
+  run(args: Args, call: DeferrableCall<Context>): unknown;
 }
 
 /**
@@ -80,7 +80,9 @@ export interface Tool<Args = JsonObject> {
  *   run: ({ text }) => text.match(/\S+/g)?.length ?? 0,
  * });
  */
-export function defineTool<Args = JsonObject>(tool: Tool<Args>): Tool<Args> {
+export function defineTool<Args = JsonObject, Context = JsonObject>(
+  tool: Tool<Args, Context>,
+): Tool<Args, Context> {
   return tool;
 }
 

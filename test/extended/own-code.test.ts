@@ -5,7 +5,7 @@ import { stringify } from 'yaml';
 import { APP_SECRET, DeployedApp } from '../support/app.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { answer, use } from '../support/outside.js';
-import { useService } from '../support/service.js';
+import { Service, useService } from '../support/service.js';
 import { latch, until } from '../support/until.js';
 
 const outside = useOutside();
@@ -157,6 +157,19 @@ test('an app that starts after the service is found, and so is its next version'
     await until(`the version "${description}"`, isListed);
   }
   expect(await configError()).toBeNull();
+});
+
+test('a service whose only agents are those of an app that is down starts all the same', async () => {
+  const app = await DeployedApp.start(defer, {});
+  app.takeDown();
+  const early = new Service(defer, {
+    secrets: service.config.secrets,
+    apps: { shop: { url: app.url, secret: 'app' } },
+  });
+  early.env.APP_SECRET = APP_SECRET;
+  await early.start();
+  await until('its start-up message', () => early.stdout.includes('no agent yet'));
+  expect((await early.get('/v1/agents')).data).toEqual([]);
 });
 
 test('a child that is spinning ends with a service that is killed', async () => {

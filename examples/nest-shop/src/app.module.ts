@@ -4,9 +4,7 @@ import { Orders } from './orders';
 import { SupportController, SupportTools, agents } from './support';
 
 @Module({
-  imports: [
-    PerdureModule.forRoot({ agents, key: process.env.PERDURE_API_KEY, secret: process.env.SHOP_SECRET }),
-  ],
+  imports: [PerdureModule.forRoot({ agents, secret: process.env.SHOP_SECRET })],
   controllers: [SupportController],
   providers: [Orders, SupportTools],
 })

@@ -9,9 +9,7 @@ import { SupportController, SupportTools, agents } from './support';
 
 const SHOP_SECRET = `whsec_${Buffer.alloc(32, 7).toString('base64')}`;
 const shop = (): ModuleMetadata => ({
-  imports: [
-    PerdureModule.forRootAsync({ useFactory: () => ({ agents, key: 'unused', secret: SHOP_SECRET }) }),
-  ],
+  imports: [PerdureModule.forRootAsync({ useFactory: () => ({ agents, secret: SHOP_SECRET }) })],
   controllers: [SupportController],
   providers: [Orders, SupportTools],
 });

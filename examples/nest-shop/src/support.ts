@@ -13,7 +13,7 @@ export class SupportTools {
   constructor(private readonly orders: Orders) {}
 
   @AgentTool({ description: 'Refund an order', parameters: z.object({ order: z.string() }) })
-  refund({ order }: { order: string }, call: CallContext) {
+  refund({ order }: { order: string }, call: CallContext<z.infer<typeof context_schema>>) {
     return this.orders.refund(call.context.customer, order);
   }
 }
@@ -24,7 +24,6 @@ export class SupportController {
 
   @Post()
   ask(@Body('text') input: string) {
-    // Take the customer from your own sign-in. The model neither sees nor sets it.
     return this.perdure.submit({ agent: 'support', input, context: { customer: 'cus_17' } });
   }
 }

@@ -30,6 +30,8 @@ export const defaultConfigPath = () => DEFAULT_PATHS.find((name) => existsSync(n
 export class ConfigError extends Error {
   /** The files whose change might fix it. */
   sources: Iterable<string> = [];
+  /** What else was wrong, though that alone would not have kept it from loading. */
+  problems: string[] = [];
 
   constructor(source: string, faults: FieldError[]) {
     super(

@@ -47,14 +47,38 @@ export async function loadConfig(options: ConfigOptions): Promise<LoadedConfig> 
   try {
     return await loadOnce(options, (part) => Boolean(tried.add(part)));
   } catch (error) {
-    const withoutOne = [...tried].map((part) => [part]);
-    for (const left of tried.size > 1 ? [...withoutOne, [...tried]] : withoutOne) {
-      const config = await loadOnce(options, (part) => !left.includes(part)).catch(() => undefined);
-      config?.problems.push(`The change to ${left.join(' and ')} is not in use. ${messageOf(error)}`);
-      if (config) return config;
-    }
-    throw error;
+    if (tried.size === 0) throw withProblems(error);
+    const bare = await loadOnce(options, () => false).catch(() => Promise.reject(withProblems(error)));
+    return addSoundParts(bare, [...tried], options);
   }
+}
+
+/** An app that could not be reached may be why a name is not known. */
+function withProblems(error: unknown): Error {
+  if (error instanceof ConfigError) error.message = [error.message, ...error.problems].join('\n  ');
+  return error as Error;
+}
+
+/** Takes in the parts one at a time, and reports each that would give the config a fault. */
+async function addSoundParts(
+  bare: LoadedConfig,
+  parts: string[],
+  options: ConfigOptions,
+): Promise<LoadedConfig> {
+  let config = bare;
+  const [sound, problems] = [new Set<string>(), [] as string[]];
+  for (const next of parts) {
+    try {
+      const larger = await loadOnce(options, (part) => part === next || sound.has(part));
+      config.close();
+      config = larger;
+      sound.add(next);
+    } catch (error) {
+      problems.push(`The change to ${next} is not in use, since with it ${messageOf(error)}`);
+    }
+  }
+  config.problems.push(...problems);
+  return config;
 }
 
 async function loadOnce(options: ConfigOptions, mayTry: Loading['mayTry']): Promise<LoadedConfig> {
@@ -78,7 +102,10 @@ async function loadOnce(options: ConfigOptions, mayTry: Loading['mayTry']): Prom
   try {
     const faults = await loadFeatures(config, { ...options, path }, mayTry);
     if (faults.length > 0)
-      throw Object.assign(new ConfigError(path ?? 'The set-up', faults), { sources: config.sources });
+      throw Object.assign(new ConfigError(path ?? 'The set-up', faults), {
+        sources: config.sources,
+        problems: config.problems,
+      });
     for (const attachment of config.attachments) await attachment.onLoaded?.();
     return config;
   } catch (error) {
@@ -134,8 +161,7 @@ async function loadFeatures(
     // A secret that a tenant's vault may hold is only missed when it is used.
     if (!source?.vault) loading.fault(`secrets.${name}.env`, unsetVariable(config, source?.env));
   }
-  // An app that could not be reached may be why a name is not known.
-  return faults.length > 0 ? [...faults, ...config.problems.map((message) => ({ field: '', message }))] : [];
+  return faults;
 }
 
 /** Gives each entry under `tools` to the feature of its type. */

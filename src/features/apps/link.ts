@@ -5,16 +5,17 @@ import { request as sendHttp } from 'undici';
 import { type AppRequest, MAX_MESSAGE_BYTES, REQUEST_TYPE } from '../../domain/app-protocol.js';
 import { readBody } from '../../domain/body.js';
 import { parseKeepingDigits } from '../../domain/json.js';
-import { cutMiddle, messageOf } from '../../domain/text.js';
+import { messageOf } from '../../domain/text.js';
 import { OutcomeUnknown, type OwnCall, ToolUnavailable } from '../../domain/tool.js';
 import { describeNetworkError, wasNeverSent } from '../../platform/net/dispatcher.js';
 import { keepAliveDispatcher, singleUseDispatcher } from '../../platform/net/shared-dispatchers.js';
+import { oneLine } from '../../sdk/client/format.js';
 import { saysUnavailable, unavailableByStatus } from '../tools/http-tool.js';
 import type { Limit } from './child/child.js';
 import type { Source } from './child/messages.js';
 import type { Supervisor } from './child/supervisor.js';
 
-const MAX_QUOTED_CHARS = 500;
+const MAX_QUOTED_CHARS = 300;
 
 export type Sending = Limit & Partial<Pick<OwnCall, 'receive'>>;
 
@@ -85,7 +86,7 @@ function cutOff(error: unknown): never {
 
 /** An app that has taken a request answers 200, whatever came of it. */
 function errorOfStatus(status: number, text: string, retryAfter?: string | string[]): Error {
-  const message = `The app answered HTTP ${status}: ${cutMiddle(text, MAX_QUOTED_CHARS)}`;
+  const message = `The app answered HTTP ${status}: ${oneLine(text, MAX_QUOTED_CHARS)}`;
   if (saysUnavailable(status)) return unavailableByStatus(status, message, retryAfter);
   // A wrong secret or route is the operator's to fix, so the call waits for that.
   return status >= 400 && status < 500 ? new ToolUnavailable(message) : new OutcomeUnknown(message);

@@ -128,8 +128,8 @@ function resultOf(
       throw new Error(reply.message);
     case 'unavailable':
       throw Object.assign(new ToolUnavailable(reply.message), {
-        retryAfterMs: reply.retry_after_ms,
-        mayHaveArrived: reply.may_have_arrived,
+        retryAfterMs: reply.retry_after_ms ?? undefined,
+        mayHaveArrived: reply.may_have_arrived ?? undefined,
       });
     case 'unknown':
       throw new OutcomeUnknown(reply.message);

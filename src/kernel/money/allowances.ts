@@ -149,11 +149,9 @@ export async function dropUnusedAccounts(db: Db): Promise<void> {
   await db
     .deleteFrom('allowance_use')
     .where('account', 'like', 'run%')
-    .where(({ not, exists, selectFrom }) =>
-      not(exists(selectFrom('runs').select('id').whereRef('id', '=', 'account'))),
-    )
-    .where(({ not, exists, selectFrom }) =>
-      not(exists(selectFrom('runs').select('id').whereRef('first_original_id', '=', 'account'))),
+    .where((eb) => eb.not(eb.exists(eb.selectFrom('runs').select('id').whereRef('id', '=', 'account'))))
+    .where((eb) =>
+      eb.not(eb.exists(eb.selectFrom('runs').select('id').whereRef('first_original_id', '=', 'account'))),
     )
     .execute();
 }

@@ -6,7 +6,7 @@ import {
   type CheckReply,
   OwnEffect,
 } from '../../domain/app-protocol.js';
-import type { JsonObject } from '../../domain/json.js';
+import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { type Redact, redactor } from '../../domain/redaction.js';
 import { knownNames, messageOf } from '../../domain/text.js';
 import { type DeferrableCall, type Tool, ToolError, type ToolUnavailable } from '../../domain/tool.js';
@@ -51,12 +51,19 @@ async function makeCall(tool: AnyTool, request: CallRequest, signal: AbortSignal
     const values = parameters && isZod(parameters) ? await valuesFor(parameters, request) : request.arguments;
     const result = await tool.run(values, callOf(request, signal, made));
     if (made.isDeferred) return { outcome: 'deferred' };
-    // The tool's work is done by now, so no BigInt or cycle in its result may turn that into an error.
-    const text = typeof result === 'string' ? result : (toJsonText(result) ?? '');
-    return { outcome: 'result', text, images: made.images };
+    return { outcome: 'result', text: await textOf(result), images: made.images };
   } catch (error) {
     return replyToError(error);
   }
+}
+
+/** The tool's work is done by now, so no BigInt or cycle in its result may turn that into an error. */
+async function textOf(result: unknown): Promise<string> {
+  if (typeof result === 'string') return result;
+  // JSON would make `{}` of these two.
+  if (result instanceof Error) return String(result);
+  if (result instanceof Response) return (result.ok ? '' : `HTTP ${result.status}: `) + (await result.text());
+  return toJsonText(result) ?? '';
 }
 
 /** A new version may have been deployed since the service last read the description. */
@@ -105,7 +112,9 @@ function callOf(
 /** Errors are told apart by name, since a tool may have its own copy of the classes. */
 export function replyToError(error: unknown): CallReply {
   if (error instanceof ArgumentsChanged) return { outcome: 'changed' };
-  const message = messageOf(error);
+  // Some libraries throw plain objects.
+  const isPlain = isJsonObject(error) && !('stack' in error);
+  const message = isPlain ? (toJsonText(error) ?? '') : messageOf(error);
   const { name, retryAfterMs, mayHaveArrived } = (error ?? {}) as Partial<
     Omit<ToolUnavailable, 'name'> & Error
   >;

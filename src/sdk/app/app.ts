@@ -10,7 +10,7 @@ export type Agents = Record<string, Agent>;
 /** What `createApp` takes. */
 export interface AppOptions<Own extends Agents = Agents> {
   agents?: Own;
-  tools?: Record<string, Tool<unknown>>;
+  tools?: Record<string, Tool<unknown, unknown>>;
   /**
    * What the service signs its requests with: `whsec_…`, or the new and the old one while you change it. An app that
    * the service runs from a `path` needs none.

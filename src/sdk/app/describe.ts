@@ -21,15 +21,26 @@ export function describeTool(tool: unknown): ToolDescription {
   const checked = check(ToolInCode, tool);
   if (!checked.ok) throw new Error(describeFields(checked.errors).join('; '));
   const { name: _name, run: _run, parameters = NO_PARAMETERS, ...traits } = checked.value;
-  return { ...traits, parameters: toJsonSchema(parameters), checks: isZod(parameters) };
+  return { ...traits, parameters: schemaToSend('parameters', parameters), checks: isZod(parameters) };
+}
+
+function schemaToSend(field: string, schema: ToolParameters): JsonObject {
+  try {
+    return toJsonSchema(schema);
+  } catch (cause) {
+    const cure = /^Date/.test(messageOf(cause))
+      ? '; use z.iso.datetime(), and a transform if you want a Date'
+      : '';
+    throw new Error(`${field}: ${messageOf(cause)}${cure}`, { cause });
+  }
 }
 
 /** The service checks the rest of an agent, since only it knows the models and the other tools. */
 function describeAgent({ output_schema, context_schema, ...keys }: Agent): JsonObject {
   return {
     ...keys,
-    output_schema: output_schema && toJsonSchema(output_schema),
-    context_schema: context_schema && toJsonSchema(context_schema),
+    output_schema: output_schema && schemaToSend('output_schema', output_schema),
+    context_schema: context_schema && schemaToSend('context_schema', context_schema),
   };
 }
 

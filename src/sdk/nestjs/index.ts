@@ -9,16 +9,18 @@ import {
 } from '@nestjs/common';
 import { DiscoveryModule, DiscoveryService, ModuleRef } from '@nestjs/core';
 import { type App, type AppOptions, createApp } from '../app/app.js';
-import { type ClientOptions, Perdure } from '../client/index.js';
+import { type ClientOptions, Perdure, PerdureError } from '../client/index.js';
 import { addMarkedTools } from './tools.js';
 
 export { Perdure } from '../client/index.js';
 export { AgentTool, type AgentToolOptions } from './tools.js';
 
 /** Where the service is, and what this application offers it. */
-export interface PerdureOptions extends AppOptions, Omit<ClientOptions, 'key'> {
-  /** An API key, for the client. */
-  key: string | undefined;
+export interface PerdureOptions extends AppOptions, Pick<ClientOptions, 'fetch'> {
+  /** An API key, for the client. Default: the variable `PERDURE_API_KEY`. */
+  key?: string;
+  /** Default: the variable `PERDURE_URL`, or else `http://127.0.0.1:7860`. */
+  url?: string;
   /** The route on which the service reaches the agents and tools. Default: `perdure`. */
   path?: string;
 }
@@ -56,15 +58,22 @@ export class PerdureApp implements Pick<App, 'answer'> {
   readonly answer: App['answer'] = (request, signal) => this.app.answer(request, signal);
 }
 
-function clientFor({ key, url, fetch }: PerdureOptions): Perdure {
-  if (!key) throw new Error('PerdureModule: `key` is not set. It needs an API key of the service.');
-  return new Perdure({ key, url, fetch });
+/** An application that only offers tools, or one under test, needs no key. So the lack of one shows at the first request. */
+function clientFor(options: PerdureOptions): Perdure {
+  const { key = process.env.PERDURE_API_KEY, url = process.env.PERDURE_URL, fetch } = options;
+  if (key) return new Perdure({ key, url, fetch });
+  const message = 'PerdureModule has no API key. Give it `key`, or set PERDURE_API_KEY.';
+  return new Perdure({
+    key: '',
+    url,
+    fetch: () => Promise.reject(new PerdureError(401, 'unauthorized', message)),
+  });
 }
 
 /**
  * Provides the client `Perdure` to every module, and serves the application's agents and tools to the service.
  * `forRootAsync` takes `imports`, `inject` and `useFactory`.
- * @example PerdureModule.forRoot({ key: process.env.PERDURE_API_KEY, secret: process.env.APP_SECRET, agents })
+ * @example PerdureModule.forRoot({ agents, secret: process.env.APP_SECRET })
  */
 @Module({
   imports: [DiscoveryModule],

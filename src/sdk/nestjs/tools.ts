@@ -10,7 +10,7 @@ export type AgentToolOptions<Args = JsonObject> = Omit<Tool<Args>, 'run'> & {
 };
 
 type Provider = ReturnType<DiscoveryService['getProviders']>[number];
-type Methods = Record<string, Tool<unknown>['run']>;
+type Methods = Record<string, Tool<unknown, unknown>['run']>;
 
 const MARK = 'perdure:tool';
 
@@ -23,7 +23,7 @@ const MARK = 'perdure:tool';
  * }
  */
 export function AgentTool<Args = JsonObject>(options: AgentToolOptions<Args>) {
-  return <Method extends (args: Args, call: DeferrableCall) => unknown>(
+  return <Method extends (args: Args, call: DeferrableCall<never>) => unknown>(
     prototype: object,
     method: string,
     _descriptor: TypedPropertyDescriptor<Method>,
@@ -34,10 +34,10 @@ export function AgentTool<Args = JsonObject>(options: AgentToolOptions<Args>) {
 
 /** Throws if two tools have one name. */
 export function addMarkedTools(
-  given: Record<string, Tool<unknown>>,
+  given: Record<string, Tool<unknown, unknown>>,
   discovery: DiscoveryService,
   modules: ModuleRef,
-): Record<string, Tool<unknown>> {
+): Record<string, Tool<unknown, unknown>> {
   const tools = new Map(Object.entries(given));
   const seen = new Set<unknown>();
   for (const provider of [...discovery.getProviders(), ...discovery.getControllers()]) {
@@ -53,7 +53,7 @@ export function addMarkedTools(
       const { name = method, ...tool } = options;
       if (tools.has(name))
         throw new Error(`Two tools are named "${name}". Give one of them another \`name\`.`);
-      const run: Tool<unknown>['run'] = async (args, call) =>
+      const run: Tool<unknown, unknown>['run'] = async (args, call) =>
         (await instanceFor(provider, modules))[method]?.(args, call);
       tools.set(name, { ...tool, run });
     }

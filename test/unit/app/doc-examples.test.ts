@@ -38,6 +38,7 @@ test.each(examples)('example $number of $page.md is a valid config', async ({ bl
 test.each([
   ['nestjs', 0, 'nest-shop/src/support.ts'],
   ['nestjs', 1, 'nest-shop/src/app.module.ts'],
+  ['nestjs', 2, 'nest-shop/src/app.module.spec.ts'],
   ['temporal', 0, 'temporal-workflow/src/workflows.ts'],
 ])('%s.md shows as its block %i what examples/%s runs', (page, index, file) => {
   expect(blocksIn(page, 'ts')[index]).toBe(readFileSync(`examples/${file}`, 'utf8'));

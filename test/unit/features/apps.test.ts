@@ -75,6 +75,15 @@ describe('a call to an app’s tool', () => {
     expect(await service.settle(await begin())).toMatchObject(verdict);
   });
 
+  test.each<[string, () => unknown, string]>([
+    ['throws a plain object', () => Promise.reject({ code: 42 }), 'Error: {"code":42}'],
+    ['returns an error', () => new Error('Declined'), 'Error: Declined'],
+    ['returns a response', () => new Response('No such order', { status: 404 }), 'HTTP 404: No such order'],
+  ])('that %s shows the model what that says', async (_what, run, result) => {
+    const { service, begin } = await open({ tool: { effect: 'read', run } });
+    expect((await service.ended(await begin())).result).toBe(result);
+  });
+
   test('can be deferred', async () => {
     const tool = { effect: 'idempotent', run: (_args: unknown, call: any) => call.defer() };
     const { service, begin } = await open({ tool, agent: { approval: { policy: 'auto' } } });
@@ -187,6 +196,18 @@ describe('an app’s description', () => {
     app.deploy(parts);
     await service.reload();
     expect(problems()).toContain(message);
+  });
+
+  test('is taken in although two other apps have faults, each of which is named', async () => {
+    const { app, service, partsWith, problems } = await open();
+    app.deploy(partsWith({}, { description: 'New' }));
+    for (const name of ['one', 'two']) {
+      const { url } = await DeployedApp.start(defer, { agents: { [name]: { model: `no-${name}` } } });
+      service.config.apps[name] = { url, secret: 'app' };
+    }
+    await service.reload();
+    expect(service.services.config.agents.get('support')!.description).toBe('New');
+    expect(problems()).toMatch(/no-one.*no-two/s);
   });
 
   test('that a worker has never had makes its calls wait, where they might have been denied', async () => {

@@ -5,7 +5,7 @@ import { ROOT_CALLER } from '../../../src/kernel/tenants/keys.js';
 import { useClock } from '../../support/clock.js';
 import { describeEachDatabase } from '../../support/databases.js';
 import { useCleanup, useOutside } from '../../support/hooks.js';
-import { answer, configFor, use } from '../../support/outside.js';
+import { answer, configFor } from '../../support/outside.js';
 import { Stepper } from '../../support/stepper.js';
 
 const outside = useOutside();
