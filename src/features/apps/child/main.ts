@@ -36,9 +36,9 @@ process.title = 'perdure tools';
 process.on('disconnect', () => exit());
 // A supervisor may signal every process of the service, which still needs this one while it drains.
 process.on('SIGTERM', () => undefined);
-process.on('unhandledRejection', (error) => report('a tool left a promise to reject', error));
+process.on('unhandledRejection', (error) => report('unhandled rejection in a tool', error));
 process.on('uncaughtException', (error) => {
-  report('a tool has an uncaught error', error);
+  report('uncaught error in a tool', error);
   send({ isSpoilt: true });
   currentRequest.getStore()?.(error);
 });

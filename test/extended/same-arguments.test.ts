@@ -6,10 +6,10 @@ import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { Refusal } from '../../../src/domain/refusal.js';
-import { useCleanup, useOutside } from '../../support/hooks.js';
-import { answer, configFor, use } from '../../support/outside.js';
-import { Stepper } from '../../support/stepper.js';
+import { Refusal } from '../../src/domain/refusal.js';
+import { useCleanup, useOutside } from '../support/hooks.js';
+import { answer, configFor, use } from '../support/outside.js';
+import { Stepper } from '../support/stepper.js';
 
 const outside = useOutside();
 const defer = useCleanup();
