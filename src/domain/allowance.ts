@@ -1,10 +1,7 @@
 // Limits on what tools do, as budgets are on what models cost.
-import { BigNumber } from 'bignumber.js';
 import { z } from 'zod';
-import type { JsonObject } from './json.js';
 import { OrdinalPageQuery } from './page.js';
 import { idOf } from './scalars.js';
-import { contextValue } from './template.js';
 import { TenantQuery } from './tenancy.js';
 
 const AMOUNT_HINT = 'expected a number of zero or more, ${arguments.NAME} or ${context.KEY}';
@@ -52,19 +49,4 @@ export interface Drawn {
   name: string;
   amount: string;
   accounts: string[];
-}
-
-/** What a call counts for, exactly. Returns nothing if that is not a number of zero or more. */
-export function amountOf(
-  template: number | string,
-  values: { arguments: JsonObject; context: JsonObject },
-): BigNumber | undefined {
-  const path = /^\$\{(.+)\}$/.exec(String(template))?.[1];
-  const value = path === undefined ? template : contextValue(values, path);
-  // APIs that deal in money often take a decimal as text.
-  const isAmount =
-    typeof value === 'number'
-      ? value >= 0
-      : typeof value === 'string' && /^\d{1,40}(\.\d{1,40})?$/.test(value);
-  return isAmount ? new BigNumber(value as number | string) : undefined;
 }

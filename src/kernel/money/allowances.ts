@@ -1,9 +1,10 @@
 // Allowances limit what tools do. A call draws its amount in its claim, under a lock that all processes share.
 import { BigNumber } from 'bignumber.js';
-import { type Allowance, type AllowanceQuery, type Drawn, Period, amountOf } from '../../domain/allowance.js';
+import { type Allowance, type AllowanceQuery, type Drawn, Period } from '../../domain/allowance.js';
 import { type ToolSpec, matchesTool } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import { type Page, pageOf } from '../../domain/page.js';
+import { contextValue } from '../../domain/template.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type Db, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
@@ -154,4 +155,19 @@ export async function dropUnusedAccounts(db: Db): Promise<void> {
       eb.not(eb.exists(eb.selectFrom('runs').select('id').whereRef('first_original_id', '=', 'account'))),
     )
     .execute();
+}
+
+/** What a call counts for, exactly. Returns nothing if that is not a number of zero or more. */
+function amountOf(
+  template: number | string,
+  values: { arguments: JsonObject; context: JsonObject },
+): BigNumber | undefined {
+  const path = /^\$\{(.+)\}$/.exec(String(template))?.[1];
+  const value = path === undefined ? template : contextValue(values, path);
+  // APIs that deal in money often take a decimal as text.
+  const isAmount =
+    typeof value === 'number'
+      ? value >= 0
+      : typeof value === 'string' && /^\d{1,40}(\.\d{1,40})?$/.test(value);
+  return isAmount ? new BigNumber(value as number | string) : undefined;
 }
