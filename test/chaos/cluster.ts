@@ -104,7 +104,8 @@ export class Member extends Target {
         break;
       } catch (error) {
         // The service does not start without its database.
-        if (!this.ledger.outages.some(({ of, to }) => of === 'database' && to > from)) throw error;
+        if (!this.ledger.outages.some(({ of, to }) => of === 'database' && to > from))
+          throw new Error(`${this.name} did not start:\n${service.stderr}`, { cause: error });
         await service.kill();
         await sleep(500);
       }
@@ -179,17 +180,13 @@ export async function startCluster(
   }: { programs: Programs; setting: Setting; ledger: Ledger; stopping: AbortSignal },
 ) {
   const dir = scratchDir(defer);
-  const starting = [
-    startS3(defer, programs.weed),
-    // The product would try again and go on, so only the database can say that two of its transactions locked each other out.
-    startPostgres(defer, programs.postgresBin, (log) => {
-      if (log.includes('deadlock detected')) ledger.mishaps.push(log);
-    }),
-    startTemporal(defer, { dir }),
-  ] as const;
-  // If one fails, the others must have registered their cleanups before those are run.
-  await Promise.allSettled(starting);
-  const [s3, postgres, firstTemporal] = await Promise.all(starting);
+  // One after another, since a port that one has chosen and not yet opened could be given to the next.
+  const s3 = await startS3(defer, programs.weed);
+  // The product would try again and go on, so only the database can say that two of its transactions locked each other out.
+  const postgres = await startPostgres(defer, programs.postgresBin, (log) => {
+    if (log.includes('deadlock detected')) ledger.mishaps.push(log);
+  });
+  const firstTemporal = await startTemporal(defer, { dir });
   const { address, port } = firstTemporal;
   let temporal = firstTemporal;
 
