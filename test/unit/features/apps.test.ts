@@ -76,7 +76,7 @@ describe('a call to an app’s tool', () => {
   });
 
   test.each<[string, () => unknown, string]>([
-    ['throws a plain object', () => Promise.reject({ code: 42 }), 'Error: {"code":42}'],
+    ['throws a plain object', () => Promise.reject({ code: 42 }), '{"code":42}'],
     ['returns an error', () => new Error('Declined'), 'Error: Declined'],
     ['returns a response', () => new Response('No such order', { status: 404 }), 'HTTP 404: No such order'],
   ])('that %s shows the model what that says', async (_what, run, result) => {

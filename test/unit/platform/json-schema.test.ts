@@ -34,7 +34,8 @@ test('so are references that multiply', async () => {
 test('one tenant’s slow checks do not all come before another’s', async () => {
   const order: string[] = [];
   const start = (tenant: string) => checkValue(HOSTILE, NEAR_MISS, tenant).then(() => order.push(tenant));
-  await Promise.all(['busy', 'busy', 'busy', 'busy', 'other'].map(start));
+  // A check that is starved of CPU takes up to three turns, so the busy tenant needs more than that beyond its lead.
+  await Promise.all([...Array(7).fill('busy'), 'other'].map(start));
   expect(order.at(-1)).toBe('busy');
 });
 
