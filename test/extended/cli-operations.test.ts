@@ -187,6 +187,17 @@ describe('commands about many runs', () => {
   });
 });
 
+test('`perdure token` prints a token for that subject', async () => {
+  const { stdout } = await perdure('token', 'free', 'ada', '--expires-in', '5m');
+  const headers = { authorization: `Bearer ${stdout.trim()}` };
+  const run = await service.post(
+    '/v1/runs',
+    { agent: 'free', input: outside.task(answer('Hi')).input },
+    headers,
+  );
+  expect((await service.reach(run, 'completed')).subject).toBe('ada');
+});
+
 describe('the client', () => {
   test('waits through a signal to the run’s end, with no request while nothing happens', async () => {
     const routes: string[] = [];

@@ -6,7 +6,7 @@ import { count, duration, oneLine, relativeTime, usd } from '../../sdk/client/fo
 import { path } from '../../sdk/client/http.js';
 import type { Page, Perdure } from '../../sdk/client/index.js';
 import { type Target, connecting, withService } from '../connect.js';
-import { EXIT, dataOption, examples, jsonOption, names } from '../options.js';
+import { EXIT, dataOption, examples, jsonObject, jsonOption, names } from '../options.js';
 import { Input, isInteractive, readPiped } from '../terminal/input.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 
@@ -45,11 +45,40 @@ export function addAdminCommands(program: Command): void {
   addKeys(program.command('keys').description('Make, list and revoke API keys'));
   addSecrets(program.command('secrets').description('Set, list and delete the secrets in the vault'));
 
+  addTokenCommand(program);
+
   connecting(program, 'console')
     .description('Print a link that signs in to the console, once and within the hour')
     .action((options: Target) =>
       withService({ ...options, detach: true }, async ({ client }) => {
         print(signInLink(client.url, (await client.request<Token>('POST', '/v1/session/links')).token));
+      }),
+    );
+}
+
+interface TokenOptions extends Options {
+  context?: Record<string, unknown>;
+  expiresIn?: string;
+  approve?: string[];
+  showTools?: boolean;
+}
+
+function addTokenCommand(program: Command): void {
+  connecting(program, 'token')
+    .description('Print a token with which one user’s browser can talk to one agent')
+    .argument('<agent>')
+    .argument('<subject>', 'your own id for the user')
+    .option('--context <json>', 'the context of each run that it submits', jsonObject)
+    .option('--expires-in <duration>', 'such as 15m (default: 1h)')
+    .option('--approve <tools>', 'the tools whose calls it may decide, with commas between', names)
+    .option('--show-tools', 'show it tools’ arguments and results')
+    .addOption(jsonOption())
+    .action((agent: string, subject: string, options: TokenOptions) =>
+      withService(options, async ({ client }) => {
+        const { context, expiresIn: expires_in, approve, showTools: show_tools } = options;
+        const made = await client.createToken({ agent, subject, context, expires_in, approve, show_tools });
+        if (options.json) printJson(made);
+        else print(made.token);
       }),
     );
 }
