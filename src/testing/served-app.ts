@@ -1,7 +1,7 @@
-import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import { newSigningSecret } from '../features/webhooks/signature.js';
 import type { App } from '../sdk/app/app.js';
 import { handlersFor } from '../sdk/app/handlers.js';
 
@@ -13,7 +13,7 @@ export interface ServedApp {
 
 /** Serves an app from the test's own process, so its tools see the test's mocks. It gets a secret of its own. */
 export async function serveApp({ answer }: Pick<App, 'answer'>): Promise<ServedApp> {
-  const secret = `whsec_${randomBytes(32).toString('base64')}`;
+  const secret = newSigningSecret();
   const server = createServer(handlersFor(answer, secret).listener);
   await once(server.listen(0, '127.0.0.1').unref(), 'listening');
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}/`;
