@@ -1,9 +1,11 @@
 // Adds each app's agents and tools to the config, within what its entry allows.
+import { isIP } from 'node:net';
 import { AgentSettings } from '../../domain/agent.js';
 import type { AppDescription } from '../../domain/app-protocol.js';
 import { check } from '../../domain/refusal.js';
 import { knownNames, messageOf } from '../../domain/text.js';
 import type { Config } from '../../kernel/index.js';
+import { hostOf } from '../../platform/net/proxy-settings.js';
 import { LOAD_LIMIT_MS, LOAD_TIMED_OUT } from '../shared/import-module.js';
 import type { Loading } from '../shared/settings.js';
 import { codeTools, faultOfDeferring } from '../tools/settings.js';
@@ -118,8 +120,20 @@ function withinEntry(
   // These would let another machine's process read the service's own files, or reach its private network.
   const onlyInConfig = 'only an agent in the config, or in an app that has a `path`, may have this';
   if (entry.url) {
+    fault('mode', agent.mode === 'build-unsafe' && onlyInConfig);
     fault('mounts', agent.mounts.length > 0 && onlyInConfig);
     fault('network.private', agent.network.private.length > 0 && onlyInConfig);
+    for (const list of ['allow', 'fetch_only'] as const) {
+      const address = agent.network[list].find(isAddress);
+      fault(`network.${list}`, address && `"${address}" is an address and not a name; ${onlyInConfig}`);
+    }
   }
   return { ...agent, tenants: agent.tenants ?? grant.tenants };
+}
+
+/** Listing an address, or `localhost`, opens it even if it is private. Listing a name does not. */
+function isAddress(pattern: string): boolean {
+  const url = `http://${pattern}`;
+  const host = URL.canParse(url) ? hostOf(new URL(url)) : '';
+  return host === 'localhost' || isIP(host) !== 0;
 }

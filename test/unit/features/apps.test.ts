@@ -176,6 +176,10 @@ describe('an app’s description', () => {
     [{ model: 'smal' }, /agents\.support\.model: no model named "smal"/],
     [{ instruction: 'Hi' }, /apps\.shop\.agents\.support: unknown key "instruction"/],
     [{ tenants: ['acme'] }, /does not name the tenant "acme"/],
+    [{ mode: 'build-unsafe' }, /support\.mode: only an agent in the config/],
+    [{ network: { allow: ['*.example.com', '10.0.0.5:80'] } }, /allow: "10\.0\.0\.5:80" is an address/],
+    [{ network: { fetch_only: ['[::1]'] } }, /fetch_only: "\[::1\]" is an address/],
+    [{ network: { allow: ['localhost:5432'] } }, /allow: "localhost:5432" is an address/],
     [{ mounts: [{ host: '/', at: '/mnt/all' }] }, /support\.mounts: only an agent in the config/],
   ])('with %j is set aside, and does not hold up the operator’s own edit', async (fault, message) => {
     const { app, service, partsWith, problems } = await open();
