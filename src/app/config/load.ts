@@ -49,7 +49,8 @@ export async function loadConfig(options: ConfigOptions): Promise<LoadedConfig> 
   } catch (error) {
     if (tried.size === 0) throw withProblems(error);
     const bare = await loadOnce(options, () => false).catch(() => Promise.reject(withProblems(error)));
-    return addSoundParts(bare, [...tried], options);
+    // They are sorted so that the outcome does not depend on which app answered first.
+    return addSoundParts(bare, [...tried].sort(), options);
   }
 }
 
