@@ -8,6 +8,7 @@ import type { Price } from './money.js';
 import type { ToolGraph } from './policy/graph.js';
 import type { ApprovalSettings } from './policy/rules.js';
 import type { FrozenSkills } from './skills.js';
+import type { InstructionParts } from './stated.js';
 import { matchesPattern } from './text.js';
 
 export const Effect = z.enum(['read', 'workspace', 'idempotent', 'external']);
@@ -106,6 +107,8 @@ export interface ToolSpec extends SourceTraits {
   parameters: JsonObject;
   /** The schema is Perdure's own, so a model is shown only the part of it that every provider takes. */
   hasOwnSchema?: boolean;
+  /** What the operator wrote of the description. Default: none of it with `hasOwnSchema`, and otherwise all. */
+  statedDescription?: string;
   effect: Effect;
   /** For a tool with an `action` argument: the actions whose effect is another. */
   effect_by_action?: Record<string, Effect>;
@@ -154,6 +157,8 @@ export interface AgentDefinition {
   name: string;
   description: string;
   instructions: string;
+  /** What `instructions` were made from, without Perdure's own words. Version 0.1 did not freeze it. */
+  stated?: InstructionParts;
   /** If the agent was made through the API: its version, and the config's agent that it narrows. */
   made?: { version: number; base?: string };
   strategy: string;
