@@ -1,7 +1,9 @@
 import { agents } from '../features/agents/feature.js';
 import { apps } from '../features/apps/feature.js';
+import { backtests } from '../features/backtests/feature.js';
 import { backup } from '../features/backup/feature.js';
 import { callbacks } from '../features/callbacks/feature.js';
+import { feedback } from '../features/feedback/feature.js';
 import { signals } from '../features/signals/feature.js';
 import { sleep } from '../features/sleep/feature.js';
 import { codingCli } from '../features/coding-cli/feature.js';
@@ -49,6 +51,8 @@ export const FEATURES: Feature[] = [
   failures,
   runSearch,
   recordings,
+  feedback,
+  backtests,
   protocols,
   browsers,
   telemetry,

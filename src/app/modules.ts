@@ -28,6 +28,7 @@ import {
   LiveConfig,
   ModelSteps,
   Pauses,
+  Rehearsals,
   Replays,
   Steering,
   Submissions,
@@ -123,6 +124,7 @@ function kernelModule(): DynamicModule {
     plain(BulkDecisions, Store, Decisions),
     plain(ModelSteps, Store, LiveConfig, Vault, DeltaWriter, Admission, PLUGINS, Log),
     plain(ToolSteps, Store, LiveConfig, Vault, DeltaWriter, Workspaces, PLUGINS, Log),
+    plain(Rehearsals, Store, LiveConfig, Vault, Freezer, Admission, ToolSteps, Finalizer),
   ];
   return moduleOf(providers, { global: true });
 }

@@ -57,7 +57,14 @@ export interface Reservation extends PlannedCall {
 }
 
 export interface Shortfall {
-  limit: 'max_usd' | 'max_tokens' | 'max_turns' | 'max_working_time' | 'usd_per_day' | 'usd_per_month';
+  limit:
+    | 'max_usd'
+    | 'max_tokens'
+    | 'max_turns'
+    | 'max_working_time'
+    | 'usd_per_day'
+    | 'usd_per_month'
+    | 'shared_usd';
   message: string;
 }
 

@@ -13,7 +13,7 @@ const refusal = Failure.nullable().describe('What a request for this one alone w
 /** Whether a request names any runs in particular. */
 export function hasFilter(request: RunFilter): boolean {
   return RunFilter.keyof().options.some((name) =>
-    name === 'metadata' ? Object.keys(request.metadata ?? {}).length > 0 : request[name] !== undefined,
+    name === 'metadata' ? Object.keys(request.metadata ?? {}).length > 0 : (request[name] ?? false) !== false,
   );
 }
 

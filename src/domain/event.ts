@@ -5,7 +5,7 @@ import type { RunError } from './control.js';
 import type { Mode } from './environment.js';
 import { JsonObject } from './json.js';
 import { Timestamp } from './scalars.js';
-import type { Purpose, StepStatus } from './step.js';
+import type { Purpose, ShownStatus } from './step.js';
 import type { ModelReply } from './transcript.js';
 import type { WaitKind, WaitReason } from './wait.js';
 
@@ -26,7 +26,7 @@ export interface EventData {
   'tool.delta': { step: number; text: string };
   'tool.waiting': { step: number; tool: string; kind: WaitKind; until: string | null; detail: string | null };
   'tool.retrying': { step: number; tool: string; detail: string };
-  'tool.completed': { step: number; tool: string; status: StepStatus; preview: string };
+  'tool.completed': { step: number; tool: string; status: ShownStatus; preview: string };
   'approval.requested': Approval;
   'approval.decided': Approval;
   'approval.expired': Approval;

@@ -2,12 +2,14 @@ import type { Effect } from './definition.js';
 import type { JsonObject } from './json.js';
 import type { ModelReply, TranscriptEntry } from './transcript.js';
 
-interface Origin {
+export interface Origin {
   tenant: string;
   agent: string;
   runId: string;
   step: number;
   context: JsonObject;
+  /** The run is a rehearsal, so a hook should change nothing on its account. */
+  rehearsal: boolean;
 }
 
 export interface ToolRequest extends Origin {

@@ -37,6 +37,12 @@ export interface Recovery {
   stateVersion?: number;
   /** The hash of the plan that a directed strategy last published. */
   planHash?: string;
+  /** The original's model step that a rehearsal last reused, and its own copy. `false` once it has gone its own way. */
+  follows?: { original: number; own: number } | false;
+  /** On a root run: why a call of its tree could not be paid for from its purse. */
+  purseFault?: string;
+  /** A rehearsal that began without a workflow has been given one. */
+  hasWorkflow?: boolean;
   /** A coding CLI was stopped for lack of money: until a quota has room, or with null until a top-up. */
   pause?: { until: number | null };
 }

@@ -52,6 +52,10 @@ export const Submission = z.strictObject({
     .max(20)
     .optional()
     .describe('Shown to the model: each a `data:` URL, or the path of a file in the workspace'),
+  rehearse: z
+    .boolean()
+    .optional()
+    .describe('The run changes nothing outside itself, and has a thread of its own'),
   context: JsonObject.optional().describe('Reaches tools and replays, never the model'),
   metadata: Labels.optional().describe('Labels to filter runs by'),
 });
@@ -74,6 +78,7 @@ export const ReplayRequest = z.strictObject({
   model: Overrides.shape.model,
   budget: Overrides.shape.budget,
   mode: Submission.shape.mode,
+  rehearse: Submission.shape.rehearse,
 });
 export type ReplayRequest = z.infer<typeof ReplayRequest>;
 
@@ -116,7 +121,10 @@ export const Run = z.object({
   root_run_id: z.string().describe('The run that was submitted: this one, unless it is a sub-agent'),
   agent_version: AgentVersion.nullable(),
   replay_of: z.string().nullable(),
-  replayed_by: z.array(z.string()),
+  replayed_by: z.array(z.string()).describe('Not counting rehearsals'),
+  rehearsal: z.boolean().describe('It changes nothing outside itself'),
+  rehearsal_of: z.string().nullable().describe('The run whose recorded results it may reuse'),
+  score: z.number().nullable().describe('The mean of its feedback'),
   last_event_id: z.int(),
   created_at: Timestamp,
   started_at: Timestamp.nullable(),
@@ -152,6 +160,18 @@ export const RunFilter = z.strictObject({
   subject: SubjectName.optional(),
   parent_run_id: idOf('run').optional().describe('Its sub-agents, which are otherwise left out'),
   replay_of: idOf('run').optional(),
+  rehearsal: z
+    .union([z.boolean(), z.stringbool()], 'expected true or false')
+    .optional()
+    .describe('Only rehearsals, which are otherwise left out'),
+  feedback: z
+    .enum(['good', 'bad', 'any', 'none'])
+    .optional()
+    .describe('`good` is a mean score of 0.5 or more'),
+  corrected: z
+    .enum(['denied', 'edited', 'any'])
+    .optional()
+    .describe('An approver denied or edited a call of the run or of a sub-agent'),
   error_code: z.union([Name, z.array(Name).min(1).max(50)]).optional(),
   failed_tool: ToolName.optional().describe(
     'A call of it failed in the run or a sub-agent, or its outage failed the run',

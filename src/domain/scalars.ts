@@ -9,7 +9,7 @@ export const EnvName = z
   .string()
   .regex(/^[A-Za-z_]\w*$/, 'expected the name of an environment variable, not its value');
 
-type IdKind = 'run' | 'thr' | 'apr' | 'key' | 'mem' | 'whk' | 'msg' | 'pau' | 'sig' | 'tok';
+type IdKind = 'run' | 'thr' | 'apr' | 'key' | 'mem' | 'whk' | 'msg' | 'pau' | 'sig' | 'tok' | 'bkt';
 
 /** Ids sort by the time they were made, so lists page on them. */
 export function newId(kind: IdKind): string {

@@ -9,22 +9,33 @@ export const MAX_RESULT_CHARS = 64_000;
 export const StepStatus = z.enum(['pending', 'running', 'completed', 'failed', 'denied', 'cancelled']);
 export type StepStatus = z.infer<typeof StepStatus>;
 
+/** A call that a rehearsal has held is stored as `completed`, since the run goes on as though it were. */
+export const ShownStatus = z.enum([...StepStatus.options, 'held']);
+export type ShownStatus = z.infer<typeof ShownStatus>;
+
+export const VerdictKind = z.enum(['allow', 'ask', 'deny']);
+export type VerdictKind = z.infer<typeof VerdictKind>;
+
 /** Why a model step was made. */
 export const Purpose = z.enum(['turn', 'summary', 'judge', 'cli']);
 export type Purpose = z.infer<typeof Purpose>;
 
 /** Whether the step has a result. A tool's error counts as one, since the model has read it. */
-export function isFinished(step: { kind: 'model' | 'tool'; status: StepStatus }): boolean {
+export function isFinished(step: { kind: 'model' | 'tool'; status: ShownStatus }): boolean {
   if (step.kind === 'model') return step.status === 'completed';
-  return step.status === 'completed' || step.status === 'failed' || step.status === 'denied';
+  return ['completed', 'failed', 'denied', 'held'].includes(step.status);
 }
 
 const common = {
   step: z.int(),
   name: z.string(),
-  status: StepStatus,
+  status: ShownStatus,
   attempts: z.int(),
-  reused: z.boolean().describe('Taken from the replayed run: not executed or charged again'),
+  reused: z.boolean().describe('Taken from the original run: not executed or charged again'),
+  original: z
+    .object({ run_id: z.string(), step: z.int() })
+    .nullable()
+    .describe('In a rehearsal: the same step of the original, if that has one'),
   started_at: Timestamp.nullable(),
   ended_at: Timestamp.nullable(),
 };
@@ -54,6 +65,8 @@ const ToolStep = z.object({
   child_run_id: z.string().nullable().describe('The sub-agent that it started'),
   caller_step: z.int().nullable().describe('The script that made the call'),
   key: z.string().nullable().describe('What the run’s strategy calls this step'),
+  verdict: VerdictKind.nullable().describe('In a rehearsal: what a real run would have done about the call'),
+  verdict_reason: z.string().nullable(),
 });
 
 export const Step = z.discriminatedUnion('kind', [ModelStep, ToolStep]);

@@ -1,4 +1,4 @@
-// The kernel holds the five promises, and knows no feature. This file is the only way into it.
+// The kernel holds the promises, and knows no feature. This file is the only way into it.
 export {
   approvalOf,
   closeApproval,
@@ -69,7 +69,7 @@ export {
   writeStep,
 } from './journal/steps.js';
 export { transcriptAfter } from './journal/transcript.js';
-export { lockLiveRunsBelow, stopRunsBelow, withRunsBefore } from './journal/tree.js';
+export { lockLiveRunsBelow, stopRun, stopRunsBelow, withRunsBefore } from './journal/tree.js';
 export { messagesTopicOf, topicOf, wakeTopic } from './journal/waits.js';
 export { Admission, admit } from './lifecycle/admission.js';
 export { createRun, findEarlierRun, hashOf, keptApart } from './lifecycle/create.js';
@@ -82,18 +82,25 @@ export type { Briefer, BriefingRequest } from './model/briefing.js';
 export { type ClaimedModelStep, hookRequestOfModel } from './model/claim.js';
 export { ModelSteps } from './model/model-steps.js';
 export { type NextCall, callOf, planCall } from './model/prompt.js';
+export { asksAlike } from './model/reuse.js';
 export { listedTools } from './model/sent.js';
 export { showTranscript } from './model/shown.js';
+export { readReleasedInstructions, readReleasedTool, withoutReleasedText } from './model/released-wording.js';
+export { instructionPartsOf, statedIn, statedOf } from './model/stated.js';
 export { settledLines } from './model/status.js';
 export { orderOf } from './model/turn.js';
-export { asIfUsedUp, dropUnusedAccounts, listAllowances } from './money/allowances.js';
+export { asIfUsedUp, dropRehearsedAccounts, dropUnusedAccounts, listAllowances } from './money/allowances.js';
 export { fallShort, fitInTree, roomOf } from './money/funds.js';
 export { chargeCutOffCalls, leaveMoneyLine } from './money/ledger.js';
 export { type Meter, NoRoom, NotBilled, meterOfTenant } from './money/meter.js';
+export { createPurse } from './money/purse.js';
 export type { Plugin } from './plugin.js';
 export { modeOf } from './policy/authority.js';
 export { Pauses } from './policy/pauses.js';
+export { type RecordedCall, loadCalls } from './rehearsal/recorded-calls.js';
+export { clockOf } from './rehearsal/terms.js';
 export { planReplay } from './replay/plan.js';
+export { type Departure, Rehearsals } from './replay/rehearsals.js';
 export { Replays, copyHistory } from './replay/replay.js';
 export { audit, listAudit } from './tenants/audit.js';
 export {
@@ -152,7 +159,7 @@ export {
 export { listApprovals } from './views/approvals.js';
 export { followEvents, getPlan, listEvents } from './views/events.js';
 export { RunFiles } from './views/files.js';
-export { matchesFilter } from './views/filter.js';
+export { findRunIds, matchesFilter, readRuns } from './views/filter.js';
 export { getRequest } from './views/request.js';
 export { getRun, listRuns } from './views/runs.js';
 export {

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import { AGENT_HASH_CHARS, type AgentSettings } from '../../domain/agent.js';
 import type { AllowanceSettings } from '../../domain/allowance.js';
@@ -10,6 +11,8 @@ import { compileSchema } from '../../domain/json-schema.js';
 import { describeGraph } from '../../domain/policy/graph.js';
 import type { Rule } from '../../domain/policy/rules.js';
 import { Refusal } from '../../domain/refusal.js';
+import type { Candidate } from '../../domain/rehearsal.js';
+import { DEFAULT_INSTRUCTIONS_MARK } from '../../domain/stated.js';
 import { type Quotas, capsDollars } from '../../domain/tenancy.js';
 import { knownNames, messageOf } from '../../domain/text.js';
 import type { Defining } from '../../features/shared/feature.js';
@@ -30,14 +33,14 @@ import type { Models } from '../../platform/models/directory.js';
 import type { Secrets } from '../../platform/secrets/secrets.js';
 import type { Db } from '../../platform/store/tables.js';
 import { FEATURES } from '../features.js';
+import { amend } from './candidate.js';
+import { DEFAULT_INSTRUCTIONS } from './defaults.js';
 import type { ConfigFile } from './schema.js';
 
 /** The config as the kernel and the features read it, with each feature asked for its part. */
 export class LoadedConfig implements Config {
   readonly agents: Map<string, AgentSettings>;
   readonly allowances: Map<string, AllowanceSettings>;
-  readonly tools = new Toolbox();
-  readonly sections = new Map<object, unknown>();
   /** The files whose change would change it, whether or not they exist. */
   readonly sources = new Set<string>();
   readonly attachments: Attachment[] = [];
@@ -45,6 +48,7 @@ export class LoadedConfig implements Config {
   readonly problems: string[] = [];
   hooks = new Hooks([], []);
   readonly #versions = new Map<string, string>();
+  readonly #withCandidates = new LRUCache<string, Config>({ max: 16 });
 
   constructor(
     readonly file: ConfigFile,
@@ -52,6 +56,8 @@ export class LoadedConfig implements Config {
     readonly path: string | undefined,
     readonly secrets: Secrets,
     readonly models: Models,
+    readonly tools = new Toolbox(),
+    readonly sections = new Map<object, unknown>(),
   ) {
     this.agents = file.agents;
     this.allowances = file.allowances;
@@ -82,6 +88,41 @@ export class LoadedConfig implements Config {
       if (found) return found;
     }
     return { name: reference, agents };
+  }
+
+  withCandidate(candidate: Candidate): Config {
+    const { config, faults } = this.#amended(candidate);
+    for (const name of faults.length === 0 ? Object.keys(candidate.agents) : []) {
+      try {
+        for (const feature of FEATURES) feature.checkAgent?.(config, name);
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        faults.push(
+          ...error.errors.map(({ field, message }) => ({
+            field: `candidate.agents.${name}.${field}`,
+            message,
+          })),
+        );
+      }
+    }
+    if (faults.length > 0) throw Refusal.ofFields(faults);
+    return config;
+  }
+
+  async withStoredCandidate(db: Db, id: string): Promise<Config> {
+    for (const feature of this.#withCandidates.has(id) ? [] : FEATURES) {
+      const candidate = await feature.findCandidate?.(db, id);
+      if (candidate) this.#withCandidates.set(id, this.#amended(candidate).config);
+    }
+    return this.#withCandidates.get(id) ?? this;
+  }
+
+  #amended(candidate: Candidate) {
+    const { agents, allowances, models, tools, faults } = amend(this, candidate);
+    const file = { ...this.file, agents, allowances };
+    const config = new LoadedConfig(file, this.path, this.secrets, models, tools, this.sections);
+    config.hooks = this.hooks;
+    return { config, faults };
   }
 
   versionOf(name: string): string {
@@ -126,9 +167,9 @@ export class LoadedConfig implements Config {
     if (agent.context_schema) requireCompiles('context_schema', agent.context_schema);
     const output_schema = overrides.output_schema ?? agent.output_schema;
     const outputWords = output_schema && describeOutput(output_schema);
+    const given = [agent.instructions, overrides.instructions].filter(Boolean).join('\n\n');
     const instructions = [
-      agent.instructions,
-      overrides.instructions,
+      given,
       agent.tool_graph && describeGraph(agent.tool_graph),
       !isDirected(agent) && outputWords,
     ];
@@ -136,6 +177,10 @@ export class LoadedConfig implements Config {
       name,
       description: agent.description,
       instructions: instructions.filter(Boolean).join('\n\n'),
+      stated: {
+        instructions: given.replace(DEFAULT_INSTRUCTIONS, DEFAULT_INSTRUCTIONS_MARK),
+        tool_graph: agent.tool_graph,
+      },
       made: agent.made,
       strategy: agent.strategy,
       options: agent.options,

@@ -13,7 +13,7 @@ const MOVED_BY: Partial<Record<PresetName, string>> = {
 };
 const BEDROCK_KEY = 'AWS_BEARER_TOKEN_BEDROCK';
 
-const DEFAULT_INSTRUCTIONS =
+export const DEFAULT_INSTRUCTIONS =
   'You work on your own, and nobody is watching. Use your tools to finish the task, then give the result ' +
   'as your final message. Say plainly what you could not do.';
 

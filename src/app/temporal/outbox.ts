@@ -22,6 +22,8 @@ import { Reconciler } from './lost-workflows.js';
 
 const RUNS_PER_SWEEP = 100;
 const RETRY_AFTER_MS = 2000;
+/** For a backtest's rehearsals. Temporal's levels go from 1 to 5, and 3 is the default. */
+const LOWEST_PRIORITY = 5;
 
 /** Passes on to Temporal what the store has promised. Each message is safe to send twice. */
 @Injectable()
@@ -173,7 +175,7 @@ export class Outbox {
     const { db } = this.store;
     const run = await db
       .selectFrom('runs')
-      .select(['id', 'tenant', 'definition_hash', 'first_step'])
+      .select(['id', 'tenant', 'definition_hash', 'first_step', 'purse_id'])
       .where('id', '=', runId)
       .executeTakeFirstOrThrow();
     const input = await workflowInputOf(db, run);
@@ -183,7 +185,7 @@ export class Outbox {
       taskQueue: taskQueueOf(this.temporal.link.taskQueue, input.pool),
       staticSummary: input.agent,
       // Its activities, its sub-agents and its later histories inherit the key.
-      priority: { fairnessKey: run.tenant },
+      priority: { fairnessKey: run.tenant, ...(run.purse_id !== null && { priorityKey: LOWEST_PRIORITY }) },
       requestEagerStart: true,
       args: [input],
     });

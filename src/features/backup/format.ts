@@ -62,6 +62,10 @@ export const TABLES: Record<
   signals: null,
   callbacks: null,
   signing_keys: null,
+  feedback: null,
+  purses: null,
+  backtests: null,
+  backtest_runs: null,
 };
 
 const COPIES_AT_ONCE = 16;

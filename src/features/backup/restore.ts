@@ -120,6 +120,8 @@ export async function setApartFromPast(
     await db.deleteFrom('outbox').execute();
     await db.updateTable('deliveries').set({ status: 'failed' }).where('status', '=', 'pending').execute();
     await doubtOpenCalls(db, runs);
+    // What a backtest has spent since the backup is not on record, so to go on could pass its cap.
+    await db.updateTable('backtests').set({ is_cancelled: 1 }).where('ended_at', 'is', null).execute();
     await db.updateTable('runs').set({ temporal_id: RESTORED }).where('ended_at', 'is', null).execute();
     return {
       live: await runs.where('parent_run_id', 'is', null).execute(),

@@ -29,7 +29,8 @@ class CodingClis implements Plugin {
 export const codingCli: Feature = {
   uses: [strategies],
   settings: cliPrograms,
-  load: ({ config }) => config.tools.addSource('cli', { traits: () => ({ isOwnWork: true }) }),
+  load: ({ config }) =>
+    config.tools.addSource('cli', { traits: () => ({ isOwnWork: true }), isContained: () => true }),
   define(definition, { settings }) {
     if (settings.strategy !== CLI_STRATEGY) return definition;
     const faults = faultsOfCliEnvironment(settings);

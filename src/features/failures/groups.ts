@@ -14,8 +14,11 @@ const MAX_SAMPLED = 300;
 type Failures = SelectQueryBuilder<Tables, 'failures', object>;
 
 /** An error that a replay only reuses has been counted in its original. */
-export function ownFailures(db: Db): Failures {
-  return db.selectFrom('failures').where('is_inherited', '=', 0);
+export function ownFailures(db: Db, { rehearsal = false } = {}): Failures {
+  return db
+    .selectFrom('failures')
+    .where('is_inherited', '=', 0)
+    .where('is_rehearsal', '=', rehearsal ? 1 : 0);
 }
 
 export function countByGroup(failures: Failures) {
@@ -39,7 +42,7 @@ export async function listFailures(
 ): Promise<Page<FailureGroup>> {
   // These are asked of each failure, and the rest of its run.
   const { agent, error_code, failed_tool, failed_after, failed_before, ...ofRuns } = filter;
-  let failures = ownFailures(store.db).where('tenant', '=', tenant);
+  let failures = ownFailures(store.db, filter).where('tenant', '=', tenant);
   if (agent) failures = failures.where('agent', '=', agent);
   if (error_code) failures = failures.where('code', 'in', [error_code].flat());
   if (failed_tool) failures = failures.where('tool', '=', pack(failed_tool));

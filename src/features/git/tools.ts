@@ -36,6 +36,7 @@ export const gitClone = defineBuiltIn({
   }),
   effect: 'workspace',
   workspace: 'writes',
+  isContained: false,
   timeout: '30m',
   lacks: lacksGit,
   async concern({ repository }, caller) {
@@ -118,6 +119,7 @@ export const gitPush = defineBuiltIn({
       .max(200),
   }),
   effect: 'external',
+  isContained: false,
   workspace: 'writes',
   timeout: '30m',
   lacks: (config) =>

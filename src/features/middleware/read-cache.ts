@@ -13,8 +13,9 @@ export function readCache(lifetimesMs: Map<string, number>): Middleware {
   const keyOf = ({ tenant, agent, tool, arguments: args, context, runId }: ToolRequest) =>
     // What `recall` finds also depends on the run's thread and subject.
     hash('sha256', stringify([tenant, agent, tool, args, context, tool === 'recall' && runId]));
-  const lifetimeOf = ({ tool, effect }: ToolRequest) =>
-    effect === 'read' ? lifetimesMs.get(tool) : undefined;
+  const lifetimeOf = ({ tool, effect, rehearsal }: ToolRequest) =>
+    // A rehearsal's result may be one from long ago, which must not pass for today's.
+    effect === 'read' && !rehearsal ? lifetimesMs.get(tool) : undefined;
   return {
     beforeTool(request) {
       const text = lifetimeOf(request) ? results.get(keyOf(request)) : undefined;

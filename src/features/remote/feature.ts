@@ -28,7 +28,7 @@ export const remote: Feature = {
       traits: () => ({ isPlaceholder: true }),
       contextKeys: ({ source }) => source.context,
     });
-    config.tools.addSource('catalogue', { unwrap: unwrapEndpoint });
+    config.tools.addSource('catalogue', { unwrap: unwrapEndpoint, isContained: () => true });
     config.tools.addSource('remote', {
       isListed: () => true,
       endpointOf: ({ source }, _args, context) => endpointOfServer(config, source.server, context),

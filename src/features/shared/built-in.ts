@@ -26,6 +26,11 @@ export interface BuiltIn<Args = unknown, Service = unknown> extends Pick<
   parameters: z.ZodType<Args>;
   /** Default: `60s`, or for a tool that uses the workspace, none but the sandbox's own limits. */
   timeout?: string;
+  /**
+   * Whether its calls touch only the run's own files, thread and steps, which a rehearsal may. Default: whether it uses
+   * the workspace.
+   */
+  isContained?: boolean;
   /** What must be set up before it can work. The `default` agent leaves out a tool that lacks something. */
   lacks?(config: Config): string | undefined;
   /** For a tool that edits one file: what it would do, so that an approver can be shown. */

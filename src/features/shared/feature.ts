@@ -5,6 +5,7 @@ import type { AgentSettings } from '../../domain/agent.js';
 import type { Activities } from '../../domain/control.js';
 import type { AgentDefinition, Overrides, ToolSpec } from '../../domain/definition.js';
 import type { Rule } from '../../domain/policy/rules.js';
+import type { Candidate } from '../../domain/rehearsal.js';
 import type { Config, Defined, FoundAgent, Plugin } from '../../kernel/index.js';
 import type { Chore } from '../../platform/service/chore.js';
 import type { Db } from '../../platform/store/tables.js';
@@ -61,6 +62,8 @@ export interface Feature {
   // Its part in what an agent is. A `Refusal` from any of these refuses the run.
   /** Finds an agent that is not in the config. */
   findAgent?(db: Db, config: Config, tenant: string, reference: string): Promise<FoundAgent | undefined>;
+  /** Finds the candidate that a rehearsal goes by. */
+  findCandidate?(db: Db, id: string): Promise<Candidate | undefined>;
   /** Changes the tools that the agent lists, before the request narrows them. */
   offerTools?(tools: ToolSpec[], defining: Defining): ToolSpec[];
   define?(definition: AgentDefinition, defining: Defining): AgentDefinition;

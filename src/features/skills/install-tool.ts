@@ -20,6 +20,7 @@ export const installSkill = defineBuiltIn({
   parameters: z.object({ path: z.string().min(1) }),
   effect: 'idempotent',
   workspace: 'reads',
+  isContained: false,
   review: async ({ path }, files) => reviewOf(files.blobs, await candidateIn(files, path)),
   inject: Skills,
   async run({ path }, { origin: { claim, tenant, workspace } }, skills) {

@@ -28,6 +28,7 @@ export const loadSkill = defineBuiltIn({
     query: z.string().max(2000).optional().describe('Words to search for, in place of a name'),
   }),
   effect: 'read',
+  isContained: true,
   inject: Store,
   async run({ name, file, offset = 0, query }, call, { blobs }) {
     const { definition } = call.origin;

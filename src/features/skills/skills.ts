@@ -20,6 +20,7 @@ import {
   type Plugin,
   definitionOf,
   findRun,
+  instructionPartsOf,
 } from '../../kernel/index.js';
 import { Log } from '../../platform/service/log.js';
 import { ThisProcess } from '../../platform/service/process.js';
@@ -40,7 +41,7 @@ import {
   versionsIn,
   writeSkillTree,
 } from './skill.js';
-import { describeOffer, describeSuggestions, presentSkill } from './wording.js';
+import { describeOffer, describeSuggestions, presentSkill, stateSkills } from './wording.js';
 
 const MAX_SUGGESTED = 5;
 
@@ -128,8 +129,13 @@ export class Skills implements Plugin {
     const bodies = await Promise.all(
       preloaded.map((skill) => presentSkill(this.store.blobs, skill, equipped)),
     );
+    const builtIn = catalogue.flatMap(({ info, skill }) =>
+      skill && info.source === 'built_in' ? [skill] : [],
+    );
+    const stated = await stateSkills(this.store.blobs, preloaded, unlisted ? null : offered, builtIn);
     return {
       ...equipped,
+      stated: { ...instructionPartsOf(definition), skills: stated },
       instructions: [definition.instructions, ...bodies, describeOffer(offered, unlisted)]
         .filter(Boolean)
         .join('\n\n'),

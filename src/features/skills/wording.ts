@@ -1,4 +1,5 @@
 import type { AgentDefinition } from '../../domain/definition.js';
+import type { StatedSkills } from '../../domain/stated.js';
 import { sliceText } from '../../domain/text.js';
 import { PLACES_INSIDE } from '../../platform/sandbox/isolation.js';
 import type { Blobs } from '../../platform/store/blobs.js';
@@ -50,12 +51,45 @@ export async function presentSkill(
   return [`<skill name="${name}">`, body, ...(notes.length > 0 ? ['', ...notes] : []), '</skill>'].join('\n');
 }
 
+/** What the operator's skills put into the instructions. Those that are `builtIn` are Perdure's own words. */
+export async function stateSkills(
+  blobs: Blobs,
+  preloaded: Skill[],
+  offered: Skill[] | null,
+  builtIn: Skill[],
+): Promise<StatedSkills | undefined> {
+  if (preloaded.length === 0 && offered?.length === 0) return undefined;
+  const statePreloaded = async (skill: Skill) => {
+    const { name, body, compatibility, entry } = skill;
+    if (builtIn.includes(skill)) return { name };
+    const files = (await pathsOf(blobs, entry)).slice(0, MAX_FILES_NAMED);
+    return {
+      name,
+      body,
+      compatibility: compatibility || undefined,
+      files: files.length > 0 ? files : undefined,
+    };
+  };
+  const stateOffered = (skill: Skill) => ({
+    name: skill.name,
+    description: builtIn.includes(skill) ? undefined : skill.description,
+  });
+  return {
+    preloaded: await Promise.all(preloaded.map(statePreloaded)),
+    offered: offered?.map(stateOffered) ?? null,
+  };
+}
+
 /** Names a skill's files. In a large folder, those nearest the top are chosen. */
 async function nameFiles(blobs: Blobs, entry: DirEntry): Promise<string> {
-  const paths = (await filesOf(blobs, entry))
+  const paths = await pathsOf(blobs, entry);
+  const more = paths.length - MAX_FILES_NAMED;
+  return paths.slice(0, MAX_FILES_NAMED).join(', ') + (more > 0 ? `, and ${more} more` : '');
+}
+
+async function pathsOf(blobs: Blobs, entry: DirEntry): Promise<string[]> {
+  return (await filesOf(blobs, entry))
     .filter(({ names }) => names.length > 1 || !manifestAmong(names))
     .sort((a, b) => a.names.length - b.names.length)
     .map(({ names }) => names.join('/'));
-  const more = paths.length - MAX_FILES_NAMED;
-  return paths.slice(0, MAX_FILES_NAMED).join(', ') + (more > 0 ? `, and ${more} more` : '');
 }

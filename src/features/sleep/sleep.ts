@@ -12,6 +12,7 @@ import {
   type Park,
   type Plugin,
   type Resumption,
+  clockOf,
   messagesTopicOf,
 } from '../../kernel/index.js';
 import { type RunChange, Store } from '../../platform/store/store.js';
@@ -57,16 +58,21 @@ export class Sleeps implements Plugin {
   async #run({ step }: Execution): Promise<ExecutorResult | Park> {
     if (step.isResumed) {
       const { reason } = Memo.parse(step.memo);
-      const woken = { now: timestamp(Date.now()), ended_early: reason !== undefined, reason };
-      return { kind: 'returned', text: JSON.stringify(woken) };
+      return wokenAt(Date.now(), reason);
     }
-    const until = wakeTimeOf(Asked.parse(step.arguments), Date.now());
+    const until = wakeTimeOf(Asked.parse(step.arguments), clockOf(step.run, Date.now()));
     return {
       kind: 'parked',
       reason: 'wait',
       memo: { until, inputs: (await inputsOf(this.store.db, step.run)).length },
+      inRehearsal: wokenAt(until),
     };
   }
+}
+
+function wokenAt(now: number, reason?: string): ExecutorResult {
+  const woken = { now: timestamp(now), ended_early: reason !== undefined, reason };
+  return { kind: 'returned', text: JSON.stringify(woken) };
 }
 
 async function resume(change: RunChange, row: StepRow): Promise<Resumption | undefined> {

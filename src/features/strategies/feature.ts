@@ -15,7 +15,11 @@ export const strategies: Feature = {
   uses: [tools, subAgents],
   settings: strategySettings,
   load(loading) {
-    loading.config.tools.addSource('confirm', { traits: () => ({ asks: 'confirmation' }) });
+    loading.config.tools.addSource('confirm', {
+      traits: () => ({ asks: 'confirmation' }),
+      isContained: () => true,
+    });
+    loading.config.tools.addSource('restore', { isContained: () => true });
     return loadStrategies(loading);
   },
   checkAgent: (config, name) => requireNoCycle(config, config.agents, name),

@@ -17,6 +17,7 @@ import {
   createRun,
   createThread,
   definitionOf,
+  instructionPartsOf,
   messagesOf,
   modeOf,
   planReplay,
@@ -87,7 +88,7 @@ export class Assigner {
     } else {
       const agent = source.agent ?? work.agent ?? parent.delegates[0]?.name ?? '';
       const overrides = { ...terms.overrides, output_schema: work.output_schema };
-      frozen = await this.freezer.freeze({ ...terms, agent, overrides, isSubAgent: true });
+      frozen = await this.freezer.freeze({ ...terms, agent, overrides, isSubAgent: true }, call.config);
       frozen.budget = await sliceOf(db, frozen, above);
     }
     const caps = [frozen.budget.max_usd ?? [], work.max_usd ?? []].flat();
@@ -150,8 +151,10 @@ function ownDefinition(
   work: z.infer<typeof OwnWork>,
 ): AgentDefinition {
   const { output_schema, read_only } = work;
+  const parts = instructionPartsOf(agent);
   const own: AgentDefinition = {
     ...agent,
+    stated: { ...parts, instructions: [parts.instructions, work.instructions].filter(Boolean).join('\n\n') },
     strategy: 'react',
     options: undefined,
     output_schema,

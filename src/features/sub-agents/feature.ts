@@ -34,6 +34,8 @@ export const subAgents: Feature = {
           on_unavailable: settings.on_unavailable,
         };
       },
+      // A sub-agent's own calls are judged one by one, and a call to a remote agent is `external`.
+      isContained: () => true,
       isListed: ({ source }) => source.agent !== undefined,
       // A sub-agent is given only what Perdure's own schema names.
       takes: ({ hasOwnSchema, parameters: { properties } }, argument) =>

@@ -52,9 +52,9 @@ export const agentTools: ToolType<z.infer<typeof AgentToolSettings>> = {
   blames: 'parameters',
   add(name, entry, { config, fault }) {
     const { agent, parameters = z.object({ task: Task }) } = entry;
-    const description =
-      entry.description ?? (config.agents.get(agent)?.description || `Give a task to the agent "${agent}".`);
-    const tool = { ...entry, description, parameters, hasOwnSchema: !entry.parameters };
+    const statedDescription = entry.description ?? config.agents.get(agent)?.description ?? '';
+    const description = statedDescription || `Give a task to the agent "${agent}".`;
+    const tool = { ...entry, description, statedDescription, parameters, hasOwnSchema: !entry.parameters };
     config.tools.add(name, { ...tool, effect: 'read', timeout: '10m' }, { type: 'agent', agent });
     fault(`tools.${name}.agent`, unknownAgent(config, agent));
   },

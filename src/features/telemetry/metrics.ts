@@ -95,6 +95,7 @@ async function installationMetrics(db: Db): Promise<Registry> {
     ])
     .where('ended_at', 'is', null)
     .where('parent_run_id', 'is', null)
+    .where('rehearsal', 'is', null)
     .groupBy(['status', 'waiting_for'])
     .execute();
   const live = new Gauge(of('runs_live', 'Submitted runs that have not ended', ['status']));
@@ -113,6 +114,12 @@ async function installationMetrics(db: Db): Promise<Registry> {
     .executeTakeFirstOrThrow();
   gauge('approvals_pending', 'Approvals that wait for a decision', approvals.count);
   gauge('oldest_approval_seconds', 'The age of the oldest that is pending', ageOf(approvals.oldest));
+  const backtests = await db
+    .selectFrom('backtests')
+    .select(count)
+    .where('ended_at', 'is', null)
+    .executeTakeFirstOrThrow();
+  gauge('backtests_live', 'Backtests that have not ended', backtests.count);
   const pauses = await db.selectFrom('pauses').select(count).executeTakeFirstOrThrow();
   gauge('pauses', 'Pauses that have not been lifted', pauses.count);
   gauge(
@@ -136,6 +143,17 @@ async function installationMetrics(db: Db): Promise<Registry> {
   const tokens = new Counter(
     of('tokens_total', 'All that have been charged', ['tenant', 'agent', 'model', 'type']),
   );
+  const rehearsed = new Counter(
+    of('rehearsal_cost_usd_total', 'The part of all that has been charged that rehearsals have cost', [
+      'tenant',
+    ]),
+  );
+  const ofRehearsals = db
+    .selectFrom('usage')
+    .select(['tenant', ...sums])
+    .where('is_rehearsal', '=', 1);
+  for (const { tenant, nanos } of await ofRehearsals.groupBy('tenant').execute())
+    rehearsed.inc({ tenant }, nanosToUsd(nanos));
   for (const row of await db
     .selectFrom('usage')
     .select(['tenant', 'agent', 'model', ...sums])

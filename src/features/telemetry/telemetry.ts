@@ -90,7 +90,7 @@ export class Telemetry implements Plugin, OnApplicationShutdown {
   /** Runs after the commit, so that nothing is counted that was rolled back. */
   #observe({ run, events, now }: RunChange): void {
     for (const { type, data } of events) {
-      if (type === 'run.started' && run.parent_run_id === null)
+      if (type === 'run.started' && run.parent_run_id === null && run.rehearsal === null)
         this.metrics.startDelay.observe((now - (run.not_before ?? run.created_at)) / 1000);
       if (type === 'run.completed' || type === 'run.failed' || type === 'run.cancelled') this.#runEnded(run);
       if (type === 'approval.decided' || type === 'approval.expired' || type === 'approval.cancelled')
@@ -104,7 +104,7 @@ export class Telemetry implements Plugin, OnApplicationShutdown {
       agent: run.agent,
       status: run.status,
       error_code: error ?? '',
-      level: run.parent_run_id === null ? 'root' : 'sub_agent',
+      level: run.rehearsal !== null ? 'rehearsal' : run.parent_run_id === null ? 'root' : 'sub_agent',
     });
     const { parentSpanId, ...own } = unpack(run.trace);
     const span = this.tracer?.start(`invoke_agent ${run.agent}`, {

@@ -104,6 +104,11 @@ export class CodeTools implements ToolSource {
 
   isListed = () => true;
 
+  isContained({ name }: ToolSpec): boolean {
+    const builtIn = this.builtIns.get(name);
+    return builtIn?.isContained ?? builtIn?.workspace !== undefined;
+  }
+
   today(frozen: ToolSpec): Strictness | undefined {
     const hasCode = this.builtIns.has(frozen.name) || this.ownTool(frozen.name) !== undefined;
     return hasCode ? (this.config.tools.specs.get(frozen.name) ?? frozen) : undefined;

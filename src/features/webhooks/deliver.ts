@@ -165,7 +165,7 @@ function notifiedIn({ run, events }: RunChange): Notified[] {
 /** Queues in the events' own transaction, so none is lost. */
 export async function queueDeliveries(change: RunChange, config: Config, events: Notified[]): Promise<void> {
   const { db, run, now } = change;
-  if (events.length === 0) return;
+  if (events.length === 0 || run.rehearsal !== null) return;
   const own = await db
     .selectFrom('webhooks')
     .select(['id', 'settings'])

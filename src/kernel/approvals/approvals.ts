@@ -4,6 +4,7 @@ import type { Gate } from '../../domain/control.js';
 import { Refusal } from '../../domain/refusal.js';
 import { idOf, timestamp } from '../../domain/scalars.js';
 import type { Accepted } from '../../domain/tool-schema.js';
+import { marksOfDecision } from '../../platform/store/correction-marks.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type Db, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { refreshWaiting } from '../journal/progress.js';
@@ -43,6 +44,8 @@ export async function closeApproval(
   change.emitUpwards(`approval.${status}`, viewApproval(closed));
   if (how === 'cancelled' || (how !== 'expired' && how.via === 'late_result')) return;
 
+  const marks = how !== 'expired' && marksOfDecision(how.decision, unpack(closed.arguments));
+  if (marks && closed.kind === 'tool_call') change.root.update(marks);
   const { decision, actor, reason, edited_arguments, via } = viewApproval(closed);
   const isGrant = how !== 'expired' && how.decision.decision === 'approve' && how.decision.for_rest_of_run;
   for (const { step, tool } of unpack(closed.calls) ?? [closed]) {

@@ -44,13 +44,14 @@ type Question = Pick<ApprovalRow, 'kind' | 'tool'> & {
   allowances?: string[];
 };
 
-/** Opens the approvals that a turn's calls need: one for each, or one for them all. */
+/** Opens the approvals that a turn's calls need: one for each, or one for them all. A rehearsal asks nobody. */
 export async function askApprovals(
   change: RunChange,
   judging: Judging,
   authority: RunAuthority,
   turn: JudgedCall[],
 ): Promise<void> {
+  if (change.run.rehearsal !== null) return;
   // A review is of the files that the earlier calls leave, so such a call asks when its turn comes.
   // So does one that a related run has made, since its claim decides whether it is to be made at all,
   // and one that is past an allowance, so that one approval gives every reason.

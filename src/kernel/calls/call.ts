@@ -1,5 +1,5 @@
 // Makes a claimed call: through the middleware, to its executor, and back with its files.
-import { type Effect, nameInConfig } from '../../domain/definition.js';
+import type { Effect } from '../../domain/definition.js';
 import type { ToolRequest } from '../../domain/middleware.js';
 import { lineByLine, redactInSlices } from '../../domain/redaction.js';
 import { Refusal } from '../../domain/refusal.js';
@@ -14,7 +14,7 @@ import { BlobMissing, type Blobs } from '../../platform/store/blobs.js';
 import { StorageFault, storageFaultOf } from '../../platform/store/faults.js';
 import { WorkspaceError } from '../../platform/workspace/paths.js';
 import type { Lease } from '../../platform/workspace/workspaces.js';
-import { Denied } from '../config/hooks.js';
+import { Denied, describeWithheld, originOf } from '../config/hooks.js';
 import type { DeltaWriter } from '../journal/deltas.js';
 import { Suspended } from '../journal/keyed-calls.js';
 import { ResultRoom, keepWhole } from '../journal/long-results.js';
@@ -62,8 +62,8 @@ export async function makeCall(claimed: ClaimedToolStep, around: Surroundings): 
 
 /** What middleware is shown of a claimed step. */
 export function hookRequestOfTool(claimed: ClaimedToolStep): ToolRequest {
-  const { claim, tenant, definition, tool, effect, context } = claimed;
-  const origin = { tenant, agent: nameInConfig(definition), runId: claim.runId, step: claim.step, context };
+  const { claim, tool, effect } = claimed;
+  const origin = originOf({ ...claimed, step: claim.step });
   return { ...origin, tool: tool.name, effect, arguments: claimed.arguments };
 }
 
@@ -88,12 +88,11 @@ async function throughHooks(claimed: ClaimedToolStep, around: Around): Promise<C
     });
     return answer === undefined && text === made.text
       ? made
-      : { ...made, text: redact(text), report: undefined };
+      : { ...made, text: redact(text), report: undefined, isRewritten: true };
   } catch (error) {
     if (!(error instanceof Denied)) throw error;
     if (!result) return { kind: 'denied', text: `Not run: ${redact(error.message)}` };
-    // The call has been made. A hook can withhold what it returned, but must not make it look undone.
-    const text = `The call ${result.kind === 'returned' ? 'succeeded' : 'was made'}, but its result was withheld: ${redact(error.message)}`;
+    const text = describeWithheld(result.kind === 'returned', redact(error.message));
     return { kind: result.kind, text, isWithheld: true };
   }
 }

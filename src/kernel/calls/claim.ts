@@ -1,7 +1,8 @@
-// The transaction that lets a call be sent. It holds promises 2 and 4, and promise 3 for allowances.
+// The transaction that lets a call be sent. It holds promises 2, 4 and 6, and promise 3 for allowances.
 import { isDeepStrictEqual } from 'node:util';
 import type { CallRef, ToolVerdict } from '../../domain/control.js';
 import type { ToolSpec } from '../../domain/definition.js';
+import type { Verdict } from '../../domain/policy/judge-call.js';
 import type { Accepted } from '../../domain/tool-schema.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type StepRow, pack, unpack } from '../../platform/store/tables.js';
@@ -27,8 +28,10 @@ import { type RunAuthority, auditVerdict, authorityOf } from '../policy/authorit
 import { waitForPause } from '../policy/pauses.js';
 import { findKeyToReuse, findRepeat, reuseResult, wasToldOf } from '../policy/repeats.js';
 import { type Refused, columnsOf, denied, judge, readCall, refuseCall, vetCalls } from '../policy/vet.js';
+import { configFor } from '../rehearsal/terms.js';
 import { type CallPlugin, type ClaimedToolStep, executorOf } from './executor.js';
 import { checkEndpoint } from './outages.js';
+import { rehearseCall } from './rehearse.js';
 import { sitOutOutage, vetThroughOutage, waiterOf } from './unavailable.js';
 
 const DONE = { kind: 'done' } as const;
@@ -39,8 +42,12 @@ export interface Claiming extends Judging {
   plugins: readonly CallPlugin[];
 }
 
-/** With `isByCaller`, the claim comes from the step that made this inner call, and not from the workflow. */
-export type ClaimRequest = Omit<CallRef, 'runId'> & { isByCaller?: boolean };
+export interface ClaimRequest extends Omit<CallRef, 'runId'> {
+  /** The claim comes from the step that made this inner call, and not from the workflow. */
+  isByCaller?: boolean;
+  /** The claimer makes no calls. A rehearsal's call that would have to be made is left open, as `behind`. */
+  onlySettles?: boolean;
+}
 
 /** A step that has no result and no open approval. */
 interface OpenStep {
@@ -49,12 +56,13 @@ interface OpenStep {
   approval: ApprovalRow | undefined;
   /** Why its outcome is unknown, if its executor has said. */
   lostBecause: string | undefined;
+  onlySettles: boolean | undefined;
 }
 
 /** Returns a claim only if the call may be sent now, on exactly the arguments in the claim. */
 export async function claimToolStep(
   change: RunChange,
-  claiming: Claiming,
+  deployed: Claiming,
   request: ClaimRequest,
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const stopped = reasonToStop(change.run);
@@ -63,6 +71,7 @@ export async function claimToolStep(
   const row = await findStep(change.db, change.run.id, request.step);
   // A signal can name any step.
   if (row?.kind !== 'tool' || row.ended_at !== null) return DONE;
+  const claiming = { ...deployed, config: await configFor(change.db, change.run, deployed.config) };
   if (row.wait === null) return claimOpenStep(change, claiming, row, request);
   await writeStep(change, row, NO_WAIT);
   const claimed = await claimOpenStep(change, claiming, row, request);
@@ -74,7 +83,7 @@ async function claimOpenStep(
   change: RunChange,
   claiming: Claiming,
   row: StepRow,
-  { step, isBehind, isByCaller }: ClaimRequest,
+  { step, isBehind, isByCaller, onlySettles }: ClaimRequest,
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const { config, plugins } = claiming;
   const authority = await authorityOf(change, config, step);
@@ -107,14 +116,14 @@ async function claimOpenStep(
   if (settled) return finish(change, row, settled);
   const lostBecause = earlier?.kind === 'lost' ? earlier.detail : undefined;
   if (lostBecause) await skipEpoch(change, row, { child_run_id: null, memo: null, in_doubt: 'external' });
-  return judgeAndClaim(change, claiming, { row, authority, approval, lostBecause });
+  return judgeAndClaim(change, claiming, { row, authority, approval, lostBecause, onlySettles });
 }
 
 /** Judges the call as of today, and claims it unless it is denied or a person must be asked first. */
 async function judgeAndClaim(
   change: RunChange,
   judging: Judging,
-  { row, authority, approval, lostBecause }: OpenStep,
+  { row, authority, approval, lostBecause, onlySettles }: OpenStep,
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const { config } = judging;
   const own = await argumentsOf(change, config, row, authority);
@@ -122,6 +131,11 @@ async function judgeAndClaim(
   const accepted = approval ? approvedArguments(approval, row.step, own) : own;
   const args = accepted.arguments;
   const verdict = await judge(change, config, authority, { name: unpack(row.name), arguments: args });
+  if (change.run.rehearsal !== null) {
+    const harmless = await rehearseCall(change, judging, { row, authority, accepted, verdict });
+    if (!harmless) return DONE;
+    return onlySettles ? { kind: 'behind' } : claimCleared(change, config, row, { ...harmless, authority });
+  }
   const repeat =
     verdict.kind === 'deny' ? undefined : await findRepeat(change, row, { ...accepted, ...verdict });
   const mayReuse = change.root.run.effects === 'reuse' && row.epoch === row.pauses;
@@ -165,22 +179,45 @@ async function judgeAndClaim(
       ? finish(change, row, { status: 'failed', text: asked.fault })
       : { kind: 'wait', gate: asked };
   }
+  const isUnaudited = verdict.kind === 'allow' && !approval && row.epoch === 0;
+  const call = { ...accepted, ...known, tool: verdict.tool, effect: verdict.effect, authority, draw };
+  return claimCleared(change, config, row, {
+    ...call,
+    mayResend,
+    toAudit: isUnaudited ? verdict : undefined,
+  });
+}
+
+interface Allowed extends Omit<Cleared, 'usesWorkspace'> {
+  authority: RunAuthority;
+  draw: Draw;
+  /** A person has said to send it again. */
+  mayResend?: boolean;
+  toAudit?: Verdict;
+}
+
+/** Claims a call that nobody need be asked about, unless a pause or an outage holds it up. */
+async function claimCleared(
+  change: RunChange,
+  config: Config,
+  row: StepRow,
+  { draw, mayResend, toAudit, ...call }: Allowed,
+): Promise<ClaimedToolStep | ToolVerdict> {
   // A call that takes its worker down with it must not do so for ever.
   const attempts = row.epoch - row.pauses;
   if (attempts >= MAX_CLAIMS && !mayResend)
     return finish(change, row, { status: 'failed', text: `The call was cut off ${attempts} times.` });
 
-  const call = { ...accepted, tool: verdict.tool, effect: verdict.effect };
   const paused = await waitForPause(change, call.tool);
   if (paused) return parkCall(change, row, paused);
   const endpoint = await reachEndpoint(change, config, row, call);
   if (endpoint && 'kind' in endpoint) return endpoint;
-  if (verdict.kind === 'allow' && !approval && row.epoch === 0) await auditVerdict(change, row, verdict);
+  if (toAudit) await auditVerdict(change, row, toAudit);
   await bookDraw(change, row, draw);
   const idempotency_key = await findKeyToReuse(change, row, call);
   const keyed = idempotency_key ? { ...row, idempotency_key, taken_over: 1 as const } : row;
   const usesWorkspace = call.tool.workspace !== undefined;
-  return claimCall(change, config, keyed, { ...call, ...known, authority, usesWorkspace, endpoint });
+  return claimCall(change, config, keyed, { ...call, usesWorkspace, endpoint });
 }
 
 /** Returns the call's endpoint if it may be sent there now, or else the step's verdict. */

@@ -2,6 +2,7 @@
 import { backoffMs } from '../../domain/backoff.js';
 import type { Parked, ToolVerdict } from '../../domain/control.js';
 import type { Effect } from '../../domain/definition.js';
+import { NO_ANSWER } from '../../domain/rehearsal.js';
 import { hasEnded } from '../../domain/run.js';
 import { isFinished } from '../../domain/step.js';
 import { cutMiddle } from '../../domain/text.js';
@@ -16,6 +17,7 @@ import { openInnerCalls } from '../journal/keyed-calls.js';
 import { reasonToStop, refreshWaiting } from '../journal/progress.js';
 import {
   NO_WAIT,
+  findStep,
   getStep,
   holdsClaim,
   parkStep,
@@ -26,6 +28,7 @@ import {
 import { parkCall } from '../journal/waits.js';
 import { giveBack } from '../money/allowances.js';
 import { auditVerdict } from '../policy/authority.js';
+import { placeOf } from '../rehearsal/terms.js';
 import type { Endpoint } from '../tools/toolbox.js';
 import {
   type CallEnding,
@@ -48,9 +51,10 @@ export async function commitToolStep(
   change: RunChange,
   { deltas, plugins, log }: { deltas: DeltaWriter; plugins: readonly CallPlugin[]; log: Log },
   claimed: ClaimedToolStep,
-  ending: CallEnding,
+  ended: CallEnding,
 ): Promise<ToolVerdict | Retry> {
   const { claim, tool, effect } = claimed;
+  const ending = change.run.rehearsal === null ? ended : withoutWaiting(ended);
   const row = await getStep(change, claim.step);
   if (isFinished(row)) return { kind: 'done' };
   const isExternal = effect === 'external';
@@ -126,6 +130,7 @@ export async function commitToolStep(
     status: ending.kind === 'returned' ? 'completed' : ending.kind === 'denied' ? 'denied' : 'failed',
     text: ending.text,
     whole: ending.whole,
+    isVerbatim: !ending.isRewritten && !ending.isWithheld,
     // The result of a resumed call settles what its earlier claims left open.
     doubt: ending.doubt ?? (claimed.isResumed && !isTransient ? null : doubt),
     workspace: ending.workspace,
@@ -134,6 +139,24 @@ export async function commitToolStep(
     canReadMore: claimed.definition.tools.some(({ name }) => name === 'read_result'),
   });
   return { kind: 'done' };
+}
+
+function withoutWaiting(ending: CallEnding): CallEnding {
+  if (ending.kind !== 'parked' || ending.reason !== 'wait') return ending;
+  return ending.inRehearsal ?? { kind: 'failed', text: NO_ANSWER };
+}
+
+/** A rehearsal's sub-agent does again what the sub-agent of the same call of the original did. */
+async function pairWithOriginal(
+  { db, tx }: RunChange,
+  { counterpart }: StepRow,
+  childId: string,
+): Promise<void> {
+  if (counterpart === null) return;
+  const { run_id, step } = placeOf(counterpart);
+  (await tx.lockRun(childId)).update({
+    original_id: (await findStep(db, run_id, step))?.child_run_id ?? null,
+  });
 }
 
 /** Parks the step, and tells the workflow what to wait for before it claims the step again. */
@@ -148,6 +171,7 @@ async function park(
   switch (why.reason) {
     case 'child_run': {
       const child = stopped ? undefined : await why.start(change, row);
+      if (child) await pairWithOriginal(change, row, child.runId);
       await parkStep(change, row, { child_run_id: child?.runId });
       return child ? { kind: 'delegated', child } : (stopped ?? retryNow('interrupted'));
     }

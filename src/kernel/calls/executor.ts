@@ -73,6 +73,8 @@ export interface ExecutorResult {
   images?: Image[];
   /** Middleware has kept the real result from the model. */
   isWithheld?: boolean;
+  /** Middleware has given or changed the text. */
+  isRewritten?: boolean;
   whole?: Blob;
   /** It failed, and may have had this effect all the same. */
   doubt?: Effect;
@@ -88,8 +90,11 @@ export type Park = { kind: 'parked' } & (
       /** Stores the run, in the commit that parks the step. */
       start: (change: RunChange, row: StepRow) => Promise<RunInput>;
     }
-  /** It waits for as long as its executor's `resume` says, which finds `memo` on the step. */
-  | { reason: 'wait'; memo: JsonObject }
+  /**
+   * It waits for as long as its executor's `resume` says, which finds `memo` on the step. A rehearsal never waits: it
+   * gets `inRehearsal`, or else is told that nothing will come.
+   */
+  | { reason: 'wait'; memo: JsonObject; inRehearsal?: ExecutorResult }
   /** Calls that it has made as steps of their own have no result yet. */
   | { reason: 'inner_calls' }
   /** It is known to have arrived, and is asked after again later. `cause` shows in Temporal. */

@@ -3,6 +3,7 @@ import type { AllowanceSettings } from '../../domain/allowance.js';
 import type { Budget } from '../../domain/budget.js';
 import type { AgentDefinition, Overrides, ToolSpec } from '../../domain/definition.js';
 import type { Rule } from '../../domain/policy/rules.js';
+import type { Candidate } from '../../domain/rehearsal.js';
 import type { Quotas } from '../../domain/tenancy.js';
 import type { Models } from '../../platform/models/directory.js';
 import type { Secrets } from '../../platform/secrets/secrets.js';
@@ -49,6 +50,10 @@ export interface Config {
     tenant?: string,
     among?: { agents?: Map<string, AgentSettings>; isSubAgent?: boolean },
   ): Defined;
+  /** This config with a candidate's parts in place of its own. Throws a `Refusal`. */
+  withCandidate(candidate: Candidate): Config;
+  /** The same, for the candidate that a feature keeps under this id. It refuses nothing, so that live rehearsals can end. */
+  withStoredCandidate(db: Db, id: string): Promise<Config>;
   /** A hash of the definition of one of the config's agents. No request or tenant changes it. */
   versionOf(name: string): string;
   /** A run's frozen tools, and those that its strategy may call. */

@@ -1,7 +1,10 @@
 import { z } from 'zod';
+import { type AgentDefinition, nameInConfig } from '../../domain/definition.js';
+import type { JsonObject } from '../../domain/json.js';
 import { messageOf } from '../../domain/text.js';
 import type { ModelReply } from '../../domain/transcript.js';
-import type { Middleware, ModelRequest, ToolRequest, ToolResponse } from '../../domain/middleware.js';
+import type { Middleware, ModelRequest, Origin, ToolRequest, ToolResponse } from '../../domain/middleware.js';
+import type { RunRow } from '../../platform/store/tables.js';
 
 const HOOK_TIMEOUT_MS = 30_000;
 
@@ -14,6 +17,23 @@ export class Denied extends Error {}
 export function deniedFor(error: unknown): string {
   if (error instanceof Denied) return error.message;
   throw error;
+}
+
+/** What the model reads of a call whose result a hook has refused. It must not look undone. */
+export function describeWithheld(hasSucceeded: boolean, reason: string): string {
+  return `The call ${hasSucceeded ? 'succeeded' : 'was made'}, but its result was withheld: ${reason}`;
+}
+
+/** What every hook is told of where a step comes from. */
+export function originOf(from: {
+  run: Pick<RunRow, 'id' | 'tenant' | 'rehearsal'>;
+  definition: AgentDefinition;
+  step: number;
+  context: JsonObject;
+}): Origin {
+  const { run, definition, step, context } = from;
+  const rehearsal = run.rehearsal !== null;
+  return { tenant: run.tenant, agent: nameInConfig(definition), runId: run.id, step, context, rehearsal };
 }
 
 /** Calls one hook on copies of its arguments. Returns the text that it gave, if any. */
@@ -53,6 +73,7 @@ function afterTool(passed: Middleware[], request: ToolRequest): Passage['after']
 
 /** The config's middleware: `before` hooks run in its order, and `after` hooks in reverse. All throw `Denied`. */
 export class Hooks {
+  readonly seesTools: boolean;
   readonly vetsResults: boolean;
   private readonly all: Middleware[];
 
@@ -60,6 +81,7 @@ export class Hooks {
   constructor(own: Middleware[], builtIn: Middleware[]) {
     this.all = [...own, ...builtIn];
     this.vetsResults = own.some((each) => 'afterTool' in each);
+    this.seesTools = this.vetsResults || own.some((each) => 'beforeTool' in each);
   }
 
   get seesModels(): boolean {

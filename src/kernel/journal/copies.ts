@@ -48,6 +48,8 @@ export async function copySteps({ db, run }: RunChange, originalId: string, step
     'result',
     'whole_result',
     'whole_blob',
+    'is_verbatim',
+    'rehearsed',
   ] as const;
   for (let from = 0; from < steps.length; from += STEPS_PER_COPY) {
     const finished = db

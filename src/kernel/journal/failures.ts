@@ -2,11 +2,15 @@
 import type { Failed } from '../../domain/failures.js';
 import { failureRow } from '../../platform/store/failure-rows.js';
 import type { RunChange } from '../../platform/store/store.js';
-import { type Db, unpack } from '../../platform/store/tables.js';
+import { type Db, type Flag, type RunRow, unpack } from '../../platform/store/tables.js';
 
 export async function recordFailure(change: RunChange, failed: Omit<Failed, 'agent'>): Promise<void> {
-  const row = failureRow(change.root.run, { ...failed, at: change.now });
+  const row = { ...failureRow(change.root.run, { ...failed, at: change.now }), ...markOf(change.run) };
   await change.db.insertInto('failures').values(row).execute();
+}
+
+function markOf({ rehearsal }: RunRow): { is_rehearsal: Flag } {
+  return { is_rehearsal: rehearsal === null ? 0 : 1 };
 }
 
 export interface FailedCall {
@@ -46,7 +50,7 @@ export async function inheritFailures({ db, run, root }: RunChange): Promise<voi
     const row = failureRow(root.run, { kind: 'call', code: 'tool_error', tool, message: '', at });
     await db
       .insertInto('failures')
-      .values({ ...row, is_inherited: 1 })
+      .values({ ...row, ...markOf(run), is_inherited: 1 })
       .execute();
   }
 }

@@ -17,7 +17,12 @@ export const MADE_CALL_COLUMNS = [
 export type MadeCall = Pick<StepRow, (typeof MADE_CALL_COLUMNS)[number]>;
 
 /** Whether the call went out, or may have. One that was denied, invalid or never started did not. */
-export function wasMade({ status, in_doubt, epoch, reused }: MadeCall): boolean {
+export function wasMade({
+  status,
+  in_doubt,
+  epoch,
+  reused,
+}: Pick<MadeCall, 'status' | 'in_doubt' | 'epoch' | 'reused'>): boolean {
   return status === 'completed' || in_doubt !== null || (status === 'failed' && (epoch > 0 || reused === 1));
 }
 

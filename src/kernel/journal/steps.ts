@@ -1,7 +1,7 @@
 // The journal of a run's steps. Nothing outside this folder writes the table `steps`.
 import type { Insertable, Updateable } from 'kysely';
 import type { Effect } from '../../domain/definition.js';
-import { MAX_RESULT_CHARS, type StepStatus } from '../../domain/step.js';
+import { MAX_RESULT_CHARS, type ShownStatus, type StepStatus } from '../../domain/step.js';
 import { cutMiddle } from '../../domain/text.js';
 import { type Image, readMoreHint } from '../../domain/transcript.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
@@ -152,26 +152,43 @@ export interface ToolResult {
   output?: { value: unknown };
   /** Whether the agent has a tool that reads the rest of a cut result. */
   canReadMore?: boolean;
+  /** No middleware has changed the text. */
+  isVerbatim?: boolean;
 }
 
-export async function recordResult(change: RunChange, row: StepRow, ending: ToolResult): Promise<void> {
+/** What a rehearsal writes on a step with its result. */
+type Noted = Partial<Pick<StepRow, 'counterpart' | 'rehearsed'>>;
+
+export function shownStatusOf({ status, rehearsed = null }: Noted & { status: StepStatus }): ShownStatus {
+  return status === 'completed' && unpack(rehearsed)?.isHeld ? 'held' : status;
+}
+
+const prefaceOfEdit = (row: StepRow) => `[The approver changed the arguments to ${row.arguments}]\n`;
+
+export async function recordResult(
+  change: RunChange,
+  row: StepRow,
+  ending: ToolResult,
+  noted: Noted = {},
+): Promise<void> {
   const { status, doubt } = ending;
   // A model that reads a clean failure makes the call again, under a new key.
   const mayHaveActed = status !== 'completed' && (doubt === 'idempotent' || doubt === 'external');
   const text = mayHaveActed ? `${ending.text}\n${MAY_HAVE_ACTED}` : ending.text;
   // The transcript shows the call as the model made it, so the result must own up to an edit.
   // Code reads its results whole and exact.
-  const preface =
-    row.edited && row.call_key === null ? `[The approver changed the arguments to ${row.arguments}]\n` : '';
+  const preface = row.edited && row.call_key === null ? prefaceOfEdit(row) : '';
   const isCut = ending.whole !== undefined || preface.length + text.length > MAX_RESULT_CHARS;
   const hint = isCut && ending.canReadMore ? readMoreHint(`${row.run_id}-${row.step}`) : '';
   const result = cutMiddle(preface + text, MAX_RESULT_CHARS - hint.length) + hint;
   const workspace = ending.workspace && pack(ending.workspace);
   if (workspace) change.update({ workspace });
   await releaseStep(change, row, {
+    ...noted,
     status,
     workspace,
     result: pack(result),
+    is_verbatim: ending.isVerbatim && result === ending.text ? 1 : 0,
     whole_blob: ending.whole ? pack(ending.whole) : null,
     whole_result: isCut && !ending.whole ? pack(text) : null,
     output: ending.output ? pack(ending.output.value) : null,
@@ -187,8 +204,32 @@ export async function recordResult(change: RunChange, row: StepRow, ending: Tool
   change.emit('tool.completed', {
     step: row.step,
     tool: unpack(row.name),
-    status,
+    status: shownStatusOf({ ...noted, status }),
     preview: cutMiddle(text, PREVIEW_CHARS),
+  });
+}
+
+/** Gives a step the result of another run's call, which is not made again. With `workspace`, the run gets those files. */
+export async function copyResult(
+  change: RunChange,
+  row: StepRow,
+  from: StepRow,
+  { workspace: files, ...noted }: Noted & { workspace?: WorkspaceState },
+): Promise<void> {
+  const { status, whole_blob, whole_result, output, images, is_verbatim } = from;
+  const recorded = unpack(from.result) ?? '';
+  // This run's model may have asked for the very arguments that the other's approver gave.
+  const preface = from.edited && !row.edited ? prefaceOfEdit(from) : '';
+  const text = recorded.startsWith(preface) ? recorded.slice(preface.length) : recorded;
+  const workspace = files ? pack(files) : null;
+  if (workspace) change.update({ workspace });
+  const result = { result: pack(text), whole_blob, whole_result, output, images, is_verbatim };
+  await releaseStep(change, row, { ...noted, ...result, status, workspace, reused: 1, in_doubt: null });
+  change.emit('tool.completed', {
+    step: row.step,
+    tool: unpack(row.name),
+    status: shownStatusOf({ ...noted, status }),
+    preview: `The result of step ${from.step} of ${from.run_id} was reused.`,
   });
 }
 

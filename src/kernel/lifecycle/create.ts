@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { stringify } from 'safe-stable-stringify';
 import type { Mode } from '../../domain/environment.js';
 import { Refusal } from '../../domain/refusal.js';
+import type { RehearsalTerms } from '../../domain/rehearsal.js';
 import type { Labels } from '../../domain/run.js';
 import { newId, timeOfId } from '../../domain/scalars.js';
 import { EMPTY_WORKSPACE } from '../../domain/workspace.js';
@@ -17,6 +18,9 @@ import { requireAllowed } from '../threads/lifecycle.js';
 import { modeWithin } from '../threads/line.js';
 import { queueWords } from '../journal/words.js';
 import type { Frozen } from './freeze.js';
+
+const IN_REHEARSAL_THREAD =
+  'this is the thread of a rehearsal, which tells of calls that were never made, so only another rehearsal can go on from it';
 
 export interface Idempotency {
   key: string;
@@ -67,12 +71,18 @@ export interface NewRun extends Frozen {
   parent?: RunChange;
   /** What this request asks for, which must be allowed. */
   mode?: Mode;
+  /** A sub-agent has its parent's terms and purse. */
+  rehearsal?: RehearsalTerms;
+  purseId?: string;
+  originalId?: string;
 }
 
 /** Stores a run in its thread's line. The caller gives it a transcript and files, and then tells Temporal to start it. */
 export async function createRun(tx: Transaction, config: Config, request: NewRun): Promise<RunChange> {
   const { tenant, overrides, context, metadata, definition, budget, thread, parent } = request;
-  if (!parent) await admitSubmission(tx, tenant, config.quotasOf(tenant));
+  const rehearsal = parent?.run.rehearsal ?? (request.rehearsal && pack(request.rehearsal));
+  if (thread.is_rehearsal && !rehearsal) throw Refusal.ofField('thread_id', IN_REHEARSAL_THREAD);
+  if (!parent && !request.purseId) await admitSubmission(tx, tenant, config.quotasOf(tenant));
   if (request.mode) requireAllowed(request.mode, definition.environment.mode, definition.name);
 
   const id = newId('run');
@@ -99,6 +109,9 @@ export async function createRun(tx: Transaction, config: Config, request: NewRun
       temporal_id: parent?.run.temporal_id,
       trace: pack(traceUnder(parent ? unpack(parent.run.trace) : scope.getStore()?.trace)),
       replay_of: request.replayOf,
+      rehearsal,
+      original_id: request.originalId,
+      purse_id: parent?.run.purse_id ?? request.purseId,
       mode: modeWithin(request.mode ?? thread.mode, definition.environment.mode),
       base_workspace: pack(EMPTY_WORKSPACE),
       workspace: pack(EMPTY_WORKSPACE),

@@ -20,6 +20,7 @@ import {
   releaseStep,
 } from '../journal/steps.js';
 import { liveRunsBelow, stopRunsBelow } from '../journal/tree.js';
+import { dropRehearsedAccounts } from '../money/allowances.js';
 import { chargeCutOffCalls, leaveMoneyLine } from '../money/ledger.js';
 import { wakeQueued } from '../tenants/quotas.js';
 import { lockThreadName } from '../threads/find.js';
@@ -73,6 +74,7 @@ export class Finalizer {
       });
       change.update({ artifacts: pack(artifacts) });
       await recordOutcome(change, outcome);
+      if (change.run.rehearsal !== null) await dropRehearsedAccounts(tx.db, runId);
       for (const plugin of plugins) await plugin.onRunEnd?.(change);
       change.halt();
       await wakeNext(tx, change);

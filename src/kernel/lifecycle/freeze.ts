@@ -29,12 +29,11 @@ export class Freezer {
   ) {}
 
   /** Everything that a new run keeps. It reads folders, so it comes before the transaction. Throws a `Refusal`. */
-  async freeze({
-    by,
-    ...asked
-  }: RunTerms & { /** Who chose the overrides. */ by?: Caller }): Promise<Frozen> {
+  async freeze(
+    { by, ...asked }: RunTerms & { /** Who chose the overrides. */ by?: Caller },
+    config = this.live.current,
+  ): Promise<Frozen> {
     const { store, plugins } = this;
-    const config = this.live.current;
     const { name, agents } = await config.findAgent(store.db, asked.tenant, asked.agent);
     const terms = { ...asked, agent: name };
     const {

@@ -26,7 +26,7 @@ export interface LifecyclePlugin {
   freeze?(freezing: Freezing): Promise<AgentDefinition> | AgentDefinition;
   /** Replaces the run's placeholders by real tools, on a worker and before the first step. It may park or fail the run. */
   equip?(run: RunRow): Promise<Parked | Stopped | undefined>;
-  /** Called in the transaction that stores a replay. */
+  /** Called in the transaction that stores a replay, unless that is a rehearsal. */
   onReplay?(replay: RunChange): Promise<void>;
   /** Called in the transaction that changes a run's limits, before they change. */
   onBudgetChange?(change: RunChange, limits: BudgetChange): Promise<void>;

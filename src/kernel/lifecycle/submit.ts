@@ -14,7 +14,7 @@ import type { Caller } from '../tenants/caller.js';
 import { admitSubject, belongingOf, requireSubmittable } from '../tenants/subjects.js';
 import { prepareAttachments } from '../threads/attachments.js';
 import { type LockedThread, liveRunsOf, lockThread, requireIdle } from '../threads/find.js';
-import { createThread } from '../threads/lifecycle.js';
+import { beginningAfter, createThread } from '../threads/lifecycle.js';
 import { enterThread } from '../threads/line.js';
 import { waitForStart } from './admission.js';
 import { type Idempotency, createRun, findEarlierRun, idempotencyOf, keptApart } from './create.js';
@@ -52,6 +52,7 @@ export class Submissions {
       thread_id: threadId,
       on_busy: onBusy = 'enqueue',
       start_at,
+      rehearse,
       mode,
       ...rest
     } = submission;
@@ -83,16 +84,7 @@ export class Submissions {
       const twin = await findEarlierRun(tx, tenant, idempotency);
       if (twin) return twin;
       await admitSubject(tx, caller);
-      const belongs = belongingOf(caller);
-      const locked =
-        threadId === undefined
-          ? {
-              thread: await createThread(tx.db, tenant, { earlier, belongs }),
-              latest: undefined,
-              line: [],
-              later: [],
-            }
-          : await lockThread(tx, tenant, threadId);
+      const locked = await threadFor(tx, caller, { threadId, earlier, rehearse });
       await makeWay(tx, locked, onBusy, caller);
       const change = await createRun(tx, config, {
         ...frozen,
@@ -101,6 +93,7 @@ export class Submissions {
         mode,
         thread: locked.thread,
         submitters: [caller.keyId],
+        rehearsal: rehearse ? {} : undefined,
       });
       await addMessage(change, 'input', input, attached?.images);
       const entry = { uploads: attached?.uploads ?? [], mode };
@@ -120,6 +113,19 @@ export class Submissions {
       return change.run.id;
     });
   }
+}
+
+/** The thread that the run joins. A rehearsal gets a copy of the one that it names. */
+async function threadFor(
+  tx: Transaction,
+  caller: Caller,
+  { threadId, earlier, rehearse }: Pick<Submitted, 'earlier' | 'rehearse'> & { threadId: string | undefined },
+): Promise<LockedThread> {
+  const named = threadId === undefined ? undefined : await lockThread(tx, caller.tenant, threadId);
+  if (named && !rehearse) return named;
+  const beginning = named ? await beginningAfter(tx.db, named) : { earlier, belongs: belongingOf(caller) };
+  const thread = await createThread(tx.db, caller.tenant, { ...beginning, isRehearsal: rehearse });
+  return { thread, latest: undefined, line: [], later: [] };
 }
 
 async function makeWay(tx: Transaction, locked: LockedThread, onBusy: OnBusy, caller: Caller): Promise<void> {

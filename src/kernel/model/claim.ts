@@ -1,6 +1,6 @@
 import { GIVE_A_PRICE, type Reservation } from '../../domain/budget.js';
 import type { ModelVerdict, Parked, Stopped } from '../../domain/control.js';
-import { type AgentDefinition, type ModelSpec, nameInConfig } from '../../domain/definition.js';
+import type { AgentDefinition, ModelSpec } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { ModelRequest } from '../../domain/middleware.js';
 import { type Purpose, isFinished } from '../../domain/step.js';
@@ -8,9 +8,10 @@ import { repeatedTurnsOf } from '../../domain/stuck.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
 import type { RunChange } from '../../platform/store/store.js';
-import { type StepRow, pack } from '../../platform/store/tables.js';
+import { type RunRow, type StepRow, pack } from '../../platform/store/tables.js';
 import type { Judging } from '../approvals/ask.js';
 import type { Config } from '../config/config.js';
+import { originOf } from '../config/hooks.js';
 import { definitionOf } from '../journal/definitions.js';
 import { Suspended } from '../journal/keyed-calls.js';
 import { NOTICES, addMessage, markMessagesRead, turnNotice } from '../journal/messages.js';
@@ -31,10 +32,13 @@ import { fallShort, fitInTree, fund, hold, roomOf, showShortfall } from '../mone
 import { chargeCutOffCalls, reserve } from '../money/ledger.js';
 import { modeOf } from '../policy/authority.js';
 import { waitForPause } from '../policy/pauses.js';
+import { queueLaterInputs } from '../rehearsal/later-inputs.js';
+import { clockOf, configFor } from '../rehearsal/terms.js';
 import { noteState, stateOf } from '../threads/state.js';
 import { type Briefer, type Unbriefed, findUnbriefed } from './briefing.js';
 import { chooseModel, fallbacksAfter } from './fallback.js';
 import { type NextCall, planAside, planCall } from './prompt.js';
+import { reuseRatings, reuseStep } from './reuse.js';
 import { judgePrompt, recordRatings } from './risk-judge.js';
 import { type Extended, sentOf } from './sent.js';
 import { nextStatus } from './status.js';
@@ -46,6 +50,7 @@ export interface ClaimedModelStep {
   claim: Claim;
   claimedAt: number;
   tenant: string;
+  rehearsal: RunRow['rehearsal'];
   definition: AgentDefinition;
   purpose: Purpose;
   /** The agent's own, a fallback, or the judge. */
@@ -61,12 +66,13 @@ type Planned = Pick<ClaimedModelStep, 'definition' | 'purpose' | 'model' | 'call
 /** Returns the step's verdict if it needs no call, or else a claim with the call's money reserved. */
 export async function claimModelStep(
   change: RunChange,
-  judging: Judging,
+  deployed: Judging,
   briefers: Briefer[],
   step: number,
 ): Promise<ClaimedModelStep | ModelVerdict | Unbriefed | Unready> {
-  const { config } = judging;
   const { db, run } = change;
+  const config = await configFor(db, run, deployed.config);
+  const judging = { ...deployed, config };
   const unadmitted = await admit(change, config);
   if (unadmitted) return unadmitted;
 
@@ -87,6 +93,9 @@ export async function claimModelStep(
   const givenUp = wasCutOff && countCrash(change, step);
   if (givenUp) return givenUp;
   if (earlier?.purpose === 'judge') return claimJudging(change, judging, earlier);
+  const reused = await reuseStep(change, judging, step);
+  if (reused) return reused;
+  await queueLaterInputs(change);
   const definition = await definitionOf(db, run);
   return (
     (await findUnbriefed(change, definition, briefers)) ??
@@ -142,7 +151,7 @@ async function claimTurn(
             environment: { ...definition.environment, mode: modeOf(change) },
             budget,
             used,
-            now: change.now,
+            now: clockOf(run, change.now),
             state: thread.state,
             briefing: recoveryOf(change).briefing?.lines ?? [],
           },
@@ -227,7 +236,10 @@ async function claimJudging(
   const { config } = judging;
   const definition = await definitionOf(change.db, change.run);
   const model = definition.judge ?? definition.model;
-  const call = planAside(model, await judgePrompt(change, config, row));
+  const prompt = await judgePrompt(change, config, row);
+  const reply = await reuseRatings(change, row, { definition, prompt });
+  if (reply) return recordRatings(change, judging, row, { reply });
+  const call = planAside(model, prompt);
   const reservation = await fund(change, config, fitInTree(change, call, { isTurn: false }));
   if ('ms' in reservation && !reservation.shortfall) return hold(change, reservation);
   if (!('nanos' in reservation)) {
@@ -243,6 +255,7 @@ async function claimModelCall(
   planned: Planned,
   extended?: Extended,
 ): Promise<ClaimedModelStep> {
+  const { tenant, rehearsal } = change.run;
   const { model, purpose, call, reservation } = planned;
   const claim = await claimStep(change, row, {
     name: pack(model.name),
@@ -262,7 +275,7 @@ async function claimModelCall(
   change.emit('model.started', { step: row.step, attempt: claim.epoch, model: model.name, purpose });
   if (!model.price) warnOfNoPrice(change, row.step, model);
   const isSuspect = recoveryOf(change).suspects?.includes(model.provider) ?? false;
-  return { kind: 'claimed', claim, claimedAt: change.now, tenant: change.run.tenant, isSuspect, ...planned };
+  return { kind: 'claimed', claim, claimedAt: change.now, tenant, rehearsal, isSuspect, ...planned };
 }
 
 function warnOfNoPrice(change: RunChange, step: number, model: ModelSpec): void {
@@ -274,8 +287,8 @@ function warnOfNoPrice(change: RunChange, step: number, model: ModelSpec): void 
 
 /** What middleware is shown of a claimed step. */
 export function hookRequestOfModel(claimed: ClaimedModelStep, context: JsonObject): ModelRequest {
-  const { claim, tenant, definition, model, purpose, call } = claimed;
+  const { claim, model, purpose, call } = claimed;
   const { instructions, transcript } = call.prompt;
-  const origin = { tenant, agent: nameInConfig(definition), runId: claim.runId, step: claim.step, context };
+  const origin = originOf({ ...claimed, run: { ...claimed, id: claim.runId }, step: claim.step, context });
   return { ...origin, model: model.name, purpose, instructions, transcript };
 }

@@ -16,6 +16,7 @@ import { looksTruncated } from '../journal/size.js';
 import { getStep, holdsClaim, releaseStep } from '../journal/steps.js';
 import { NO_CHARGE, chargeFor, chargeForFailure, settle } from '../money/ledger.js';
 import { auditVerdict } from '../policy/authority.js';
+import { queueLaterInputs } from '../rehearsal/later-inputs.js';
 import { judgeReply } from './answer.js';
 import type { ClaimedModelStep } from './claim.js';
 import { commitFailure } from './failure.js';
@@ -48,7 +49,7 @@ export async function commitModelStep(
     result.ok && ended.purpose === 'turn' ? await checkTurn(committing, change, ended, result.reply) : {};
   committing.deltas.emitPending(change, claim);
   remember(change, { crashes: undefined });
-  if (result.ok) return commitReply(committing, change, row, { ...ended, ...checked, reply: result.reply });
+  if (result.ok) return commitReply(committing, change, row, { ...ended, ...checked, ...result });
 
   const { partial } = result;
   // A whole reply that a hook has refused still has its usage.
@@ -90,7 +91,7 @@ async function commitReply(
   committing: Committing,
   change: RunChange,
   row: StepRow,
-  ended: ClaimedModelStep & CheckedTurn & { reply: ModelReply },
+  ended: ClaimedModelStep & CheckedTurn & { reply: ModelReply; isRewritten?: boolean },
 ): Promise<ModelVerdict> {
   const { claim, model, call, reservation, reply } = ended;
   const charge = chargeFor(reply, model, reservation);
@@ -127,6 +128,7 @@ async function commitReply(
   await releaseStep(change, row, {
     status: 'completed',
     reply: pack(reply),
+    is_verbatim: ended.isRewritten ? 0 : 1,
     error: null,
     output: output && pack(output.value),
   });
@@ -136,6 +138,7 @@ async function commitReply(
   if (!isOurs) return { kind: 'unfinished', nextStep: row.step + 1 };
   if (notice) await addMessage(change, 'notice', notice);
   if (ended.calls) await openCalls(committing, change, row.step, ended.calls);
+  else if (!notice && reply.stop === 'end') await queueLaterInputs(change, { wouldEnd: true });
   return verdictOfTurn(change, committing.config, row.step, reply);
 }
 

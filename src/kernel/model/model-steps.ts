@@ -11,6 +11,7 @@ import { Attempts, type Retry } from '../journal/attempt.js';
 import type { DeltaWriter } from '../journal/deltas.js';
 import { contextOf } from '../journal/runs.js';
 import type { Admission } from '../lifecycle/admission.js';
+import { configFor } from '../rehearsal/terms.js';
 import type { Vault } from '../tenants/vault.js';
 import { type Briefer, brief } from './briefing.js';
 import {
@@ -66,9 +67,10 @@ export class ModelSteps {
     return claimInnerModelCall(change, this.live.current, call);
   }
 
-  commit(change: RunChange, ended: EndedAttempt): Promise<ModelVerdict | Retry> {
+  async commit(change: RunChange, ended: EndedAttempt): Promise<ModelVerdict | Retry> {
     const { vault, deltas, log } = this;
-    return commitModelStep({ config: this.live.current, vault, deltas, log }, change, ended);
+    const config = await configFor(change.db, change.run, this.live.current);
+    return commitModelStep({ config, vault, deltas, log }, change, ended);
   }
 
   get #briefers(): Briefer[] {
@@ -177,7 +179,10 @@ export class ModelSteps {
             controller.abort(),
           ),
       });
-      if (result.ok) return { ok: true, reply: await hooks.afterModel(request, result.reply) };
+      if (result.ok) {
+        const reply = await hooks.afterModel(request, result.reply);
+        return { ok: true, reply, isRewritten: reply !== result.reply };
+      }
       return hooks.vetsReplies && result.partial
         ? { ...result, partial: { ...result.partial, ...withheld } }
         : result;

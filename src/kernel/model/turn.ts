@@ -43,7 +43,7 @@ export async function openCalls(
     });
     if ('status' in vetted) await refuseCall(change, row, vetted);
     // A call whose arguments could not be checked is vetted in its claim, which can wait.
-    else if ('verdict' in vetted) open.push({ row, ...vetted });
+    else if ('verdict' in vetted && vetted.verdict) open.push({ ...vetted, row, verdict: vetted.verdict });
   }
 
   if (!open.some(({ verdict }) => verdict.kind === 'ask' && verdict.isWaivable))

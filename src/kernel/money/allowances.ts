@@ -10,6 +10,7 @@ import { type Db, type StepRow, pack, unpack } from '../../platform/store/tables
 import type { Config } from '../config/config.js';
 import { contextOf, familyOf, findRun } from '../journal/runs.js';
 import { writeStep } from '../journal/steps.js';
+import { clockOf, termsOf } from '../rehearsal/terms.js';
 import { type Caller, tenantFor } from '../tenants/caller.js';
 import { dayOf } from '../tenants/usage.js';
 
@@ -29,6 +30,34 @@ function accountsOf(now: number, family: string): Record<Period, string> {
   return { day: dayOf(now), month: dayOf(now).slice(0, 7), run: family };
 }
 
+/**
+ * Whose accounts a run draws on, and whose else count against its limits. A rehearsal has accounts of its own, under a
+ * name that no tenant can have.
+ */
+function holdersOf({ root: { run } }: RunChange): [own: string, ...others: string[]] {
+  const terms = termsOf(run);
+  if (!terms) return [run.tenant];
+  return terms.allowanceGroup ? [rehearsedBy(terms.allowanceGroup)] : [rehearsedBy(run.id), run.tenant];
+}
+
+const rehearsedBy = (name: string) => `rehearsed by ${name}`;
+
+/** Deletes the accounts of a rehearsal, or of a group of them, that has ended. */
+export async function dropRehearsedAccounts(db: Db, runOrGroup: string): Promise<void> {
+  await db.deleteFrom('allowance_use').where('tenant', '=', rehearsedBy(runOrGroup)).execute();
+}
+
+const describeLimit = (limit: number | undefined, period: Period) => `of ${limit} per ${period} is used`;
+
+/** Whether this reason for an approval names an allowance for a day or a month whose limit is still the same. */
+export function isStillFull({ allowances }: Config, reason: string): boolean {
+  return [...allowances].some(
+    ([name, { per_day, per_month }]) =>
+      reason.includes(`the allowance "${name}" has no room`) &&
+      (reason.includes(describeLimit(per_day, 'day')) || reason.includes(describeLimit(per_month, 'month'))),
+  );
+}
+
 /** With `locks`, the answer holds until the transaction ends. Without, it is only a forecast. */
 export async function planDraw(
   change: RunChange,
@@ -38,7 +67,7 @@ export async function planDraw(
 ): Promise<Draw> {
   const { db, run } = change;
   const draw: Draw = { drawn: [], exceeded: [] };
-  const accounts = accountsOf(change.now, familyOf(change));
+  const accounts = accountsOf(clockOf(run, change.now), familyOf(change));
   for (const [name, settings] of allowances) {
     const template = Object.entries(settings.tools).find(([pattern]) => matchesTool(pattern, tool))?.[1];
     if (template === undefined || tool.isOwnWork || unpack(row.drawn)?.some((each) => each.name === name))
@@ -50,14 +79,14 @@ export async function planDraw(
       continue;
     }
     if (locks) await lockAllowances(change);
-    const usedOf = await readUse(db, run.tenant, name, Object.values(accounts));
+    const usedOf = await readUse(db, holdersOf(change), name, Object.values(accounts));
     draw.drawn.push({ name, amount: amount.toFixed(), accounts: Object.values(accounts) });
     const period = Period.options.find(
       (each) =>
         !amount.isZero() && amount.plus(usedOf(accounts[each])).gt(settings[`per_${each}`] ?? Infinity),
     );
     if (!period) continue;
-    const use = `${usedOf(accounts[period]).toFixed()} of ${settings[`per_${period}`]} per ${period} is used`;
+    const use = `${usedOf(accounts[period]).toFixed()} ${describeLimit(settings[`per_${period}`], period)}`;
     const reason = `the allowance "${name}" has no room for ${amount.toFixed()} more: ${use}`;
     draw.exceeded.push({ name, reason });
   }
@@ -90,12 +119,14 @@ export async function asIfUsedUp<T>(change: RunChange, names: string[], work: ()
 }
 
 function lockAllowances(change: RunChange): Promise<void> {
-  return change.lockName(`allowances ${change.run.tenant}`);
+  return change.lockName(`allowances ${holdersOf(change)[0]}`);
 }
 
-async function book({ db, run: { tenant } }: RunChange, drawn: Drawn[], sign: 1 | -1): Promise<void> {
+async function book(drawer: RunChange, drawn: Drawn[], sign: 1 | -1): Promise<void> {
+  const { db } = drawer;
+  const [tenant] = holdersOf(drawer);
   for (const { name, amount, accounts } of drawn) {
-    const usedOf = await readUse(db, tenant, name, accounts);
+    const usedOf = await readUse(db, [tenant], name, accounts);
     const change = new BigNumber(amount).times(sign);
     await db
       .insertInto('allowance_use')
@@ -111,14 +142,16 @@ async function book({ db, run: { tenant } }: RunChange, drawn: Drawn[], sign: 1 
   }
 }
 
-async function readUse(db: Db, tenant: string, name: string, accounts: string[]) {
+async function readUse(db: Db, holders: string[], name: string, accounts: string[]) {
   const rows = await db
     .selectFrom('allowance_use')
     .select(['account', 'used'])
-    .where((eb) => eb.and({ tenant, name }))
+    .where('tenant', 'in', holders)
+    .where('name', '=', name)
     .where('account', 'in', accounts)
     .execute();
-  return (account: string) => new BigNumber(rows.find((row) => row.account === account)?.used ?? 0);
+  return (account: string) =>
+    BigNumber.sum(0, ...rows.flatMap((row) => (row.account === account ? row.used : [])));
 }
 
 /** One entry for each limit of each allowance. */
@@ -134,7 +167,7 @@ export async function listAllowances(
   const accounts = accountsOf(Date.now(), root ? (root.first_original_id ?? root.id) : '');
   const data: Allowance[] = [];
   for (const [name, settings] of allowances) {
-    const usedOf = await readUse(db, tenant, name, Object.values(accounts));
+    const usedOf = await readUse(db, [tenant], name, Object.values(accounts));
     for (const period of Period.options) {
       const [limit, account] = [settings[`per_${period}`], accounts[period]];
       if (limit !== undefined)

@@ -19,9 +19,12 @@ import { stopRunsBelow } from '../journal/tree.js';
 import { parkRun } from '../journal/waits.js';
 import { type Delay, waitToCall } from '../tenants/quotas.js';
 import { isBehindInLine, joinMoneyLine, leaveMoneyLine } from './ledger.js';
+import { fitInPurse } from './purse.js';
 
 /** Settling a charge wakes the runs that wait for money. This timer covers a wake-up that was lost. */
 const IN_LINE_MS = 60_000;
+/** Nothing wakes a run that waits for its purse, since the calls that hold it belong to other trees. */
+const PURSE_HELD_MS = 500;
 
 /** A limit that what is spent already rules the call out of, and the run whose limit it is. */
 export interface LimitReached {
@@ -79,7 +82,10 @@ export async function fund(
   }
   await leaveMoneyLine(change);
   if ('of' in fit) return fit;
-  for (let reservation = fit; ;) {
+  const shared = await fitInPurse(change, fit);
+  if (shared === 'held') return { reason: 'held_money', ms: PURSE_HELD_MS };
+  if ('limit' in shared) return { shortfall: shared, of: change.root };
+  for (let reservation = shared; ;) {
     const wait = await waitToCall(change, config.quotasOf(change.run.tenant), reservation);
     const lowered = wait?.roomNanos === undefined ? undefined : lowerToFit(reservation, wait.roomNanos);
     if (!lowered || lowered.nanos >= reservation.nanos) return wait ?? reservation;
@@ -121,7 +127,8 @@ export async function fallShort(
   change: RunChange,
   { shortfall, of: owner }: LimitReached,
 ): Promise<Stopped | Parked> {
-  if (unpack(owner.run.budget).on_exceeded === 'pause') {
+  // Nobody can top up a purse.
+  if (unpack(owner.run.budget).on_exceeded === 'pause' && shortfall.limit !== 'shared_usd') {
     await showShortfall(change, shortfall);
     return { kind: 'parked', reason: 'budget' };
   }

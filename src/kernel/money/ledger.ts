@@ -9,6 +9,7 @@ import type { RunChange } from '../../platform/store/store.js';
 import { type LedgerRow, pack, unpack } from '../../platform/store/tables.js';
 import type { Claim } from '../journal/steps.js';
 import { addUsage } from '../tenants/usage.js';
+import { addToPurse } from './purse.js';
 
 export type Charge = Pick<LedgerRow, 'state' | 'input_tokens' | 'output_tokens' | 'nanos' | 'unpriced'>;
 
@@ -37,6 +38,7 @@ export async function reserve(
   };
   await change.db.insertInto('ledger').values(row).execute();
   addHeld(change, row, 1);
+  await addToPurse(change, row.nanos);
 }
 
 function addHeld(change: RunChange, { nanos, input_tokens, output_tokens }: Charge, sign: 1 | -1): void {
@@ -129,6 +131,7 @@ async function settleRow(change: RunChange, held: LedgerRow, charge: Charge): Pr
     .where((eb) => eb.and({ run_id, step, epoch }))
     .execute();
   addHeld(change, held, -1);
+  await addToPurse(change, -held.nanos, charge.nanos);
   await wakeMoneyLine(change.root);
   if (charge.state === 'released') return;
   await addUsage(change, { ...held, ...charge });

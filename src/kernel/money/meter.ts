@@ -11,6 +11,7 @@ import { waitToCall } from '../tenants/quotas.js';
 import { addUsage } from '../tenants/usage.js';
 import { fitInTree, isHeldByOthers, roomOf } from './funds.js';
 import { type Charge, NO_CHARGE, nextAside, reserve, settle, wholeOf } from './ledger.js';
+import { fitInPurse } from './purse.js';
 
 /** A call with no output, such as one for embeddings. */
 export interface MeteredCall<T> {
@@ -40,6 +41,8 @@ export function meterOfStep(store: Store, live: LiveConfig, { runId, step }: Ste
       if ('of' in reservation) throw new NoRoom(reservation.shortfall.message);
       if (isHeldByOthers(change, reservation))
         throw new NoRoom('other calls hold what is left of the budget');
+      if ((await fitInPurse(change, reservation)) !== reservation)
+        throw new NoRoom('the shared cap has no room');
       if (await waitToCall(change, quotas, reservation)) throw new NoRoom('the tenant’s quota has no room');
       const key = { step, epoch: await nextAside(change, step) };
       await reserve(change, key, call.model.name, reservation);
@@ -64,7 +67,7 @@ export function meterOfTenant(store: Store, live: LiveConfig, tenant: string, ag
       nanos: nanosOf(call, inputTokens),
       timeLeftMs: null,
     };
-    const account = { run: { tenant, agent }, now: Date.now() };
+    const account = { run: { tenant, agent, rehearsal: null, purse_id: null }, now: Date.now() };
     const line = { model: pack(model.name), output_tokens: 0, unpriced: wholeOf(reservation).unpriced };
     await store.transact(async (tx) => {
       if (await waitToCall({ ...tx, ...account }, quotas, reservation))

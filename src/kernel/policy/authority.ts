@@ -77,12 +77,14 @@ interface Ruling {
   reason?: string | undefined;
 }
 
-export function auditVerdict(
+/** The trail is of what was really decided, so a rehearsal keeps its verdicts on its steps. */
+export async function auditVerdict(
   change: RunChange,
   call: Pick<StepRow, 'step' | 'name'>,
   { kind, source, reason }: Ruling,
 ): Promise<void> {
-  return audit(change.db, {
+  if (change.run.rehearsal !== null) return;
+  await audit(change.db, {
     ...change.owner,
     type: 'verdict',
     source,

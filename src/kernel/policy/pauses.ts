@@ -34,7 +34,8 @@ export async function waitForPause(change: RunChange, tool?: ToolSpec): Promise<
     .execute();
   if (pauses.length === 0) return undefined;
   const agents: string[] = [];
-  for (const each of change.chain)
+  // An agent is often paused so that a fix can be rehearsed before it goes on.
+  for (const each of run.rehearsal === null ? change.chain : [])
     agents.push(each.run.agent, nameInConfig(await definitionOf(db, each.run)));
   const pause = pauses.find(
     ({ agent, run_id, tool: pattern }) =>

@@ -7,7 +7,7 @@ import type { Accepted } from '../../domain/tool-schema.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { workspaceAt } from '../journal/runs.js';
-import { MAY_HAVE_ACTED, findStep, releaseStep } from '../journal/steps.js';
+import { MAY_HAVE_ACTED, copyResult, findStep } from '../journal/steps.js';
 
 export type Made = AlreadyMade & { count: number };
 type Wanted = Accepted & { tool: ToolSpec; effect: Effect };
@@ -76,22 +76,7 @@ export async function reuseResult(
   const before = after && (await treeBefore(change, made));
   const hasChangedFiles = after !== undefined && after !== before;
   if (hasChangedFiles && before !== unpack(change.run.workspace).tree) return false;
-  const workspace = hasChangedFiles ? pack({ tree: after, volatile: [] }) : null;
-  if (workspace) change.update({ workspace });
-  const { result, whole_blob, whole_result, output, images } = made;
-  await releaseStep(change, row, {
-    status: 'completed',
-    reused: 1,
-    in_doubt: null,
-    workspace,
-    result,
-    whole_blob,
-    whole_result,
-    output,
-    images,
-  });
-  const preview = `The result of step ${step} of ${run_id} was reused.`;
-  change.emit('tool.completed', { step: row.step, tool: unpack(row.name), status: 'completed', preview });
+  await copyResult(change, row, made, hasChangedFiles ? { workspace: { tree: after, volatile: [] } } : {});
   return true;
 }
 
@@ -150,7 +135,11 @@ async function findSameCalls(change: RunChange, row: StepRow, call: Wanted) {
 async function findRelatedRuns({ db, root: { run } }: RunChange): Promise<string[]> {
   const found = new Set([run.id, run.replay_of ?? run.id]);
   for (let fresh = [...found]; fresh.length > 0;) {
-    const runs = db.selectFrom('runs').select(['id', 'replay_of']).where('tenant', '=', run.tenant);
+    const runs = db
+      .selectFrom('runs')
+      .select(['id', 'replay_of'])
+      .where('tenant', '=', run.tenant)
+      .where('rehearsal', 'is', null);
     const rows = await runs
       .where('id', 'in', fresh)
       .unionAll(runs.where('replay_of', 'in', fresh))

@@ -17,7 +17,8 @@ import { type RunAuthority, auditVerdict } from './authority.js';
 const MAX_CALLS_A_TURN = 256;
 
 export type Refused = ToolResult & { verdict?: Verdict };
-export type Vetted = (Accepted & { verdict: Exclude<Verdict, { kind: 'deny' }> }) | Refused | Unchecked;
+/** Accepted arguments have no verdict if that is left to the call's claim. */
+export type Vetted = (Accepted & { verdict?: Exclude<Verdict, { kind: 'deny' }> }) | Refused | Unchecked;
 
 export function denied(verdict: Verdict): Refused {
   return { status: 'denied', text: verdict.reason, verdict };
@@ -74,7 +75,9 @@ export async function vetCalls(
         name: call.name,
         arguments: checked.value.arguments,
       });
-      vetted.push(verdict.kind === 'deny' ? denied(verdict) : { ...checked.value, verdict });
+      if (verdict.kind !== 'deny') vetted.push({ ...checked.value, verdict });
+      // A rehearsal's claim notes what is denied beside what its original did.
+      else vetted.push(change.run.rehearsal === null ? denied(verdict) : checked.value);
     }
   }
   return vetted;

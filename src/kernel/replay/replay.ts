@@ -48,12 +48,19 @@ export class Replays {
     const config = this.live.current;
     const { tenant, keyId } = caller;
     const { runId, idempotencyKey, inBulk, ...body } = request;
-    const { thread_id: threadId, agent: named, root_run_id: root } = await findRun(store.db, tenant, runId);
+    const found = await findRun(store.db, tenant, runId);
+    const { thread_id: threadId, agent: named, root_run_id: root } = found;
     const agent = body.agent ?? named;
     if (root !== null)
       throw new Refusal(
         'sub_agent',
         `${runId} is a sub-agent, and has no authority or budget without ${root}. Replay that.`,
+      );
+    const isRehearsal = body.rehearse ?? found.rehearsal !== null;
+    if (found.rehearsal !== null && !isRehearsal)
+      throw Refusal.ofField(
+        'rehearse',
+        `${runId} is a rehearsal. Its held calls were never made, so no real run can go on from it`,
       );
     const idempotency = idempotencyOf(idempotencyKey, { replay_of: runId, ...body });
     const repeated = await findEarlierRun({ db: store.db }, tenant, idempotency);
@@ -87,7 +94,8 @@ export class Replays {
       const original = replayed.run;
       if (inBulk && original.was_replayed)
         throw new Refusal('already_replayed', `${runId} has been replayed.`);
-      replayed.update({ was_replayed: 1 });
+      // The rehearsal of a real run leaves that run to be replayed for real.
+      if (!isRehearsal || original.rehearsal !== null) replayed.update({ was_replayed: 1 });
       if (original.in_line)
         throw new Refusal(
           'run_not_started',
@@ -101,10 +109,11 @@ export class Replays {
       const plan = await planReplay(tx.db, original, body.from_step, inBulk?.within);
       const isLatest = home.latest_run_id === runId;
       const thread =
-        isLatest && body.from_step === undefined
+        isLatest && body.from_step === undefined && !isRehearsal
           ? home
           : await createThread(tx.db, tenant, {
               belongs: home,
+              isRehearsal,
               mode: isLatest ? home.mode : await narrowedMode(tx.db, original),
               after: original.previous_run_id,
               state: await stateAt(tx.db, runId, plan.resumesAt),
@@ -117,6 +126,7 @@ export class Replays {
         thread,
         mode: body.mode,
         replayOf: runId,
+        ...(isRehearsal && { rehearsal: { fromStep: plan.resumesAt }, originalId: runId }),
         submitters: [...unpack(submitted.submitters), keyId],
       });
       change.update({
@@ -131,7 +141,7 @@ export class Replays {
         .set({ latest_run_id: change.run.id, mode: body.mode ?? thread.mode, starts_from: null })
         .where('id', '=', thread.id)
         .execute();
-      for (const plugin of this.plugins) await plugin.onReplay?.(change);
+      for (const plugin of isRehearsal ? [] : this.plugins) await plugin.onReplay?.(change);
       await copyHistory(change, original, plan);
 
       if (body.input !== undefined) await addMessage(change, 'input', body.input);
@@ -142,6 +152,7 @@ export class Replays {
         budget: body.budget,
         agent: body.agent,
         effects: body.effects,
+        rehearsal: isRehearsal || undefined,
       };
       await audit(tx.db, { tenant, run_id: runId, type: 'run.replayed', by: caller, data });
       await change.tellWorkflow({ kind: 'start' });
@@ -157,7 +168,7 @@ function effectsOf({ error_code, effects }: RunRow, asked: Effects = 'ask'): Run
 }
 
 /** The run's mode, if it was stricter than its agent's. */
-async function narrowedMode(db: Db, run: RunRow): Promise<Mode | null> {
+export async function narrowedMode(db: Db, run: RunRow): Promise<Mode | null> {
   return run.mode === (await definitionOf(db, run)).environment.mode ? null : run.mode;
 }
 
@@ -179,17 +190,19 @@ export async function copyHistory(change: RunChange, original: RunRow, plan: Rep
 
 /** A call that may have gone out is still that same call: its key, its arguments and its doubt. */
 async function reopen(change: RunChange, originalId: string, call: StepOutline, { descent }: ReplayPlan) {
-  const wasSent = call.in_doubt !== null;
-  const isTakenOver = !isFinished(call) || wasSent;
+  // A rehearsal sends nothing, so it takes nothing over, and the call stays for a real replay to take up.
+  const isReal = change.run.rehearsal === null;
+  const wasSent = isReal && call.in_doubt !== null;
+  const isTakenOver = isReal && (!isFinished(call) || wasSent);
   const hasRival = isTakenOver && (await isHeldByLaterRun(change, originalId, call));
   // A strategy's sub-agent that failed goes on from its last step. Any other that ended is asked for anew.
-  const goesOn = isTakenOver || call.call_key !== null;
+  const goesOn = !isFinished(call) || wasSent || call.call_key !== null;
   const from = call.step === descent?.step &&
     call.child_run_id !== null && { runId: call.child_run_id, path: descent.path };
   return {
     ...call,
     taken_over: isTakenOver ? (1 as const) : (0 as const),
-    in_doubt: call.in_doubt ?? (hasRival ? ('idempotent' as const) : null),
+    in_doubt: wasSent ? call.in_doubt : hasRival ? ('idempotent' as const) : null,
     idempotency_key: isTakenOver ? call.idempotency_key : null,
     child_run_id: goesOn || from ? call.child_run_id : null,
     child_from: from ? pack(from) : call.child_from,

@@ -27,9 +27,13 @@ export interface Delay {
 
 const sumOf = (column: string) => sql<number | null>`cast(sum(${sql.raw(column)}) as bigint)`.as('sum');
 
-/** Sub-agents are part of their root, and count toward no quota on runs. */
+/** Sub-agents are part of their root, and count toward no quota on runs. Nor do runs that share a purse: they come a few at a time. */
 function submittedRuns(db: Db, tenant: string) {
-  return db.selectFrom('runs').where('tenant', '=', tenant).where('parent_run_id', 'is', null);
+  return db
+    .selectFrom('runs')
+    .where('tenant', '=', tenant)
+    .where('parent_run_id', 'is', null)
+    .where('purse_id', 'is', null);
 }
 
 /** Whether nothing but a quota keeps a queued run from starting. One that is paused must not hold up the rest. */
@@ -80,7 +84,7 @@ export async function waitToStart(
   { concurrent_runs: places }: Quotas,
 ): Promise<Delay | undefined> {
   const { id, tenant, status } = change.run;
-  if (!places || status !== 'queued' || change.parent) return undefined;
+  if (!places || status !== 'queued' || change.parent || change.run.purse_id !== null) return undefined;
   await change.lockName(`quotas ${tenant}`);
   const ahead = await submittedRuns(change.db, tenant)
     .select('id')
@@ -169,7 +173,10 @@ async function waitForRate(
   quotas: Quotas,
   call: Reservation,
 ): Promise<Delay | undefined> {
-  const { requests_per_minute: maxRequests = Infinity, tokens_per_minute: maxTokens = Infinity } = quotas;
+  // Runs that share a purse are background work, and leave half of each rate to the rest.
+  const share = run.purse_id === null ? 1 : 0.5;
+  const maxRequests = (quotas.requests_per_minute ?? Infinity) * share;
+  const maxTokens = (quotas.tokens_per_minute ?? Infinity) * share;
   if (maxRequests === Infinity && maxTokens === Infinity) return undefined;
   const recent = await db
     .selectFrom('ledger')

@@ -21,7 +21,8 @@ export function runsOfSubject(db: Db, tenant: string, token: TokenTerms) {
   return db
     .selectFrom('runs')
     .select('id')
-    .where((eb) => eb.and({ tenant, ...belongingOf({ token }) }));
+    .where((eb) => eb.and({ tenant, ...belongingOf({ token }) }))
+    .where('rehearsal', 'is', null);
 }
 
 async function owns(db: Db, tenant: string, token: TokenTerms, kind: OwnedKind, id: string) {
@@ -34,7 +35,7 @@ async function owns(db: Db, tenant: string, token: TokenTerms, kind: OwnedKind, 
     thread: db
       .selectFrom('threads')
       .select('id')
-      .where((eb) => eb.and({ id, tenant, ...belongingOf({ token }) })),
+      .where((eb) => eb.and({ id, tenant, is_rehearsal: 0, ...belongingOf({ token }) })),
   }[kind];
   return (await found.executeTakeFirst()) !== undefined;
 }

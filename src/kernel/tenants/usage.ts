@@ -2,7 +2,7 @@ import { sql } from 'kysely';
 import { nanosToUsd } from '../../domain/money.js';
 import { type Page, pageOf } from '../../domain/page.js';
 import type { Usage, UsageQuery } from '../../domain/tenancy.js';
-import { type Db, type LedgerRow, pack, unpack } from '../../platform/store/tables.js';
+import { type Db, type LedgerRow, type RunRow, pack, unpack } from '../../platform/store/tables.js';
 import { type Caller, scopeFor } from './caller.js';
 
 /** In UTC, as `2030-01-31`. */
@@ -14,7 +14,7 @@ export function dayOf(epochMs: number): string {
 export interface Account {
   db: Db;
   now: number;
-  run: { tenant: string; agent: string };
+  run: Pick<RunRow, 'tenant' | 'agent' | 'rehearsal' | 'purse_id'>;
 }
 
 export async function addUsage(
@@ -32,11 +32,21 @@ export async function addUsage(
   const sums = Object.keys(amounts).map(
     (column) => [column, sql`${sql.ref(`usage.${column}`)} + ${sql.ref(`excluded.${column}`)}`] as const,
   );
+  const { tenant, agent, rehearsal } = change.run;
   await change.db
     .insertInto('usage')
-    .values({ tenant: change.run.tenant, day: dayOf(change.now), agent: change.run.agent, model, ...amounts })
+    .values({
+      tenant,
+      day: dayOf(change.now),
+      agent,
+      model,
+      is_rehearsal: rehearsal === null ? 0 : 1,
+      ...amounts,
+    })
     .onConflict((conflict) =>
-      conflict.columns(['tenant', 'day', 'agent', 'model']).doUpdateSet(Object.fromEntries(sums)),
+      conflict
+        .columns(['tenant', 'day', 'agent', 'model', 'is_rehearsal'])
+        .doUpdateSet(Object.fromEntries(sums)),
     )
     .execute();
 }
@@ -59,11 +69,17 @@ export async function listUsage(
     .orderBy('tenant')
     .orderBy('agent')
     .orderBy('model')
+    .orderBy('is_rehearsal')
     .limit(limit + 1)
     .offset(cursor)
     .execute();
   return pageOf(
-    rows.map(({ nanos, ...row }) => ({ ...row, model: unpack(row.model), cost_usd: nanosToUsd(nanos) })),
+    rows.map(({ nanos, is_rehearsal, ...row }) => ({
+      ...row,
+      model: unpack(row.model),
+      rehearsal: is_rehearsal === 1,
+      cost_usd: nanosToUsd(nanos),
+    })),
     limit,
     () => cursor + limit,
   );

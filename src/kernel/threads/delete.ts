@@ -1,6 +1,7 @@
+import type { SelectQueryBuilder } from 'kysely';
 import { Refusal } from '../../domain/refusal.js';
 import type { Store } from '../../platform/store/store.js';
-import { type Db, pack, unpack } from '../../platform/store/tables.js';
+import { type Db, type Tables, pack, unpack } from '../../platform/store/tables.js';
 import type { Workspaces } from '../../platform/workspace/workspaces.js';
 import { handBackDoubt } from '../journal/copies.js';
 import { findRun } from '../journal/runs.js';
@@ -36,8 +37,26 @@ export async function eraseThread(
     .where('thread_id', '=', id)
     .where('replay_of', 'is not', null);
   for (const replay of await replays.execute()) await handBackDoubt(db, replay);
+  await eraseRehearsalsOf(db, db.selectFrom('runs').select('id').where('thread_id', '=', id));
   await db.deleteFrom('threads').where('id', '=', id).execute();
   await audit(db, { tenant, type: 'thread.deleted', by, data: { thread_id: id } });
+}
+
+/**
+ * Nobody has asked for a backtest's rehearsals one by one, and they hold copies of their originals, so they go with
+ * those. One that is still live is left for its backtest to delete.
+ */
+async function eraseRehearsalsOf(
+  db: Db,
+  originals: SelectQueryBuilder<Tables, 'runs', { id: string }>,
+): Promise<void> {
+  const threads = db
+    .selectFrom('runs')
+    .select('thread_id')
+    .where('original_id', 'in', originals)
+    .where('purse_id', 'is not', null)
+    .where('ended_at', 'is not', null);
+  await db.deleteFrom('threads').where('id', 'in', threads).execute();
 }
 
 /** The thread goes on from the run before it, or goes too if nothing else is in it. */
@@ -73,6 +92,7 @@ export async function deleteRun(
     if (!thread.hasInherited && thread.state_version === 0 && !(await others.executeTakeFirst()))
       return eraseThread(db, thread, by);
     await handBackDoubt(db, run);
+    await eraseRehearsalsOf(db, db.selectFrom('runs').select('id').where('id', '=', runId));
     await db.deleteFrom('threads').where('id', 'in', runsBelow(db, run).select('thread_id')).execute();
     await db.deleteFrom('runs').where('id', '=', runId).execute();
     if (thread.latest_run_id !== runId) return;

@@ -19,6 +19,7 @@ export const THREAD_COLUMNS = [
   'starts_from',
   'state',
   'state_version',
+  'is_rehearsal',
   'created_at',
 ] as const;
 

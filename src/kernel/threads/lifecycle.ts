@@ -14,7 +14,7 @@ import { findRun, workspaceAt } from '../journal/runs.js';
 import { transcriptAfter } from '../journal/transcript.js';
 import { audit } from '../tenants/audit.js';
 import type { Caller } from '../tenants/caller.js';
-import { type ThreadHead, lockThread, requireIdle, workspaceOfThread } from './find.js';
+import { type LockedThread, type ThreadHead, lockThread, requireIdle, workspaceOfThread } from './find.js';
 import { packState, stateAt } from './state.js';
 
 interface Beginning {
@@ -30,6 +30,7 @@ interface Beginning {
   forkedFrom?: string | null;
   /** For a sub-agent. */
   parentThreadId?: string;
+  isRehearsal?: boolean;
 }
 
 export async function createThread(
@@ -59,6 +60,7 @@ export async function createThread(
     starts_from: workspace ? pack(workspace) : null,
     state: packed,
     state_version: packed === '{}' ? 0 : 1,
+    is_rehearsal: beginning.isRehearsal ? (1 as const) : (0 as const),
   };
   const inherited = after
     ? pack(await transcriptAfter(db, after))
@@ -81,25 +83,54 @@ export function forkThread(
 ): Promise<string> {
   return store.transact(async (tx) => {
     const { db } = tx;
-    const { thread, latest } = await lockThread(tx, tenant, threadId);
+    const locked = await lockThread(tx, tenant, threadId);
+    const { thread, latest } = locked;
     const run = runId === undefined ? latest?.run : await findRunOf(db, thread, runId);
     if (run && !hasEnded(run))
       throw new Refusal(
         'run_live',
         `${run.id} is still ${run.status}. Give the run_id of an earlier run, or replay this one from a step.`,
       );
-    const isEarlier = run && run.id !== latest?.run.id;
-    const { tree } = isEarlier ? unpack(run.workspace) : await workspaceOfThread(db, thread);
-    const fork = await createThread(db, tenant, {
-      belongs: thread,
-      state: isEarlier ? await stateAt(db, run.id, AFTER_EVERY_STEP) : unpack(thread.state),
-      mode: thread.mode,
-      after: run?.id ?? (thread.hasInherited ? thread.id : null),
-      workspace: { tree, volatile: [] },
-      forkedFrom: run?.id ?? thread.forked_from,
-    });
-    return fork.id;
+    const beginning = await beginningAfter(db, locked);
+    if (run && run.id !== latest?.run.id) {
+      const { tree } = unpack(run.workspace);
+      const state = await stateAt(db, run.id, AFTER_EVERY_STEP);
+      Object.assign(beginning, {
+        state,
+        after: run.id,
+        forkedFrom: run.id,
+        workspace: { tree, volatile: [] },
+      });
+    }
+    return (await createThread(db, tenant, beginning)).id;
   });
+}
+
+/** For a copy of the thread as it stands. A run of it that is still live is left out. */
+export async function beginningAfter(db: Db, { thread, latest }: LockedThread): Promise<Beginning> {
+  const own = { mode: thread.mode, isRehearsal: thread.is_rehearsal === 1 };
+  if (latest && !hasEnded(latest.run)) return { ...(await beginningOf(db, latest.run)), ...own };
+  return {
+    ...own,
+    belongs: thread,
+    state: unpack(thread.state),
+    after: latest?.run.id ?? (thread.hasInherited ? thread.id : null),
+    workspace: { tree: (await workspaceOfThread(db, thread)).tree, volatile: [] },
+    forkedFrom: latest?.run.id ?? thread.forked_from,
+  };
+}
+
+/** For a copy of the run's thread as it stood before the run. */
+export async function beginningOf(db: Db, run: RunRow): Promise<Beginning> {
+  const { previous_run_id: after } = run;
+  const { addedTo, tree } = unpack(run.base_workspace);
+  return {
+    belongs: run,
+    state: await stateAt(db, run.id, 1),
+    after,
+    workspace: { tree: addedTo ?? tree, volatile: [] },
+    forkedFrom: after?.startsWith('run_') ? after : null,
+  };
 }
 
 export async function findRunOf(db: Db, thread: ThreadHead, runId: string): Promise<RunRow> {

@@ -79,6 +79,17 @@ export function patchFromStep(
   });
 }
 
+/** Gives a rehearsal's own thread the state that a step of its original found or left. */
+export async function adoptState(change: RunChange, step: number, state: Stored<JsonObject>): Promise<void> {
+  const { db, run } = change;
+  const before = await stateOf(db, run.thread_id);
+  await recordState(
+    change,
+    step,
+    await writeState(db, run.thread_id, before, { state: unpack(state), merges: false }),
+  );
+}
+
 export async function noteState(change: RunChange, step: number, state: State): Promise<void> {
   if (state.state_version !== (recoveryOf(change).stateVersion ?? 0)) await recordState(change, step, state);
 }

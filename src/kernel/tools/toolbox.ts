@@ -39,6 +39,8 @@ export interface ToolSource<Spec extends ToolSpec = ToolSpec> {
   isListed?(tool: Spec): boolean;
   /** How strict a listed tool is today, or nothing if it is gone. Default: as the toolbox has it. */
   today?(tool: Spec): Strictness | undefined;
+  /** Whether its calls touch only the run's own files, thread and steps, as far as the run's sandbox does. Default: no. */
+  isContained?(tool: Spec): boolean;
   /** The keys of the run's context that its calls need. */
   contextKeys?(tool: Spec): string[];
   /** Where the call would go, if it is to wait through an outage there. */
@@ -74,9 +76,25 @@ export class Toolbox {
   /** The names of tools that a feature gives to agents by itself. An agent's list may name them all the same. */
   readonly reserved = new Set<string>();
   readonly #sources = new Map<SourceType, ToolSource>();
+  readonly #overridden = new Set<string>();
 
   addSource<Type extends SourceType>(type: Type, source: ToolSource<ToolFrom<Type>>): void {
     this.#sources.set(type, source);
+  }
+
+  /** A toolbox with the same sources, whose tools can be changed apart from this one's. */
+  copy(): Toolbox {
+    const copy = new Toolbox();
+    for (const [name, spec] of this.specs) copy.specs.set(name, spec);
+    for (const name of this.reserved) copy.reserved.add(name);
+    for (const [type, source] of this.#sources) copy.#sources.set(type, source);
+    return copy;
+  }
+
+  /** Replaces a tool, whatever its source says of how strict it is today. */
+  override(spec: ToolSpec): void {
+    this.specs.set(spec.name, spec);
+    this.#overridden.add(spec.name);
   }
 
   sourceOf({ source }: ToolSpec): ToolSource {
@@ -92,7 +110,8 @@ export class Toolbox {
   /** Throws if the tool's parameters cannot be offered to a model. With `hasParser`, they are only for showing. */
   add(
     name: string,
-    tool: Omit<Tool<unknown>, 'run'> & Pick<ToolSpec, 'hasOwnSchema'> & { hasParser?: boolean },
+    tool: Omit<Tool<unknown>, 'run'> &
+      Pick<ToolSpec, 'hasOwnSchema' | 'statedDescription'> & { hasParser?: boolean },
     source: ToolSpec['source'],
   ): void {
     const parameters = toJsonSchema(tool.parameters ?? NO_PARAMETERS);
@@ -111,6 +130,7 @@ export class Toolbox {
       description: tool.description,
       parameters,
       ...(tool.hasOwnSchema && { hasOwnSchema: true }),
+      ...(tool.statedDescription !== undefined && { statedDescription: tool.statedDescription }),
       effect: tool.effect ?? 'external',
       requires_approval: tool.requires_approval ?? false,
       timeout_ms: durationMs(tool.timeout ?? '60s'),
@@ -128,7 +148,7 @@ export class Toolbox {
   /** How strict a frozen tool is today, or nothing if the config no longer has it. */
   today(tool: ToolSpec): Strictness | undefined {
     const [source, spec] = [this.sourceOf(tool), this.specs.get(tool.name)];
-    if (source.today) return source.today(tool);
+    if (source.today && !this.#overridden.has(tool.name)) return source.today(tool);
     return spec && this.sourceOf(spec) === source ? spec : undefined;
   }
 

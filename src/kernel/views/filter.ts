@@ -1,6 +1,7 @@
 // Finds the runs that match a filter, for the list of runs and for everything that is done to many at once.
 import { type Expression, type SelectQueryBuilder, type SqlBool, sql } from 'kysely';
 import { AGENT_HASH_CHARS } from '../../domain/agent.js';
+import { GOOD_SCORE } from '../../domain/feedback.js';
 import type { RunFilter } from '../../domain/run.js';
 import { firstIdAt } from '../../domain/scalars.js';
 import type { Store } from '../../platform/store/store.js';
@@ -11,6 +12,19 @@ import { hasTerms, indexWords, termOfList, termsToFind } from '../journal/words.
 const MATCHES_PER_RUN = 6;
 const MIN_RUNS_A_ROUND = 200;
 const IDS_AT_ONCE = 250;
+
+const BY_FEEDBACK = {
+  good: sql<boolean>`score is not null and score >= ${sql.lit(GOOD_SCORE)}`,
+  bad: sql<boolean>`score is not null and score < ${sql.lit(GOOD_SCORE)}`,
+  any: sql<boolean>`score is not null`,
+  none: sql<boolean>`score is null`,
+};
+
+const BY_CORRECTION = {
+  denied: sql<boolean>`was_denied = 1`,
+  edited: sql<boolean>`was_edited = 1`,
+  any: sql<boolean>`(was_denied = 1 or was_edited = 1)`,
+};
 
 type Runs = SelectQueryBuilder<Tables, 'runs', { id: string }>;
 
@@ -109,6 +123,10 @@ function runsMatching(db: Db, tenant: string, filter: RunFilter, { order, cursor
     const wanted = filter[column];
     if (wanted !== undefined) runs = runs.where(`runs.${column}`, '=', wanted);
   }
+  // The sub-agents of a run are all of its kind.
+  if (!filter.parent_run_id) runs = runs.where('rehearsal', filter.rehearsal ? 'is not' : 'is', null);
+  if (filter.feedback) runs = runs.where(BY_FEEDBACK[filter.feedback]);
+  if (filter.corrected) runs = runs.where(BY_CORRECTION[filter.corrected]);
   if (filter.error_code) runs = runs.where('error_code', 'in', [filter.error_code].flat());
   if (filter.waiting_for)
     runs = runs.where(sql<boolean>`waiting_for <> '[]' and waiting_for like ${`%"${filter.waiting_for}"%`}`);

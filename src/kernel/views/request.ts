@@ -10,6 +10,7 @@ import { definitionOf } from '../journal/definitions.js';
 import { findRun } from '../journal/runs.js';
 import { findStep } from '../journal/steps.js';
 import { promptOf } from '../model/sent.js';
+import { placeOf } from '../rehearsal/terms.js';
 
 /** What the latest attempt at a model step sent. */
 export async function getRequest(
@@ -21,6 +22,8 @@ export async function getRequest(
 ): Promise<ModelRequest> {
   const run = await findRun(db, tenant, runId);
   const row = await findStep(db, runId, step);
+  const twin = row?.kind === 'model' && row.counterpart !== null && placeOf(row.counterpart);
+  if (twin) return getRequest(db, models, tenant, twin.run_id, twin.step);
   if (row?.kind === 'model' && row.reused && run.replay_of)
     return getRequest(db, models, tenant, run.replay_of, step);
   const sent = unpack(row?.sent ?? null);

@@ -68,6 +68,7 @@ async function relatedTo(db: Db, tenant: string, runs: RunRow[]) {
       .select(['replay_of as of', 'id'])
       .where('tenant', '=', tenant)
       .where('replay_of', 'in', ids)
+      .where('rehearsal', 'is', null)
       .orderBy('id')
       .execute(),
   ]);
@@ -121,6 +122,9 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     agent_version: row.agent_version ?? row.agent_hash,
     replay_of: row.replay_of,
     replayed_by: related.replays.get(row.id) ?? [],
+    rehearsal: row.rehearsal !== null,
+    rehearsal_of: row.original_id,
+    score: row.score,
     last_event_id: row.last_event_id,
     created_at: timestamp(row.created_at),
     started_at: timestamp(row.started_at),

@@ -8,8 +8,10 @@ import type { Store } from '../../platform/store/store.js';
 import { type Db, unpack } from '../../platform/store/tables.js';
 import { wholeResultOf } from '../journal/long-results.js';
 import { findRun } from '../journal/runs.js';
-import { findStep } from '../journal/steps.js';
+import { findStep, shownStatusOf } from '../journal/steps.js';
 import { withRunsBefore } from '../journal/tree.js';
+import { rehearsedVerdictOf } from '../rehearsal/recorded-calls.js';
+import { placeOf } from '../rehearsal/terms.js';
 
 export async function listSteps(
   db: Db,
@@ -22,7 +24,7 @@ export async function listSteps(
     .selectFrom('steps')
     .select(['step', 'kind', 'name', 'status', 'epoch', 'reused', 'purpose', 'started_at', 'ended_at'])
     .select(['reply', 'error', 'arguments', 'result', 'idempotency_key', 'workspace'])
-    .select(['pauses', 'child_run_id', 'caller_step', 'call_key', 'asked'])
+    .select(['pauses', 'child_run_id', 'caller_step', 'call_key', 'asked', 'counterpart', 'rehearsed'])
     .select((eb) => [
       eb(eb.fn.coalesce('whole_blob', 'whole_result'), 'is not', null).as('is_cut'),
       eb
@@ -57,9 +59,10 @@ export async function listSteps(
     const common = {
       name: unpack(row.name),
       // Between claims, a call that waits for its sub-agent or its own calls is still under way.
-      status: row.status === 'pending' && row.pauses > 0 ? ('running' as const) : row.status,
+      status: row.status === 'pending' && row.pauses > 0 ? ('running' as const) : shownStatusOf(row),
       attempts: Math.max(row.epoch - row.pauses, Math.min(row.epoch, 1)),
       reused: row.reused === 1,
+      original: row.counterpart === null ? null : placeOf(row.counterpart),
       started_at: timestamp(row.started_at),
       ended_at: timestamp(row.ended_at),
     };
@@ -79,6 +82,8 @@ export async function listSteps(
         child_run_id: row.child_run_id,
         caller_step: row.caller_step,
         key: row.caller_step === null ? unpack(row.call_key) : null,
+        verdict: rehearsedVerdictOf(row) ?? null,
+        verdict_reason: unpack(row.rehearsed)?.reason ?? null,
       };
     }
     const reply = unpack(row.reply);
@@ -116,14 +121,18 @@ export async function getWholeResult(
   return result;
 }
 
-/** For `read_result`. A run may read the results of itself, and of the runs that it continues or replays. */
+/** For `read_result`. A run may read the results of itself, and of the runs that it continues, replays or rehearses. */
 export async function findWholeResult(
   { db, blobs }: Store,
   readerId: string,
   id: string,
 ): Promise<string | undefined> {
   const [, runId, step] = /^(run_[0-9a-f]{32})-(\d{1,9})$/.exec(id) ?? [];
-  if (!runId || !(await withRunsBefore(db, readerId)).includes(runId)) return undefined;
+  const reader = db.selectFrom('runs').select('original_id').where('id', '=', readerId);
+  const readable = await withRunsBefore(db, readerId);
+  const originalId = (await reader.executeTakeFirst())?.original_id;
+  if (originalId) readable.push(...(await withRunsBefore(db, originalId)));
+  if (!runId || !readable.includes(runId)) return undefined;
   const row = await findStep(db, runId, Number(step));
   return (row && (await wholeResultOf(blobs, row))) ?? undefined;
 }

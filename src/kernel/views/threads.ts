@@ -25,7 +25,8 @@ export async function listThreads(
     .selectFrom('threads')
     .select(THREAD_COLUMNS)
     .where('tenant', '=', tenant)
-    .where('parent_thread_id', 'is', null);
+    .where('parent_thread_id', 'is', null)
+    .where('is_rehearsal', '=', 0);
   if (token) query = query.where((eb) => eb.and(belongingOf({ token })));
   if (cursor) query = query.where('id', '<', cursor);
   const page = pageOf(

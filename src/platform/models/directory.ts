@@ -72,6 +72,17 @@ export class Models {
     this.#builtIn.set(name, provider);
   }
 
+  hasProvider(name: string): boolean {
+    return this.providers.has(name) || this.#builtIn.has(name);
+  }
+
+  /** Other models on the same providers. */
+  withNamed(named: Map<string, ModelSettings>): Models {
+    const models = new Models(named, this.providers, this.catalogue, this.secrets, this.standIn);
+    for (const [name, provider] of this.#builtIn) models.addBuiltIn(name, provider);
+    return models;
+  }
+
   /** `name` is a key under `models` or `provider/id`, and may end in `:effort`. Throws a `Refusal` that names `field`. */
   find(name: string, field = 'model'): ModelSpec {
     const suffix = Effort.safeParse(/:(\w+)$/.exec(name)?.[1]);

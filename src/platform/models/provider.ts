@@ -41,7 +41,8 @@ export interface KnownUsage {
 }
 
 export type ModelResult =
-  | { ok: true; reply: ModelReply }
+  /** `isRewritten` says that middleware has changed the reply. */
+  | { ok: true; reply: ModelReply; isRewritten?: boolean }
   /** `partial` is null if the provider refused the request or never got it, which costs nothing. */
   | { ok: false; failure: ModelFailure; partial: ModelReply | null; known?: KnownUsage };
 

@@ -12,6 +12,7 @@ import { unpriced } from './migrations/0007-unpriced.js';
 import { waits } from './migrations/0009-waits.js';
 import { operations } from './migrations/0010-operations.js';
 import { browsers } from './migrations/0011-browsers.js';
+import { rehearsals } from './migrations/0012-rehearsals.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -27,6 +28,7 @@ const MIGRATIONS = {
   '0009-waits': waits,
   '0010-operations': operations,
   '0011-browsers': browsers,
+  '0012-rehearsals': rehearsals,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

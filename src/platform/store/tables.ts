@@ -9,6 +9,14 @@ import type {
   BatchedCall,
   RecordedDecision,
 } from '../../domain/approval.js';
+import type {
+  BacktestSettings,
+  BacktestStatus,
+  BacktestVerdict,
+  Comparison,
+  Judgement,
+  Tally,
+} from '../../domain/backtest.js';
 import type { Budget, Shortfall } from '../../domain/budget.js';
 import type { DeliveryRef, InnerCalls, RunError } from '../../domain/control.js';
 import type { AgentDefinition, Effect, Overrides } from '../../domain/definition.js';
@@ -19,6 +27,7 @@ import type { JsonObject } from '../../domain/json.js';
 import type { SourceKind } from '../../domain/memory.js';
 import type { Sent, Size } from '../../domain/prompt.js';
 import type { Recovery } from '../../domain/recovery.js';
+import type { Candidate, RehearsalTerms, Rehearsed } from '../../domain/rehearsal.js';
 import type { Effects, Labels, RunStatus, Trace } from '../../domain/run.js';
 import type { ScheduleSettings } from '../../domain/schedule.js';
 import type { Purpose, StepStatus } from '../../domain/step.js';
@@ -103,6 +112,8 @@ export interface Tables {
     state_version: Generated<number>;
     /** A copy of the transcript that it started with, so that the thread that it came from can be deleted. */
     inherited: Stored<TranscriptEntry[]> | null;
+    /** Its transcript may tell of calls that were never made, so no real run may go on from it. */
+    is_rehearsal: Generated<Flag>;
     created_at: number;
   };
   /** The part of a run that changes. What is large and fixed is in `run_requests`. It belongs as its thread does. */
@@ -141,6 +152,16 @@ export interface Tables {
      * restored run, whose effects since the backup are not on record.
      */
     effects: Generated<Effects | 'ask_always'>;
+    /** Set on a rehearsal and on each of its sub-agents. */
+    rehearsal: Stored<RehearsalTerms> | null;
+    /** On a rehearsal: the run that it does again, which may since have been deleted. */
+    original_id: string | null;
+    /** The purse that it shares with other trees of runs. */
+    purse_id: string | null;
+    /** On a root run: the mean of its feedback, and whether an approver has denied or edited a call of its tree. */
+    score: number | null;
+    was_denied: Generated<Flag>;
+    was_edited: Generated<Flag>;
     mode: Mode;
     /** The workspace before the first step, and after the latest. */
     base_workspace: Stored<WorkspaceState>;
@@ -229,6 +250,7 @@ export interface Tables {
     at: number;
     /** A replay has reused this call's error. */
     is_inherited: Generated<Flag>;
+    is_rehearsal: Generated<Flag>;
     kind: FailureKind;
     agent: string;
     code: string;
@@ -267,6 +289,11 @@ export interface Tables {
     ended_at: number | null;
     /** Time lost to failed attempts and the waits after them. */
     outage_ms: Generated<number>;
+    /** Its reply or result is known to be as it came, with no change by middleware. */
+    is_verbatim: Generated<Flag>;
+    /** In a rehearsal: the original's step that it stands for, as `RUN-STEP`, and what is noted of it. */
+    counterpart: string | null;
+    rehearsed: Stored<Rehearsed> | null;
 
     // Model steps.
     /** `code` marks a call that a script or a strategy made, which is no part of the transcript. */
@@ -413,6 +440,7 @@ export interface Tables {
     day: string;
     agent: string;
     model: Stored<string>;
+    is_rehearsal: Generated<Flag>;
     model_calls: number;
     unpriced_calls: number;
     input_tokens: number;
@@ -588,6 +616,57 @@ export interface Tables {
     is_error: Flag;
     text: Stored<string>;
   };
+  /** One cap on what many trees of runs spend together. */
+  purses: { id: string; max_nanos: number; held_nanos: Generated<number>; spent_nanos: Generated<number> };
+  feedback: {
+    run_id: string;
+    /** A hash of who gave it. Each has one say on a run. */
+    author: string;
+    actor: Stored<string>;
+    score: number;
+    comment: Stored<string> | null;
+    created_at: number;
+  };
+  /** Each has the purse of the same id. */
+  backtests: {
+    id: string;
+    tenant: string;
+    status: BacktestStatus;
+    /** It stays `running` until its live rehearsals have ended. */
+    is_cancelled: Generated<Flag>;
+    /** A rehearsal has been stopped by the cap, so no more are started that are sure to cost anything. */
+    is_out_of_money: Generated<Flag>;
+    caller: Stored<{ keyId: string; key: string; roles: Role[] }>;
+    settings: Stored<BacktestSettings>;
+    candidate: Stored<Candidate> | null;
+    idempotency_key: string | null;
+    request_hash: string | null;
+    /** The worker that is seeing to it. This only saves work, as each change is safe to attempt twice. */
+    holder: string | null;
+    held_until: Generated<number>;
+    ended_at: number | null;
+  };
+  /** Each original of a backtest, with what has come of it. */
+  backtest_runs: {
+    backtest_id: string;
+    run_id: string;
+    stage: 'due' | 'live' | 'done';
+    rehearsal_id: string | null;
+    control_id: string | null;
+    judge_id: string | null;
+    verdict: BacktestVerdict | null;
+    control_verdict: BacktestVerdict | null;
+    reason: Stored<string> | null;
+    comparison: Stored<Comparison> | null;
+    judgement: Stored<Judgement> | null;
+    /** The few facts by which the report counts runs. */
+    tally: Stored<Tally> | null;
+    turns_before: Generated<number>;
+    turns_after: Generated<number>;
+    turns_reused: Generated<number>;
+    nanos_before: Generated<number>;
+    nanos_after: Generated<number>;
+  };
   /** Unlike the installation's own key, these are in a backup. */
   signing_keys: { name: string; key: string };
   /** Chat completions whose reply has not gone out. */
@@ -616,6 +695,8 @@ export type EntryRow = Selectable<Tables['memory_entries']>;
 export type DeliveryRow = Selectable<Tables['deliveries']>;
 export type WebhookRow = Selectable<Tables['webhooks']>;
 export type ScheduleRow = Selectable<Tables['schedules']>;
+export type BacktestRow = Selectable<Tables['backtests']>;
+export type BacktestRunRow = Selectable<Tables['backtest_runs']>;
 export type PauseRow = Tables['pauses'];
 export type OutageRow = Tables['outages'];
 export type RemoteTaskRow = Tables['remote_tasks'];

@@ -2,6 +2,15 @@
 import type { AgentInfo } from '../../domain/agent.js';
 import type { Allowance, AllowanceQuery } from '../../domain/allowance.js';
 import type { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
+import type {
+  Backtest,
+  BacktestEstimate,
+  BacktestInfo,
+  BacktestListQuery,
+  BacktestQuery,
+  BacktestRun,
+  NewBacktestInput,
+} from '../../domain/backtest.js';
 import type { BudgetChange } from '../../domain/budget.js';
 import type {
   BulkCancel as ParsedCancel,
@@ -14,6 +23,7 @@ import type {
 import type { Mode } from '../../domain/environment.js';
 import type { TypedEvent } from '../../domain/event.js';
 import type { FailureGroup, FailureQuery } from '../../domain/failures.js';
+import type { Feedback, NewFeedback } from '../../domain/feedback.js';
 import type { Page } from '../../domain/page.js';
 import type { ModelRequest } from '../../domain/prompt.js';
 import type { Recording } from '../../domain/recording.js';
@@ -40,6 +50,14 @@ export type {
   Allowance,
   /** A tool call, a question or an unknown outcome that a person must decide. */
   Approval,
+  /** A backtest's report, with a page of its runs. */
+  Backtest,
+  /** What a backtest is likely to cost. */
+  BacktestEstimate,
+  /** A backtest's report, without its runs. */
+  BacktestInfo,
+  /** How one run's rehearsal differs from it. */
+  BacktestRun,
   /** New limits for a run. */
   BudgetChange,
   /** One decision, and the approvals that it is for: by their ids, or by a filter. */
@@ -53,6 +71,8 @@ export type {
   EventOptions,
   /** Failed runs or failed calls that are alike. */
   FailureGroup,
+  /** What someone has said of a run. */
+  Feedback,
   /** How a file differs between two states of a run's workspace. */
   FileChange,
   /** An entry in a run's workspace. */
@@ -63,6 +83,10 @@ export type {
   Mode,
   /** The request that a model was sent at one step. */
   ModelRequest,
+  /** The runs to backtest, the change to try on them, and the cap. */
+  NewBacktestInput as NewBacktest,
+  /** A score from 0 to 1, with a comment. */
+  NewFeedback,
   /** What to keep from starting. With no field, it is the whole tenant. */
   NewPause,
   /** A signal to send. */
@@ -247,6 +271,74 @@ export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
   /** Failed runs and failed calls in groups, the one with the most runs first. */
   failures(filter: Partial<FailureQuery> = {}): Promise<Page<FailureGroup>> {
     return this.request('GET', '/v1/failures', { query: queryOf(filter) });
+  }
+
+  /**
+   * Rehearses past runs under a changed agent. It resolves once the backtest is stored.
+   * @example const { id } = await perdure.startBacktest({ agent: 'support', model: 'small', budget: { max_usd: 5 } });
+   */
+  startBacktest(
+    request: Omit<NewBacktestInput, 'dry_run'>,
+    options: IdempotencyOptions = {},
+  ): Promise<BacktestInfo> {
+    return this.request('POST', '/v1/backtests', { body: request, headers: keyHeader(options) });
+  }
+
+  estimateBacktest(request: NewBacktestInput): Promise<BacktestEstimate> {
+    return this.request('POST', '/v1/backtests', { body: { ...request, dry_run: true } });
+  }
+
+  /** The report so far, with a page of its runs. With `limit: 0` it has none, which suits a look at its progress. */
+  backtest(id: string, query: Partial<BacktestQuery> = {}): Promise<Backtest> {
+    return this.request('GET', path`/v1/backtests/${id}`, { query });
+  }
+
+  /** Waits until the backtest has ended, through restarts too, and returns its report with all of its runs. */
+  async waitForBacktest(
+    id: string,
+    { onProgress, ...options }: RetryOptions & { onProgress?: (report: BacktestInfo) => void } = {},
+  ): Promise<Backtest> {
+    for (let failures = 0; ;) {
+      try {
+        const query = { limit: 0, wait: onProgress ? 1 : LONG_POLL_S };
+        const { signal } = options;
+        const report = await this.request<Backtest>('GET', path`/v1/backtests/${id}`, { query, signal });
+        failures = 0;
+        onProgress?.(report);
+        if (report.ended_at === null) continue;
+        const runs: BacktestRun[] = [];
+        for (let cursor: string | null | undefined; cursor !== null;) {
+          const page = await this.backtest(id, { cursor });
+          runs.push(...page.runs);
+          cursor = page.next_cursor;
+        }
+        return { ...report, runs, next_cursor: null };
+      } catch (error) {
+        await pauseOrThrow(error, ++failures, options);
+      }
+    }
+  }
+
+  backtests(query: Partial<BacktestListQuery> = {}): Promise<Page<BacktestInfo>> {
+    return this.request('GET', '/v1/backtests', { query });
+  }
+
+  cancelBacktest(id: string): Promise<BacktestInfo> {
+    return this.request('POST', path`/v1/backtests/${id}/cancel`);
+  }
+
+  /** Deletes a backtest that has ended, with its rehearsals. */
+  deleteBacktest(id: string): Promise<void> {
+    return this.request('DELETE', path`/v1/backtests/${id}`);
+  }
+
+  /** Scores a run from 0 (bad) to 1 (good). It replaces what the same person has said of that run before. */
+  giveFeedback(id: string, feedback: NewFeedback): Promise<Feedback> {
+    return this.request('POST', path`/v1/runs/${id}/feedback`, { body: feedback });
+  }
+
+  feedback(id: string): Promise<Feedback[]> {
+    return this.all(path`/v1/runs/${id}/feedback`, WHOLE_PAGES);
   }
 
   /** Once it resolves, no matching step starts until `resume`. */

@@ -27,8 +27,8 @@ export class Threads implements Source {
 
   /** Queues the run for indexing in the transaction that ends it, so that no crash can lose it. */
   async enqueue({ db, run }: RunChange): Promise<void> {
-    // A sub-agent's task is no conversation that anyone had.
-    if (run.status !== 'completed' || run.parent_run_id !== null) return;
+    // A sub-agent's task is no conversation that anyone had, and nor is a rehearsal.
+    if (run.status !== 'completed' || run.parent_run_id !== null || run.rehearsal !== null) return;
     if ((await definitionOf(db, run)).memory?.threads)
       await db.insertInto('memory_backlog').values({ run_id: run.id }).execute();
   }

@@ -30,6 +30,7 @@ export const readResult = defineBuiltIn({
     length: z.int().min(2).max(50_000).default(20_000),
   }),
   effect: 'read',
+  isContained: true,
   inject: Store,
   async run({ id, offset, length }, { runId }, store) {
     const whole = await findWholeResult(store, runId, id);
@@ -50,6 +51,7 @@ export const threadState = defineBuiltIn({
   }),
   effect: 'workspace',
   effect_by_action: { read: 'read' },
+  isContained: true,
   inject: Store,
   async run({ action, patch }, { origin }, store) {
     return action === 'update'

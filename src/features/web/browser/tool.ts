@@ -41,6 +41,7 @@ export const browser = defineBuiltIn({
   effect: 'external',
   effect_by_action: { open: 'read', read: 'read', screenshot: 'workspace' },
   workspace: 'reads',
+  isContained: false,
   timeout: '3m',
   lacks: (config) => (chromiumOf(config) ? undefined : describeMissing(config)),
   async concern({ action, url, ref }, caller) {

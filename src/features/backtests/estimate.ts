@@ -1,0 +1,76 @@
+import { setImmediate } from 'node:timers/promises';
+import { Injectable } from '@nestjs/common';
+import type { BacktestEstimate } from '../../domain/backtest.js';
+import type { AgentDefinition, ModelSpec } from '../../domain/definition.js';
+import { costNanos, nanosToUsd } from '../../domain/money.js';
+import { Refusal } from '../../domain/refusal.js';
+import { type Config, asksAlike, definitionOf, readRuns } from '../../kernel/index.js';
+import { Store } from '../../platform/store/store.js';
+import { type RunRow, pack } from '../../platform/store/tables.js';
+import { type Experiment, Preparer } from './prepare.js';
+
+const RUNS_AT_ONCE = 50;
+/** About what the judge reads and writes for one run. */
+const JUDGED = { input_tokens: 1500, output_tokens: 200 };
+
+/** Says what a backtest is likely to cost, from what its originals took. */
+@Injectable()
+export class Estimator {
+  constructor(
+    private readonly store: Store,
+    private readonly preparer: Preparer,
+  ) {}
+
+  async estimate(experiment: Experiment, runIds: string[]): Promise<BacktestEstimate> {
+    const { db } = this.store;
+    const { config, settings } = experiment;
+    const judge = settings.judge && config.models.find(settings.judge.model);
+    const estimate = { runs: 0, free_runs: 0, not_run: 0, unpriced: false };
+    let nanos = 0;
+    for (let from = 0; from < runIds.length; from += RUNS_AT_ONCE) {
+      await setImmediate();
+      for (const original of await readRuns(db, runIds.slice(from, from + RUNS_AT_ONCE))) {
+        const frozen = await this.preparer.candidateFor(experiment, original).catch((error: unknown) => {
+          if (!(error instanceof Refusal)) throw error;
+        });
+        estimate[frozen ? 'runs' : 'not_run']++;
+        if (!frozen) continue;
+        const before = await definitionOf(db, original);
+        if (isLikelyFree(config, before, frozen.definition)) {
+          estimate.free_runs++;
+          continue;
+        }
+        const { model } = frozen.definition;
+        estimate.unpriced ||= !model.price;
+        // The run's own cost reflects the provider's cache, which a count of its tokens does not.
+        nanos +=
+          pack(model.price) === pack(before.model.price) ? original.cost_nanos : costOn(model, original);
+        nanos += (settings.control ? original.cost_nanos : 0) + (judge ? costOn(judge, JUDGED) : 0);
+      }
+    }
+    return { ...estimate, cost_usd: nanosToUsd(nanos) };
+  }
+}
+
+/** Whether a rehearsal would begin by reusing its original's replies. A server's tools are taken to be as they were. */
+export function isLikelyFree(config: Config, before: AgentDefinition, after: AgentDefinition): boolean {
+  // A coding CLI writes its own requests, which are never the same twice.
+  if (config.toolsOf(after).some(({ source }) => source.type === 'cli')) return false;
+  const isLookedUp = ({ source }: AgentDefinition['tools'][number]) =>
+    ['pending', 'remote', 'catalogue'].includes(source.type);
+  const known = (each: AgentDefinition) => ({
+    ...each,
+    tools: each.tools.filter((tool) => !isLookedUp(tool)),
+  });
+  return asksAlike(known(before), known(after));
+}
+
+function costOn({ price }: ModelSpec, used: Pick<RunRow, 'input_tokens' | 'output_tokens'>): number {
+  const usage = {
+    fresh_input: used.input_tokens,
+    cached_input: 0,
+    cache_write: 0,
+    output: used.output_tokens,
+  };
+  return price ? costNanos(price, usage) : 0;
+}
