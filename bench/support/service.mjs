@@ -20,8 +20,15 @@ export const quantile = (values, share) =>
   values.toSorted((a, b) => a - b)[Math.min(values.length - 1, Math.floor(values.length * share))];
 export const median = (values) => Math.round(quantile(values, 0.5));
 
-/** `reply` gives text, or `[tool, arguments]`. Any other path is a tool, which by default answers "ok". */
-export async function startModel(reply, tool = (_body, _request, response) => response.end('ok')) {
+/**
+ * `reply` gives text, or `[tool, arguments]`, and `bill` gives its usage. Any other path is a tool, which by default
+ * answers "ok".
+ */
+export async function startModel(
+  reply,
+  tool = (_body, _request, response) => response.end('ok'),
+  bill = undefined,
+) {
   const server = createServer(async (request, response) => {
     const body = await json(request);
     if (!request.url.endsWith('/chat/completions')) return tool(body, request, response);
@@ -31,7 +38,7 @@ export async function startModel(reply, tool = (_body, _request, response) => re
       ? { delta: { tool_calls: [call] }, finish_reason: 'tool_calls' }
       : { delta: { content: said }, finish_reason: 'stop' };
     response.writeHead(200, { 'content-type': 'text/event-stream' });
-    response.end(`data: ${JSON.stringify({ choices: [choice] })}\n\ndata: [DONE]\n\n`);
+    response.end(`data: ${JSON.stringify({ choices: [choice], usage: bill?.(body) })}\n\ndata: [DONE]\n\n`);
   });
   server.keepAliveTimeout = 600_000;
   await once(server.listen({ port: 0, host: '127.0.0.1', backlog: 4096 }), 'listening');

@@ -87,6 +87,7 @@ function worker(allow: string[], chromium = installed) {
         const call = {
           runId: 'run_0123456789',
           step: 7,
+          origin: { run: { rehearsal: null } },
           environment,
           config,
           workspace,

@@ -1,3 +1,4 @@
+import { readFile } from 'node:fs/promises';
 import { type JitiOptions, createJiti } from 'jiti';
 import { knownNames } from '../../domain/text.js';
 import * as client from '../../sdk/client/index.js';
@@ -18,7 +19,11 @@ export async function importExport(
 ): Promise<unknown> {
   const virtualModules = { perdure, 'perdure/client': client };
   const jiti = loaderFor(file, { virtualModules, moduleCache, fsCache: false, interopDefault: false });
-  const exports = await jiti.import<Record<string, unknown>>(file);
+  // Plain JavaScript would otherwise be left to Node, which loads a file only once.
+  const anew = { filename: file, async: true, forceTranspile: true };
+  const exports = (await (moduleCache
+    ? jiti.import(file)
+    : jiti.evalModule(await readFile(file, 'utf8'), anew))) as Record<string, unknown>;
   // A CommonJS module's default export is the module itself.
   const exported =
     exportName === 'default' && !('default' in exports) && !exports.__esModule

@@ -48,6 +48,21 @@ export class ThreadBrowser implements Resident {
     return new ThreadBrowser(network, chromium, notes);
   }
 
+  /** For a rehearsal. A page's own scripts may send a form or open a socket as soon as it loads. */
+  async refuseWrites(): Promise<void> {
+    const { context } = this.chromium;
+    const refuse = (what: string) => note(this.notes, `Refused in a rehearsal: ${what}`);
+    await context.route(/^/, (route, request) => {
+      if (['GET', 'HEAD'].includes(request.method())) return route.continue();
+      refuse(`${request.method()} ${request.url()}`);
+      return route.abort();
+    });
+    await context.routeWebSocket(/^/, (socket) => {
+      refuse(`a socket to ${socket.url()}`);
+      return socket.close();
+    });
+  }
+
   get page(): Page | undefined {
     const newest = this.chromium.context.pages().at(-1);
     return newest && this.isAlive() && !this.#crashed.has(newest) ? newest : undefined;

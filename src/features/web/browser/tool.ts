@@ -102,10 +102,15 @@ async function runningBrowser({ workspace, environment }: BuiltInCall): Promise<
   return undefined;
 }
 
-async function start({ config, environment, workspace }: BuiltInCall): Promise<ThreadBrowser> {
+async function start({ config, environment, workspace, origin }: BuiltInCall): Promise<ThreadBrowser> {
   const executablePath = chromiumOf(config);
   if (!executablePath) throw new Error(describeMissing(config));
   const started = await ThreadBrowser.start(executablePath, environment.network);
+  if (origin.run.rehearsal !== null)
+    await started.refuseWrites().catch((error: unknown) => {
+      inBackground(started.close());
+      throw error;
+    });
   await workspace.setResident(RESIDENT, started);
   return started;
 }
