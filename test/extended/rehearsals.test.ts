@@ -51,7 +51,13 @@ const service = useService(outside, async (service) => {
     git: { remotes: { team: { url: `${git.url}/team/`, secret: 'git' } } },
     apps: { shop: { url: app.url, secret: 'app' } },
     apis: { mail: { spec: 'api.json', base_url: outside.url } },
-    mcp_servers: { disk: { command: process.execPath, args: [files, join(shared, 'mcp')] } },
+    mcp_servers: {
+      disk: {
+        command: process.execPath,
+        args: [files, join(shared, 'mcp')],
+        effects: { list_directory: 'read' },
+      },
+    },
     remote_agents: { peer: { url: `${peer.url}/old` } },
     ...(!whyNoClis && { coding_clis: { claude: `${CLIS_BIN}/claude` } }),
   });
