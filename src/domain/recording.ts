@@ -8,6 +8,7 @@ import { JsonObject } from './json.js';
 import { OfferedTool } from './prompt.js';
 import { RunStatus } from './run.js';
 import { Failure, Name, Timestamp } from './scalars.js';
+import { Stated } from './stated.js';
 import { Purpose, StepStatus } from './step.js';
 import { Image, MessageKind, ModelReply, TranscriptEntry } from './transcript.js';
 
@@ -71,6 +72,7 @@ export const RecordedRun = z.object({
   mode: Mode.nullable().describe('If it began in a stricter one than its agent’s'),
   instructions: z.string(),
   tools: z.array(OfferedTool),
+  stated: Stated.optional().describe('What is compared. Version 0.1 recorded only the text above'),
   model: z.string(),
   models: z.record(z.string(), JsonObject),
   remote_tools: z.array(OfferedTool.extend({ server: z.string(), effect: Effect })),

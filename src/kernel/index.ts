@@ -85,9 +85,13 @@ export { type NextCall, callOf, planCall } from './model/prompt.js';
 export { asksAlike } from './model/reuse.js';
 export { listedTools } from './model/sent.js';
 export { showTranscript } from './model/shown.js';
-export { readReleasedInstructions, readReleasedTool, withoutReleasedText } from './model/released-wording.js';
+export {
+  readReleasedInstructions,
+  readReleasedTool,
+  wasBuiltIn,
+  withoutReleasedText,
+} from './model/released-wording.js';
 export { instructionPartsOf, statedIn, statedOf } from './model/stated.js';
-export { settledLines } from './model/status.js';
 export { orderOf } from './model/turn.js';
 export { asIfUsedUp, dropRehearsedAccounts, dropUnusedAccounts, listAllowances } from './money/allowances.js';
 export { fallShort, fitInTree, roomOf } from './money/funds.js';

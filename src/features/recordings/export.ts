@@ -24,6 +24,7 @@ import {
   listedTools,
   messagesOf,
   outputOf,
+  statedOf,
   transcriptAfter,
   wholeResultOf,
 } from '../../kernel/index.js';
@@ -143,6 +144,7 @@ async function recordRun(store: Store, run: RunRow): Promise<RecordedRun> {
     mode: firstModeOf(run, definition, [...steps.flatMap((step) => step.preceded_by), ...last_changes]),
     instructions: definition.instructions,
     tools: offeredBy(definition),
+    stated: statedOf(definition),
     model: definition.model.name,
     models: Object.fromEntries(modelsIn(definition).map((model) => [model.name, settingsOfModel(model)])),
     remote_tools: definition.tools.flatMap(({ source, description, parameters, effect }) =>
@@ -306,7 +308,7 @@ async function readEvents(db: Db, runId: string) {
   return { changes, refusals, last_changes: pending };
 }
 
-// The parts of a request that a recording keeps, and that today's are compared with. No address or header is among them.
+// The parts of a request that a recording keeps. No address or header is among them.
 
 /** The tools that a run offers, each with its whole schema, though a model may be shown less. */
 export function offeredBy(definition: AgentDefinition): OfferedTool[] {

@@ -105,8 +105,14 @@ function readSchema(text: string): JsonObject {
   }
 }
 
-export function readReleasedTool({ name, description, parameters }: OfferedTool): StatedTool {
-  if (BUILT_IN_TOOLS.has(name) || CATALOGUE_TOOL.test(description)) return { name };
+/** Whether that version had this tool as one of its own. */
+export function wasBuiltIn({ name, description }: OfferedTool): boolean {
+  return BUILT_IN_TOOLS.has(name) || CATALOGUE_TOOL.test(description);
+}
+
+export function readReleasedTool(tool: OfferedTool): StatedTool {
+  const { name, description, parameters } = tool;
+  if (wasBuiltIn(tool)) return { name };
   return {
     name,
     description: (!AGENT_TOOL.test(description) && description) || undefined,

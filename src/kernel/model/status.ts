@@ -41,11 +41,6 @@ export function nextStatus(situation: Situation, transcript: TranscriptEntry[]):
   return [STATUS_HEADING, time, `Left: ${describeRoom(situation)}`, ...lines].join('\n');
 }
 
-/** The lines of a status that only the config decides. */
-export function settledLines(status: string): string[] {
-  return status.split('\n').filter((line) => ['Mode', 'Paths', 'Network'].includes(labelOf(line)));
-}
-
 const labelOf = (line: string) => line.slice(0, line.indexOf(': '));
 
 function linesShown(transcript: TranscriptEntry[]): Map<string, string> {

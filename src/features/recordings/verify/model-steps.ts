@@ -1,23 +1,27 @@
 import type { ModelVerdict } from '../../../domain/control.js';
-import type { AgentDefinition, ModelSpec } from '../../../domain/definition.js';
 import type { RecordedMessage, RecordedModelStep } from '../../../domain/recording.js';
+import type { TranscriptEntry } from '../../../domain/transcript.js';
 import {
   type ClaimedModelStep,
+  NOTICES,
   addMessage,
+  definitionOf,
   deniedFor,
   failRun,
   findStep,
   hookRequestOfModel,
   markMessagesRead,
+  modeOf,
   remember,
-  settledLines,
+  saveDefinition,
   writeStep,
 } from '../../../kernel/index.js';
 import type { ModelResult } from '../../../platform/models/provider.js';
 import type { RunChange } from '../../../platform/store/store.js';
 import { pack, unpack } from '../../../platform/store/tables.js';
-import { offeredBy, settingsOfModel, viewMessage } from '../export.js';
+import { settingsOfModel, viewMessage } from '../export.js';
 import { ENDING, RecordingEnded, type Rerun } from './rerun.js';
+import { compareAgent, inRecordedWords } from './wording.js';
 
 const NO_USAGE = { fresh_input: 0, cached_input: 0, cache_write: 0, output: 0 };
 
@@ -26,6 +30,8 @@ export class RecordedModelSteps {
   readonly #left: RecordedModelStep[];
   /** The latest turn: its step as recorded, and today. */
   turn = { recorded: 0, now: 0 };
+  /** The hash of the run's definition, once that is in the recorded words. */
+  #reworded: string | undefined;
 
   constructor(private readonly rerun: Rerun) {
     this.#left = rerun.recorded.steps.filter((step) => step.kind === 'model').reverse();
@@ -40,6 +46,7 @@ export class RecordedModelSteps {
     await rerun.apply(recorded?.preceded_by ?? []);
     for (const refusals = [...(recorded?.refusals ?? [])]; ;) {
       const claimed = await rerun.change(async (change) => {
+        await this.#takeRecordedWords(change);
         await this.#applyOutsideEvents(change, recorded);
         return rerun.stage.modelSteps.claim(change, step);
       });
@@ -62,12 +69,41 @@ export class RecordedModelSteps {
     }
   }
 
+  /** The definition changes once more if the run has to be given the tools of a server. */
+  async #takeRecordedWords(change: RunChange): Promise<void> {
+    const { db, run } = change;
+    if (run.definition_hash === this.#reworded) return;
+    const definition = inRecordedWords(this.rerun, await definitionOf(db, run));
+    this.#reworded = await saveDefinition(db, run.tenant, definition);
+    change.update({ definition_hash: this.#reworded });
+  }
+
+  /** Swaps in the recorded summary. Its notices are put as today's, by whose text the kernel knows them. */
+  async #takeCompaction(change: RunChange, step: number, { compacted }: RecordedModelStep): Promise<void> {
+    if (!compacted) return;
+    const messages = this.rerun.recorded.steps.flatMap((each) =>
+      each.kind === 'model' ? each.messages : [],
+    );
+    const texts = new Map(messages.map((message) => [message.text, textToday(message)]));
+    const entries = compacted.map((entry): TranscriptEntry =>
+      entry.role === 'user' ? { ...entry, text: texts.get(entry.text) ?? entry.text } : entry,
+    );
+    await writeStep(change, { step }, { compacted: pack(entries) });
+  }
+
   /** Applies what came from outside the run: a switch to a fallback model, and messages. */
   async #applyOutsideEvents(change: RunChange, recorded: RecordedModelStep | undefined): Promise<void> {
     if (!recorded || recorded.purpose === 'judge') return;
     const isFallback = recorded.name !== this.rerun.recorded.model && !recorded.reused;
     remember(change, { fallback: isFallback ? { model: recorded.name, since: change.now } : undefined });
     const sent = recorded.messages.filter(({ kind }) => kind === 'input' || kind === 'notice');
+    // The recorded notices take the place of those that today's run has queued in its own words.
+    if (sent.some(({ kind }) => kind === 'notice'))
+      await change.db
+        .deleteFrom('messages')
+        .where((eb) => eb.and({ run_id: change.run.id, kind: 'notice' }))
+        .where('step', 'is', null)
+        .execute();
     await deliver(change, sent);
   }
 
@@ -79,7 +115,7 @@ export class RecordedModelSteps {
       this.#requirePurpose(recorded, row.purpose);
       this.#left.pop();
       await takeRecordedMessages(change, step, recorded.messages);
-      if (recorded.compacted) await writeStep(change, { step }, { compacted: pack(recorded.compacted) });
+      await this.#takeCompaction(change, step, recorded);
     });
   }
 
@@ -118,7 +154,7 @@ export class RecordedModelSteps {
         : { ok: false, failure, partial: null },
     );
     await rerun.change(async (change) => {
-      if (recorded.compacted) await writeStep(change, { step }, { compacted: pack(recorded.compacted) });
+      await this.#takeCompaction(change, step, recorded);
       if (recorded.reused) await markReused(change, step, claimed.purpose === 'turn');
     });
     return verdict;
@@ -135,8 +171,16 @@ export class RecordedModelSteps {
     const at = (part: string) => ({ step: recorded.step, what: 'request' as const, part });
     if (claimed.purpose === 'turn') {
       const offered = new Set(claimed.call.prompt.tools.map(({ name }) => name));
-      const tools = claimed.definition.tools.filter(({ name }) => offered.has(name));
-      compareAgent(rerun, recorded, { ...claimed.definition, tools }, claimed.model);
+      const tools = claimed.definition.tools.filter(
+        ({ name, isUnlisted }) => isUnlisted ?? offered.has(name),
+      );
+      const mode = await rerun.change((change) => Promise.resolve(modeOf(change)));
+      compareAgent(rerun, {
+        recorded,
+        definition: { ...claimed.definition, tools },
+        model: claimed.model,
+        mode,
+      });
     } else {
       compare.same(at('model'), rerun.recorded.models[recorded.name], settingsOfModel(claimed.model));
     }
@@ -157,23 +201,6 @@ export class RecordedModelSteps {
   }
 }
 
-/** Compares what every turn's request begins with: the model, the instructions and the tools. */
-export function compareAgent(
-  { compare, recorded: run }: Rerun,
-  { step, name, without_tools }: Pick<RecordedModelStep, 'step' | 'name' | 'without_tools'>,
-  definition: AgentDefinition,
-  model: ModelSpec,
-): void {
-  const at = (part: string) => ({ step, what: 'request' as const, part });
-  compare.same(at('model'), run.models[name], settingsOfModel(model));
-  compare.same(at('instructions'), run.instructions, definition.instructions);
-  const before = run.tools.filter((tool) => !without_tools.includes(tool.name));
-  const now = offeredBy(definition);
-  const namesOf = (tools: { name: string }[]) => tools.map((tool) => tool.name).join('\n');
-  compare.same(at('tools'), namesOf(before), namesOf(now));
-  before.forEach((tool, index) => compare.same(at(`the tool ${tool.name}`), tool, now[index]));
-}
-
 export function describeEnding({
   status,
   error,
@@ -184,10 +211,20 @@ export function describeEnding({
   return error ? `failed (${error.code})` : status;
 }
 
-/** The messages as comparable text, without the time, the money left, recalled notes or order of arrival. */
+/**
+ * The messages as comparable text, without their order of arrival. Perdure's own count only by their kind. What a
+ * status says is compared with the agent, and `carry_on` only takes back a `wrap_up`, which may be another run's.
+ */
 function gist(messages: RecordedMessage[]): string {
-  const texts = messages.flatMap(({ kind, text }) => (kind === 'status' ? settledLines(text) : [text]));
+  const texts = messages
+    .filter(({ kind }) => kind !== 'status' && kind !== 'carry_on')
+    .map(({ kind, text }) => (kind === 'input' ? text : `[Perdure: ${kind}]`));
   return [...new Set(texts)].sort().join('\n');
+}
+
+/** The kernel finds by their text which of its fixed notices a model has had. */
+function textToday({ kind, text }: RecordedMessage): string {
+  return kind === 'input' || kind === 'notice' || kind === 'status' ? text : NOTICES[kind];
 }
 
 /** Adds the messages, except those that are already queued or were read by an earlier attempt. */
@@ -220,7 +257,7 @@ async function takeRecordedMessages(
     .where((eb) => eb.and({ run_id: change.run.id, step }))
     .execute();
   if (messages.length === 0) return;
-  for (const { kind, text, images } of messages) await addMessage(change, kind, text, images);
+  for (const message of messages) await addMessage(change, message.kind, textToday(message), message.images);
   await markMessagesRead(change, step);
 }
 

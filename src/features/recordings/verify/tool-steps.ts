@@ -9,6 +9,7 @@ import {
   approvalOf,
   asIfUsedUp,
   closeApproval,
+  definitionOf,
   deniedFor,
   findStep,
   getStep,
@@ -16,13 +17,14 @@ import {
   openKeyed,
   refreshWaiting,
   releaseStep,
+  writeStep,
 } from '../../../kernel/index.js';
 import type { RunChange } from '../../../platform/store/store.js';
 import { type ApprovalRow, type StepRow, pack, unpack } from '../../../platform/store/tables.js';
 import { remoteOf } from '../../sub-agents/tools.js';
 import { verdictUnasked } from '../export.js';
-import { compareAgent } from './model-steps.js';
 import { type Place, RecordingEnded, type Rerun } from './rerun.js';
+import { compareAgent, compareProgram, inRecordedWords, isByOwnProgram, statedArguments } from './wording.js';
 
 /** Runs a sub-agent against the recorded run of this id. */
 export type RunChild = (child: RunInput, recordedId: string) => Promise<void>;
@@ -98,7 +100,10 @@ export class RecordedToolSteps {
     if (claimed === 'undecided') return false;
     if (claimed === 'settled') return true;
     // A default may be the time or a random id, so arguments also count as the same if they were given alike.
-    if (recorded.was_sent && !isDeepStrictEqual(recorded.arguments, claimed.arguments))
+    const isAlike =
+      isByOwnProgram(claimed.definition, recorded) ||
+      isDeepStrictEqual(recorded.arguments, claimed.arguments);
+    if (recorded.was_sent && !isAlike)
       rerun.compare.same(
         placeOf(recorded, 'call', 'arguments'),
         comparable(recorded.given ?? recorded.arguments),
@@ -126,12 +131,7 @@ export class RecordedToolSteps {
         asIfUsedUp(change, recorded.over_allowances ?? [], () =>
           rerun.stage.toolSteps.claim(change, { step, isByCaller: true }),
         );
-      const opened = await getStep(change, step);
-      if (recorded.known_as !== null) {
-        const now = describeCall(unpack(opened.name), unpack(opened.asked));
-        const before = describeCall(recorded.name, recorded.asked);
-        rerun.compare.same(placeOf(recorded, 'call', recorded.known_as), before, now);
-      }
+      if (recorded.known_as !== null) await this.#compareAsked(change, step, recorded);
       let claimed = await claim();
       let row = await getStep(change, step);
       const approval = await approvalOf(change, row);
@@ -148,9 +148,33 @@ export class RecordedToolSteps {
       }
       if (claimed.kind === 'claimed') return claimed;
       if (!isFinished(row) || !isFinished(recorded)) return 'undecided';
-      rerun.compare.same(placeOf(recorded, 'result'), recorded.result, unpack(row.result));
+      // Such a result is Perdure's own words around the recorded call and decision, so only its status counts.
+      if (row.status !== recorded.status)
+        throw rerun.compare.differ(
+          placeOf(recorded, 'result'),
+          `${recorded.status}: ${recorded.result}`,
+          `${row.status}: ${unpack(row.result)}`,
+        );
+      if (recorded.result !== null) await writeStep(change, { step }, { result: pack(recorded.result) });
       return 'settled';
     });
+  }
+
+  /** Compares a call that a script or a strategy has made. */
+  async #compareAsked(change: RunChange, step: number, recorded: RecordedCall): Promise<void> {
+    const { rerun } = this;
+    const row = await getStep(change, step);
+    const asked = unpack(row.asked);
+    const definition = await definitionOf(change.db, change.run);
+    const isOwn = isByOwnProgram(definition, recorded);
+    if (isOwn) compareProgram(rerun, recorded.step, definition);
+    const describe = (name: string, args: JsonObject | null) =>
+      describeCall(name, isOwn ? statedArguments(args, asked, definition) : args);
+    rerun.compare.same(
+      placeOf(recorded, 'call', recorded.known_as ?? ''),
+      describe(recorded.name, recorded.asked),
+      describe(unpack(row.name), asked),
+    );
   }
 
   /** Returns whether they differ only by a grant, whose timing among sub-agents a recording does not hold. */
@@ -182,14 +206,24 @@ export class RecordedToolSteps {
     if (source.type === 'cli') {
       const session = { step: recorded.step, name: rerun.recorded.model, without_tools: [] };
       const tools = claimed.definition.tools.filter((tool) => !tool.isForStrategies);
-      compareAgent(rerun, session, { ...claimed.definition, tools }, claimed.definition.model);
+      const definition = inRecordedWords(rerun, { ...claimed.definition, tools });
+      compareAgent(rerun, { recorded: session, definition, model: definition.model });
     }
     if (source.type === 'agent' && !remoteOf(claimed.tool, claimed.arguments)) {
+      const worded = isByOwnProgram(claimed.definition, recorded) && recorded.arguments;
+      // The sub-agent is started in the recorded words, so that only what the operator stated for it can differ.
+      const { task, instructions, output_schema } = worded || claimed.arguments;
+      const args = worded ? { ...claimed.arguments, task, instructions, output_schema } : claimed.arguments;
       const park = await rerun.stage.assigner
-        .start({ ...claimed, tool: { ...claimed.tool, source } })
+        .start({ ...claimed, arguments: args, tool: { ...claimed.tool, source } })
         .catch((error: unknown) => {
           if (!(error instanceof Refusal)) throw error;
-          rerun.compare.same(placeOf(recorded, 'result'), recorded.result, error.message);
+          if (recorded.status !== 'failed' || recorded.child !== null)
+            throw rerun.compare.differ(
+              placeOf(recorded, 'result'),
+              recorded.result ?? 'nothing',
+              error.message,
+            );
         });
       if (!park || recorded.child === null) return;
       const started = await rerun.change((change) => rerun.stage.toolSteps.commit(change, claimed, park));

@@ -1,5 +1,5 @@
 import type { Direction, ModelVerdict, Outcome, RunInput } from '../../../domain/control.js';
-import type { Recording } from '../../../domain/recording.js';
+import type { RecordedRun, Recording } from '../../../domain/recording.js';
 import { Refusal } from '../../../domain/refusal.js';
 import { isFinished } from '../../../domain/step.js';
 import type { Verification } from '../../../domain/verification.js';
@@ -8,6 +8,7 @@ import {
   definitionOf,
   findRun,
   getStep,
+  messagesOf,
   outputOf,
   workflowInputOf,
 } from '../../../kernel/index.js';
@@ -64,7 +65,10 @@ async function follow(rerun: Rerun, input: RunInput): Promise<void> {
   const tools = new RecordedToolSteps(rerun, async (child, id) => {
     // A sub-agent that a replay took over belongs to another run, and is not in the recording.
     const run = trial.recording.runs.find((each) => each.id === id);
-    if (run) await follow(new Rerun(trial, child.runId, run, rerun), child);
+    if (run) {
+      await takeRecordedTask(stage, child.runId, run);
+      await follow(new Rerun(trial, child.runId, run, rerun), child);
+    }
     await stage.finalizer.finalize(child.runId, { status: 'cancelled' });
   });
   const kindOf = (isDirected: boolean) =>
@@ -83,6 +87,23 @@ async function follow(rerun: Rerun, input: RunInput): Promise<void> {
     if (!(error instanceof RecordingEnded)) throw error;
     if (!recorded.is_cut_short) throw compare.differ(ENDING, describeEnding(recorded), 'it goes on');
   }
+}
+
+/** A sub-agent's task is the arguments of its call, which have been compared, and Perdure's words around them. */
+async function takeRecordedTask(
+  { store }: Stage,
+  runId: string,
+  { inputs: [task] }: RecordedRun,
+): Promise<void> {
+  const [first] = await messagesOf(store.db, runId);
+  if (!task || first?.kind !== 'input') return;
+  await store.changeRun(runId, ({ db }) =>
+    db
+      .updateTable('messages')
+      .set({ text: pack(task.text) })
+      .where((eb) => eb.and({ run_id: runId, position: first.position }))
+      .execute(),
+  );
 }
 
 async function drive(
