@@ -129,6 +129,7 @@ test('a pipeline passes its gate with nobody asked, and sends nothing', async ()
     { name: 'pay', arguments: { n: 7 }, status: 'held' },
   ]);
   expect(await service.approvals(run)).toEqual([]);
+  await expect(client().export(run.id)).rejects.toThrow(/is a rehearsal/);
   expect(outside.hits).toEqual([]);
 });
 

@@ -4,7 +4,7 @@ import type { BacktestEstimate } from '../../domain/backtest.js';
 import type { AgentDefinition, ModelSpec } from '../../domain/definition.js';
 import { costNanos, nanosToUsd } from '../../domain/money.js';
 import { Refusal } from '../../domain/refusal.js';
-import { type Config, asksAlike, definitionOf, readRuns } from '../../kernel/index.js';
+import { type Config, type Frozen, asksAlike, definitionOf, readRuns } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { type RunRow, pack } from '../../platform/store/tables.js';
 import { type Experiment, Preparer } from './prepare.js';
@@ -26,13 +26,12 @@ export class Estimator {
     const { config, settings } = experiment;
     const judge = settings.judge && config.models.find(settings.judge.model);
     const estimate = { runs: 0, free_runs: 0, not_run: 0, unpriced: false };
+    const freeze = this.#freezerFor(experiment);
     let nanos = 0;
     for (let from = 0; from < runIds.length; from += RUNS_AT_ONCE) {
       await setImmediate();
       for (const original of await readRuns(db, runIds.slice(from, from + RUNS_AT_ONCE))) {
-        const frozen = await this.preparer.candidateFor(experiment, original).catch((error: unknown) => {
-          if (!(error instanceof Refusal)) throw error;
-        });
+        const frozen = await freeze(original);
         estimate[frozen ? 'runs' : 'not_run']++;
         if (!frozen) continue;
         const before = await definitionOf(db, original);
@@ -49,6 +48,27 @@ export class Estimator {
       }
     }
     return { ...estimate, cost_usd: nanosToUsd(nanos) };
+  }
+
+  /** Freezing reads folders, so it is done once for all the runs that had the same definition. */
+  #freezerFor(experiment: Experiment): (original: RunRow) => Promise<Frozen | undefined> {
+    const known = new Map<string, Frozen>();
+    return async (original) => {
+      const key = [
+        original.definition_hash,
+        original.status,
+        original.root_run_id,
+        original.rehearsal,
+      ].join();
+      try {
+        const frozen = known.get(key) ?? (await this.preparer.candidateFor(experiment, original));
+        known.set(key, frozen);
+        return frozen;
+      } catch (error) {
+        if (error instanceof Refusal) return undefined;
+        throw error;
+      }
+    };
   }
 }
 

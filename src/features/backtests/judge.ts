@@ -40,7 +40,7 @@ interface Hearing {
   answers: { before: string; after: string };
 }
 
-/** Stores the judge's run, and returns its id. */
+/** Stores the judge's run, and returns its id. It is started as any rehearsal of a backtest is. */
 export async function createJudgeRun(tx: Transaction, config: Config, hearing: Hearing): Promise<string> {
   const { db } = tx;
   const { judge, original, answers, purseId } = hearing;
@@ -82,7 +82,6 @@ export async function createJudgeRun(tx: Transaction, config: Config, hearing: H
     ...(comments.length > 0 && { [`what_people_said_of_${isFirst ? 'A' : 'B'}`]: comments }),
   };
   await addMessage(change, 'input', JSON.stringify(shown));
-  await change.tellWorkflow({ kind: 'start' });
   return change.run.id;
 }
 

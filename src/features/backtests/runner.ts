@@ -37,6 +37,8 @@ export class BacktestRunner implements WorkerPlugin {
   readonly #holder = randomUUID();
   /** How often each trial that is still open has ended in an error of the service's own. */
   readonly #faults = new Map<string, number>();
+  /** The backtest whose candidate was last found to fit a config. */
+  readonly #fits = new WeakMap<Config, string>();
 
   constructor(
     private readonly store: Store,
@@ -115,7 +117,8 @@ export class BacktestRunner implements WorkerPlugin {
     const deployed = this.live.current;
     if (backtest.candidate === null) return deployed;
     try {
-      deployed.withCandidate(unpack(backtest.candidate));
+      if (this.#fits.get(deployed) !== backtest.id) deployed.withCandidate(unpack(backtest.candidate));
+      this.#fits.set(deployed, backtest.id);
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       await dropDue(db, backtest, `The candidate no longer fits the service’s config: ${error.message}`);

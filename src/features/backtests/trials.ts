@@ -25,6 +25,8 @@ export const CANCELLED = 'The backtest was cancelled.';
 const OUT_OF_MONEY = 'The backtest’s cap was reached before its turn.';
 
 type Part = 'rehearsal_id' | 'control_id' | 'judge_id';
+/** Stores a run, and returns its id. */
+type Creator = (tx: Transaction) => Promise<string>;
 
 export interface Trial extends Experiment {
   backtest: BacktestRow;
@@ -68,49 +70,30 @@ export class Trials {
 
   /** The run that plays this part, as it stands once it can go no further by itself. `plan` may say to make none. */
   async #runOf(
-    { backtest, row }: Trial,
+    trial: Trial,
     part: Part,
-    plan: () => Promise<((tx: Transaction) => Promise<string>) | undefined>,
+    plan: () => Promise<Creator | undefined>,
   ): Promise<RunRow | undefined> {
-    const { store } = this;
+    const { backtest, row } = trial;
     const create = row[part] === null && !backtest.is_cancelled && (await plan());
-    const id = create
-      ? await store.transact(async (tx) => {
-          await tx.lockName(backtest.id);
-          const stored = await tx.db
-            .selectFrom('backtest_runs')
-            .innerJoin('backtests', 'backtests.id', 'backtest_id')
-            .select([part, 'stage', 'is_cancelled'])
-            .where((eb) => eb.and({ backtest_id: backtest.id, run_id: row.run_id }))
-            .executeTakeFirst();
-          if (stored?.is_cancelled) backtest.is_cancelled = 1;
-          if (!stored || stored[part] !== null || stored.stage === 'done' || stored.is_cancelled)
-            return stored?.[part] ?? null;
-          const made = await create(tx);
-          await update(tx, row, { [part]: made, stage: 'live' });
-          return made;
-        })
-      : row[part];
+    const id = create ? await this.store.transact((tx) => createOnce(tx, trial, part, create)) : row[part];
     if (id === null) return undefined;
-    const read = async () => (await readRuns(store.db, [id]))[0];
-    let run = create ? undefined : await read();
-    if (part !== 'judge_id' && (create || (run && !hasEnded(run) && !unpack(run.recovery)?.hasWorkflow)))
+    let [run] = await readRuns(this.store.db, [id]);
+    if (run && !hasEnded(run) && !unpack(run.recovery)?.hasWorkflow) {
       await this.rehearsals.advance(id);
-    else if (run) return this.#noteMoney(backtest, run);
-    run = await read();
-    return run && this.#noteMoney(backtest, run);
+      [run] = await readRuns(this.store.db, [id]);
+    }
+    if (run) await this.#noteMoney(backtest, run);
+    return run;
   }
 
-  async #noteMoney(backtest: BacktestRow, run: RunRow): Promise<RunRow> {
-    const isPriced = (await definitionOf(this.store.db, run)).model.price !== null;
-    if (backtest.is_out_of_money || !isPriced || !unpack(run.recovery)?.purseFault) return run;
+  async #noteMoney(backtest: BacktestRow, run: RunRow): Promise<void> {
+    const { db } = this.store;
+    if (backtest.is_out_of_money || !unpack(run.recovery)?.purseFault) return;
+    // A model with no price is refused by the purse however much is left.
+    if (!(await definitionOf(db, run)).model.price) return;
     backtest.is_out_of_money = 1;
-    await this.store.db
-      .updateTable('backtests')
-      .set({ is_out_of_money: 1 })
-      .where('id', '=', backtest.id)
-      .execute();
-    return run;
+    await db.updateTable('backtests').set({ is_out_of_money: 1 }).where('id', '=', backtest.id).execute();
   }
 
   async #rehearse(trial: Trial, original: RunRow) {
@@ -199,6 +182,28 @@ export class Trials {
   }
 }
 
+/** Returns the id of the part's run, which another worker may have stored first. A cancelled backtest gets no more. */
+async function createOnce(
+  tx: Transaction,
+  { backtest, row }: Trial,
+  part: Part,
+  create: Creator,
+): Promise<string | null> {
+  await tx.lockName(backtest.id);
+  const stored = await tx.db
+    .selectFrom('backtest_runs')
+    .innerJoin('backtests', 'backtests.id', 'backtest_id')
+    .select([part, 'stage', 'is_cancelled'])
+    .where((eb) => eb.and({ backtest_id: backtest.id, run_id: row.run_id }))
+    .executeTakeFirst();
+  if (!stored) return null;
+  backtest.is_cancelled = stored.is_cancelled;
+  if (stored[part] !== null || stored.stage === 'done' || stored.is_cancelled) return stored[part];
+  const id = await create(tx);
+  await update(tx, row, { [part]: id, stage: 'live' });
+  return id;
+}
+
 async function update(
   { db }: Pick<Transaction, 'db'>,
   { backtest_id, run_id }: BacktestRunRow,
@@ -219,7 +224,7 @@ function requireComparable(trial: Trial, rehearsal: RunRow | undefined): asserts
 
 /** A rehearsal that was cut short says nothing of the candidate. */
 function whyNotComparable({ backtest }: Trial, run: RunRow | undefined): string | undefined {
-  if (!run || run.status === 'cancelled')
+  if (!run || run.status === 'cancelled' || (backtest.is_cancelled && run.error_code === 'restored'))
     return backtest.is_cancelled ? CANCELLED : `Its rehearsal was ${run ? 'cancelled' : 'deleted'}.`;
   const fault = unpack(run.recovery)?.purseFault;
   return fault && `The backtest could not pay for it: ${fault}.`;

@@ -69,6 +69,11 @@ export class Exporter {
     const root = await findRun(db, tenant, runId);
     if (root.root_run_id)
       throw new Refusal('sub_agent', `${runId} is a sub-agent. Export ${root.root_run_id}, which holds it.`);
+    if (root.rehearsal !== null)
+      throw new Refusal(
+        'invalid_request',
+        `${runId} is a rehearsal. Its calls were not made, so it has no recording.`,
+      );
     if (root.in_line)
       throw new Refusal('run_not_started', `${runId} is still waiting for its turn in its thread.`);
     const below = await db

@@ -132,13 +132,13 @@ async function standInFor(
   if (recorded && (wasRefused || hasResultFor(change, { row, authority }, call, recorded))) {
     const step = await findStep(change.db, recorded.runId, recorded.step);
     const takesFiles = recorded.isInStep || recorded.changesFiles;
-    if (step) return { step, takesFiles, isHeld: mustBeHeld && recorded.isMade };
+    if (step) return { step, takesFiles, isHeld: recorded.isHeld || (mustBeHeld && recorded.isMade) };
   }
   if (recorded?.isInStep && recorded.status === 'cancelled' && !recorded.isMade && !tool.isFork)
     return { status: 'failed', text: 'The original ended before it had made this call.' };
   if (mustBeHeld) return { status: 'completed', text: HELD, isHeld: true };
   if (tool.asks === 'question') return answerFor(change, config, row, tool);
-  if (isGated && !recorded?.isMade && !recorded?.childRunId && reachesBeyondRun(call, authority))
+  if (isGated && reachesBeyondRun(call, authority) && !repeatsExactly(change, authority, recorded))
     return { status: 'completed', text: UNAPPROVED, isHeld: true };
   if (!isContained && termsOf(change.run)?.hasOnlyRecordedReads)
     return { status: 'failed', text: UNRECORDED };
@@ -147,7 +147,7 @@ async function standInFor(
 
 /** Whether the original's result is also this call's. */
 function hasResultFor(
-  { run }: RunChange,
+  change: RunChange,
   { row, authority }: Pick<Rehearsing, 'row' | 'authority'>,
   { tool, effect, isContained }: Weighed,
   recorded: Counterpart,
@@ -158,13 +158,27 @@ function hasResultFor(
   if (recorded.hasInnerCalls || recorded.childRunId !== null || tool.isOwnWork) return false;
   // A coding CLI works on files that it holds itself.
   if (row.caller_step !== null && tool.workspace) return false;
-  const hasSameFiles = recorded.isInStep || recorded.treeBefore === unpack(run.workspace).tree;
+  const hasSameFiles = findsSameFiles(change, recorded);
   if (!isContained || tool.asks) return hasSameFiles || !recorded.changesFiles;
   if (isOutside(effect)) return hasSameFiles;
   if (recorded.surroundings !== surroundingsOf(authority)) return false;
   // Any other may rest on the run's state or steps, or leave a variable or a process that a later, new call needs.
   const restsOnFilesAlone = tool.workspace !== undefined && !tool.isForStrategies && !recorded.leavesVolatile;
   return recorded.isInStep || (hasSameFiles && restsOnFilesAlone);
+}
+
+function findsSameFiles({ run }: RunChange, recorded: Counterpart): boolean {
+  return recorded.isInStep || recorded.treeBefore === unpack(run.workspace).tree;
+}
+
+/** Whether the original really made this call, on the same files and in the same sandbox. */
+function repeatsExactly(
+  change: RunChange,
+  authority: RunAuthority,
+  recorded: Counterpart | undefined,
+): boolean {
+  if (!recorded || recorded.isHeld || !(recorded.isMade || recorded.childRunId)) return false;
+  return recorded.surroundings === surroundingsOf(authority) && findsSameFiles(change, recorded);
 }
 
 /** Nobody approves a rehearsal's calls, so a gated one is made only if it can learn nothing that the run does not have. */

@@ -37,6 +37,8 @@ export interface RecordedCall {
   isBystander: boolean;
   /** It went out or may have, or in a rehearsal, it would have. */
   isMade: boolean;
+  /** A rehearsal did not make it. */
+  isHeld: boolean;
   /** It was made, and has an outside effect. */
   isAction: boolean;
   hasInnerCalls: boolean;
@@ -55,11 +57,9 @@ export function isOutside(effect: Effect): boolean {
 }
 
 /** Stands for what a call that stays within its run depends on, beside its arguments and the files. */
-export function surroundingsOf({
-  environment: { env, mounts, skills },
-  skills: own,
-}: AgentDefinition): string {
-  return stringify([env, mounts, skills, own?.tree]);
+export function surroundingsOf({ environment, skills: own }: AgentDefinition): string {
+  const { env, mounts, network, skills } = environment;
+  return stringify([env, mounts, network, skills, own?.tree]);
 }
 
 /** The tool steps of a run and of the sub-agents that it started or took over, each sub-agent's after its own call. */
@@ -111,7 +111,8 @@ async function loadOwnCalls(db: Db, config: Config, run: RunRow): Promise<Record
     const after = unpack(row.workspace);
     const tool = tools.find((each) => each.name === name);
     const isOutward = tool !== undefined && args !== null && isOutside(effectOf(tool, args, environment));
-    const isMade = rehearsed && isOutward ? rehearsed.isHeld === true : wasMade(row);
+    const isHeld = rehearsed?.isHeld === true;
+    const isMade = rehearsed && isOutward ? isHeld : wasMade(row);
     calls.push({
       id: `${run.id}-${row.step}`,
       runId: run.id,
@@ -127,6 +128,7 @@ async function loadOwnCalls(db: Db, config: Config, run: RunRow): Promise<Record
       status: row.status,
       ...rulingOn(row, asked?.get(row.step)),
       isMade,
+      isHeld,
       isAction: isOutward && isMade,
       hasInnerCalls: callers.has(row.step),
       childRunId: row.child_run_id,

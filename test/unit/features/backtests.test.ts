@@ -143,7 +143,10 @@ describeEachDatabase((database) => {
     expect(report.cost_usd).toBe(0);
     expect(report.runs).toMatchObject([
       { verdict: 'same', answers: { after: 'paid 1!' } },
-      { verdict: 'changed', verdicts: [{ ...pay(200), after: 'deny', reason: 'Not run: too much' }] },
+      {
+        verdict: 'changed',
+        verdicts: [{ ...pay(200), after: 'deny', reason: expect.stringContaining('too much') }],
+      },
     ]);
   });
 

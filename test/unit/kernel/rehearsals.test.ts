@@ -149,6 +149,22 @@ describeEachDatabase((database) => {
     expect((await service.view(runId)).artifacts).toMatchObject([{ path: 'a' }]);
   });
 
+  test('a gated call that was held stays held in a replay of the rehearsal', async () => {
+    const service = await open((config) => {
+      config.agents.clerk = { ...config.agents.clerk, delegates: ['free'], approval: { ask: ['delegate'] } };
+    });
+    let runId = await service.complete(
+      outside.task(use('delegate', { task: 'Read it.' }), answer('ok')),
+      REHEARSE,
+    );
+    for (let replays = 0; replays < 2; replays++) {
+      runId = await service.replay(runId, { from_step: 1 });
+      await service.model(runId, 1);
+      expect(await service.ended(runId)).toMatchObject({ status: 'held', child_run_id: null });
+      await service.advance(runId);
+    }
+  });
+
   test('a question and a wait are told that there is no answer, and a sleep ends at once', async () => {
     const service = await open();
     const calls: any = [['ask_human', { question: 'Which?' }], ['built'], ['sleep', { seconds: 86_400 }]];
