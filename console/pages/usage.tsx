@@ -56,8 +56,10 @@ export function UsagePage() {
     >
       <Loaded query={usage} empty={`No model has been called in the last ${length} days.`}>
         {(rows) => {
-          const groups = [...new Set(rows.map((row) => row[by]))]
-            .map((name) => ({ name, rows: rows.filter((row) => row[by] === name) }))
+          const nameOf = (row: Usage) => (row.rehearsal ? `${row[by]} (rehearsals)` : row[by]);
+          const rehearsed = rows.filter((row) => row.rehearsal);
+          const groups = [...new Set(rows.map(nameOf))]
+            .map((name) => ({ name, rows: rows.filter((row) => nameOf(row) === name) }))
             .sort((a, b) => total(b.rows, measure) - total(a.rows, measure));
           return (
             <>
@@ -70,6 +72,7 @@ export function UsagePage() {
                     onClick={() => setMeasure(name)}
                   >
                     {name} <b>{shown(rows, name)}</b>
+                    {rehearsed.length > 0 && <small>{shown(rehearsed, name)} of it in rehearsals</small>}
                   </button>
                 ))}
               </div>

@@ -12,6 +12,7 @@ const TONES: Record<string, string> = {
   changed: 'warn',
   denied: 'warn',
   paused: 'warn',
+  rehearsal: 'warn',
   failed: 'bad',
   skipped: 'bad',
   removed: 'bad',

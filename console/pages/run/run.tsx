@@ -7,7 +7,7 @@ import { save } from '../../data/download.js';
 import { useFeed } from '../../data/feed.js';
 import { useAction } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
-import { RunBadge, When } from '../../parts/labels.js';
+import { Badge, RunBadge, When } from '../../parts/labels.js';
 import { Page } from '../../parts/page.js';
 import { Loading, Problem } from '../../parts/states.js';
 import { Attention, CancelButton } from './attention.js';
@@ -34,6 +34,7 @@ export function RunPage({ id, tab = 'steps', step }: { id: string; tab?: string;
     <Page title={run.task || run.id} trail={<Trail run={run} />} actions={<Actions run={run} />}>
       <div className="facts">
         <RunBadge run={run} />
+        {run.rehearsal && <Badge status="rehearsal" />}
         <span>
           {run.agent} on {run.model}
         </span>

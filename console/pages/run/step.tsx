@@ -43,7 +43,10 @@ export function StepDetail({ run, step, live }: { run: Run; step: Step; live?: s
       </div>
       <div className="facts">
         <Badge status={step.status} />
-        {step.reused && <span>taken from the replayed run</span>}
+        {step.kind === 'tool' && step.verdict && (
+          <span title={step.verdict_reason ?? undefined}>verdict in a real run: {step.verdict}</span>
+        )}
+        {step.reused && <span>taken from the original run</span>}
         {step.started_at && <span>{new Date(step.started_at).toLocaleTimeString()}</span>}
         {elapsed(step) && <span>{elapsed(step)}</span>}
         {step.kind === 'model' && <span>{costOf(step)}</span>}

@@ -146,7 +146,7 @@ const StepRow = memo(function StepRow({ runId, step, isSelected, start, span }: 
         <small className="clip">{gistOfStep(step)}</small>
       </span>
       <span className="figures">
-        {step.reused ? (
+        {step.reused && step.status !== 'held' ? (
           <Badge status="reused" />
         ) : step.status === 'completed' ? (
           <span>{elapsed(step)}</span>
