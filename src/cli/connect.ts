@@ -14,6 +14,8 @@ export interface Target {
   url?: string;
   data: string;
   config?: string;
+  /** The option that gave `config`, if it is not `--config`. */
+  configFlag?: string;
   model?: string;
   detach?: boolean;
   /** Whether the command may create the data folder. */
@@ -26,8 +28,12 @@ export interface Connection {
   isEmbedded: boolean;
 }
 
-/** A command that talks to a service. */
-export function connecting(parent: Command, name: string, settings?: CommandOptions): Command {
+/** A command that talks to a service. `config` names the config of a service that it has to start. */
+export function connecting(
+  parent: Command,
+  name: string,
+  { config = configOption(), ...settings }: CommandOptions & { config?: Option } = {},
+): Command {
   const group = 'Which service:';
   return parent
     .command(name, settings)
@@ -37,7 +43,7 @@ export function connecting(parent: Command, name: string, settings?: CommandOpti
         .helpGroup(group),
     )
     .addOption(dataOption().helpGroup(group))
-    .addOption(configOption().helpGroup(group));
+    .addOption(config.helpGroup(group));
 }
 
 /** Connects to the service at `--url`, or to the one on the data folder, which it starts if need be. */
@@ -57,7 +63,10 @@ export async function withService<T>(
   try {
     const first = await locate();
     if (!own && target.config)
-      note(`--config is not used: a service already runs on ${target.data}.`, 'yellow');
+      note(
+        `${target.configFlag ?? '--config'} is not used: a service already runs on ${target.data}.`,
+        'yellow',
+      );
     let current = Promise.resolve(first);
     // Another command's service stops with that command, and this one then carries on in its own.
     const send: typeof fetch = async (url, init) => {

@@ -1,6 +1,6 @@
 // The options that choose runs. Every command about many runs takes the same ones.
 import { type Command, Option } from 'commander';
-import { type RunFilter, RunStatus } from '../domain/run.js';
+import { RunFilter, RunStatus } from '../domain/run.js';
 import { knownNames, matchesPattern } from '../domain/text.js';
 import { WaitReason } from '../domain/wait.js';
 import type { Perdure } from '../sdk/client/index.js';
@@ -19,13 +19,17 @@ export interface FilterOptions {
   since?: string;
   until?: string;
   label?: Record<string, string>;
+  rehearsal?: boolean;
+  feedback?: RunFilter['feedback'];
+  /** True if the option is given with no value. */
+  corrected?: RunFilter['corrected'] | true;
 }
 
 /** What `--since` and `--until` are about. */
 type Timed = 'were submitted' | 'failed';
 
-/** Options that are added after these are listed with them in the help. */
-export function withFilters(command: Command, timed: Timed): Command {
+/** Options that are added after these are listed with them in the help. `except` names those that do not apply. */
+export function withFilters(command: Command, timed: Timed, except: string[] = []): Command {
   const single = [
     'search',
     'status',
@@ -36,20 +40,32 @@ export function withFilters(command: Command, timed: Timed): Command {
     'failed-tool',
     'tool',
     'kind',
+    'feedback',
+    'corrected',
   ];
-  return refuseRepeats(command, ...single, 'since', 'until')
-    .optionsGroup('Which runs:')
-    .option('-s, --search <words>', 'with all these words in their task or answer')
-    .addOption(new Option('--status <status>', 'with this status').choices(RunStatus.options))
-    .addOption(new Option('--waiting-for <what>', 'that wait for this').choices(WaitReason.options))
-    .option('-a, --agent <name>', 'of this agent')
-    .option('--agent-version <version>', 'of this version of it, as `perdure show` gives it')
-    .option('--thread <id>', 'of this thread')
-    .option('--error-code <code>', 'with this error; may be repeated', names)
-    .option('--failed-tool <name>', 'in which a call of this tool failed')
-    .option('--since <when>', `that ${timed} since then: an age such as 2h or 7d, or a date`, moment)
-    .option('--until <when>', `that ${timed} before then`, moment)
-    .option('--label <name=value>', 'with this label; may be repeated', label);
+  const options = [
+    new Option('-s, --search <words>', 'with all these words in their task or answer'),
+    new Option('--status <status>', 'with this status').choices(RunStatus.options),
+    new Option('--waiting-for <what>', 'that wait for this').choices(WaitReason.options),
+    new Option('-a, --agent <name>', 'of this agent'),
+    new Option('--agent-version <version>', 'of this version of it, as `perdure show` gives it'),
+    new Option('--thread <id>', 'of this thread'),
+    new Option('--error-code <code>', 'with this error; may be repeated').argParser(names),
+    new Option('--failed-tool <name>', 'in which a call of this tool failed'),
+    new Option('--since <when>', `that ${timed} since then: an age such as 2h or 7d, or a date`).argParser(
+      moment,
+    ),
+    new Option('--until <when>', `that ${timed} before then`).argParser(moment),
+    new Option('--label <name=value>', 'with this label; may be repeated').argParser(label),
+    new Option('--feedback <kind>', 'with such feedback').choices(RunFilter.shape.feedback.unwrap().options),
+    new Option('--corrected [how]', 'in which an approver denied or edited a call').choices(
+      RunFilter.shape.corrected.unwrap().options,
+    ),
+    new Option('--rehearsal', 'that are rehearsals, which are otherwise left out'),
+  ];
+  refuseRepeats(command, ...single, 'since', 'until').optionsGroup('Which runs:');
+  for (const option of options) if (!except.includes(option.name())) command.addOption(option);
+  return command;
 }
 
 export function filterOf(options: FilterOptions, timed: Timed): RunFilter {
@@ -64,6 +80,9 @@ export function filterOf(options: FilterOptions, timed: Timed): RunFilter {
     error_code: options.errorCode,
     failed_tool: options.failedTool,
     metadata: options.label,
+    rehearsal: options.rehearsal,
+    feedback: options.feedback,
+    corrected: options.corrected === true ? 'any' : options.corrected,
     ...(timed === 'failed'
       ? { failed_after: since, failed_before: until }
       : { created_after: since, created_before: until }),

@@ -4,6 +4,7 @@ import { readEnv } from '../app/env.js';
 import { messageOf } from '../domain/text.js';
 import { VERSION } from '../platform/service/process.js';
 import { addAdminCommands } from './commands/admin.js';
+import { addBacktestCommands } from './commands/backtest.js';
 import { addChatCommand } from './commands/chat.js';
 import { addInspectCommands } from './commands/inspect.js';
 import { addOverviewCommands, addPauseCommands } from './commands/operate.js';
@@ -30,7 +31,8 @@ addInspectCommands(program.commandsGroup('Look at runs:'));
 addOverviewCommands(program);
 addSteerCommands(program.commandsGroup('Act on runs:'));
 addPauseCommands(program);
-addTestingCommands(program.commandsGroup('Test agents:'));
+addBacktestCommands(program.commandsGroup('Test agents:'));
+addTestingCommands(program);
 addServiceCommands(program.commandsGroup('Set up and operate:'));
 addAdminCommands(program);
 

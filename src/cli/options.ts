@@ -19,6 +19,15 @@ export function dollars(text: string): number {
   return Number(text.replace('$', ''));
 }
 
+/** A number from 0 to 1, which may be written as a percentage. */
+export function share(text: string): number {
+  const [, digits, percent] = /^(\d+\.?\d*|\.\d+)(%?)$/.exec(text) ?? [];
+  const value = Number(digits) / (percent ? 100 : 1);
+  if (!(value <= 1))
+    throw new InvalidArgumentError('Expected a number from 0 to 1, or a percentage such as 5%.');
+  return value;
+}
+
 export function jsonObject(text: string): Record<string, unknown> {
   try {
     if (text.trimStart().startsWith('{')) return parseJson(text) as Record<string, unknown>;
@@ -91,6 +100,8 @@ export const dataOption = () => new Option('--data <folder>', 'where state is ke
 export const configOption = () =>
   new Option('--config <file>', 'the config file (default: ./perdure.yaml, if there is one)');
 export const jsonOption = () => new Option('--json', 'print JSON');
+export const rehearseOption = () =>
+  new Option('--rehearse', 'hold back every call that would change something outside the run');
 export const modeOption = () =>
   new Option('--mode <mode>', 'what code may touch').choices(['plan', 'build', 'build-unsafe']);
 

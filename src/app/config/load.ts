@@ -39,6 +39,8 @@ export interface ConfigOptions {
   /** Default: none. */
   log?: Log;
   standIns?: StandIns;
+  /** Picks the parts of a file that are to be laid over a service's config. That service checks what agents name. */
+  pickParts?: (file: ConfigFile) => ConfigFile;
 }
 
 /** Reads the config, and throws a `ConfigError` with everything that is wrong. Call `close` on it when done. */
@@ -86,7 +88,8 @@ async function loadOnce(options: ConfigOptions, mayTry: Loading['mayTry']): Prom
   const { env, dataDir, standIns } = options;
   const path = options.path ?? defaultConfigPath();
   if (path !== undefined && !existsSync(path)) throw new Error(`--config: there is no file ${resolve(path)}`);
-  const file = path === undefined ? ConfigFile.parse({}) : await readConfigFile(path);
+  const whole = path === undefined ? ConfigFile.parse({}) : await readConfigFile(path);
+  const file = options.pickParts?.(whole) ?? whole;
   if (standIns) putStandIns(file, standIns);
   const secrets = new Secrets(file.secrets, env);
   const standIn = standIns && ProviderSettings.parse({ type: 'openai', base_url: standIns.modelUrl });
@@ -153,6 +156,7 @@ async function loadFeatures(
   await addTools(file, loading);
   for (const feature of FEATURES) await feature.load?.(loading);
   loadCore(file, loading, options);
+  if (options.pickParts) return faults;
   checkAllowances(loading);
   // An agent's faults would only repeat those of the tools and models that it names.
   if (faults.length === 0) for (const name of config.agents.keys()) checkAgent(name, loading, options);

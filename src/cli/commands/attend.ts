@@ -2,6 +2,7 @@ import { count, describeWait, elapsed, standingOf, spendOf } from '../../sdk/cli
 import { type Approval, type Perdure, type Run, hasEnded } from '../../sdk/client/index.js';
 import { type Following, follow, printOutput } from '../terminal/follow.js';
 import { Input, isInteractive } from '../terminal/input.js';
+import { cancellingOnInterrupt } from '../terminal/interrupt.js';
 import { note, print, printJson } from '../terminal/output.js';
 import { waitsToShow } from '../terminal/waits.js';
 import type { Connection } from '../connect.js';
@@ -19,23 +20,6 @@ export const EXIT_CODES = `
 Exit codes: 0 completed, 1 failed, 2 the command could not be carried out,
   3 the run waits, 4 cancelled, 5 a conflict kept changes from being applied.`;
 
-/** While `work` lasts, Ctrl-C cancels the run. A second one leaves at once. */
-export async function cancellingOnInterrupt<T>(
-  client: Perdure,
-  runId: string,
-  work: () => Promise<T>,
-): Promise<T> {
-  let isCancelling = false;
-  const cancel = () => {
-    if (isCancelling) process.exit(130);
-    isCancelling = true;
-    note('Cancelling…', 'yellow');
-    client.cancel(runId).catch((error: Error) => note(error.message, 'red'));
-  };
-  process.on('SIGINT', cancel);
-  return work().finally(() => process.off('SIGINT', cancel));
-}
-
 /** Follows a run and asks about its approvals, then reports on it and sets the exit code. */
 export async function attend(
   { client, isEmbedded }: Connection,
@@ -48,7 +32,7 @@ export async function attend(
   try {
     const following = () => follow(client, started.id, { ...options, input });
     const followed = await (options.isOurs
-      ? cancellingOnInterrupt(client, started.id, following)
+      ? cancellingOnInterrupt(() => client.cancel(started.id), following)
       : following());
     const { run } = followed;
     if (options.json) printJson(run);
@@ -75,7 +59,15 @@ const HOW_TO_DECIDE: Record<Approval['kind'], (id: string) => string> = {
 
 /** One line about a run. `who` names its agent and model, where the reader does not know them. */
 export function summaryOf(run: Run, who?: string): string {
-  const facts = [run.id, standingOf(run), who, count(run.usage.turns, 'turn'), spendOf(run), elapsed(run)];
+  const facts = [
+    run.id,
+    run.rehearsal && 'rehearsal',
+    standingOf(run),
+    who,
+    count(run.usage.turns, 'turn'),
+    spendOf(run),
+    elapsed(run),
+  ];
   return facts.filter(Boolean).join(' · ');
 }
 

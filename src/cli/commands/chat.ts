@@ -14,7 +14,8 @@ import { showChanges, sortChanges } from '../project/apply.js';
 import { follow, printOutput } from '../terminal/follow.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print, printTable } from '../terminal/output.js';
-import { cancellingOnInterrupt, reportOn } from './attend.js';
+import { cancellingOnInterrupt } from '../terminal/interrupt.js';
+import { reportOn } from './attend.js';
 import { type TaskOptions, submissionOf, uploadsOf, withTaskOptions } from './run.js';
 
 const COMMANDS = {
@@ -94,8 +95,9 @@ class Chat {
     options.thread = thread_id;
     this.uploads = [];
     this.#input.onStrayLine = (line) => line.trim() && void client.steer(id, line).catch(reportRefusal);
-    const followed = await cancellingOnInterrupt(client, id, () =>
-      follow(client, id, { input: this.#input, staysThroughHolds: isInteractive() }),
+    const followed = await cancellingOnInterrupt(
+      () => client.cancel(id),
+      () => follow(client, id, { input: this.#input, staysThroughHolds: isInteractive() }),
     );
     this.#input.onStrayLine = undefined;
     printOutput(followed);

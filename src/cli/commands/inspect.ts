@@ -18,6 +18,7 @@ import { type FilterOptions, filterOf, noteUnknownNames, withFilters } from '../
 import { examples, jsonOption, wholeNumber } from '../options.js';
 import { fetchStep, showApproval } from '../terminal/follow.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
+import { describeVerdict } from '../terminal/verdicts.js';
 import { waitsToShow } from '../terminal/waits.js';
 import { attend, summaryOf } from './attend.js';
 
@@ -121,7 +122,12 @@ async function showRun(client: Perdure, run: Run, { json }: Printing): Promise<v
   print(oneLine(run.task, 200), 'bold');
   const version = run.agent_version === null ? '' : ` (version ${run.agent_version})`;
   print(summaryOf(run, `${run.agent}${version} on ${run.model}`));
-  print(`Thread ${run.thread_id}${run.replay_of ? `; a replay of ${run.replay_of}` : ''}\n`, 'dim');
+  const score = run.score === null ? '' : `; scored ${Number(run.score.toFixed(2))}`;
+  print(`Thread ${run.thread_id}${run.replay_of ? `; a replay of ${run.replay_of}` : ''}${score}\n`, 'dim');
+  if (run.rehearsal) {
+    const original = run.rehearsal_of ? ` of ${run.rehearsal_of}` : '';
+    print(`This is a rehearsal${original}. The calls marked "held" were not made.\n`, 'yellow');
+  }
   if (steps.length > 0) printTable(['Step', 'Name', 'Status', 'Time', 'Cost', ''], steps.map(rowOf));
   for (const wait of waitsToShow(run)) print(`\n${describeWait(wait, run.id)}`, 'yellow');
   if (run.retrying) print(`\nIt keeps trying after ${run.retrying.code}: ${run.retrying.message}`, 'yellow');
@@ -141,7 +147,12 @@ function rowOf(step: Step): (string | number)[] {
     step.kind === 'model'
       ? [costOf(step), oneLine(step.error?.message ?? step.text ?? '', 60)]
       : ['', step.child_run_id ?? gistOf(step.arguments, 60)];
-  return [step.step, step.name, step.reused ? 'reused' : step.status, elapsed(step), cost, gist];
+  return [step.step, step.name, statusOf(step), elapsed(step), cost, gist];
+}
+
+function statusOf(step: Step): string {
+  if (step.status !== 'held') return step.reused ? 'reused' : step.status;
+  return step.kind === 'tool' && step.verdict ? `held (${step.verdict})` : 'held';
 }
 
 async function showStep(
@@ -160,7 +171,11 @@ async function showStep(
   const parts =
     step.kind === 'model'
       ? { 'New to the model': step.messages.join('\n\n'), Reply: step.text, Error: step.error?.message }
-      : { Arguments: asText(step.arguments), Result: step.result };
+      : {
+          Arguments: asText(step.arguments),
+          Verdict: step.verdict && describeVerdict(step.verdict, step.verdict_reason),
+          Result: step.result,
+        };
   for (const [title, text] of Object.entries(parts).filter(([, each]) => each)) {
     print(`\n${title}`, 'dim');
     print(text ?? '');

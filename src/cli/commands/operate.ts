@@ -1,12 +1,12 @@
-// Commands about all of a tenant's runs: pauses, failures, signals and allowances.
+// Commands about all of a tenant's runs: pauses, failures, signals, usage and allowances.
 import type { Command } from 'commander';
 import { parseJson } from '../../domain/json.js';
 import { messageOf } from '../../domain/text.js';
-import { count, oneLine, relativeTime } from '../../sdk/client/format.js';
-import type { FailureGroup, Pause, Perdure } from '../../sdk/client/index.js';
+import { costOf, count, oneLine, relativeTime } from '../../sdk/client/format.js';
+import type { FailureGroup, Pause, Perdure, Usage } from '../../sdk/client/index.js';
 import { type Target, connecting, withService } from '../connect.js';
 import { type FilterOptions, filterOf, noteUnknownNames, withFilters } from '../filters.js';
-import { examples, jsonOption, refuseRepeats, wholeNumber } from '../options.js';
+import { examples, jsonOption, moment, refuseRepeats, wholeNumber } from '../options.js';
 import { readPiped } from '../terminal/input.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 import { noteNoService } from './bulk.js';
@@ -54,6 +54,29 @@ export function addOverviewCommands(program: Command): void {
           oneLine(each.reason ?? '', 60),
         ]);
         printTable(['Pause', 'Holds', 'Since', 'By', 'Reason'], rows);
+      }),
+    );
+
+  connecting(program, 'usage')
+    .description('List what models have cost by day, with rehearsals apart')
+    .option('--since <when>', 'from that day in UTC: an age such as 7d, or a date (default: 30d)', moment)
+    .option('-a, --agent <name>', 'of this agent')
+    .option('--tenant <name>', 'for the operator: another tenant’s')
+    .addOption(jsonOption())
+    .action((options: Printing & { since?: string; agent?: string; tenant?: string }) =>
+      withService(options, async ({ client }) => {
+        const { since = moment('30d'), agent, tenant } = options;
+        const rows = await client.usage({ from: since.slice(0, 10), agent, tenant });
+        if (options.json) return printJson(rows);
+        if (rows.length === 0) return note('No model was called in that time.');
+        printUsage(
+          'Real runs',
+          rows.filter(({ rehearsal }) => !rehearsal),
+        );
+        printUsage(
+          'Rehearsals and backtests',
+          rows.filter(({ rehearsal }) => rehearsal),
+        );
       }),
     );
 
@@ -179,4 +202,27 @@ function rowOf(group: FailureGroup): (string | number)[] {
     relativeTime(group.last_at),
     oneLine(group.message, 80),
   ];
+}
+
+function printUsage(title: string, rows: Usage[]): void {
+  if (rows.length === 0) return;
+  const costOfAll = (some: Usage[]) =>
+    costOf({
+      cost_usd: some.reduce((sum, { cost_usd }) => sum + cost_usd, 0),
+      unpriced: some.some(({ unpriced_calls }) => unpriced_calls > 0),
+    });
+  print(`${title}: ${costOfAll(rows)}`, 'cyan');
+  printTable(
+    ['Day', 'Agent', 'Model', 'Calls', 'Tokens in', 'Tokens out', 'Cost'],
+    rows.map((row) => [
+      row.day,
+      row.agent,
+      row.model,
+      row.model_calls,
+      row.input_tokens,
+      row.output_tokens,
+      costOfAll([row]),
+    ]),
+  );
+  print('');
 }

@@ -14,6 +14,7 @@ import {
   label,
   laterMoment,
   modeOption,
+  rehearseOption,
   repeated,
   wholeNumber,
 } from '../options.js';
@@ -33,6 +34,7 @@ export interface TaskOptions extends Target {
 interface RunOptions extends TaskOptions, AttendOptions {
   out?: string;
   apply?: boolean;
+  rehearse?: boolean;
   startAt?: string;
   label?: Record<string, string>;
   outputSchema?: Record<string, unknown>;
@@ -82,6 +84,7 @@ export function addRunCommands(program: Command): void {
       'work on a copy of this project, then review the changes and apply them',
     )
     .option('--apply', 'with --workdir: apply them without asking')
+    .addOption(rehearseOption())
     .option('-o, --out <folder>', 'save the files that the run creates or changes')
     .option('--output-schema <json>', 'a JSON Schema that the answer must fit', jsonObject)
     .option('--label <name=value>', 'to filter runs by; may be repeated', label)
@@ -107,8 +110,12 @@ export function addRunCommands(program: Command): void {
     .option('-y, --yes', 'do not ask')
     .action((id: string, options: Target & { workdir: string; yes?: boolean }) =>
       withService(options, async ({ client }) => {
-        if (!hasEnded(await client.run(id)))
-          throw new Error(`${id} has not ended, so its files may still change.`);
+        const run = await client.run(id);
+        if (!hasEnded(run)) throw new Error(`${id} has not ended, so its files may still change.`);
+        if (run.rehearsal)
+          throw new Error(
+            `${id} is a rehearsal, so its changes are not applied. To save its files: perdure fetch ${id} --out FOLDER`,
+          );
         const input = isInteractive() ? new Input() : undefined;
         process.exitCode = await reviewAndApply(client, id, options.workdir, {
           input,
@@ -129,6 +136,10 @@ export function addRunCommands(program: Command): void {
 
 async function runTask(words: string[], options: RunOptions): Promise<void> {
   if (options.apply && !options.workdir) throw new Error('--apply needs --workdir.');
+  if (options.apply && options.rehearse)
+    throw new Error(
+      'A rehearsal changes nothing outside itself, so give --apply or --rehearse, and not both.',
+    );
   if (options.detach && (options.apply || options.out))
     throw new Error(
       'With --detach there is nothing to apply or save yet. Use `perdure apply` or `perdure fetch` later.',
@@ -148,6 +159,7 @@ async function runTask(words: string[], options: RunOptions): Promise<void> {
       metadata: options.label,
       start_at: options.startAt,
       output_schema: options.outputSchema,
+      rehearse: options.rehearse,
     };
     const started = await client.submit(submission, { uploads });
     await attend(connection, started, { ...options, isOurs: true }, (run, input) =>
@@ -166,7 +178,11 @@ async function handOverFiles(
   if (!hasEnded(run)) return;
   if (out) await fetchArtifacts(client, run, out);
   if (workdir && run.status === 'completed')
-    return reviewAndApply(client, run.id, workdir, { input, isAgreed: apply === true });
+    return reviewAndApply(client, run.id, workdir, {
+      input,
+      isAgreed: apply === true,
+      isRehearsal: run.rehearsal,
+    });
   if (out || quiet || run.artifacts.length === 0) return;
   const paths = run.artifacts.slice(0, 10).map(({ path }) => path);
   const made = `It made ${count(run.artifacts.length, 'file')} (${paths.join(', ')})`;

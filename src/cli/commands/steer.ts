@@ -4,7 +4,7 @@ import { Effects } from '../../domain/run.js';
 import type { Approval, Decision, Perdure } from '../../sdk/client/index.js';
 import { type Connection, type Target, connecting, withService } from '../connect.js';
 import { type FilterOptions, filterOf, isFiltered, withFilters } from '../filters.js';
-import { dollars, examples, jsonObject, jsonOption, wholeNumber } from '../options.js';
+import { dollars, examples, jsonObject, jsonOption, rehearseOption, wholeNumber } from '../options.js';
 import { note, print, printJson } from '../terminal/output.js';
 import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
 import { cancelMany, decideMany, replayMany } from './bulk.js';
@@ -38,6 +38,7 @@ interface ReplayOptions extends BulkOptions, AttendOptions {
   input?: string;
   maxUsd?: number;
   failed?: boolean;
+  rehearse?: boolean;
   perMinute?: number;
 }
 
@@ -144,6 +145,7 @@ export function addSteerCommands(program: Command): void {
         'for an external call that has already been made (default: ask)',
       ).choices(Effects.options),
     )
+    .addOption(rehearseOption())
     .option('-d, --detach', 'do not wait for it')
     .addOption(jsonOption())
     .optionsGroup('In bulk:')
@@ -278,16 +280,24 @@ async function resumeAndAttend(
 function replay(id: string | undefined, options: ReplayOptions): Promise<void> {
   const { fromStep, input, model, maxUsd, since, agent, effects, dryRun, perMinute, failed, failedTool } =
     options;
+  const { rehearse } = options;
   const changes = { model, effects, budget: maxUsd === undefined ? undefined : { max_usd: maxUsd } };
   if (id !== undefined) {
     if (failed || dryRun || perMinute || isFiltered({ ...options, agent: undefined }))
       throw new Error('--failed, --per-minute, --dry-run and filters go without a run.');
     return withService(options, async (connection) => {
-      const run = await connection.client.replay(id, { ...changes, agent, from_step: fromStep, input });
+      const run = await connection.client.replay(id, {
+        ...changes,
+        agent,
+        from_step: fromStep,
+        input,
+        rehearse,
+      });
       return attend(connection, run, { ...options, isOurs: true });
     });
   }
 
+  if (rehearse) throw new Error('--rehearse is for one run. To rehearse many, use `perdure backtest`.');
   if (failed && (options.status ?? 'failed') !== 'failed')
     throw new Error('Give --failed or --status, and not both.');
   const status = failed ? 'failed' : options.status;

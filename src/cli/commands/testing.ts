@@ -1,10 +1,12 @@
 import type { Command } from 'commander';
-import { count } from '../../sdk/client/format.js';
+import { count, oneLine, relativeTime } from '../../sdk/client/format.js';
+import type { NewFeedback } from '../../sdk/client/index.js';
 import type { Difference } from '../../domain/verification.js';
 import type { EvalOptions } from '../eval/command.js';
-import { print, printJson, showPatch } from '../terminal/output.js';
-import { connecting } from '../connect.js';
-import { EXIT, configOption, examples, jsonOption, repeated, wholeNumber } from '../options.js';
+import type { SaveOptions } from '../eval/save.js';
+import { note, print, printJson, printTable, showPatch } from '../terminal/output.js';
+import { type Target, connecting, withService } from '../connect.js';
+import { EXIT, configOption, examples, jsonOption, repeated, share, wholeNumber } from '../options.js';
 
 export function addTestingCommands(program: Command): void {
   program
@@ -30,6 +32,7 @@ export function addTestingCommands(program: Command): void {
     .option('--only <task>', 'the task of this name; may be repeated', repeated)
     .option('--repeat <number>', 'how often each task is run', wholeNumber(1000, 1))
     .option('--concurrency <number>', 'runs at once', wholeNumber(100, 1), 4)
+    .option('--rehearse', 'make every run a rehearsal, whatever the file says')
     .option('--junit <file>', 'also write a JUnit report')
     .addOption(jsonOption())
     .addHelpText(
@@ -39,6 +42,57 @@ export function addTestingCommands(program: Command): void {
     .action(async (file: string, options: EvalOptions) =>
       (await import('../eval/command.js')).evaluate(file, options),
     );
+
+  connecting(program, 'save')
+    .summary('Save a run as a task for `perdure eval`')
+    .description(
+      'Save a run as a task for `perdure eval`, with checks from what it did, what approvers decided and its feedback.',
+    )
+    .argument('<run>')
+    .requiredOption('--to <file>', 'the file of tasks, which is made or added to')
+    .option('--name <name>', 'of the task (default: the start of its input)')
+    .option('--with-context', 'keep the values of its context; a task that lacks them is not run')
+    .addHelpText('after', examples('perdure save run_… --to tasks.yaml --name "late refund"'))
+    .action(async (id: string, options: SaveOptions) =>
+      (await import('../eval/save.js')).saveTask(id, options),
+    );
+
+  connecting(program, 'feedback')
+    .description('Score a run, or list its scores')
+    .argument('<run>')
+    .option('--score <number>', 'from 0 (bad) to 1 (good)', share)
+    .option('--comment <text>', 'what was right or wrong')
+    .option('--actor <name>', 'who says so (default: the key’s name); it replaces what they said before')
+    .addOption(jsonOption())
+    .addHelpText(
+      'after',
+      examples('perdure feedback run_… --score 0 --comment "It refunded the shipping too"'),
+    )
+    .action(feedback);
+}
+
+function feedback(id: string, options: Target & Partial<NewFeedback> & { json?: boolean }): Promise<void> {
+  const { score, comment, actor, json } = options;
+  if (score === undefined && (comment ?? actor) !== undefined)
+    throw new Error('Give --score, from 0 (bad) to 1 (good).');
+  return withService(options, async ({ client }) => {
+    if (score !== undefined) {
+      const given = await client.giveFeedback(id, { score, comment, actor });
+      return json ? printJson(given) : note(`${given.actor} has scored ${id} ${given.score}.`);
+    }
+    const all = await client.feedback(id);
+    if (json) return printJson(all);
+    if (all.length === 0) return note(`${id} has no feedback. To give some, add --score.`);
+    printTable(
+      ['Score', 'By', 'Given', 'Comment'],
+      all.map((each) => [
+        each.score,
+        oneLine(each.actor, 40),
+        relativeTime(each.created_at),
+        oneLine(each.comment ?? '', 100),
+      ]),
+    );
+  });
 }
 
 async function verify(

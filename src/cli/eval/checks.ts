@@ -14,6 +14,7 @@ import type { SandboxSettings } from '../../platform/sandbox/settings.js';
 import { asText, oneLine } from '../../sdk/client/format.js';
 import type { Perdure, Run } from '../../sdk/client/index.js';
 import { withScratchWorkspaces } from '../scratch-workspaces.js';
+import { callsOf, faultOfCalls } from './calls.js';
 import type { Check, Task } from './suite.js';
 
 export const JUDGE_AGENT = 'eval-judge';
@@ -45,6 +46,8 @@ export async function faultOf(check: Check, task: Task, run: Run, grading: Gradi
     );
   if (check.matches !== undefined)
     return !new RegExp(check.matches).test(text) && `It should match /${check.matches}/${but}`;
+  const pattern = check.not_called ? { ...check.not_called, times: 0 } : check.called;
+  if (pattern) return faultOfCalls(pattern, await callsOf(grading.client, run.id));
   if (check.schema) return faultOfShape(check.schema, run.output);
   if (check.rubric) return judge(check.rubric, task, run, grading);
   if (check.command) {

@@ -19,6 +19,7 @@ export interface EvalOptions extends Omit<Target, 'model'> {
   model?: string[];
   only?: string[];
   repeat?: number;
+  rehearse?: boolean;
   concurrency: number;
   junit?: string;
   json?: boolean;
@@ -29,7 +30,9 @@ export async function evaluate(file: string, options: EvalOptions): Promise<void
   const names = suite.tasks.map(({ name }) => name);
   const unknown = options.only?.find((name) => !names.includes(name));
   if (unknown !== undefined) throw new Error(`--only: no task named "${unknown}" ${knownNames(names)}`);
-  const tasks = suite.tasks.filter(({ name }) => options.only?.includes(name) ?? true);
+  const tasks = suite.tasks
+    .filter(({ name }) => options.only?.includes(name) ?? true)
+    .map((task) => (options.rehearse ? { ...task, rehearse: true } : task));
   const models = [...new Set(options.model ?? suite.models)];
   const sandbox = await sandboxFor(tasks, options.config);
   const uploads = new Map<Task, Upload[]>();

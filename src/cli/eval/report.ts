@@ -1,7 +1,7 @@
 import { writeFile } from 'node:fs/promises';
-import junit, { type Builder } from 'junit-report-builder';
 import { costOf, duration, usd } from '../../sdk/client/format.js';
-import { print, printTable, safe } from '../terminal/output.js';
+import { newJunitReport, xmlText } from '../junit.js';
+import { print, printTable } from '../terminal/output.js';
 import type { Result } from './trial.js';
 
 const modelsOf = (results: Result[]) => [...new Set(results.map(({ model }) => model))];
@@ -54,21 +54,18 @@ export function printReport(results: Result[], judgingUsd: number): void {
 }
 
 export async function writeJunit(results: Result[], file: string): Promise<void> {
-  // Its types describe an ES module, and it is CommonJS.
-  const builder = (junit as unknown as Builder).newBuilder();
-  // XML has no way to write most control characters.
-  const clean = (text: string) => safe(text).toWellFormed();
+  const builder = newJunitReport();
   for (const model of modelsOf(results)) {
-    const suite = builder.testSuite().name(clean(model));
+    const suite = builder.testSuite().name(xmlText(model));
     const own = results.filter((result) => result.model === model);
     for (const { task, attempt, outcome, faults, seconds, run_id } of own) {
       const test = suite
         .testCase()
-        .className(clean(model))
-        .name(clean(attempt > 1 ? `${task} #${attempt}` : task))
+        .className(xmlText(model))
+        .name(xmlText(attempt > 1 ? `${task} #${attempt}` : task))
         .time(seconds);
       if (run_id) test.standardOutput(run_id);
-      if (outcome !== 'passed') test[outcome === 'error' ? 'error' : 'failure'](clean(faults.join('\n')));
+      if (outcome !== 'passed') test[outcome === 'error' ? 'error' : 'failure'](xmlText(faults.join('\n')));
     }
   }
   await writeFile(file, builder.build());

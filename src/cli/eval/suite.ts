@@ -2,8 +2,9 @@ import { z } from 'zod';
 import { ConfigError, readYaml } from '../../app/config/file.js';
 import { JsonObject } from '../../domain/json.js';
 import { compileSchema } from '../../domain/json-schema.js';
+import { REDACTED } from '../../domain/redaction.js';
 import { check } from '../../domain/refusal.js';
-import { Submission } from '../../domain/run.js';
+import { Submission, ToolName } from '../../domain/run.js';
 import { Duration } from '../../domain/scalars.js';
 import { messageOf } from '../../domain/text.js';
 
@@ -21,6 +22,14 @@ const compiling =
 /** YAML reads `contains: 42` as a number. */
 const Text = z.union([z.string().min(1), z.number().transform(String)]);
 
+const ToolCalls = z.strictObject({ tool: ToolName, arguments: JsonObject.optional() });
+const CountedCalls = ToolCalls.extend({ times: z.int().min(0).optional() });
+export type CallPattern = z.infer<typeof CountedCalls>;
+
+/** A tool's name alone stands for any call of it. */
+const orName = <Pattern extends z.ZodType>(pattern: Pattern) =>
+  z.preprocess((value) => (typeof value === 'string' ? { tool: value } : value), pattern);
+
 const KINDS = {
   contains: Text,
   not_contains: Text,
@@ -29,6 +38,8 @@ const KINDS = {
   schema: JsonObject.superRefine(compiling(compileSchema)),
   command: z.string().min(1),
   rubric: z.string().min(1),
+  called: orName(CountedCalls),
+  not_called: orName(ToolCalls),
 };
 
 const Check = z
@@ -40,6 +51,7 @@ const Check = z
   )
   .refine(({ files, command }) => !files || command, '`files` goes with `command`');
 export type Check = z.infer<typeof Check>;
+export type WrittenCheck = z.input<typeof Check>;
 
 /** Settings that the suite can give for all tasks, and a task for itself. */
 const Terms = Submission.pick({
@@ -51,6 +63,7 @@ const Terms = Submission.pick({
   mode: true,
   output_schema: true,
   files: true,
+  rehearse: true,
 })
   .extend({
     workdir: z.string(),
@@ -62,6 +75,11 @@ const Terms = Submission.pick({
 
 const Task = Terms.extend({ name: Text, input: Submission.shape.input, checks: z.array(Check).min(1) });
 export type Task = z.infer<typeof Task>;
+export type WrittenTask = z.input<typeof Task>;
+
+export function hasMaskedContext({ context = {} }: Pick<Task, 'context'>): boolean {
+  return JSON.stringify(context).includes(REDACTED);
+}
 
 const Suite = Terms.extend({
   models: z.array(z.string().min(1)).default([]),
@@ -81,9 +99,13 @@ const Suite = Terms.extend({
 
 export type Suite = Pick<z.infer<typeof Suite>, 'models' | 'judge' | 'repeat' | 'tasks'>;
 
-/** Reads a suite. Each task inherits the suite's settings that it does not set itself. */
 export async function readSuite(path: string): Promise<Suite> {
-  const checked = check(Suite, await readYaml(path));
+  return parseSuite(path, await readYaml(path));
+}
+
+/** Each task inherits the suite's settings that it does not set itself. */
+export function parseSuite(path: string, data: unknown): Suite {
+  const checked = check(Suite, data);
   if (!checked.ok) throw new ConfigError(path, checked.errors);
   const { models, judge, repeat, tasks, ...terms } = checked.value;
   return { models, judge, repeat, tasks: tasks.map((task) => ({ ...terms, ...task })) };

@@ -2,7 +2,7 @@ import { type Decision, type Perdure, type Run, type Upload, hasEnded } from '..
 import { MAX_TIMER_MS, durationMs } from '../../domain/scalars.js';
 import { messageOf } from '../../domain/text.js';
 import { type Grading, faultOf } from './checks.js';
-import type { Task } from './suite.js';
+import { type Task, hasMaskedContext } from './suite.js';
 
 export interface Trial {
   task: Task;
@@ -45,6 +45,10 @@ export async function runTrial(trial: Trial, grading: Grading, live: Set<string>
       ? (Date.parse(run.ended_at) - Date.parse(run.started_at ?? run.created_at)) / 1000
       : 0,
   });
+  if (hasMaskedContext(task))
+    return resultOf('error', [
+      'It was not run, as its context is masked. Fill in the values, or save it again with --with-context.',
+    ]);
   try {
     const budget = { ...terms.budget, on_exceeded: 'fail' as const };
     run = await client.submit(

@@ -132,7 +132,7 @@ export async function reviewAndApply(
   client: Perdure,
   runId: string,
   root: string,
-  { input, isAgreed }: { input: Input | undefined; isAgreed: boolean },
+  { input, isAgreed, isRehearsal }: { input: Input | undefined; isAgreed: boolean; isRehearsal?: boolean },
 ): Promise<number> {
   const { files, links } = sortChanges(await client.diff(runId));
   if (links.length > 0) note(`Links are not applied: ${links.join(', ')}`, 'yellow');
@@ -141,6 +141,10 @@ export async function reviewAndApply(
     return EXIT.ok;
   }
   showChanges(files);
+  if (isRehearsal) {
+    note('Nothing was applied, as this is a rehearsal.');
+    return EXIT.ok;
+  }
   const later = `perdure apply ${runId} --workdir ${/^[\w./-]+$/.test(root) ? root : JSON.stringify(root)}`;
   if (!isAgreed && !(await input?.confirm(`Apply ${count(files.length, 'change')} to ${root}?`))) {
     note(`Nothing was applied. To apply it: ${later}`);
@@ -166,9 +170,17 @@ export async function fetchArtifacts(
   from: { id: string; step?: number },
   out: string,
 ): Promise<void> {
-  const files = sortChanges(await client.diff(from.id, { step: from.step })).files.filter(
-    ({ after }) => after?.type === 'file',
-  );
+  await saveFiles(client, from, out, await client.diff(from.id, { step: from.step }));
+}
+
+/** Saves the files that these changes leave, replacing any of the same name. */
+export async function saveFiles(
+  client: Perdure,
+  from: { id: string; step?: number },
+  out: string,
+  changes: FileChange[],
+): Promise<void> {
+  const files = sortChanges(changes).files.filter(({ after }) => after?.type === 'file');
   const conflicts = await findConflicts(out, files, { overwrites: true });
   if (conflicts.length > 0)
     throw new Error(`Nothing was saved to ${out}, because of:\n  ${conflicts.join('\n  ')}`);

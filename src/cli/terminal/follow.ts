@@ -13,6 +13,7 @@ import {
 } from '../../sdk/client/index.js';
 import type { Input } from './input.js';
 import { endLine, note, printExact, showPatch, stream } from './output.js';
+import { describeVerdict } from './verdicts.js';
 import { WaitTeller, isHeldForLong } from './waits.js';
 
 const POLL_MS = 1000;
@@ -159,7 +160,8 @@ class Narrator {
       stream(data.text, 'dim');
     } else if (type === 'tool.completed') {
       const preview = this.#streamed.delete(data.step) ? '' : oneLine(data.preview, 100);
-      if (data.status !== 'completed') note(`✗ ${data.tool} ${data.status} ${preview}`.trimEnd(), 'red');
+      if (data.status === 'held') note(await this.#describeHeld(data), 'yellow');
+      else if (data.status !== 'completed') note(`✗ ${data.tool} ${data.status} ${preview}`.trimEnd(), 'red');
       else if (preview) note(`  ${preview}`, 'dim');
     } else if (type === 'model.failed' && data.retry_in_ms !== null) {
       note(`${oneLine(data.error.message, 200)} Trying again in ${duration(data.retry_in_ms)}.`, 'yellow');
@@ -175,8 +177,18 @@ class Narrator {
   }
 
   async #gistOf(step: number): Promise<string> {
+    return gistOf((await this.#callAt(step))?.arguments ?? null);
+  }
+
+  async #describeHeld({ step, tool }: { step: number; tool: string }): Promise<string> {
+    const call = await this.#callAt(step);
+    const held = `◇ held: ${tool} ${gistOf(call?.arguments ?? null)}`.trimEnd();
+    return call?.verdict ? `${held}\n  ${describeVerdict(call.verdict, call.verdict_reason)}` : held;
+  }
+
+  async #callAt(step: number) {
     const found = await fetchStep(this.client, this.runId, step).catch(() => undefined);
-    return found?.kind === 'tool' ? gistOf(found.arguments) : '';
+    return found?.kind === 'tool' ? found : undefined;
   }
 }
 

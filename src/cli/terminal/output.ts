@@ -5,7 +5,7 @@ import { visible } from '../../sdk/client/format.js';
 // Results go to standard output, and all else to standard error. Both pass through `safe`,
 // since a model or a tool could otherwise move the cursor and forge a question.
 
-type Style = 'bold' | 'dim' | 'red' | 'green' | 'yellow' | 'cyan';
+export type Style = 'bold' | 'dim' | 'red' | 'green' | 'yellow' | 'cyan';
 
 // eslint-disable-next-line no-control-regex -- the escape character is what it looks for
 const COLOUR_CODES = /\u001b\[[\d;]*m/g;
@@ -39,6 +39,24 @@ export function note(line: string, style?: Style): void {
 export function print(line: string, style?: Style): void {
   endLine();
   process.stdout.write(`${paint(process.stdout, safe(line), style)}\n`);
+}
+
+/** A line whose parts each have their own style. */
+export type Line = (string | [text: string, style: Style | undefined])[];
+
+export function printLines(lines: Line[]): void {
+  const shown = (part: Line[number]) =>
+    typeof part === 'string' ? safe(part) : paint(process.stdout, safe(part[0]), part[1]);
+  endLine();
+  for (const line of lines) process.stdout.write(`${line.map(shown).join('')}\n`);
+}
+
+/** Writes over the line that standard error is on, which must be a terminal. An empty text leaves it blank. */
+export function rewriteLine(text: string): void {
+  process.stderr.cursorTo(0);
+  process.stderr.clearLine(1);
+  isMidLine = false;
+  stream(text.slice(0, (process.stderr.columns || 80) - 1), 'dim');
 }
 
 /** Prints the text unchanged into a pipe, since a program is reading it. */

@@ -1,0 +1,51 @@
+// Decides whether a backtest passes.
+import { count, usd } from '../../sdk/client/format.js';
+import type { Backtest, BacktestRun } from '../../sdk/client/index.js';
+import { EXIT } from '../options.js';
+
+export interface Outcome {
+  /** Why it does not pass, in sentences. */
+  faults: string[];
+  /** A sentence that says how many runs differ. */
+  headline: string;
+  /** Whether few enough runs differ. */
+  isTolerated: boolean;
+  exitCode: number;
+}
+
+/** The service gives the reason only in words. */
+const FOR_LACK_OF_MONEY = /^The backtest(’s cap was reached| could not pay)/;
+
+export const wasUnpaid = ({ reason }: BacktestRun) => FOR_LACK_OF_MONEY.test(reason ?? '');
+
+/** Has a decimal only where the share would otherwise read as none or all. */
+export function percent(share: number): string {
+  const isAtEdge = share < 0.01 || share > 0.99;
+  return share.toLocaleString('en', { style: 'percent', maximumFractionDigits: isAtEdge ? 2 : 0 });
+}
+
+/** `tolerated` is the share of the compared runs that may have changed or failed. */
+export function outcomeOf({ status, summary, runs, budget, ended_at }: Backtest, tolerated = 0): Outcome {
+  const differing = summary.changed + summary.failed;
+  const compared = summary.same + differing;
+  const unpaid = runs.filter(wasUnpaid).length;
+  // A percentage such as 29% is not exact as a float.
+  const isTolerated = differing <= tolerated * compared + 1e-9;
+  const what = [summary.changed > 0 && 'changed', summary.failed > 0 && 'failed']
+    .filter(Boolean)
+    .join(' or ');
+  const limit = `, ${isTolerated ? 'within' : 'over'} the ${Number((tolerated * 100).toFixed(4))}% that is tolerated`;
+  const headline =
+    differing === 0
+      ? `${compared === 1 ? 'The run is' : `All ${count(compared, 'run')} are`} the same.`
+      : `${differing.toLocaleString('en')} of ${count(compared, 'run')} ${what} (${percent(differing / compared)})${tolerated > 0 ? limit : ''}.`;
+  const faults = [
+    ended_at === null && 'It has not ended.',
+    status === 'cancelled' && 'It was cancelled.',
+    ended_at !== null && compared === 0 && 'No run was compared.',
+    !isTolerated && headline,
+    unpaid > 0 && `${count(unpaid, 'run')} could not be paid for within the cap of ${usd(budget.max_usd)}.`,
+  ].filter((fault) => fault !== false);
+  const failing = ended_at === null ? EXIT.waiting : status === 'cancelled' ? EXIT.cancelled : EXIT.failed;
+  return { faults, headline, isTolerated, exitCode: faults.length === 0 ? EXIT.ok : failing };
+}
