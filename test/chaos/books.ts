@@ -12,15 +12,32 @@ import {
 
 export interface Violation {
   /**
-   * Besides the five promises: `wait` is for a wait that ended too soon or with the wrong result, `pause` for a step
-   * that began under one, and `finish` for a run that did not complete or a process that failed.
+   * Besides the six promises: `wait` is for a wait that ended too soon or with the wrong result, `pause` for a step
+   * that began under one, `backtest` for one that miscounted its runs or asked a model needlessly, and `finish` for a
+   * run or a backtest that did not complete or a process that failed.
    */
-  promise: 1 | 2 | 3 | 4 | 5 | 'wait' | 'pause' | 'finish';
+  promise: 1 | 2 | 3 | 4 | 5 | 6 | 'wait' | 'pause' | 'backtest' | 'finish';
   run: string;
   what: string;
 }
 
 export const rootOf = (conversation: string) => conversation.split('/')[0]!;
+
+/** Less than the product's unit, the nano-dollar. */
+export const ROUNDING_USD = 1e-10;
+
+/** The same conversation, in another order's run. */
+export const movedTo = (order: string, conversation: string) =>
+  order + conversation.slice(rootOf(conversation).length);
+
+export const isRehearsed = ({ orders }: Ledger, conversation: string) =>
+  orders.some(({ name, rehearsal }) => rehearsal && name === rootOf(conversation));
+
+/** The rehearsals that are doing this order again at this time: none, one, or a candidate and its control. */
+export const rehearsalsOf = ({ orders }: Ledger, name: string, time: number) =>
+  orders.filter(
+    ({ at, rehearsal }) => rehearsal?.of === name && at < time && time < (rehearsal.until ?? Infinity),
+  );
 
 export function groupBy<T>(items: T[], keyOf: (item: T) => string): T[][] {
   const groups = new Map<string, T[]>();
@@ -51,7 +68,7 @@ export class Books {
     this.#replies = new Map(modelCalls.map((call) => [call.id, call]));
     for (const { ref, key, at } of toolCalls) {
       if (this.#owners.has(`${ref} ${key}`)) continue;
-      const asker = rootOf(this.reply(ref)?.conversation ?? ref.split('.')[0]!);
+      const asker = this.askerOf(ref);
       // A replay starts after its original has ended, and makes calls of the same `ref` under new keys.
       const owner = orders.findLast(
         (order) => order.at < at && [order.name, order.replay?.of].includes(asker),
@@ -62,7 +79,11 @@ export class Books {
 
   /** By its id, or by any `ref` that it made. */
   reply = (ref: string) => this.#replies.get(ref.split('.')[0]!);
+  /** The order whose reply or pipeline first asked for the call. */
+  askerOf = (ref: string) => rootOf(this.reply(ref)?.conversation ?? ref.split('.')[0]!);
   ownerOf({ tool, ref, key, at }: ToolCall): string | undefined {
+    const [rehearsal] = rehearsalsOf(this.ledger, this.askerOf(ref), at);
+    if (rehearsal) return rehearsal.name;
     const owner = this.#owners.get(`${ref} ${key}`);
     // A replay makes an idempotent call again under the key that it had.
     const replay = this.ledger.orders.find((order) => order.replay?.of === owner && order.at < at);

@@ -25,6 +25,8 @@ function covers(
   if (tool) return 'tool' in call && call.tool === tool;
   // The replay that goes on after a stop is another run.
   if (run) return order.name === run && !order.stops.some(({ to }) => to < call.at);
+  // An agent is paused so that a fix can be rehearsed. Every other pause holds a rehearsal too.
+  if (agent && order.rehearsal) return false;
   const isSubAgent = ('tool' in call ? books.reply(call.ref) : call)?.conversation.includes('/');
   return !agent || order.agents.slice(0, isSubAgent ? 2 : 1).includes(agent);
 }
@@ -52,7 +54,7 @@ export function checkAllowances(books: Books): Violation[] {
       run,
       what,
     }));
-  const hasAllEnded = orders.every(({ end }) => end?.status === 'completed');
+  const hasAllEnded = orders.every(({ end, rehearsal }) => rehearsal ?? end?.status === 'completed');
   return [
     ...orders.flatMap(({ name, refunded }) =>
       checkAccount(

@@ -1,17 +1,16 @@
 // No wait ends too soon, and each gets what it waited for. One that never ends shows as a run that never does.
 import { isDeepStrictEqual } from 'node:util';
 import { type Books, type Violation, groupBy, rootOf } from './books.js';
-import type { ModelCall, Order } from './ledger.js';
+import { type ModelCall, type Order, signalsIn } from './ledger.js';
 
 /** The product reads the wall clock, which may be adjusted against the ledger's. */
 const CLOCK_SLACK_MS = 100;
 
-const signalsIn = (text: string | undefined): string[] => text?.match(/(?<=signal )s\d+(?=;)/g) ?? [];
-
 export function checkWaits(books: Books): Violation[] {
   return books.ledger.orders.flatMap((order) => {
     const calls = books.ledger.modelCalls.filter(({ conversation }) => rootOf(conversation) === order.name);
-    const conversations = new Set(calls.map(({ conversation }) => conversation));
+    // A rehearsal is due no signal, and the check of the sixth promise sees that it takes none.
+    const conversations = new Set(order.rehearsal ? [] : calls.map(({ conversation }) => conversation));
     const faults = [
       ...calls.flatMap((call) => findEarlyEnds(books, order, call)),
       ...[...conversations].flatMap((conversation) => findWrongSignals(books, order, conversation)),
@@ -22,10 +21,16 @@ export function checkWaits(books: Books): Violation[] {
 }
 
 /** A model call shows that its run has started, and that the sleeps of the turn before it are over. */
-function findEarlyEnds(books: Books, { startsAt = 0, messages }: Order, call: ModelCall): string[] {
+function findEarlyEnds(
+  books: Books,
+  { startsAt = 0, messages, rehearsal }: Order,
+  call: ModelCall,
+): string[] {
   const isBefore = (time: number) => call.at < time - CLOCK_SLACK_MS;
   if (isBefore(startsAt))
     return [`${call.id} came ${Math.round(startsAt - call.at)} ms before its run was to start`];
+  // A rehearsal's sleep ends at once.
+  if (rehearsal) return [];
   const previous = books.reply(call.history.at(-1) ?? '');
   if (previous?.conversation !== call.conversation || messages.some((at) => at < call.at)) return [];
   return previous.asks

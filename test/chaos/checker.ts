@@ -1,7 +1,8 @@
-// Holds the ledger against the five promises. It knows nothing of the product, or of the plan.
+// Holds the ledger against the six promises. It knows nothing of the product, or of the plan.
 import { isDeepStrictEqual } from 'node:util';
-import { Books, type Violation, groupBy, rootOf } from './books.js';
+import { Books, ROUNDING_USD, type Violation, groupBy, movedTo, rootOf } from './books.js';
 import { checkAllowances, checkPauses } from './check-limits.js';
+import { checkBacktests, checkRehearsals } from './check-rehearsals.js';
 import { checkWaits } from './check-waits.js';
 import {
   type Ask,
@@ -11,13 +12,11 @@ import {
   type Order,
   type ToolCall,
   answerOf,
+  hasOutsideEffect,
   isExternal,
   receiptOf,
   termsOf,
 } from './ledger.js';
-
-/** Less than the product's unit, the nano-dollar. */
-const ROUNDING_USD = 1e-10;
 
 export function check(ledger: Ledger): Violation[] {
   const books = new Books(ledger);
@@ -27,6 +26,8 @@ export function check(ledger: Ledger): Violation[] {
     ...checkWaits(books),
     ...checkPauses(books),
     ...checkAllowances(books),
+    ...checkRehearsals(books),
+    ...checkBacktests(books),
     ...strays.map(({ ref }) => ({
       promise: 2 as const,
       run: '',
@@ -54,7 +55,7 @@ class RunCheck {
   }
 
   violations(): Violation[] {
-    const { ids, end, replay } = this.order;
+    const { ids, end, replay, rehearsal } = this.order;
     if (new Set(ids).size > 1)
       this.#report(1, `one idempotency key, or one schedule’s turn, gave the runs ${ids.join(', ')}`);
     this.#checkModelCalls();
@@ -62,10 +63,12 @@ class RunCheck {
     this.#checkMoney();
     this.#checkGates();
     this.#checkWithdrawals();
-    this.#checkNotices();
+    if (!rehearsal) this.#checkNotices();
     if (replay) this.#checkReplay(replay);
     if (end?.status === 'completed') this.#checkOutcome(this.order.name, end.output);
-    else this.#report('finish', `${ids[0]} ${end ? `is ${end.status}: ${end.output}` : 'never ended'}`);
+    // Whether a backtest was right to stop a rehearsal, or to start none, is checked with the backtest.
+    else if (!rehearsal?.backtest)
+      this.#report('finish', `${ids[0]} ${end ? `is ${end.status}: ${end.output}` : 'never ended'}`);
     return this.#found;
   }
 
@@ -108,7 +111,9 @@ class RunCheck {
   /** Each send of one call. */
   #checkSends(sends: ToolCall[]): void {
     const { tool, ref } = sends[0]!;
-    if (new Set(sends.map(({ key }) => key)).size > 1)
+    // The replay of a stopped rehearsal takes no call over, so it makes a read again under a new key.
+    const mayChangeKey = this.order.rehearsal && this.order.stops.length > 0;
+    if (new Set(sends.map(({ key }) => key)).size > 1 && !mayChangeKey)
       this.#report(2, `${ref} was sent under several idempotency keys`);
     if (isExternal(tool)) {
       const retries = this.#standing(ref, 'retry');
@@ -218,12 +223,16 @@ class RunCheck {
     const { books, order } = this;
     const isRoot = conversation === order.name;
     if (isRoot && order.asks) return order.asks.forEach((ask) => this.#checkResult(ask, delivered));
+    // A rehearsal that had all its replies from its original has no answer of its own.
+    if (order.rehearsal?.of && !this.#modelCalls.some((call) => call.conversation === conversation)) return;
     const last = books.lastCallOf(conversation);
     if (!last || last.asks.length > 0 || !delivered.includes(answerOf(last)))
       return this.#report(1, `the answer of ${conversation} was lost: ${delivered}`);
 
     const reused = isRoot ? (order.replay?.results ?? 0) : 0;
     for (const ask of books.asksOf(conversation).filter(({ position }) => position >= reused)) {
+      // What a real run asked for is checked with that run.
+      if (order.rehearsal && books.askerOf(ask.ref) !== order.name) continue;
       const result = last.results[ask.position] ?? '';
       if (ask.kind === 'audit') this.#checkFiles(conversation, result);
       else if (ask.kind === 'read') this.#checkAttachment(ask, result);
@@ -235,6 +244,10 @@ class RunCheck {
     // An append shows in the audit, a write in the next read, and a leak among the gates. Waits have their own checks.
     if (['append', 'write', 'leak', 'sleep', 'wait'].includes(ask.kind)) return;
     if (ask.kind === 'delegate') return this.#checkOutcome(this.books.childOf(ask), result);
+    if (this.order.rehearsal && hasOutsideEffect(ask.kind)) {
+      if (!result.includes('held back')) this.#report(6, `${ask.ref} was not held: ${result}`);
+      return;
+    }
     const sends = this.#toolCalls.filter(({ ref }) => ref === ask.ref);
     const reusable = this.#standing(ask.ref, 'done').length > 0 ? this.#sendsOfOriginal(ask.ref) : [];
     if (ask.kind === 'render') return this.#checkCallbacks(ask, result, sends[0] ?? reusable[0]);
@@ -278,27 +291,29 @@ class RunCheck {
 
   /** A damaged file is never taken for the real one, and is whole again once it has been written anew. */
   #checkAttachment({ ref, position }: Ask, result: string): void {
-    const { name } = this.order;
+    const { name, rehearsal } = this.order;
     const { damaged, downloads } = this.books.ledger;
-    const mayFail = position === 0 && damaged.includes(name) && result.includes('is damaged');
+    const mayFail =
+      position === 0 && damaged.includes(rehearsal?.of ?? name) && result.includes('is damaged');
     if (result !== termsOf(name) && !mayFail)
       this.#report(5, `${ref} read "${result}" in place of the attached file`);
-    if (position > 0 && downloads.find(({ run }) => run === name)?.text !== termsOf(name))
+    if (position > 0 && downloads.find(({ run }) => run === (rehearsal?.of ?? name))?.text !== termsOf(name))
       this.#report(5, 'its attached file could not be downloaded whole');
   }
 
   /** The audit is a run's last call, and prints every line that it and its sub-agents have appended. */
   #checkFiles(conversation: string, printed: string): void {
-    const { books } = this;
+    const { books, order } = this;
+    // A rehearsal may start a sub-agent of its original's again, or go on with it.
+    const childOf = (ask: Ask) => {
+      const own = movedTo(order.name, books.childOf(ask));
+      return order.rehearsal && books.lastCallOf(own) ? own : books.childOf(ask);
+    };
     const appendsOf = (name: string): string[] =>
       books
         .asksOf(name)
         .flatMap((ask) =>
-          ask.kind === 'append'
-            ? [`+${ask.ref}`]
-            : ask.kind === 'delegate'
-              ? appendsOf(books.childOf(ask))
-              : [],
+          ask.kind === 'append' ? [`+${ask.ref}`] : ask.kind === 'delegate' ? appendsOf(childOf(ask)) : [],
         );
     const [wanted, found] = [appendsOf(conversation), printed.trim().split('\n')].map((lines) =>
       lines.sort().join(' '),

@@ -4,6 +4,9 @@ import type { Limits } from './ledger.js';
 /** A call costs a little over a cent. The tight cap fits one beside the first, where three are wanted at once. */
 export const TIGHT_USD = 0.04;
 
+/** What a backtest adds to its agents' instructions. The mock model tells a candidate from its control by it. */
+export const NEW_INSTRUCTIONS = 'Count everything twice.';
+
 /** `pay` as a user would write it: with a default, and with a client that throws whatever went wrong. */
 export const chargeModule = ({ url }: Outside) => `import { defineTool, z } from 'perdure';
 export default defineTool({
@@ -58,6 +61,7 @@ export function chaosConfig({ outside, doorUrl, limits }: Setting, { hasLook = t
     context_window: 4000,
     max_output_tokens: 400,
   };
+  config.models.other = { ...config.models.small, id: 'other-1' };
   config.secrets = { process: { env: 'MODEL_KEY' }, signing: { env: 'WEBHOOK_SECRET' } };
   for (const tool of Object.values<any>(config.tools)) {
     tool.headers = { 'x-process': '${secret:process}' };

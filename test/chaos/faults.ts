@@ -3,6 +3,7 @@ import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { keyOf } from '../../src/platform/store/blobs.js';
 import { latch, until } from '../support/until.js';
+import { isRehearsed } from './books.js';
 import type { Client } from './client.js';
 import type { Cluster, Member, Server, Target } from './cluster.js';
 import { type Setting, chaosConfig } from './config.js';
@@ -41,7 +42,7 @@ export async function setFault(
   scene: Scene,
   { kind, pick, size }: Fault,
 ): Promise<{ struck: Promise<unknown> }> {
-  const { cluster, provider, toolTraps, hookTraps, operator, door, setting, meanwhile } = scene;
+  const { cluster, provider, toolTraps, hookTraps, operator, door, setting, ledger, meanwhile } = scene;
   const { apis, workers, temporal, database } = cluster;
   const times = 1 + Math.floor(size * 3);
   const spoilModel = (effect: ModelEffect) => ({ struck: provider.traps.set(() => effect, times) });
@@ -132,7 +133,7 @@ export async function setFault(
       await whenFree(door);
       return {
         struck: provider.traps.set((call) => {
-          if (!asksForRefund(call) || door.isBusy) return undefined;
+          if (!asksForRefund(ledger, call) || door.isBusy) return undefined;
           meanwhile(door.restart(3000 + size * 7000));
           return {};
         }),
@@ -148,7 +149,7 @@ export async function setFault(
       // The replies of many runs are let go together, so that their claims meet at the allowance.
       const spell = spellOf(3000);
       const hold = (call: ModelCall) =>
-        asksForRefund(call) && spell.lasts() ? { heldUntil: spell.ended } : undefined;
+        asksForRefund(ledger, call) && spell.lasts() ? { heldUntil: spell.ended } : undefined;
       return { struck: provider.traps.set(hold, Infinity) };
     }
     case 'pause_tenant':
@@ -160,7 +161,9 @@ export async function setFault(
 }
 
 const UNAVAILABLE: ToolEffect = { harm: 'unavailable' };
-const asksForRefund = ({ asks }: ModelCall) => asks.some(({ kind }) => kind === 'refund');
+/** A rehearsal's refund is held, so a fault that was aimed at it would be wasted. */
+const asksForRefund = (ledger: Ledger, { asks, conversation }: ModelCall) =>
+  asks.some(({ kind }) => kind === 'refund') && !isRehearsed(ledger, conversation);
 
 /** A stretch of time that begins when `lasts` is first called. */
 function spellOf(ms: number) {
@@ -173,10 +176,11 @@ function spellOf(ms: number) {
   return { lasts, ended: opened };
 }
 
-/** Keeps `stock` unavailable until a run has failed for it, and resolves then. */
+/** Keeps `stock` unavailable until a real run has failed for it, and resolves then. */
 async function outlastRetries({ toolTraps, ledger, client }: Scene): Promise<void> {
   const failures = () =>
-    ledger.orders.flatMap(({ stops }) => stops.filter((stop) => stop.unavailable)).length;
+    ledger.orders.flatMap(({ stops, rehearsal }) => stops.filter((stop) => stop.unavailable && !rehearsal))
+      .length;
   const before = failures();
   const harm = ({ tool }: ToolCall) => (tool === 'stock' && failures() === before ? UNAVAILABLE : undefined);
   await toolTraps.set(harm, Infinity);
@@ -236,6 +240,8 @@ function withdrawLook(
 /** Changes a figure in a run's attached file, in the blob store, just before the run first reads it. */
 function damageAttachment({ cluster, ledger }: Scene, caught: ModelCall): ModelEffect | undefined {
   if (caught.history.length > 0 || !caught.asks.some(({ kind }) => kind === 'read')) return undefined;
+  // A rehearsal may take the recorded result, and never read the file.
+  if (isRehearsed(ledger, caught.conversation)) return undefined;
   const terms = termsOf(caught.conversation);
   const key = keyOf(createHash('sha256').update(terms).digest('hex'));
   ledger.damaged.push(caught.conversation);

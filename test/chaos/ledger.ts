@@ -109,6 +109,48 @@ export interface Decision {
   reply: 'accepted' | 'refused' | 'unknown';
 }
 
+/** What sets a rehearsal's order apart from a real one. */
+export interface Rehearsal {
+  /**
+   * The order that it does again. Its requests look like that order's, so the two are never at work together, and
+   * whatever comes in that order's name from the rehearsal's start until `until` is the rehearsal's.
+   */
+  of?: string;
+  until?: number;
+  /** The name of the backtest that it is part of. */
+  backtest?: string;
+  isControl?: boolean;
+  /** Its run and those that went on after a stop, and how many approvals the API lists for them. */
+  runIds: string[];
+  approvals: number;
+  /** What the API said, before and after it, of the real run that it started from and of that run's thread. */
+  before?: Record<string, unknown>;
+  after?: Record<string, unknown>;
+}
+
+export interface Backtest {
+  name: string;
+  at: number;
+  capUsd: number;
+  /** Its cap is meant to run out. */
+  isTight: boolean;
+  /** It tries each run's own agent, as it is. */
+  isUnchanged: boolean;
+  /** What each submission under its idempotency key returned. */
+  ids: string[];
+  /** The runs that it was given, each with its order's name and the status that it had ended with. */
+  runs: { runId: string; order: string; status: string }[];
+  /** A request to cancel it was accepted. */
+  isCancelled: boolean;
+  end?: {
+    at: number;
+    status: string;
+    costUsd: number;
+    summary: Record<string, number>;
+    runs: { runId: string; verdict: string | null; reason: string | null }[];
+  };
+}
+
 /** A root run, as its submitter knows it. */
 export interface Order {
   name: string;
@@ -130,7 +172,8 @@ export interface Order {
   stops: Stop[];
   /** What the product said in the end that it and its replays had used of the allowance for refunds. */
   refunded?: number;
-  end?: { runId: string; status: string; output: string; costUsd: number };
+  rehearsal?: Rehearsal;
+  end?: { at: number; runId: string; status: string; output: string; costUsd: number };
 }
 
 export interface Outage {
@@ -150,6 +193,7 @@ export interface Notice {
 
 export class Ledger {
   orders: Order[] = [];
+  backtests: Backtest[] = [];
   modelCalls: ModelCall[] = [];
   toolCalls: ToolCall[] = [];
   decisions: Decision[] = [];
@@ -178,5 +222,8 @@ export const dataOf = ({ id }: Signal) => `signal ${id};`;
 export const centsOf = (amount: number) => Math.round(amount * 100);
 /** Whether the tool is declared `external`. */
 export const isExternal = (tool: string) => ['pay', 'render', 'refund'].includes(tool);
-export const termsOf = (run: string) => `The terms of ${run.replace('-again', '')} are 1000.`;
+/** Whether the tool is declared `external` or `idempotent`. */
+export const hasOutsideEffect = (tool: string) => isExternal(tool) || tool === 'save';
+export const termsOf = (run: string) => `The terms of ${run.split('-')[0]} are 1000.`;
+export const signalsIn = (text: string | undefined): string[] => text?.match(/(?<=signal )s\d+(?=;)/g) ?? [];
 export const replyIdsIn = (text: string): string[] => text.match(/\br\d+\b/g) ?? [];

@@ -7,10 +7,20 @@ import { pino } from 'pino';
 import { installFromConda, userCacheDir } from '../../src/platform/programs/install.js';
 import { Teardown } from '../../src/platform/service/teardown.js';
 import prepare from '../support/prepare.mjs';
-import { Books } from './books.js';
+import { Books, isRehearsed } from './books.js';
 import type { Programs } from './cluster.js';
+import { hasOutsideEffect } from './ledger.js';
 import { MUTANTS, type Mutant, type MutantName, buildMutant } from './mutants.js';
-import { FAULT_KINDS, type FaultKind, LONG_SHAPES, type Plan, SHAPES, type Shape, makePlan } from './plan.js';
+import {
+  FAULT_KINDS,
+  type FaultKind,
+  LONG_SHAPES,
+  type Plan,
+  SHAPES,
+  type Shape,
+  makePlan,
+  withRehearsals,
+} from './plan.js';
 import { findPostgres } from './postgres.js';
 import { type Trial, runTrial } from './trial.js';
 
@@ -25,7 +35,7 @@ const MUTANT_TRIES = 3;
 const options = new Command('npm run chaos --')
   .description('With no --seed and no --mutant, it runs seeds 1 to 5 and then every mutant.')
   .option('--seed <n...>', 'the seeds to run', (text, earlier: number[] = []) => [...earlier, whole(text)])
-  .option('--runs <n>', 'for each seed, replays and sub-agents aside', whole, 200)
+  .option('--runs <n>', 'for each seed, replays, rehearsals and sub-agents aside', whole, 200)
   .option('--faults <n>', 'for each seed', whole, 40)
   .addOption(new Option('--shape <name...>', 'deal only these kinds of work').choices([...new Set(SHAPES)]))
   .addOption(new Option('--fault <name...>', 'deal only these kinds of fault').choices(FAULT_KINDS))
@@ -56,17 +66,18 @@ let hasFailed = false;
 for (const seed of seeds) {
   const trial = await attempt(
     `seed ${seed}`,
-    makePlan({ ...options, seed }, { shapes: options.shape, faults: options.fault }),
+    withRehearsals(makePlan({ ...options, seed }, { shapes: options.shape, faults: options.fault })),
   );
   if (trial.violations.length > 0) fail(`seed ${seed} broke a promise`, trial);
   else if (trial.struck.length < options.faults) fail(`seed ${seed} had faults that hit nothing`, trial);
 }
 for (const name of mutants) {
-  const { breaks, faults, shapes }: Mutant = MUTANTS[name];
+  const { breaks, faults, shapes, backtests }: Mutant = MUTANTS[name];
+  const plan = makePlan(shapes ? AIMED_PLAN : MUTANT_PLAN, { faults, shapes: shapes ?? LONG_SHAPES });
   for (let tries = 1; tries <= MUTANT_TRIES; tries++) {
     const trial = await attempt(
       `mutant ${name}`,
-      makePlan(shapes ? AIMED_PLAN : MUTANT_PLAN, { faults, shapes: shapes ?? LONG_SHAPES }),
+      backtests ? withRehearsals(plan, backtests) : plan,
       buildMutant(defer, name),
     );
     if (trial.violations.some(({ promise }) => promise === breaks)) {
@@ -104,11 +115,17 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
     healMs: perdure ? MUTANT_HEAL_MS : undefined,
     progress: (line) => console.error(`${title}: ${line}`),
   }).finally(() => leaving ?? teardown.run());
-  const { orders, modelCalls, toolCalls, decisions, signals, callbacks, pauses } = trial.ledger;
+  const { ledger } = trial;
+  const { modelCalls, toolCalls, decisions, signals, callbacks, pauses, backtests } = ledger;
+  const orders = ledger.orders.filter(({ rehearsal }) => !rehearsal);
+  const rehearsals = ledger.orders.filter(({ rehearsal, end }) => rehearsal && end);
   const distinct = (keys: string[]) => new Set(keys).size;
   const completed = orders.filter(({ end }) => end?.status === 'completed');
-  const { used } = new Books(trial.ledger);
-  const acted = modelCalls.filter(({ id }) => used.has(id));
+  const { used } = new Books(ledger);
+  const asksOf = (inRehearsals: boolean) =>
+    modelCalls
+      .filter(({ id, conversation }) => used.has(id) && isRehearsed(ledger, conversation) === inRehearsals)
+      .flatMap(({ asks }) => asks);
   const sendsOf = (name: string) => toolCalls.filter(({ tool }) => tool === name);
   const payments = sendsOf('pay').filter(({ tookEffect }) => tookEffect);
   const doubts = decisions
@@ -126,7 +143,7 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
     'resumed after a stop': orders.filter(({ ids, end }) => end && !ids.includes(end.runId)).length,
     'failed by an outage': orders.filter(({ stops }) => stops.some((stop) => stop.unavailable)).length,
     'late starts': orders.filter(({ startsAt }) => startsAt).length,
-    sleeps: acted.flatMap(({ asks }) => asks.filter(({ kind }) => kind === 'sleep')).length,
+    sleeps: asksOf(false).filter(({ kind }) => kind === 'sleep').length,
     signals: signals.length,
     'deferred calls': distinct(sendsOf('render').map(({ key }) => key)),
     callbacks: callbacks.length,
@@ -140,6 +157,11 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
     'paid twice': payments.length - distinct(payments.map(({ key }) => key)),
     'unknown outcomes': distinct(doubts.map(({ approvalId }) => approvalId)),
     'top-ups': orders.flatMap(({ caps }) => caps.slice(1)).length,
+    'rehearsed submissions': rehearsals.filter(({ rehearsal }) => !rehearsal?.of).length,
+    'rehearsed replays': rehearsals.filter(({ rehearsal }) => rehearsal?.until).length,
+    'rehearsals in backtests': rehearsals.filter(({ rehearsal }) => rehearsal?.backtest).length,
+    'calls held': asksOf(true).filter(({ kind }) => hasOutsideEffect(kind)).length,
+    backtests: backtests.length,
     violations: trial.violations.length,
     seconds: Math.round((Date.now() - startedAt) / 1000),
   };
@@ -148,6 +170,9 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
       .map(([name, count]) => `${count} ${name}`)
       .join(', ')}`,
   );
+  for (const { name, end, capUsd } of backtests)
+    if (end)
+      console.log(`  ${name}: ${end.status}, $${end.costUsd} of $${capUsd}, ${JSON.stringify(end.summary)}`);
   for (const { promise, run, what } of trial.violations) console.log(`  [${promise}] ${run}: ${what}`);
   return trial;
 }

@@ -3,7 +3,7 @@ import { cpSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { type Defer, scratchDir } from '../support/scratch.js';
 import type { Violation } from './books.js';
-import type { FaultKind, Shape } from './plan.js';
+import type { BacktestKind, FaultKind, Shape } from './plan.js';
 
 export interface Mutant {
   /** The promise that must be reported as broken. */
@@ -12,6 +12,8 @@ export interface Mutant {
   faults: FaultKind[];
   /** The kinds of work, if not all the long ones. Such a trial has fewer runs. */
   shapes?: Shape[];
+  /** With this, its trial has rehearsals, and a backtest of each of these kinds. */
+  backtests?: BacktestKind[];
   patches: [file: string, from: string, to: string][];
 }
 
@@ -160,7 +162,7 @@ export const MUTANTS = {
     faults: ['refund_rush'],
     shapes: ['refunds'],
     patches: [
-      ['kernel/money/allowances.js', 'change.lockName(`allowances ${change.run.tenant}`)', 'undefined'],
+      ['kernel/money/allowances.js', 'change.lockName(`allowances ${holdersOf(change)[0]}`)', 'undefined'],
     ],
   },
   // A signal is stored, and wakes nobody.
@@ -169,6 +171,28 @@ export const MUTANTS = {
     faults: ['model_500'],
     shapes: ['waits'],
     patches: [['features/signals/signals.js', 'await wakeTopic(tx, topic)', '0']],
+  },
+  // The claim takes a rehearsal's `idempotent` or `external` call for a harmless one.
+  rehearsal: {
+    breaks: 6,
+    faults: ['model_500'],
+    shapes: ['calls'],
+    backtests: ['instructions'],
+    patches: [
+      [
+        'kernel/calls/rehearse.js',
+        'const standIn = await standInFor(',
+        'const standIn = isOutside(effect) ? undefined : await standInFor(',
+      ],
+    ],
+  },
+  // A backtest's calls are counted against its cap, and never refused for it.
+  shared_cap: {
+    breaks: 3,
+    faults: ['model_500'],
+    shapes: ['calls'],
+    backtests: ['tight'],
+    patches: [['kernel/money/purse.js', 'const room = max_nanos - spent_nanos;', 'const room = Infinity;']],
   },
 } satisfies Record<string, Mutant>;
 

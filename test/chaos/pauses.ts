@@ -1,7 +1,7 @@
 // The faults that pause work. Each holds an answer back until the pause is in force, so that a step is sure to come due under it.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { latch } from '../support/until.js';
-import { rootOf } from './books.js';
+import { isRehearsed, rootOf } from './books.js';
 import type { Scene } from './faults.js';
 import { type Pause, now } from './ledger.js';
 import type { Fault } from './plan.js';
@@ -45,6 +45,8 @@ function scopeOf(
   tools: string[],
 ): Scope | undefined {
   if (kind === 'pause_tenant') return {};
+  // A rehearsal holds most calls and passes a pause of its agent, so no step of it would be sure to come due.
+  if (isRehearsed(ledger, conversation)) return undefined;
   if (kind === 'pause_tool') {
     const tool = tools.find((name) => ['look', 'save', 'render', 'refund'].includes(name));
     return tool ? { tool } : undefined;

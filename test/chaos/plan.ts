@@ -24,6 +24,31 @@ export interface Job {
   cancelAtWait?: number;
   /** How long after its submission its `start_at` is. */
   startAfterMs?: number;
+  /** It is submitted as a rehearsal. */
+  isRehearsal?: boolean;
+  /** Each time that it has stopped, its replay is rehearsed before the real one. */
+  rehearsesStops?: boolean;
+  /** Once it has completed, a replay is rehearsed from the step that lies this far through it, between 0 and 1. */
+  rehearsedFrom?: number;
+  /** Or these turns are rehearsed as the next run of its thread. */
+  rehearsedNext?: Action[][];
+}
+
+export const BACKTEST_KINDS = [
+  'unchanged',
+  'instructions',
+  'model',
+  'tight',
+  'cancelled',
+  'control',
+] as const;
+export type BacktestKind = (typeof BACKTEST_KINDS)[number];
+
+export interface PlannedBacktest {
+  name: string;
+  kind: BacktestKind;
+  /** It starts when these are over. No job is in two backtests. */
+  jobs: string[];
 }
 
 export interface Fault {
@@ -37,7 +62,7 @@ export interface Fault {
 export interface Plan {
   seed: number;
   /** A round's jobs are submitted as its fault is set, so that every fault meets work. */
-  rounds: { jobs: Job[]; fault: Fault; pauseMs: number }[];
+  rounds: { jobs: Job[]; fault: Fault; pauseMs: number; backtests?: PlannedBacktest[] }[];
 }
 
 export const FAULT_KINDS = [
@@ -80,10 +105,13 @@ export type FaultKind = (typeof FAULT_KINDS)[number];
 export const LONG_SHAPES = ['calls', 'files', 'sub_agents', 'script', 'pipeline', 'tight_budget'] as const;
 const MORE_SHAPES = ['long_talk', 'planner', 'scheduled', 'attachment'] as const;
 export const WAITING_SHAPES = ['waits', 'waiting_agents', 'waiting_script', 'refunds', 'outage'] as const;
-/** `repaid` is an errand that pays, and is replayed from that payment. `short_wait` is one that waits or refunds. */
+/**
+ * `repaid` is an errand that pays, and is replayed from that payment. `doubted` is one whose payment gets no answer,
+ * and which is cancelled while that is in doubt. `short_wait` is one that waits or refunds.
+ */
 export type Shape =
   | (typeof LONG_SHAPES | typeof MORE_SHAPES | typeof WAITING_SHAPES)[number]
-  | ('errand' | 'repaid' | 'short_wait');
+  | ('errand' | 'repaid' | 'doubted' | 'short_wait');
 /** Three jobs in four make one call, which lets two cores get through a thousand. */
 export const SHAPES = [...LONG_SHAPES, ...MORE_SHAPES, ...WAITING_SHAPES].flatMap((shape): Shape[] => [
   shape,
@@ -163,7 +191,62 @@ export function makePlan(
   return { seed, rounds };
 }
 
-/** What all the refunds of a plan come to, its replays aside. */
+/** The steps of these are not one for each turn and call. */
+const IRREGULAR: Shape[] = ['pipeline', 'planner', 'long_talk', 'attachment', 'outage'];
+/** The product words some requests of these, so the mock model could not tell a candidate's from a control's. */
+const UNCONTROLLED: Shape[] = ['pipeline', 'planner', 'long_talk'];
+/** The most runs in a backtest that asks a model. */
+const MAX_PAID_RUNS = 6;
+
+/** Adds rehearsals and backtests to a plan. They have dice of their own, so its jobs and faults stay as they are. */
+export function withRehearsals(plan: Plan, kinds: readonly BacktestKind[] = BACKTEST_KINDS): Plan {
+  const dice = new Dice(-1 - plan.seed);
+  const real = plan.rounds.flatMap(({ jobs }) => jobs);
+  const shapes = [...new Set(real.map(({ shape }) => shape))].filter((shape) => shape !== 'scheduled');
+  const dealt = dice.deal(shapes.length > 0 ? shapes : ['errand' as const], plan.rounds.length);
+  const backtests = planBacktests(dice, real, kinds);
+  const rounds = plan.rounds.map((round, index) => {
+    const jobs = round.jobs.map((job) => withFollowUps(dice, job));
+    const rehearsed = makeJob(dice, `rehearsal${index}`, dealt[index]!, { mayCancel: true });
+    if (index % 2 === 0) jobs.push({ ...rehearsed, replayFrom: undefined, isRehearsal: true });
+    if (index % 8 === 1) {
+      const turns = turnsOf(dice, 'doubted');
+      jobs.push({ name: `doubted${index}`, shape: 'doubted', turns, isDoubled: false, rehearsesStops: true });
+    }
+    const isDue = (backtest: PlannedBacktest) => jobs.some(({ name }) => name === backtest.jobs.at(-1));
+    return { ...round, jobs, backtests: backtests.filter(isDue) };
+  });
+  return { ...plan, rounds };
+}
+
+function withFollowUps(dice: Dice, job: Job): Job {
+  const [rehearsesStops, fate] = [dice.roll() < 0.5, dice.roll()];
+  const odds = job.turns.flat().length > 1 ? 0.2 : 0.03;
+  if (fate < odds) return { ...job, rehearsesStops, rehearsedFrom: dice.roll() };
+  if (fate >= 2 * odds || IRREGULAR.includes(job.shape) || job.shape === 'tight_budget')
+    return { ...job, rehearsesStops };
+  const [next] = dice.deal<Shape>(isWaiting(job.shape) ? ['refunds', 'waits'] : ['calls', 'files'], 1);
+  return { ...job, rehearsesStops, rehearsedNext: turnsOf(dice, next!) };
+}
+
+/** Each gets a stretch of the jobs. A long plan's last jobs are left out, so that its backtests meet faults too. */
+function planBacktests(dice: Dice, jobs: Job[], kinds: readonly BacktestKind[]): PlannedBacktest[] {
+  const isLong = jobs.length >= 100;
+  const deck = isLong && kinds.includes('unchanged') ? [...kinds, 'unchanged' as const] : kinds;
+  const share = (jobs.length * (isLong ? 0.8 : 1)) / deck.length;
+  return dice.deal(deck, deck.length).flatMap((kind, index) => {
+    const stretch = jobs
+      .slice(Math.floor(index * share), Math.floor((index + 1) * share))
+      .filter(({ shape }) => kind !== 'control' || !UNCONTROLLED.includes(shape));
+    const longest = stretch.toSorted((a, b) => b.turns.flat().length - a.turns.flat().length);
+    const chosen = stretch.filter((job) => kind === 'unchanged' || longest.indexOf(job) < MAX_PAID_RUNS);
+    return chosen.length > 0
+      ? { name: `backtest${index} (${kind})`, kind, jobs: chosen.map(({ name }) => name) }
+      : [];
+  });
+}
+
+/** What all the refunds of a plan come to, its replays and rehearsals aside. */
 export function refundsOf({ rounds }: Plan): number {
   const sumOf = (actions: Action[]): number => actions.reduce((sum, action) => sum + amountOf(action), 0);
   const amountOf = (action: Action): number => {
@@ -171,7 +254,8 @@ export function refundsOf({ rounds }: Plan): number {
     if (action.kind === 'script') return sumOf(action.inner);
     return action.kind === 'refund' ? action.amount : 0;
   };
-  return sumOf(rounds.flatMap(({ jobs }) => jobs.flatMap(({ turns }) => turns.flat())));
+  const real = rounds.flatMap(({ jobs }) => jobs.filter(({ isRehearsal }) => !isRehearsal));
+  return sumOf(real.flatMap(({ turns }) => turns.flat()));
 }
 
 function makeJob(dice: Dice, name: string, shape: Job['shape'], { mayCancel }: { mayCancel: boolean }): Job {
@@ -186,9 +270,7 @@ function makeJob(dice: Dice, name: string, shape: Job['shape'], { mayCancel }: {
   // A replay has a budget of its own, and a schedule would start its next run.
   if (fate >= 0.85 && mayCancel && shape !== 'tight_budget' && shape !== 'scheduled')
     return { name, shape, turns, isDoubled, cancelAfterMs: dice.below(1500 * turns.length) };
-  // The steps of these are not one for each turn and call.
-  if (fate >= 0.25 || ['pipeline', 'planner', 'long_talk', 'attachment', 'outage'].includes(shape))
-    return { name, shape, turns, isDoubled };
+  if (fate >= 0.25 || IRREGULAR.includes(shape)) return { name, shape, turns, isDoubled };
   const turn = dice.below(turns.length + 1);
   const calls = turns[turn] ?? [];
   // A sub-agent is known to the provider by its task, so one that a reused reply started again would pass for the first.
@@ -254,6 +336,9 @@ function turnsOf(dice: Dice, shape: Job['shape']): Action[][] {
     case 'repaid':
       // By the user's own tool, and approved as it stands.
       return [[{ kind: 'pay', amount: 21 * (1 + dice.below(4)) }]];
+    case 'doubted':
+      // By either tool, and approved as it stands.
+      return [[{ kind: 'pay', amount: 7 * (1 + dice.below(12)) }], [save]];
     case 'scheduled':
       return [[pay()]];
     case 'long_talk':

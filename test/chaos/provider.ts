@@ -1,6 +1,8 @@
 // The mock model. It follows each conversation's plan, gives every reply a new id, and keeps its own books.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type ModelRequest, type Outside, type Reply, billFor, textOf } from '../support/outside.js';
+import { movedTo, rehearsalsOf, rootOf } from './books.js';
+import { NEW_INSTRUCTIONS } from './config.js';
 import { type Ask, type Ledger, type ModelCall, answerOf, now, replyIdsIn, termsOf } from './ledger.js';
 import { type Action, chance } from './plan.js';
 import type { Senders } from './senders.js';
@@ -38,8 +40,9 @@ export class Provider {
   async #reply(request: ModelRequest): Promise<Reply> {
     const { body, headers, turn } = request;
     const role = roleOf(request);
-    const conversation = conversationOf(request, role);
-    const turns = ['clerk', 'actor'].includes(role) ? this.#plans.get(conversation) : [];
+    const named = conversationOf(request, role);
+    const conversation = this.#whoseIs(named, request);
+    const turns = ['clerk', 'actor'].includes(role) ? this.#plans.get(named) : [];
     if (!turns) throw new Error(`a request for "${conversation}", which nobody started`);
     const call: ModelCall = {
       id: `r${this.ledger.modelCalls.length}`,
@@ -74,6 +77,14 @@ export class Provider {
     return reply;
   }
 
+  /** A rehearsal of a run has that run's task, so its calls are booked under the rehearsal's name in place of the run's. */
+  #whoseIs(named: string, { messages: [system] }: ModelRequest): string {
+    const rehearsals = rehearsalsOf(this.ledger, rootOf(named), now());
+    const isCandidate = textOf(system).includes(NEW_INSTRUCTIONS);
+    const order = rehearsals.find(({ rehearsal }) => rehearsal?.isControl && !isCandidate) ?? rehearsals[0];
+    return order ? movedTo(order.name, named) : named;
+  }
+
   /** Of a transcript that was compacted, the summary names the earlier replies, and their results are in the books. */
   #transcriptOf({
     messages,
@@ -105,7 +116,7 @@ export class Provider {
         // A file for each conversation, so that sub-agents merge without conflict. The sleep is for a kill to land in.
         return [
           'shell',
-          { command: `echo +${ref} >> ${call.conversation.replace(/-again|\//g, '')}.log; sleep 0.3` },
+          { command: `echo +${ref} >> ${call.conversation.replace(/-[a-z]+|\//g, '')}.log; sleep 0.3` },
         ];
       case 'audit':
         return ['shell', { command: 'cat *.log' }];

@@ -12,6 +12,7 @@ import { Ledger } from './ledger.js';
 import { Operator } from './operator.js';
 import { type FaultKind, type Plan, refundsOf } from './plan.js';
 import { Provider } from './provider.js';
+import { runBacktest } from './rehearsals.js';
 import { Senders } from './senders.js';
 import { openDoor, serveTools, serveWebhook } from './tools.js';
 import { Workload } from './workload.js';
@@ -62,11 +63,12 @@ export async function runTrial(
   const toolTraps = serveTools(outside, ledger, plan.seed, senders);
   const hookTraps = serveWebhook(outside, ledger);
   const operator = new Operator(client, new TemporalClient({ connection }), ledger);
-  const workload = new Workload(client, provider, operator, senders, ledger);
+  const workload = new Workload(client, provider, operator, senders, toolTraps, ledger);
   const [jobs, recoveries] = [new Set<Promise<unknown>>(), new Set<Promise<unknown>>()];
   const track = (open: Set<Promise<unknown>>, work: Promise<unknown>) => {
     const tracked = work.catch(noteMishap).finally(() => open.delete(tracked));
     open.add(tracked);
+    return tracked;
   };
   const scene: Scene = {
     cluster,
@@ -78,15 +80,23 @@ export async function runTrial(
     door: new Server(ledger, 'refund', door),
     setting,
     ledger,
-    meanwhile: (rest) => track(recoveries, rest),
+    meanwhile: (rest) => void track(recoveries, rest),
   };
 
   const struck: FaultKind[] = [];
-  for (const [round, { jobs: batch, fault, pauseMs }] of plan.rounds.entries()) {
+  const jobsByName = new Map<string, Promise<unknown>>();
+  for (const [round, { jobs: batch, fault, pauseMs, backtests = [] }] of plan.rounds.entries()) {
     while (jobs.size > MAX_LIVE_JOBS && (await endsWithin(MAX_STRIKE_MS, Promise.race(jobs))));
     const set = await setFault(scene, fault);
     const striking = set.struck.then(() => struck.push(fault.kind), noteMishap);
-    for (const job of batch) track(jobs, workload.run(job));
+    for (const job of batch) jobsByName.set(job.name, track(jobs, workload.run(job)));
+    for (const backtest of backtests) {
+      const originals = Promise.all(backtest.jobs.map((name) => jobsByName.get(name)!));
+      void track(
+        jobs,
+        originals.then(() => runBacktest(client, ledger, backtest)),
+      );
+    }
     await endsWithin(MAX_STRIKE_MS, Promise.race([striking, Promise.all(jobs)]));
     progress?.(
       `${round + 1}/${plan.rounds.length} ${fault.kind}, with ${jobs.size} jobs live and ${ledger.mishaps.length} mishaps`,

@@ -1,12 +1,16 @@
-// The submitter: sends each job, sees to its approvals, top-ups and naps, and replays it if the plan says so.
+// The submitter: sends each job, sees to its approvals, top-ups and naps, and replays or rehearses it if the plan says so.
 import { ENDED } from '../support/service-process.js';
+import { rootOf } from './books.js';
 import type { Client } from './client.js';
 import { DELEGATES, TIGHT_USD } from './config.js';
-import { type Ask, type Ledger, type Order, type Stop, now, termsOf } from './ledger.js';
+import { type Ask, type Ledger, type Order, type Stop, type ToolCall, now, termsOf } from './ledger.js';
 import type { Operator } from './operator.js';
 import { type Job, NAP_SECONDS, isWaiting } from './plan.js';
 import type { Provider } from './provider.js';
+import { endOf, noteApprovals, outlastStragglers, readSurroundings } from './rehearsals.js';
 import type { Senders } from './senders.js';
+import type { ToolEffect } from './tools.js';
+import type { Traps } from './traps.js';
 
 const [ROOMY_USD, TOP_UP_USD] = [5, 0.03];
 const AGENTS: Partial<Record<Job['shape'], string>> = {
@@ -19,6 +23,9 @@ const AGENTS: Partial<Record<Job['shape'], string>> = {
 /** The waits of calls that a planned cancel is aimed at. */
 const PARKED = ['time', 'signal', 'callback', 'outage'];
 
+/** What is done to a run while it is seen through. */
+type Handling = Pick<Job, 'shape'> & Partial<Job>;
+
 const today = () => new Date().toISOString().slice(0, 10);
 
 export class Workload {
@@ -30,15 +37,19 @@ export class Workload {
     private readonly provider: Provider,
     private readonly operator: Operator,
     private readonly senders: Senders,
+    private readonly toolTraps: Traps<ToolCall, ToolEffect>,
     private readonly ledger: Ledger,
   ) {}
 
   async run(job: Job): Promise<void> {
-    const { name, shape, turns, replayFrom, startAfterMs } = job;
+    const { name, shape, turns, replayFrom, startAfterMs, isRehearsal } = job;
     const input = this.provider.expect(name, turns);
     const order = this.#open(job, name);
     if (startAfterMs) order.startsAt = now() + startAfterMs;
+    if (isRehearsal) order.rehearsal = { runIds: [], approvals: 0 };
+    if (shape === 'doubted') this.#cutPayment(order);
     const request = {
+      ...(isRehearsal && { rehearse: true }),
       agent: order.agents[0],
       input,
       ...(startAfterMs && { start_at: new Date(Date.now() + startAfterMs).toISOString() }),
@@ -56,7 +67,8 @@ export class Workload {
       const { text } = await this.client.insist('GET', `/v1/runs/${order.end!.runId}/files/terms.txt`);
       this.ledger.downloads.push({ run: name, text });
     }
-    if (order.end?.status !== 'completed') return;
+    if (order.end?.status !== 'completed' || isRehearsal) return;
+    await this.#rehearseAfter(job, order, order.end.runId);
     if (replayFrom) await this.#replay(job, order, replayFrom);
     if (isWaiting(shape)) order.refunded = await this.#readUse('run', `?run_id=${order.ids[0]}`);
   }
@@ -93,7 +105,54 @@ export class Workload {
     });
   }
 
-  #open({ shape }: Job, name: string): Order {
+  async #rehearseAfter(job: Job, order: Order, runId: string): Promise<void> {
+    const { name, turns, rehearsedFrom, rehearsedNext } = job;
+    if (rehearsedFrom !== undefined) {
+      const { data: steps } = await this.client.json('GET', `/v1/runs/${runId}/steps?limit=1000`);
+      await this.#rehearseReplay(job, order, runId, steps[Math.floor(rehearsedFrom * steps.length)].step);
+    }
+    if (!rehearsedNext) return;
+    const { thread_id } = await this.client.json('GET', `/v1/runs/${runId}`);
+    const next = this.#open(job, `${name}-next`);
+    // The thread's transcript holds the job's turns and its answer.
+    const input = this.provider.expect(next.name, [...turns, [], ...rehearsedNext]);
+    const request = { agent: next.agents[0], input, thread_id, budget: { max_usd: ROOMY_USD } };
+    await this.#rehearse(job, next, { runId, path: '/v1/runs', request });
+  }
+
+  /** With no step, it goes on from where the run stopped. */
+  async #rehearseReplay(job: Handling, order: Order, runId: string, from_step?: number): Promise<void> {
+    await outlastStragglers(this.client, this.ledger);
+    const earlier = this.ledger.orders.filter(({ rehearsal }) => rehearsal?.of === order.name);
+    const again = this.#open(job, `${order.name}-rehearsed${earlier.length}`);
+    const path = `/v1/runs/${runId}/replay`;
+    await this.#rehearse(job, again, { of: order.name, runId, path, request: { from_step } });
+    await outlastStragglers(this.client, this.ledger);
+    again.rehearsal!.until = now();
+  }
+
+  /** Sees a rehearsal through, and notes how the real run `runId` and its thread stand before and after. */
+  async #rehearse(
+    { shape, isDoubled }: Handling,
+    order: Order,
+    { of, runId, path, request }: { of?: string; runId: string; path: string; request: object },
+  ): Promise<void> {
+    order.rehearsal = { of, runIds: [], approvals: 0 };
+    order.rehearsal.before = await readSurroundings(this.client, runId);
+    await this.#see({ shape, isDoubled }, order, path, { ...request, rehearse: true });
+    order.rehearsal.after = await readSurroundings(this.client, runId);
+  }
+
+  /** The order's first payment goes through, and its answer is lost. */
+  #cutPayment({ name }: Order): void {
+    const isOwn = (ref: string) =>
+      this.ledger.modelCalls.some(
+        ({ id, conversation }) => ref.startsWith(`${id}.`) && rootOf(conversation) === name,
+      );
+    this.toolTraps.followUp(({ tool, ref }) => (tool === 'pay' && isOwn(ref) ? { harm: 'cut' } : undefined));
+  }
+
+  #open({ shape }: Handling, name: string): Order {
     const caps = [{ at: 0, usd: shape === 'tight_budget' ? TIGHT_USD : ROOMY_USD }];
     const agent = AGENTS[shape] ?? (isWaiting(shape) ? 'waiter' : 'clerk');
     const order: Order = {
@@ -117,12 +176,8 @@ export class Workload {
     return parts;
   }
 
-  async #see(
-    { isDoubled, cancelAfterMs, cancelAtWait }: Job,
-    order: Order,
-    path: string,
-    body: object,
-  ): Promise<void> {
+  async #see(job: Handling, order: Order, path: string, body: object): Promise<void> {
+    const { isDoubled, cancelAfterMs, rehearsesStops } = job;
     const submit = async () => {
       const { id } = await this.client.json('POST', path, body, { 'idempotency-key': order.name });
       order.ids.push(id);
@@ -130,7 +185,7 @@ export class Workload {
     await Promise.all(isDoubled ? [submit(), submit()] : [submit()]);
     const id = order.ids[0]!;
     const [first] = await Promise.all([
-      this.#attend(order, id, cancelAtWait),
+      this.#attend(order, id, job),
       cancelAfterMs === undefined || this.#cancel(order, cancelAfterMs),
     ]);
     const runs = [first];
@@ -142,6 +197,7 @@ export class Workload {
       const unavailable = /the tool (\w+)/i.exec(run.error?.message ?? '')?.[1];
       if (run.error) order.stops.push({ from: order.at, to: now(), unavailable: unavailable ?? 'no tool' });
       for (const stop of order.stops) stop.to = Math.min(stop.to, now());
+      if (rehearsesStops && !order.replay) await this.#rehearseReplay(job, order, run.id);
       const key = { 'idempotency-key': `${run.id} resumed` };
       const replay = await this.client.json('POST', `/v1/runs/${run.id}/replay`, {}, key);
       run = await this.#attend(order, replay.id);
@@ -174,21 +230,15 @@ export class Workload {
     await this.#end(order, [await this.#attend(order, order.ids.at(-1)!)]);
   }
 
-  /** A job lasts until its webhook has come, so one that never does shows as a run that was never heard of. */
+  /** A real job lasts until its webhook has come, so one that never does shows as a run that was never heard of. */
   async #end(order: Order, runs: any[]): Promise<void> {
-    const { id: runId, status, output, error } = runs.at(-1);
-    const costUsd = runs.reduce((sum, { usage }) => sum + usage.cost_usd, 0);
-    order.end = {
-      runId,
-      status,
-      costUsd,
-      output: typeof output === 'string' ? output : JSON.stringify(output ?? error),
-    };
+    const { runId, status } = (order.end = endOf(runs));
+    if (order.rehearsal) return noteApprovals(this.client, order.rehearsal, runs);
     while (status === 'completed' && !this.ledger.notices.some((notice) => notice.runId === runId))
       await this.client.pause(100);
   }
 
-  async #attend(order: Order, id: string, cancelAtWait?: number): Promise<any> {
+  async #attend(order: Order, id: string, { shape, cancelAtWait }: Partial<Job> = {}): Promise<any> {
     const seen = new Set<string>();
     for (; ; await this.client.pause(700)) {
       const run = await this.client.json('GET', `/v1/runs/${id}?wait=30`);
@@ -204,7 +254,9 @@ export class Workload {
       if (run.waiting_for.includes('budget')) await this.#topUp(order, run.budget.max_usd);
       if (!run.waiting_for.includes('approval')) continue;
       const { data } = await this.client.json('GET', `/v1/approvals?run_id=${id}&status=pending`);
-      await Promise.all(data.map((approval: any) => this.operator.decide(order, approval)));
+      const isInDoubt = data.some(({ kind }: any) => kind === 'unknown_outcome');
+      if (shape === 'doubted' && isInDoubt) await this.#cancel(order, 0);
+      else await Promise.all(data.map((approval: any) => this.operator.decide(order, approval)));
     }
   }
 

@@ -3,11 +3,13 @@ import { describe, expect, test } from '@jest/globals';
 import { check } from '../chaos/checker.js';
 import {
   type Ask,
+  type Backtest,
   type Callback,
   type Decision,
   Ledger,
   type ModelCall,
   type Order,
+  type Rehearsal,
   type ToolCall,
   answerOf,
   receiptOf,
@@ -38,7 +40,7 @@ function booksOf(asked: Pick<Ask, 'kind' | 'seconds'>[], results: string[]) {
     caps: [{ at: 0, usd: 1 }],
     messages: [],
     stops: [],
-    end: { runId: 'run', status: 'completed', output: answerOf(last), costUsd: 0 },
+    end: { at: READ_AT + 1, runId: 'run', status: 'completed', output: answerOf(last), costUsd: 0 },
   };
   ledger.orders.push(order);
   ledger.modelCalls.push(first, last);
@@ -233,5 +235,215 @@ describe('an allowance of 1 a run', () => {
     ledger.limits.refundsPerDay = 0.4;
     ledger.refundedToday = 0.5;
     expect(broken()).toEqual([3]);
+  });
+});
+
+describe('a rehearsal', () => {
+  const HELD = 'Done. (The call was held back.)';
+  const rehearsed = (...args: Parameters<typeof booksOf>) => {
+    const books = booksOf(...args);
+    const rehearsal: Rehearsal = { runIds: ['run'], approvals: 0 };
+    books.order.rehearsal = rehearsal;
+    books.ledger.notices = [];
+    return { ...books, rehearsal };
+  };
+
+  test('may hold a payment, and tell no webhook of its end', () => {
+    expect(rehearsed([{ kind: 'pay' }], [HELD]).broken()).toEqual([]);
+  });
+
+  test('may make a read', () => {
+    const { send, broken } = rehearsed([{ kind: 'look' }], []);
+    send(0);
+    expect(broken()).toEqual([]);
+  });
+
+  test.each(['save', 'pay', 'render', 'refund'] as const)('may not send %s, even to no effect', (kind) => {
+    const { send, broken } = rehearsed([{ kind }], [HELD]);
+    send(0, { amount: 0.5, tookEffect: false });
+    expect(broken()).toContain(6);
+  });
+
+  test('must tell its model that the call was held', () => {
+    expect(rehearsed([{ kind: 'save' }], ['It failed.']).broken()).toEqual([6]);
+  });
+
+  test('may not open an approval', () => {
+    const { rehearsal, broken } = rehearsed([{ kind: 'pay' }], [HELD]);
+    rehearsal.approvals = 1;
+    expect(broken()).toEqual([6]);
+  });
+
+  test('may not reach the webhook', () => {
+    const { ledger, broken } = rehearsed([{ kind: 'pay' }], [HELD]);
+    ledger.notices.push({ runId: 'run', type: 'run.completed', webhookId: 'hook' });
+    expect(broken()).toEqual([6]);
+  });
+
+  test.each([
+    [{ thread: { latest_run_id: 'real' }, allowance: 0 }, []],
+    [{ thread: { latest_run_id: 'run' }, allowance: 0 }, [6]],
+    [{ thread: { latest_run_id: 'real' }, allowance: 0.5 }, [6]],
+  ])('that leaves %j behind it breaks %j', (after, expected) => {
+    const { rehearsal, broken } = rehearsed([{ kind: 'pay' }], [HELD]);
+    Object.assign(rehearsal, { before: { thread: { latest_run_id: 'real' }, allowance: 0 }, after });
+    expect(broken()).toEqual(expected);
+  });
+
+  test('may not count a held refund against the day’s allowance', () => {
+    const { ledger, broken } = rehearsed([{ kind: 'refund' }], [HELD]);
+    ledger.refundedToday = 0.5;
+    expect(broken()).toEqual([3]);
+  });
+
+  test.each([
+    ['None will come.', []],
+    ['signal s0;', [6]],
+  ])('whose wait gets "%s" breaks %j', (result, expected) => {
+    const { ledger, broken } = rehearsed([{ kind: 'wait' }], [result]);
+    ledger.signals.push({ id: 's0', key: 'r0', at: SENT_AT });
+    expect(broken()).toEqual(expected);
+  });
+
+  test('need not sleep', () => {
+    expect(rehearsed([{ kind: 'sleep', seconds: 3600 }], ['woken']).broken()).toEqual([]);
+  });
+
+  test.each([
+    [{ agent: 'waiter' }, []],
+    [{}, ['pause']],
+    [{ tool: 'look' }, ['pause']],
+    [{ run: 'job' }, ['pause']],
+  ])('that reads under a pause of %j breaks %j', (scope, expected) => {
+    const { ledger, send, broken } = rehearsed([{ kind: 'look' }], []);
+    send(0);
+    ledger.pauses.push({ ...scope, from: ANSWERED_AT - 1, to: SENT_AT + 1 });
+    expect(broken()).toEqual(expected);
+  });
+
+  test('may not send its original’s call again, though that keeps its key', () => {
+    const { ledger, order, send } = booksOf([{ kind: 'save' }], []);
+    send(0);
+    const rehearsal = { of: 'job', until: READ_AT + 3000, runIds: ['other'], approvals: 0 };
+    ledger.orders.push({ ...order, name: 'job-rehearsed', at: READ_AT + 1000, rehearsal });
+    send(0, { at: READ_AT + 2000 });
+    expect(check(ledger)).toMatchObject([{ promise: 6, run: 'job-rehearsed' }]);
+  });
+});
+
+describe('a backtest with a cap of $1', () => {
+  const BEGAN_AT = READ_AT + 1000;
+
+  /** The books of a backtest of one run. With `billedUsd`, its rehearsal has asked the model once. */
+  const backtested = (fields: Partial<Backtest> = {}, billedUsd?: number) => {
+    const books = booksOf([{ kind: 'sleep', seconds: 1 }], ['woken']);
+    const { ledger, order } = books;
+    const costUsd = billedUsd ?? 0;
+    const report: NonNullable<Backtest['end']> = {
+      at: BEGAN_AT + 2000,
+      status: 'completed',
+      costUsd,
+      summary: { same: 1, changed: 0, failed: 0, not_run: 0 },
+      runs: [{ runId: 'run', verdict: 'same', reason: null }],
+    };
+    const backtest: Backtest = {
+      name: 'backtest',
+      at: BEGAN_AT,
+      capUsd: 1,
+      isTight: false,
+      isUnchanged: false,
+      isCancelled: false,
+      ids: ['bkt'],
+      runs: [{ runId: 'run', order: 'job', status: 'completed' }],
+      end: report,
+      ...fields,
+    };
+    const end = { at: report.at, runId: 'tried', status: 'completed', output: 'this is r2;', costUsd };
+    const rehearsal = { of: 'job', backtest: 'backtest', runIds: ['tried'], approvals: 0 };
+    const caps = [{ at: 0, usd: 5 }];
+    ledger.backtests.push(backtest);
+    ledger.orders.push({ ...order, name: 'job-candidate', at: BEGAN_AT, caps, end, rehearsal });
+    const call = { id: 'r2', at: BEGAN_AT + 1000, conversation: 'job-candidate', asks: [] };
+    if (billedUsd !== undefined) ledger.modelCalls.push({ ...ledger.modelCalls[0]!, ...call, billedUsd });
+    return { ...books, backtest, report, end };
+  };
+
+  test.each([
+    [1, []],
+    [1.000001, [3]],
+  ])('that is billed $%d breaks %j', (billedUsd, expected) => {
+    expect(backtested({}, billedUsd).broken()).toEqual(expected);
+  });
+
+  test('may not say that it cost less than was billed', () => {
+    const { report, broken } = backtested({}, 0.5);
+    report.costUsd = 0.49;
+    expect(broken()).toEqual([3]);
+  });
+
+  test('must end', () => {
+    expect(backtested({ end: undefined }).broken()).toEqual(['finish']);
+  });
+
+  test('may not complete once a cancel has been accepted', () => {
+    expect(backtested({ isCancelled: true }).broken()).toEqual(['finish']);
+  });
+
+  test.each(['running', 'failed', 'cancelled'])('may not leave a rehearsal %s for no reason', (status) => {
+    const { end, broken } = backtested();
+    end.status = status;
+    expect(broken()).toEqual(['finish']);
+  });
+
+  test('is the only one under its idempotency key', () => {
+    expect(backtested({ ids: ['bkt', 'twin'] }).broken()).toEqual([1]);
+  });
+
+  test.each([
+    ['twice', ['same', 'same'], 2],
+    ['not at all', [], 0],
+    ['with no verdict', [null], 0],
+    ['once, and counts it twice', ['same'], 2],
+    ['as changed, and counts it as the same', ['changed'], 1],
+  ])('may not list its run %s', (_how, verdicts, same) => {
+    const { report, broken } = backtested();
+    report.runs = verdicts.map((verdict) => ({ runId: 'run', verdict, reason: null }));
+    report.summary.same = same;
+    expect(new Set(broken())).toEqual(new Set(['backtest']));
+  });
+
+  test.each([
+    [{ isTight: true }, []],
+    [{ isTight: false }, ['finish']],
+  ])('that leaves a run out, with %j, breaks %j', (fields, expected) => {
+    const { report, broken } = backtested(fields);
+    report.runs = [{ runId: 'run', verdict: 'not_run', reason: 'No money.' }];
+    report.summary = { same: 0, not_run: 1 };
+    expect(broken()).toEqual(expected);
+  });
+
+  describe('that changes nothing', () => {
+    test('may reuse every reply', () => {
+      expect(backtested({ isUnchanged: true }).broken()).toEqual([]);
+    });
+
+    test('may not ask the model about a run that completed', () => {
+      expect(backtested({ isUnchanged: true }, 0.01).broken()).toEqual(['backtest']);
+    });
+
+    test('may ask it about a run that was cancelled', () => {
+      const runs = [{ runId: 'run', order: 'job', status: 'cancelled' }];
+      expect(backtested({ isUnchanged: true, runs }, 0.01).broken()).toEqual([]);
+    });
+
+    test.each([
+      ['during the run', { from: ASKED_AT, to: SENT_AT }, []],
+      ['during the backtest', { from: BEGAN_AT, to: BEGAN_AT + 500 }, []],
+      ['between the two', { from: READ_AT + 100, to: BEGAN_AT - 100 }, ['backtest']],
+    ])('and asks the model, with a tool taken away %s', (_when, span, expected) => {
+      const { ledger, broken } = backtested({ isUnchanged: true }, 0.01);
+      ledger.withdrawals.push({ replyId: '', ...span });
+      expect(broken()).toEqual(expected);
+    });
   });
 });
