@@ -92,6 +92,8 @@ export interface SourceTraits {
   asks?: 'question' | 'confirmation';
   /** It is only a frame for the agent's own work, whose calls are judged one by one. */
   isOwnWork?: boolean;
+  /** Its calls only let time pass. */
+  onlySleeps?: boolean;
   /** It starts another run, which works on a copy of the files. */
   isFork?: boolean;
   /** It stands for tools that a worker must look up before the run's first step. */

@@ -70,6 +70,7 @@ const service = useService(outside, async (service) => {
   Object.assign(config.agents, {
     wired: agent(['ship', 'mail__*', 'disk__*', 'render'], { delegates: ['peer'] }),
     boss: agent(['python', 'pay', 'look', 'notebook'], { delegates: ['free'] }),
+    sleeper: agent(['python', 'sleep']),
     coder: agent(['git_clone', 'git_commit', 'git_push', 'write_file', 'install_skill']),
     online: agent(['shell', 'start_process'], { network: { allow: [site.host] } }),
     mounted: agent(['shell'], { mounts: [{ host: join(shared, 'mount'), at: '/mnt/out', writable: true }] }),
@@ -164,6 +165,14 @@ testWithSandbox(
     expect(outside.hits).toHaveLength(2);
   },
 );
+
+testWithSandbox('an unchanged backtest of a script that prints when it woke asks no model', async () => {
+  const code = 'from perdure import *\nprint(tools.sleep(seconds=0.1))';
+  const task = outside.task(use('python', { code }), answer('ok'));
+  const report = await backtest([await service.complete(task, { agent: 'sleeper' })]);
+  expect(report.summary.same).toBe(1);
+  expect(task.requests).toHaveLength(2);
+});
 
 test('a sub-agent that is given the same task costs nothing, though its parent has changed', async () => {
   const child = outside.task(use('pay', { n: 2 }), answer('child done'));

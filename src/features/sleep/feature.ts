@@ -7,7 +7,7 @@ export const sleep: Feature = {
     // A tool of the operator's own may have this name.
     if (config.tools.specs.has(SLEEP.name)) return;
     config.tools.specs.set(SLEEP.name, SLEEP);
-    config.tools.addSource('sleep', { isContained: () => true });
+    config.tools.addSource('sleep', { traits: () => ({ onlySleeps: true }), isContained: () => true });
     offerByDefault(SLEEP.name);
   },
   plugin: Sleeps,

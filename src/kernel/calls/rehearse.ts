@@ -158,6 +158,8 @@ function hasResultFor(
   if (recorded.hasInnerCalls || recorded.childRunId !== null || tool.isOwnWork) return false;
   // A coding CLI works on files that it holds itself.
   if (row.caller_step !== null && tool.workspace) return false;
+  // A script is run again, and would print something else if it woke at another time than its original did.
+  if (tool.onlySleeps && row.caller_step !== null) return true;
   const hasSameFiles = findsSameFiles(change, recorded);
   if (!isContained || tool.asks) return hasSameFiles || !recorded.changesFiles;
   if (isOutside(effect)) return hasSameFiles;
