@@ -136,6 +136,7 @@ export const BacktestRun = z.object({
   rehearsal_id: z.string().nullable(),
   verdict: BacktestVerdict.nullable().describe('Null until it is known'),
   reason: z.string().nullable().describe('Why it was not run'),
+  unpaid: z.boolean().describe('The reason is that the backtest could not pay for it'),
   ...Comparison.shape,
   score: z.number().nullable().describe('The mean of the original’s feedback'),
   control: z.object({ rehearsal_id: z.string(), verdict: BacktestVerdict.nullable() }).nullable(),

@@ -82,9 +82,13 @@ test('no route shows or changes another tenant’s things, and each needs its ro
     keys: owner.id,
     secrets: 'acme_only',
     notes: note.id,
+    backtests: (
+      await service.post('/v1/backtests', { run_ids: [authoring.id], budget: { max_usd: 0 } }, as(owner))
+    ).id,
   };
   const bodies: Record<string, object> = {
     budget: { max_usd: 9 },
+    feedback: { score: 1 },
     messages: { input: 'x' },
     undo: { step: 0 },
     state: { state: {} },

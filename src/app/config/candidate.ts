@@ -79,7 +79,10 @@ function amendTools(deployed: Toolbox, candidate: Candidate, fault: Fault): Tool
     const effect =
       Effect.options.findLast((each) => each === tool.effect || each === known?.effect) ?? 'external';
     if (known && isDeepStrictEqual(known.parameters, tool.parameters)) {
-      tools.override({ ...known, description, effect, requires_approval });
+      // A reply is reused while what the operator has stated is the same, and new words are theirs.
+      const statedDescription = description === known.description ? known.statedDescription : description;
+      const stated = known.hasOwnSchema || known.statedDescription !== undefined ? { statedDescription } : {};
+      tools.override({ ...known, ...stated, description, effect, requires_approval });
       continue;
     }
     try {

@@ -3,7 +3,7 @@ import { oneLine } from '../../sdk/client/format.js';
 import type { Backtest, BacktestRun } from '../../sdk/client/index.js';
 import { newJunitReport, xmlText } from '../junit.js';
 import { findingsOf } from './findings.js';
-import { type Outcome, wasUnpaid } from './outcome.js';
+import type { Outcome } from './outcome.js';
 import { describeJudgement, describeSummary, describeTried } from './report.js';
 
 /** It has a case for the backtest as a whole, and one for each run. */
@@ -18,7 +18,7 @@ export function junitOf(backtest: Backtest, { faults, isTolerated }: Outcome): s
   for (const run of backtest.runs) {
     const test = addCase(`${run.run_id} ${oneLine(run.task, 80)}`).standardOutput(xmlText(detailsOf(run)));
     const message = xmlText([...new Set(findingsOf(run).map(({ title }) => title))].join('; '));
-    if (wasUnpaid(run)) test.error(message);
+    if (run.unpaid) test.error(message);
     else if (run.verdict === 'not_run' || run.verdict === null) test.skipped();
     else if (run.verdict !== 'same' && !isTolerated) test.failure(message, run.verdict);
   }

@@ -1,6 +1,6 @@
 // Decides whether a backtest passes.
 import { count, usd } from '../../sdk/client/format.js';
-import type { Backtest, BacktestRun } from '../../sdk/client/index.js';
+import type { Backtest } from '../../sdk/client/index.js';
 import { EXIT } from '../options.js';
 
 export interface Outcome {
@@ -13,11 +13,6 @@ export interface Outcome {
   exitCode: number;
 }
 
-/** The service gives the reason only in words. */
-const FOR_LACK_OF_MONEY = /^The backtest(’s cap was reached| could not pay)/;
-
-export const wasUnpaid = ({ reason }: BacktestRun) => FOR_LACK_OF_MONEY.test(reason ?? '');
-
 /** Has a decimal only where the share would otherwise read as none or all. */
 export function percent(share: number): string {
   const isAtEdge = share < 0.01 || share > 0.99;
@@ -28,7 +23,7 @@ export function percent(share: number): string {
 export function outcomeOf({ status, summary, runs, budget, ended_at }: Backtest, tolerated = 0): Outcome {
   const differing = summary.changed + summary.failed;
   const compared = summary.same + differing;
-  const unpaid = runs.filter(wasUnpaid).length;
+  const unpaid = runs.filter((run) => run.unpaid).length;
   // A percentage such as 29% is not exact as a float.
   const isTolerated = differing <= tolerated * compared + 1e-9;
   const what = [summary.changed > 0 && 'changed', summary.failed > 0 && 'failed']

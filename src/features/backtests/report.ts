@@ -15,6 +15,7 @@ import { type Page, pageOf } from '../../domain/page.js';
 import { timeOfId, timestamp } from '../../domain/scalars.js';
 import { type BacktestRow, type Db, unpack } from '../../platform/store/tables.js';
 import { chanceOfGap } from './chance.js';
+import { isLackOfMoney } from './trials.js';
 
 const NOT_COMPARED: Comparison = {
   actions: { added: [], removed: [] },
@@ -144,6 +145,7 @@ export async function listTrials(
     rehearsal_id: row.rehearsal_id,
     verdict: row.verdict,
     reason: unpack(row.reason),
+    unpaid: isLackOfMoney(unpack(row.reason) ?? ''),
     ...(unpack(row.comparison) ?? NOT_COMPARED),
     score: row.score,
     control: row.control_id === null ? null : { rehearsal_id: row.control_id, verdict: row.control_verdict },

@@ -23,6 +23,9 @@ import { type Experiment, Preparer } from './prepare.js';
 
 export const CANCELLED = 'The backtest was cancelled.';
 const OUT_OF_MONEY = 'The backtest’s cap was reached before its turn.';
+const COULD_NOT_PAY = 'The backtest could not pay for it';
+
+export const isLackOfMoney = (reason: string) => reason === OUT_OF_MONEY || reason.startsWith(COULD_NOT_PAY);
 
 type Part = 'rehearsal_id' | 'control_id' | 'judge_id';
 /** Stores a run, and returns its id. */
@@ -227,5 +230,5 @@ function whyNotComparable({ backtest }: Trial, run: RunRow | undefined): string 
   if (!run || run.status === 'cancelled' || (backtest.is_cancelled && run.error_code === 'restored'))
     return backtest.is_cancelled ? CANCELLED : `Its rehearsal was ${run ? 'cancelled' : 'deleted'}.`;
   const fault = unpack(run.recovery)?.purseFault;
-  return fault && `The backtest could not pay for it: ${fault}.`;
+  return fault && `${COULD_NOT_PAY}: ${fault}.`;
 }

@@ -138,12 +138,7 @@ describe('the exit code', () => {
     ['is 1 above it', [...many(30, change), ...many(70, runOf())], 0.29, 1],
     ['is 1 if nothing was compared', [notRun('Its context is masked.')], 1, 1],
     ['is 0 beside a run that cannot be rehearsed', [runOf(), notRun('Its context is masked.')], 0, 0],
-    [
-      'is 1 if the cap left a run out',
-      [runOf(), notRun('The backtest’s cap was reached before its turn.')],
-      1,
-      1,
-    ],
+    ['is 1 if the cap left a run out', [runOf(), { ...notRun('The cap was reached.'), unpaid: true }], 1, 1],
   ])('%s', (_title, runs, tolerated, code) => {
     expect(outcomeOf(backtestOf(runs), tolerated).exitCode).toBe(code);
   });

@@ -439,8 +439,8 @@ describeEachDatabase((database) => {
     expect(billed() - before).toBeLessThanOrEqual(0.04);
     expect(report.cost_usd).toBeCloseTo(billed() - before, 9);
     expect(report.summary).toEqual({ same: 3, changed: 0, failed: 0, not_run: 7 });
-    for (const { reason } of report.runs.filter(({ verdict }: any) => verdict === 'not_run'))
-      expect(reason).toMatch(/cap/);
+    for (const run of report.runs.filter(({ verdict }: any) => verdict === 'not_run'))
+      expect(run).toMatchObject({ reason: expect.stringMatching(/cap/), unpaid: true });
   });
 
   test('a run that cannot be rehearsed is listed with the reason', async () => {
@@ -512,6 +512,25 @@ describeEachDatabase((database) => {
     expect(JSON.stringify(task.last.body.tools)).toContain('Pays at once');
     expect(task.last.results[2]).toMatch(/cannot run the tool "peek"/);
     expect(outside.hits).toEqual([]);
+  });
+
+  test('new words for a tool that starts an agent are tried on the model', async () => {
+    const { complete, tester } = await open((config) => {
+      config.tools.consult = { type: 'agent', agent: 'clerk' };
+      config.agents.free.tools = ['consult'];
+    });
+    const task = outside.task(answer('done'));
+    const run_ids = [await complete(task)];
+    const { description, parameters } = task.last.body.tools[0].function;
+    const tryWords = (words: string) =>
+      tester.run({
+        run_ids,
+        candidate: { tools: { consult: { description: words, parameters, effect: 'read' } } },
+      });
+    await tryWords(description);
+    expect(task.requests).toHaveLength(1);
+    await tryWords('Never use this');
+    expect(task.last.body.tools[0].function.description).toBe('Never use this');
   });
 
   test('what would be wrong with every run is refused at once', async () => {
