@@ -4,6 +4,7 @@ import { backtests } from '../features/backtests/feature.js';
 import { backup } from '../features/backup/feature.js';
 import { callbacks } from '../features/callbacks/feature.js';
 import { feedback } from '../features/feedback/feature.js';
+import { orientation } from '../features/orientation/feature.js';
 import { signals } from '../features/signals/feature.js';
 import { sleep } from '../features/sleep/feature.js';
 import { codingCli } from '../features/coding-cli/feature.js';
@@ -35,6 +36,7 @@ export const FEATURES: Feature[] = [
   tools,
   sleep,
   signals,
+  orientation,
   git,
   web,
   housekeeping,

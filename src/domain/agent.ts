@@ -28,7 +28,7 @@ export const AgentSettings = z.strictObject({
   approval: ApprovalSettings.prefault({}),
   tool_graph: ToolGraph.optional(),
   stuck_detection: z.boolean().default(true),
-  status: StatusRate.default('each_turn'),
+  status: StatusRate.default('on_change'),
   skills: AgentSkills,
   memory: AgentMemory,
   /** Default: every tenant. */

@@ -24,15 +24,26 @@ const UNPRICED_MAX_TOKENS = 1_000_000;
 
 export const GIVE_A_PRICE = 'Give the model a price in the config, or run `perdure models update`.';
 
+const DEFAULT_TURNS = 60;
+
+const softTurnsOf = (maxTurns: number) => Math.ceil((2 * maxTurns) / 3);
+
 export function defaultBudget(isPriced: boolean): Budget {
   return {
     max_usd: isPriced ? 5 : null,
     max_tokens: isPriced ? null : UNPRICED_MAX_TOKENS,
-    max_turns: 60,
-    soft_turns: 40,
+    max_turns: DEFAULT_TURNS,
+    soft_turns: softTurnsOf(DEFAULT_TURNS),
     max_working_time: null,
     on_exceeded: 'pause',
   };
+}
+
+/** The budget with these limits. Its `soft_turns` goes on following `max_turns`, unless that has been set to anything else. */
+export function withLimits(budget: Budget, limits: BudgetChange): Budget {
+  const follows = budget.soft_turns === softTurnsOf(budget.max_turns);
+  const soft_turns = follows ? softTurnsOf(limits.max_turns ?? budget.max_turns) : budget.soft_turns;
+  return { ...budget, soft_turns, ...limits };
 }
 
 /** What is no longer available: charged, or held by a call in flight. */

@@ -17,7 +17,7 @@ export type Effect = z.infer<typeof Effect>;
 export const Effort = z.enum(['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max']);
 export type Effort = z.infer<typeof Effort>;
 
-/** When the model is told its status. With `on_change`, the clock and the budget alone are no reason. */
+/** When the model is told its status. With `on_change`, the clock is no reason, and nor is the budget until little is left. */
 export const StatusRate = z.enum(['each_turn', 'on_change', 'never']);
 export type StatusRate = z.infer<typeof StatusRate>;
 

@@ -19,6 +19,8 @@ export interface Recovery {
   guesses?: { model: string; left: Withheld[] };
   /** The weight of the smallest prompt that each model has found too long. */
   overflowedAt?: Record<string, number>;
+  /** The run repeats a recording of a version that made room only by summaries and cuts. */
+  neverClears?: boolean;
   /** Models that have refused the output schema in their protocol's own form. */
   refusedSchema?: string[];
   /** The tools whose schemas each model's provider has refused. */

@@ -11,10 +11,15 @@ const service = useService(outside, ({ config }) => {
   const { small } = config.models;
   Object.assign(config.models, {
     narrow: { ...small, context_window: WINDOW },
+    roomy: { ...small, context_window: 12_000 },
     boastful: { ...small, context_window: 1_000_000 },
     seeing: { ...small, images: true },
   });
   config.agents.clerk.tools = ['look', 'read_result', 'read_file'];
+  // It cannot read a result again, so only a summary makes room for it.
+  config.agents.forgetful = { model: 'small', tools: ['look'], instructions: 'Work.' };
+  config.agents.reader = { model: 'roomy', tools: ['read_file', 'ask_human'] };
+  config.agents.asker = { model: 'narrow', tools: ['look', 'read_result', 'ask_human'] };
 });
 
 const isSummary = ({ body }: ModelRequest) => !body.tools;
@@ -36,10 +41,45 @@ function longTask(
   });
 }
 
+describe('old results that can be read again', () => {
+  test('are cleared in place of a summary, and each new file is seen whole', async () => {
+    const names = ['a', 'b', 'c', 'd', 'e', 'f'];
+    const files = Object.fromEntries(names.map((name) => [name, `${name} ${'lorem ipsum '.repeat(920)}`]));
+    const task = outside.task(...names.map((path) => use('read_file', { path })), answer('end'));
+    const run = await service.complete(task, { agent: 'reader', files });
+
+    expect(run.usage.model_calls).toBe(names.length + 1);
+    for (const [index, name] of names.entries())
+      expect(task.requests[index + 1]!.results.at(-1)).toContain(files[name]!.trim());
+    expect(task.last.results[0]).toMatch(/a lorem.{0,120}…\n\[The rest was cleared.*Call the tool again/s);
+    expect(Math.max(...task.requests.map(tokensOf))).toBeLessThanOrEqual(12_000);
+  });
+
+  test('can be had back with read_result, while a person’s answer is never cleared', async () => {
+    const said = `Never pay Acme. ${'Really. '.repeat(100)}Not even on Fridays.`;
+    outside.tools.look = ({ args }) => `result ${args.n} ${'lorem ipsum '.repeat(250)}end of ${args.n}`;
+    const task = outside.task(
+      use('ask_human', { question: 'Any rules?' }),
+      ...Array.from({ length: 9 }, (_, n) => use('look', { n })),
+      ({ results }) => use('read_result', { id: /cleared.*id "(.+)"/s.exec(results[1]!)![1] }),
+      answer('end'),
+    );
+    const run = await service.submit(task, { agent: 'asker' });
+    await service.decide((await service.pending(run))[0], { decision: 'answer', answer: said });
+    await service.reach(run, 'completed');
+
+    expect(task.requests.filter(isSummary)).toEqual([]);
+    expect(task.last.results[0]).toContain(said);
+    expect(task.last.results.at(-1)).toContain('end of 0');
+  });
+});
+
 describe('a run that outgrows its window', () => {
+  const agent = 'forgetful';
+
   test('is summarised before it overflows, keeps its task and latest turn, and is charged but loses no turn for it', async () => {
     const task = longTask(24);
-    const run = await service.complete(task, { model: 'narrow' });
+    const run = await service.complete(task, { agent, model: 'narrow' });
     const [summaries, turns] = [
       task.requests.filter(isSummary),
       task.requests.filter((request) => !isSummary(request)),
@@ -78,7 +118,7 @@ describe('a run that outgrows its window', () => {
     'learns the real window from one overflow, when that of "%s" is unknown or wrong',
     async (model) => {
       const task = longTask(24);
-      await service.complete(task, { model });
+      await service.complete(task, { agent, model });
       expect([
         task.requests.filter((request) => tokensOf(request) > WINDOW).length,
         outside.hits.length,
@@ -91,7 +131,7 @@ describe('a run that outgrows its window', () => {
     ['is empty', answer('')],
   ])('goes on from a plain summary when the model’s %s', async (_name, reply) => {
     const task = longTask(9, () => reply);
-    const run = await service.complete(task, { model: 'narrow' });
+    const run = await service.complete(task, { agent, model: 'narrow' });
     expect(task.last.userTexts[1]).toMatch(/Called look \{"n":1\}\nResult: result 1/);
     expect((await service.events(run)).find(({ type }) => type === 'context.compacted').data.summary).toBe(
       'plain',
@@ -107,7 +147,7 @@ describe('a run that outgrows its window', () => {
       const status = statuses.shift();
       return status ? { error: { status } } : answer('a short summary');
     });
-    await service.complete(task, { model: 'narrow' });
+    await service.complete(task, { agent, model: 'narrow' });
     expect(
       task.requests.find((request) => /no longer fit/.test(request.userTexts[1] ?? ''))?.userTexts[1],
     ).toMatch(/a short summary/);
@@ -115,7 +155,7 @@ describe('a run that outgrows its window', () => {
 
   test('fails with its context whole if its key is refused at a summary', async () => {
     const task = longTask(9, () => ({ error: { status: 401 } }));
-    const run = await service.reach(await service.submit(task, { model: 'narrow' }), 'failed');
+    const run = await service.reach(await service.submit(task, { agent, model: 'narrow' }), 'failed');
     expect(run.error.code).toBe('provider_auth');
     expect((await service.events(run)).map(({ type }) => type)).not.toContain('context.compacted');
   });
@@ -134,7 +174,7 @@ describe('a run that outgrows its window', () => {
   test('fails with the provider’s words if the task alone does not fit', async () => {
     const task = longTask(1);
     const run = await service.reach(
-      await service.submit(task, { model: 'narrow', input: `${task.input} ${'word '.repeat(9000)}` }),
+      await service.submit(task, { agent, model: 'narrow', input: `${task.input} ${'word '.repeat(9000)}` }),
       'failed',
     );
     expect([run.error.code, task.requests.length]).toEqual(['context_overflow', 1]);
@@ -143,10 +183,10 @@ describe('a run that outgrows its window', () => {
   test('leaves its thread usable after an input that was too large', async () => {
     const task = longTask(0);
     const { thread_id } = await service.reach(
-      await service.submit(task, { model: 'narrow', input: `${task.input} ${'word '.repeat(9000)}` }),
+      await service.submit(task, { agent, model: 'narrow', input: `${task.input} ${'word '.repeat(9000)}` }),
       'failed',
     );
-    expect((await service.complete(task, { model: 'narrow', thread_id })).output).toBe('end');
+    expect((await service.complete(task, { agent, model: 'narrow', thread_id })).output).toBe('end');
   });
 
   test.each(['narrow', 'small'])(
@@ -154,21 +194,21 @@ describe('a run that outgrows its window', () => {
     async (model) => {
       const task = longTask(5);
       outside.tools.look = ({ args }) => `result ${args.n} ${'lorem '.repeat(120)}`;
-      await service.complete(task, { model, input: `${task.input} ${'word '.repeat(4000)}` });
+      await service.complete(task, { agent, model, input: `${task.input} ${'word '.repeat(4000)}` });
       expect(outside.hits.map(({ args }) => args.n)).toEqual([1, 2, 3, 4, 5]);
     },
   );
 
   test('replays from before, at and after a summary, and its thread goes on from the last one', async () => {
     const task = longTask(9);
-    const run = await service.complete(task, { model: 'narrow' });
+    const run = await service.complete(task, { agent, model: 'narrow' });
     const { step } = (await service.steps(run)).find(({ purpose }) => purpose === 'summary');
     const ending = task.last.messages;
     for (const from_step of [step - 2, step, step + 1]) {
       expect((await service.reach(await service.replay(run, { from_step }), 'completed')).output).toBe('end');
       expect([task.last.userTexts[0], task.last.results.at(-1)]).toEqual([task.input, ending.at(-1).content]);
     }
-    await service.complete(task, { model: 'narrow', thread_id: run.thread_id });
+    await service.complete(task, { agent, model: 'narrow', thread_id: run.thread_id });
     expect(task.last.userTexts.join()).toMatch(/a short summary/);
     expect(task.last.results.join()).not.toMatch(/result 1 /);
   });

@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import { AGENT_HASH_CHARS, type AgentSettings } from '../../domain/agent.js';
 import type { AllowanceSettings } from '../../domain/allowance.js';
-import { defaultBudget, requirePrices } from '../../domain/budget.js';
+import { defaultBudget, requirePrices, withLimits } from '../../domain/budget.js';
 import { DEFAULT_POOL } from '../../domain/control.js';
 import { type AgentDefinition, type Overrides, type ToolSpec, isDirected } from '../../domain/definition.js';
 import { Environment } from '../../domain/environment.js';
@@ -169,7 +169,7 @@ export class LoadedConfig implements Config {
     const outputWords = output_schema && describeOutput(output_schema);
     const given = [agent.instructions, overrides.instructions].filter(Boolean).join('\n\n');
     const instructions = [
-      given,
+      given || (tools.length > 0 && agent.strategy === 'react' && DEFAULT_INSTRUCTIONS),
       agent.tool_graph && describeGraph(agent.tool_graph),
       !isDirected(agent) && outputWords,
     ];
@@ -217,7 +217,7 @@ export class LoadedConfig implements Config {
       agent.approval.judge === undefined
         ? undefined
         : this.models.find(agent.approval.judge, 'approval.judge');
-    const budget = { ...defaultBudget(model.price !== null), ...agent.budget, ...overrides.budget };
+    const budget = withLimits(defaultBudget(model.price !== null), { ...agent.budget, ...overrides.budget });
     if (tenant !== undefined && (hasQuota || budget.max_usd !== null)) requirePrices({ model, judge });
     return { model, fallbacks, judge, budget };
   }

@@ -1,8 +1,9 @@
 import type { Feature } from '../shared/feature.js';
 import { tools } from '../tools/feature.js';
 import { web } from '../web/feature.js';
+import { GitBriefing } from './briefer.js';
 import { gitSettings, identityVariables } from './settings.js';
-import { gitClone, gitCommit, gitPush } from './tools.js';
+import { gitClone, gitCommit, gitPush, usesRemotes } from './tools.js';
 
 /** Cloning, committing and pushing, with credentials that the sandbox never sees. */
 export const git: Feature = {
@@ -10,8 +11,7 @@ export const git: Feature = {
   settings: gitSettings,
   tools: [gitClone, gitCommit, gitPush],
   secretsOf(config, { definition }) {
-    const isRemote = definition.tools.some(({ name }) => name === gitClone.name || name === gitPush.name);
-    return isRemote
+    return usesRemotes(definition)
       ? Object.values(gitSettings.of(config).remotes).flatMap(({ secret }) => secret ?? [])
       : [];
   },
@@ -19,4 +19,5 @@ export const git: Feature = {
     const env = { ...identityVariables(gitSettings.of(config)), ...environment.env };
     return { ...definition, environment: { ...environment, env } };
   },
+  plugin: GitBriefing,
 };

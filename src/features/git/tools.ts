@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import which from 'which';
 import { z } from 'zod';
+import type { AgentDefinition } from '../../domain/definition.js';
 import { sizeBytes } from '../../domain/environment.js';
 import { knownNames, matchesPattern } from '../../domain/text.js';
 import { OutcomeUnknown } from '../../domain/tool.js';
@@ -25,12 +26,16 @@ import { type Target, findTarget, gitSettings, remotesOf } from './settings.js';
 const CHECK_OUT =
   'export GIT_CONFIG_GLOBAL=/dev/null; git reset --hard -q && git status -sb && git log --oneline -1 --all';
 
+export function usesRemotes({ tools }: AgentDefinition): boolean {
+  return tools.some(({ name }) => name === gitClone.name || name === gitPush.name);
+}
+
 export const gitClone = defineBuiltIn({
   name: 'git_clone',
-  description: 'Clone the latest commits of a git repository into the workspace.',
+  description: 'Clone a URL or a named remote.',
   parameters: z.object({
-    repository: z.string().min(1).describe('An http(s) URL, or the name of a configured remote'),
-    path: z.string().min(1).optional().describe('A new or empty folder. Default: the repository’s name'),
+    repository: z.string().min(1),
+    path: z.string().min(1).optional(),
     branch: z.string().min(1).optional(),
     depth: z.int().min(1).max(1000).default(1),
   }),
@@ -75,12 +80,12 @@ export const gitClone = defineBuiltIn({
   },
 });
 
-const RepositoryPath = Path.default('.').describe('The repository’s folder');
+const RepositoryPath = Path.default('.');
 const COMMIT = 'git add -A && git commit --file=-';
 
 export const gitCommit = defineBuiltIn({
   name: 'git_commit',
-  description: 'Commit every change in a repository of the workspace.',
+  description: 'Commit all changes.',
   parameters: z.object({
     path: RepositoryPath,
     message: z.string().regex(/\S/),

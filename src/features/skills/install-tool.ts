@@ -16,7 +16,7 @@ const MAX_FILES = 100;
 
 export const installSkill = defineBuiltIn({
   name: 'install_skill',
-  description: 'Install a workspace folder that holds a SKILL.md, for later runs. A person must approve it.',
+  description: 'Install a folder with a SKILL.md, for later runs.',
   parameters: z.object({ path: z.string().min(1) }),
   effect: 'idempotent',
   workspace: 'reads',

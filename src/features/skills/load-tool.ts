@@ -20,12 +20,12 @@ const PAGE_CHARS = 50_000;
 
 export const loadSkill = defineBuiltIn({
   name: 'load_skill',
-  description: 'Load a skill’s instructions or one of its files, or search for skills.',
+  description: 'Load a skill or a file of it, or search for one.',
   parameters: z.object({
     name: z.string().max(256).optional(),
-    file: z.string().max(4096).optional().describe('A file or folder within the skill'),
+    file: z.string().max(4096).optional(),
     offset: z.int().min(0).optional(),
-    query: z.string().max(2000).optional().describe('Words to search for, in place of a name'),
+    query: z.string().max(2000).optional(),
   }),
   effect: 'read',
   isContained: true,

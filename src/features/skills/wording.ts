@@ -16,8 +16,7 @@ export function listSkills(skills: Summary[]): string {
 
 /** With `isUnlisted` the text does not depend on the skills, so the prompt stays cached as they change. */
 export function describeOffer(skills: Summary[], isUnlisted: boolean): string | undefined {
-  const opening =
-    'Skills are instructions for kinds of task. If one fits yours, call load_skill before you start.';
+  const opening = 'If one of these skills fits the task, load it first.';
   if (isUnlisted) return `${opening} There are too many to list: search with its \`query\`.`;
   return skills.length > 0 ? `${opening}\n${listSkills(skills)}` : undefined;
 }

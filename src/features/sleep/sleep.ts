@@ -26,13 +26,12 @@ declare module '../../domain/definition.js' {
 
 const Asked = z.object({
   seconds: z.number().min(0).optional(),
-  until: z.string().optional().describe('Such as 2030-01-31T09:00:00Z'),
+  until: z.string().optional().describe('ISO time'),
 });
 
 export const SLEEP: ToolSpec = {
   name: 'sleep',
-  description:
-    'Wait for `seconds` or `until` a time, up to a year, at no cost. A message ends it early. Call it alone: calls beside it do not wait.',
+  description: 'Wait, at no cost. Call it alone.',
   parameters: toJsonSchema(Asked),
   hasOwnSchema: true,
   effect: 'read',

@@ -1,4 +1,4 @@
-import { type BudgetChange, limitsAbove, requirePrices } from '../../domain/budget.js';
+import { type BudgetChange, limitsAbove, requirePrices, withLimits } from '../../domain/budget.js';
 import { isDirected } from '../../domain/definition.js';
 import { nanosToUsd, usdToNanos } from '../../domain/money.js';
 import { Refusal } from '../../domain/refusal.js';
@@ -45,7 +45,7 @@ export class Steering {
     await findRun(store.db, caller.tenant, runId);
     await store.changeRun(runId, async (change) => {
       requireLive(change.run);
-      const budget = { ...unpack(change.run.budget), ...limits };
+      const budget = withLimits(unpack(change.run.budget), limits);
       const before = unpack(change.run.budget);
       if (!mayLoosenTerms(caller)) {
         const ceiling = (await ceilingOf(change.db, config, caller.tenant, change.run.agent)) ?? before;

@@ -158,7 +158,8 @@ async function claimTurn(
           history.transcript,
         );
   const last: TranscriptEntry[] = status ? [{ role: 'user', text: status, isStatus: true }] : [];
-  const plan = (model: ModelSpec) => planCall(definition, model, history, recoveryOf(change), last);
+  const plan = (model: ModelSpec) =>
+    planCall(definition, model, history, recoveryOf(change), last, (tool) => config.tools.withTraits(tool));
   const funded = await fundCall(change, config, definition, { isNewStep: !earlier, plan });
   if ('kind' in funded) return funded;
 

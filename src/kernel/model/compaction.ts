@@ -1,4 +1,5 @@
-import { cutMiddle } from '../../domain/text.js';
+import type { ToolSpec } from '../../domain/definition.js';
+import { cutMiddle, sliceText } from '../../domain/text.js';
 import { type TranscriptEntry, readMoreHint } from '../../domain/transcript.js';
 import type { Prompt } from '../../domain/prompt.js';
 import { sizeOf, sizeOfEntry, weightOf } from '../journal/size.js';
@@ -7,17 +8,22 @@ import { sizeOf, sizeOfEntry, weightOf } from '../journal/size.js';
 const LATEST_TURNS_SHARE = 0.35;
 const LAST_TURN_SHARE = 0.6;
 const SUMMARY_SHARE = 0.15;
+/** Clearing aims to leave no more than this, so that the next turns fit and a provider's cache is seldom lost. */
+const CLEARED_SHARE = 0.6;
 /** The least share of the capacity that is kept for turns. With none, the model would never see a result. */
 const MIN_ROOM_SHARE = 0.1;
 
 const MIN_SUMMARY_CHARS = 400;
 const MAX_SUMMARY_CHARS = 16_000;
 const MIN_RESULT_CHARS = 200;
+const MIN_CLEARED_CHARS = 500;
+/** A cleared result keeps its start, which often says how the call went. */
+const KEPT_CHARS = 120;
 /** One that frees less than this would be needed again at the next turn. */
 const MIN_GAIN = 0.1;
 
 export interface Compaction {
-  /** What the summary takes the place of. It may be nothing, if cutting the last turn's results is enough. */
+  /** What the summary takes the place of. It may be nothing, if clearing or cutting results is enough. */
   dropped: TranscriptEntry[];
   /** The task, where it lies before `kept`. */
   pinned: TranscriptEntry[];
@@ -26,9 +32,67 @@ export interface Compaction {
   capacity: number;
 }
 
+type Result = Extract<TranscriptEntry, { role: 'assistant' }>['results'][number];
+
 const weigh = (entries: TranscriptEntry[]) =>
   entries.reduce((sum, entry) => sum + weightOf(sizeOfEntry(entry)), 0);
 const isTask = (entry: TranscriptEntry) => entry.role === 'user' && entry.isTask === true;
+
+const weighLoose = (entries: TranscriptEntry[]) => weigh(entries.filter((entry) => !isTask(entry)));
+
+function layoutOf(prompt: Prompt, capacity: number) {
+  const { transcript, tools } = prompt;
+  const fixed = weightOf(sizeOf({ ...prompt, transcript: transcript.filter(isTask) }));
+  return {
+    room: Math.max(capacity - fixed, capacity * MIN_ROOM_SHARE),
+    canReadMore: tools.some(({ name }) => name === 'read_result'),
+    lastTurn: Math.max(
+      0,
+      transcript.findLastIndex((entry) => entry.role === 'assistant'),
+    ),
+  };
+}
+
+/**
+ * Makes room by clearing old results that the model can read again, oldest first, or returns nothing if that is not
+ * enough. It needs no summary, and leaves the last turn whole. `toolNamed` gives a tool with its traits.
+ */
+export function planClearing(
+  prompt: Prompt,
+  capacity: number,
+  toolNamed: (name: string) => ToolSpec | undefined,
+): Compaction | undefined {
+  const { room, canReadMore, lastTurn } = layoutOf(prompt, capacity);
+  const kept = [...prompt.transcript];
+  const enough = weighLoose(kept) * (1 - MIN_GAIN);
+  let left = weighLoose(kept);
+  for (const [at, entry] of kept.slice(0, lastTurn).entries()) {
+    if (left < enough && left <= room * CLEARED_SHARE) break;
+    if (entry.role === 'user') continue;
+    const results = entry.results.map((result, index) =>
+      clearResult(result, toolNamed(entry.reply.calls[index]?.name ?? ''), canReadMore),
+    );
+    kept[at] = { ...entry, results };
+    left -= weigh([entry]) - weigh([kept[at]]);
+  }
+  const older = left - weighLoose(kept.slice(lastTurn));
+  if (left >= enough || left > room || older > room * CLEARED_SHARE) return undefined;
+  return { dropped: [], pinned: [], kept, summaryChars: 0, capacity };
+}
+
+function clearResult(result: Result, tool: ToolSpec | undefined, canReadMore: boolean): Result {
+  // What a person said holds for the rest of the run, and the model would not know that it has to look.
+  if (tool?.asks || result.text.length < MIN_CLEARED_CHARS) return result;
+  // Any other read may be a wait or a sub-agent, which is not worth going through twice.
+  const isCheapToRepeat = tool?.effect === 'read' && tool.workspace !== undefined;
+  const how =
+    canReadMore && result.id
+      ? readMoreHint(result.id)
+      : isCheapToRepeat && ' Call the tool again if you need it.';
+  if (!how) return result;
+  const start = sliceText(result.text, 0, KEPT_CHARS).text;
+  return { ...result, text: `${start}…\n[The rest was cleared to make room.]${how}` };
+}
 
 /**
  * How to bring a prompt well under `capacity`, a weight, or nothing if no worthwhile way exists.
@@ -36,15 +100,7 @@ const isTask = (entry: TranscriptEntry) => entry.role === 'user' && entry.isTask
  */
 export function planCompaction(prompt: Prompt, capacity: number): Compaction | undefined {
   const { transcript } = prompt;
-  const fixed = weightOf(sizeOf({ ...prompt, transcript: transcript.filter(isTask) }));
-  const room = Math.max(capacity - fixed, capacity * MIN_ROOM_SHARE);
-  const weighLoose = (entries: TranscriptEntry[]) => weigh(entries.filter((entry) => !isTask(entry)));
-  const canReadMore = prompt.tools.some(({ name }) => name === 'read_result');
-
-  const lastTurn = Math.max(
-    0,
-    transcript.findLastIndex((entry) => entry.role === 'assistant'),
-  );
+  const { room, canReadMore, lastTurn } = layoutOf(prompt, capacity);
   const tail = transcript
     .slice(lastTurn)
     .map((entry) => withResultsCut(entry, room * LAST_TURN_SHARE, canReadMore));

@@ -1,4 +1,4 @@
-import { type Compaction, planCompaction } from './compaction.js';
+import { type Compaction, planClearing, planCompaction } from './compaction.js';
 import { showTranscript } from './shown.js';
 import {
   leastTokens,
@@ -11,7 +11,7 @@ import {
   weightOf,
 } from '../journal/size.js';
 import { summaryPrompt } from './summary.js';
-import type { AgentDefinition, ModelSpec } from '../../domain/definition.js';
+import type { AgentDefinition, ModelSpec, ToolSpec } from '../../domain/definition.js';
 import type { Recovery } from '../../domain/recovery.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
 import type { PlannedCall } from '../../domain/budget.js';
@@ -42,6 +42,7 @@ export function planCall(
   history: History,
   recovery: Recovery,
   status: TranscriptEntry[],
+  withTraits = (tool: ToolSpec) => tool,
 ): NextCall {
   const { instructions, output_schema: schema } = definition;
   const tools = listedTools(definition)
@@ -64,10 +65,14 @@ export function planCall(
   const capacity = capacityOf(model, measured, recovery.overflowedAt?.[model.name]);
   // A summary is followed by a new status, so this one takes room but is no part of what can be gained.
   const room = status.reduce((left, entry) => left - weightOf(sizeOfEntry(entry)), capacity);
+  const whole = { ...prompt, transcript: history.transcript };
+  const toolNamed = (name: string) => {
+    const tool = tools.find((each) => each.name === name);
+    return tool && withTraits(tool);
+  };
   const compaction =
-    weightOf(size) > capacity
-      ? planCompaction({ ...prompt, transcript: history.transcript }, room)
-      : undefined;
+    weightOf(size) > capacity &&
+    ((!recovery.neverClears && planClearing(whole, room, toolNamed)) || planCompaction(whole, room));
   if (!compaction) return { ...callOf(model, prompt, size, measured), withheld };
   return { ...planAside(model, summaryPrompt(compaction)), compaction };
 }

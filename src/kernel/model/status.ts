@@ -5,6 +5,10 @@ import { nanosToUsd, usdToNanos } from '../../domain/money.js';
 import { durationMs } from '../../domain/scalars.js';
 import { STATUS_HEADING, type TranscriptEntry } from '../../domain/transcript.js';
 
+/** A limit is near when this much of it is used, or this many turns are left. */
+const NEAR_SHARE = 0.8;
+const LAST_TURNS = 3;
+
 export interface Situation {
   definition: AgentDefinition;
   /** With the run's present mode. */
@@ -35,7 +39,8 @@ export function nextStatus(situation: Situation, transcript: TranscriptEntry[]):
     ...briefing,
   ].filter((line) => shown.get(labelOf(line)) !== line);
 
-  const isDue = definition.status === 'each_turn' || (latest?.role === 'user' && !latest.isStatus);
+  const hasNewInput = latest?.role === 'user' && !latest.isStatus;
+  const isDue = definition.status === 'each_turn' || hasNewInput || isNearLimit(situation);
   if (lines.length === 0 && !isDue) return undefined;
   const time = `Time: ${new Date(situation.now).toISOString().slice(0, 16)}Z`;
   return [STATUS_HEADING, time, `Left: ${describeRoom(situation)}`, ...lines].join('\n');
@@ -48,6 +53,17 @@ function linesShown(transcript: TranscriptEntry[]): Map<string, string> {
     entry.role === 'user' && entry.isStatus ? entry.text.split('\n') : [],
   );
   return new Map(lines.map((line) => [labelOf(line), line]));
+}
+
+function isNearLimit({ budget, used }: Situation): boolean {
+  const { max_usd, max_tokens, max_turns, max_working_time } = budget;
+  const shares = [
+    used.turns / max_turns,
+    max_usd === null ? 0 : used.nanos / usdToNanos(max_usd),
+    max_tokens === null ? 0 : used.tokens / max_tokens,
+    max_working_time === null ? 0 : used.workingMs / durationMs(max_working_time),
+  ];
+  return max_turns - used.turns <= LAST_TURNS || shares.some((share) => share >= NEAR_SHARE);
 }
 
 function describeRoom({ budget, used }: Situation): string {

@@ -5,7 +5,17 @@ const KEPT_AS_THEY_ARE = ['type', 'description', 'default', 'enum', 'required', 
 
 /** A tool as a model is shown it. Calls are still checked against the whole of its schema. */
 export function asOffered(tool: ToolSpec): ToolSpec {
-  return tool.hasOwnSchema ? { ...tool, parameters: portableSchema(tool.parameters) } : tool;
+  return tool.hasOwnSchema ? { ...tool, parameters: lean(portableSchema(tool.parameters)) } : tool;
+}
+
+/** Every request pays for each keyword, and no model needs to be told a default or that a count is positive. */
+function lean({ default: _default, minimum: _minimum, ...schema }: JsonObject): JsonObject {
+  if (!isJsonObject(schema.properties)) return schema;
+  const properties = Object.entries(schema.properties).map(([name, inner]) => [
+    name,
+    lean(inner as JsonObject),
+  ]);
+  return { ...schema, properties: Object.fromEntries(properties) };
 }
 
 /**

@@ -7,7 +7,7 @@ import { Environment, type Mount } from '../../domain/environment.js';
 import { MAX_TIMER_MS, durationMs } from '../../domain/scalars.js';
 import { messageOf } from '../../domain/text.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
-import { execute } from '../sandbox/execute.js';
+import { type Finished, type SandboxCommand, execute } from '../sandbox/execute.js';
 import type { Sandbox } from '../sandbox/sandbox.js';
 import type { Sandboxes } from '../sandbox/sandboxes.js';
 import type { Log } from '../service/log.js';
@@ -91,13 +91,19 @@ export class Workspaces {
 
   /** Starts a sandbox with the real flags. Returns why that failed, if it did. */
   async probe(): Promise<string | undefined> {
-    const checkout = this.#newCheckout();
     try {
-      const sandbox = await checkout.sandbox(Environment.parse({}));
-      const { code, output } = await execute(sandbox, { argv: ['bash', '-c', 'true'] });
+      const { code, output } = await this.runApart(Environment.parse({}), { argv: ['bash', '-c', 'true'] });
       return code === 0 ? undefined : `The sandbox cannot run bash: ${output}`;
     } catch (error) {
       return messageOf(error);
+    }
+  }
+
+  /** Runs one command in a sandbox of its own, with no files. */
+  async runApart(environment: Environment, command: SandboxCommand): Promise<Finished> {
+    const checkout = this.#newCheckout();
+    try {
+      return await execute(await checkout.sandbox(environment), command);
     } finally {
       checkout.close().catch(this.#warn);
     }

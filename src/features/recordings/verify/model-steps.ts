@@ -1,4 +1,5 @@
 import type { ModelVerdict } from '../../../domain/control.js';
+import { nameInConfig } from '../../../domain/definition.js';
 import type { RecordedMessage, RecordedModelStep } from '../../../domain/recording.js';
 import type { TranscriptEntry } from '../../../domain/transcript.js';
 import {
@@ -76,6 +77,7 @@ export class RecordedModelSteps {
     const definition = inRecordedWords(this.rerun, await definitionOf(db, run));
     this.#reworded = await saveDefinition(db, run.tenant, definition);
     change.update({ definition_hash: this.#reworded });
+    if (!this.rerun.recorded.stated) remember(change, { neverClears: true });
   }
 
   /** Swaps in the recorded summary. Its notices are put as today's, by whose text the kernel knows them. */
@@ -191,13 +193,25 @@ export class RecordedModelSteps {
       .where((eb) => eb.and({ run_id: rerun.id, step: claimed.claim.step }))
       .orderBy('position')
       .execute();
-    compare.same(at('messages'), gist(recorded.messages), gist(rows.map(viewMessage)));
+    const isCompared = ({ kind }: RecordedMessage) => kind !== 'wrap_up' || this.#comparesWrapUp(claimed);
+    const [before, now] = [recorded.messages, rows.map(viewMessage)].map((all) =>
+      gist(all.filter(isCompared)),
+    );
+    compare.same(at('messages'), before, now);
 
     const denial = await stage.live.current.hooks
       .beforeModel(hookRequestOfModel(claimed, rerun.trial.recording.context))
       .then(() => undefined, deniedFor);
     if (denial !== undefined && recorded.error?.code !== 'denied_by_middleware')
       throw compare.differ({ ...at('middleware'), what: 'verdict' }, 'allow', `deny: ${denial}`);
+  }
+
+  /** In version 0.1, a `soft_turns` that nobody had set did not follow `max_turns`. */
+  #comparesWrapUp({ definition }: ClaimedModelStep): boolean {
+    const { recorded, stage, trial, parent } = this.rerun;
+    const agent = stage.live.current.agents.get(nameInConfig(definition));
+    const given = parent ? undefined : trial.recording.overrides.budget;
+    return Boolean(recorded.stated ?? given?.soft_turns ?? agent?.budget?.soft_turns);
   }
 }
 

@@ -10,7 +10,7 @@ import type { Workspace } from '../../../platform/workspace/workspaces.js';
 import { type BuiltInCall, defineBuiltIn } from '../../shared/built-in.js';
 import { Path, readBytes } from './files.js';
 
-export const TimeoutS = z.number().positive().optional().describe('Seconds until it is stopped');
+export const TimeoutS = z.number().positive().optional();
 
 /** Runs a command in the call's sandbox. A failure is an error result with all that it printed. */
 export async function runCommand(call: BuiltInCall, execution: SandboxCommand): Promise<string> {
@@ -36,8 +36,7 @@ export function bash(script: string): Pick<SandboxCommand, 'argv' | 'input'> {
 
 export const shell = defineBuiltIn({
   name: 'shell',
-  description:
-    'Run a bash command in the workspace and return what it prints. It has no input, and whatever it leaves running is ended when it exits. Only files in the workspace are kept.',
+  description: 'Run bash in the workspace. It has no stdin, and nothing outlives it.',
   parameters: z.object({ command: z.string().min(1), timeout_s: TimeoutS }),
   effect: 'workspace',
   workspace: 'runs_code',
@@ -48,7 +47,7 @@ const MAX_PROCESSES = 8;
 const STOP_WAIT_MS = 10_000;
 
 const WaitS = z.number().min(0).max(300);
-const Id = z.string().describe('As start_process gave it');
+const Id = z.string();
 
 function processesOf(workspace: Workspace): Map<string, BackgroundProcess> {
   return new Map(
@@ -73,11 +72,10 @@ async function report(
 
 export const startProcess = defineBuiltIn({
   name: 'start_process',
-  description:
-    'Start a bash command that keeps running, such as a server, which later commands can reach on localhost. Returns its id and its first output. Do not add "&".',
+  description: 'Start a bash command that keeps running, such as a server.',
   parameters: z.object({
     command: z.string().min(1),
-    wait_s: WaitS.default(1).describe('Seconds to wait for its first output'),
+    wait_s: WaitS.default(1),
   }),
   effect: 'workspace',
   workspace: 'runs_code',
@@ -94,11 +92,10 @@ export const startProcess = defineBuiltIn({
 
 export const readProcess = defineBuiltIn({
   name: 'read_process',
-  description:
-    'Return what a background process has printed since it was last read, and whether it is still running.',
+  description: 'Get a process’s new output.',
   parameters: z.object({
     id: Id,
-    wait_s: WaitS.default(0).describe('Seconds to wait first, unless it exits'),
+    wait_s: WaitS.default(0),
   }),
   effect: 'read',
   workspace: 'reads',
@@ -108,7 +105,7 @@ export const readProcess = defineBuiltIn({
 
 export const stopProcess = defineBuiltIn({
   name: 'stop_process',
-  description: 'Kill a background process and all that it started, and return its last output.',
+  description: 'Kill a process.',
   parameters: z.object({ id: Id }),
   effect: 'workspace',
   workspace: 'reads',
@@ -144,8 +141,7 @@ const MAX_FAILURES = 50;
 
 export const runTests = defineBuiltIn({
   name: 'run_tests',
-  description:
-    'Run a project’s tests, and return the verdict, the tests that failed and the output. The command is found if none is given.',
+  description: 'Run the project’s tests, and get the failures.',
   parameters: z.object({
     path: Path.default('.'),
     command: z.string().min(1).optional(),

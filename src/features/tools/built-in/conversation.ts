@@ -11,8 +11,7 @@ import { defineBuiltIn } from '../../shared/built-in.js';
 /** This tool runs nothing: the call becomes an approval of the kind `question`, whose answer is its result. */
 export const askHuman: ToolSpec = {
   name: 'ask_human',
-  description:
-    'Ask a person a question and wait for the answer. It may take hours, so ask only when you cannot go on without it.',
+  description: 'Ask a person. It may take hours, so ask only if you must.',
   parameters: toJsonSchema(z.object({ question: z.string().min(1) })),
   hasOwnSchema: true,
   effect: 'read',
@@ -23,10 +22,10 @@ export const askHuman: ToolSpec = {
 
 export const readResult = defineBuiltIn({
   name: 'read_result',
-  description: 'Read part of an earlier tool result that was cut for its length.',
+  description: 'Read more of a result that was cut.',
   parameters: z.object({
-    id: z.string().describe('As the cut result gave it'),
-    offset: z.int().min(0).default(0).describe('In characters'),
+    id: z.string(),
+    offset: z.int().min(0).default(0),
     length: z.int().min(2).max(50_000).default(20_000),
   }),
   effect: 'read',
@@ -43,11 +42,10 @@ export const readResult = defineBuiltIn({
 
 export const threadState = defineBuiltIn({
   name: 'thread_state',
-  description:
-    'Read or update the thread’s state: a small JSON object that the caller shares, and that lasts when earlier turns are summarised. Returns the whole state.',
+  description: 'Read or merge-patch the JSON state that the caller shares.',
   parameters: z.object({
     action: z.enum(['read', 'update']),
-    patch: JsonObject.default({}).describe('For update: merged into the state. A null removes its key'),
+    patch: JsonObject.default({}),
   }),
   effect: 'workspace',
   effect_by_action: { read: 'read' },

@@ -11,7 +11,7 @@ import { defineBuiltIn } from '../../shared/built-in.js';
 
 const MAX_TEXT_BYTES = 32 * 1024 * 1024;
 
-export const Path = z.string().min(1).describe('Relative to the workspace');
+export const Path = z.string().min(1);
 
 export async function readBytes(files: Snapshot, path: string): Promise<Buffer> {
   const { entry } = await files.file(path);
@@ -38,11 +38,11 @@ const PAGE_CHARS = 50_000;
 
 export const readFile = defineBuiltIn({
   name: 'read_file',
-  description: 'Read a text file or some of its lines, or look at an image.',
+  description: 'Read text, a PDF or an image.',
   parameters: z.object({
     path: Path,
     start_line: z.int().min(1).default(1),
-    end_line: z.int().min(1).optional().describe('The last line to return'),
+    end_line: z.int().min(1).optional(),
   }),
   effect: 'read',
   workspace: 'reads',
@@ -76,7 +76,7 @@ export const readFile = defineBuiltIn({
 
 export const writeFile = defineBuiltIn({
   name: 'write_file',
-  description: 'Create a text file, or replace all of one. Missing folders are made.',
+  description: 'Create or replace a text file.',
   parameters: z.object({ path: Path, content: z.string() }),
   effect: 'workspace',
   workspace: 'writes',
@@ -108,8 +108,7 @@ const Edit = z.object({
 
 export const editFile = defineBuiltIn({
   name: 'edit_file',
-  description:
-    'Replace a passage of a text file. old_text must match exactly, and in one place only unless replace_all is set.',
+  description: 'Replace exact, unique text in a file.',
   parameters: Edit,
   effect: 'workspace',
   workspace: 'writes',
@@ -176,7 +175,7 @@ const NOT_OPENED = ['.git', 'node_modules', '.venv', '__pycache__'];
 
 export const listFiles = defineBuiltIn({
   name: 'list_files',
-  description: 'Show the files under a folder as a tree, with their sizes in bytes.',
+  description: 'Show a folder’s tree.',
   parameters: z.object({ path: Path.default('.'), depth: z.int().min(1).max(20).default(3) }),
   effect: 'read',
   workspace: 'reads',

@@ -12,9 +12,7 @@ import { readWholeText } from './files.js';
 export const python = defineBuiltIn({
   name: 'python',
   description:
-    'Run Python code in a fresh process in the workspace and return what it prints. Variables do not last between calls; files do. ' +
-    'After `from perdure import tools, agent`, `tools.NAME(arg=…)` calls any of your tools that does not use the workspace and returns its text, ' +
-    '`agent(task, name=…)` delegates, and `.map([…])` on either makes many calls at once. A failed call raises ToolError.',
+    'Run a Python script. With `from perdure import tools, agent`, it can call your non-file tools: `tools.NAME(arg=…)`, `agent(task)`, or `.map([…])` on either.',
   parameters: z.object({ code: z.string().min(1), timeout_s: TimeoutS }),
   effect: 'workspace',
   workspace: 'runs_code',
@@ -40,11 +38,11 @@ type Notebook = z.infer<typeof Notebook>;
 
 export const notebook = defineBuiltIn({
   name: 'notebook',
-  description: `Run a cell of Python in a kernel whose variables last between calls. Returns what it prints and its last expression. Open matplotlib figures are saved under figures/, and every cell in ${FILE}.`,
+  description: 'Run Python in a kernel that keeps its variables and saves its figures.',
   parameters: z.object({
     code: z.string().min(1),
     timeout_s: TimeoutS,
-    restart: z.boolean().optional().describe('Start a fresh kernel first'),
+    restart: z.boolean().optional(),
   }),
   effect: 'workspace',
   workspace: 'runs_code',

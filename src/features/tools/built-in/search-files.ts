@@ -14,7 +14,7 @@ const NOT_UTF8 = ['-laxv', '-e', String.raw`[^\x00]*+`];
 
 export const searchFiles = defineBuiltIn({
   name: 'search_files',
-  description: 'Find lines in text files by a Perl-style regular expression. Returns path:line:text.',
+  description: 'Grep files by a Perl regex.',
   parameters: z.object({
     pattern: z
       .string()
@@ -24,8 +24,7 @@ export const searchFiles = defineBuiltIn({
     glob: z
       .string()
       .regex(/^[^\0]+$/)
-      .optional()
-      .describe('Only files with such a name, as "*.py"'),
+      .optional(),
     ignore_case: z.boolean().optional(),
   }),
   effect: 'read',

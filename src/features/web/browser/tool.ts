@@ -18,25 +18,21 @@ const RESIDENT = 'browser';
 
 const Arguments = z.strictObject({
   action: z.enum(['open', 'read', 'click', 'type', 'screenshot']),
-  url: z.string().optional().describe('For open: an http or https address'),
+  url: z.string().optional(),
   ref: z
     .string()
     .regex(/^(f\d+)?e\d+$/, 'expected a ref from the page’s outline, such as "e12"')
-    .optional()
-    .describe('For click and type: the element’s ref in the latest outline, such as "e12"'),
-  text: z
-    .string()
-    .optional()
-    .describe('For type: replaces what the field holds, or names an option of a drop-down list'),
-  submit: z.boolean().default(false).describe('For type: press Enter afterwards'),
-  page: z.int().min(1).default(1).describe('For read: which page of a long outline'),
+    .optional(),
+  text: z.string().optional(),
+  submit: z.boolean().default(false),
+  page: z.int().min(1).default(1),
 });
 type Arguments = z.infer<typeof Arguments>;
 
 export const browser = defineBuiltIn({
   name: 'browser',
   description:
-    'Use a web browser, for pages that need scripts, forms or a login. open, read, click and type return an outline of the page, in which each element has a [ref=…] to click or type into. screenshot saves a PNG in the workspace. The page and its cookies stay between calls.',
+    'Use a browser, for pages with scripts or forms. It returns an outline, with a ref for each element.',
   parameters: Arguments,
   effect: 'external',
   effect_by_action: { open: 'read', read: 'read', screenshot: 'workspace' },

@@ -16,11 +16,10 @@ const GARBLED_NOTE =
 
 export const webFetch = defineBuiltIn({
   name: 'web_fetch',
-  description:
-    'Fetch a web page as Markdown with its links, or a text or JSON file as it is. Scripts are not run. A long document comes in pages.',
+  description: 'Get a URL’s text. No scripts run.',
   parameters: z.strictObject({
-    url: z.string().describe('An http or https address'),
-    page: z.int().min(1).default(1).describe('Which page of a long document'),
+    url: z.string(),
+    page: z.int().min(1).default(1),
   }),
   effect: 'read',
   concern: ({ url }, caller) => concernAbout(url, caller),
