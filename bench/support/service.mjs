@@ -9,7 +9,7 @@ import { createInterface } from 'node:readline';
 import { json } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 
-const BIN = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
+export const BIN = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
 export const KEY = 'bench-key-0123456789';
 
 const { PATH, HOME, XDG_CACHE_HOME, PERDURE_TEMPORAL_BIN, BENCH_PROFILE, BENCH_LOG } = process.env;

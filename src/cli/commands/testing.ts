@@ -29,6 +29,7 @@ export function addTestingCommands(program: Command): void {
     .description('Run a file of tasks across models, and check each answer')
     .argument('<file>', 'the tasks and their checks, in YAML')
     .option('-m, --model <name>', 'in place of the file’s models; may be repeated', repeated)
+    .option('-a, --agent <name>', 'in place of the file’s agents')
     .option('--only <task>', 'the task of this name; may be repeated', repeated)
     .option('--repeat <number>', 'how often each task is run', wholeNumber(1000, 1))
     .option('--concurrency <number>', 'runs at once', wholeNumber(100, 1), 4)

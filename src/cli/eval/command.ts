@@ -17,6 +17,7 @@ import { type Result, type Trial, runTrial } from './trial.js';
 
 export interface EvalOptions extends Omit<Target, 'model'> {
   model?: string[];
+  agent?: string;
   only?: string[];
   repeat?: number;
   rehearse?: boolean;
@@ -46,7 +47,7 @@ export async function evaluate(file: string, options: EvalOptions): Promise<void
       await makeJudge(client, suite.judge);
     const trials: Trial[] = [];
     for (const task of tasks) {
-      const agent = await chooseAgent(client, task.agent);
+      const agent = await chooseAgent(client, options.agent ?? task.agent);
       for (let attempt = 1; attempt <= (options.repeat ?? suite.repeat); attempt++)
         for (const model of models.length > 0 ? models : [undefined])
           trials.push({ task, agent, model, attempt, uploads: uploads.get(task) ?? [] });
