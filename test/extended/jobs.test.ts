@@ -110,9 +110,12 @@ describeWithSandbox('a job', () => {
     );
     const [, failed, , passed, , seen, pushed] = task.last.results;
     expect([failed, passed, seen, pushed]).toEqual(
-      [/^Error: FAILED: npm test\n- not ok 1 - adds/, /^PASSED/, /^2\n/, /^Pushed/].map((pattern) =>
-        expect.stringMatching(pattern),
-      ),
+      [
+        /^Error: FAILED: npm test\nTests: 1 failed\.\n- adds \(sum\.test\.js:\d+\)/,
+        /^PASSED/,
+        /^2\n/,
+        /^Pushed/,
+      ].map((pattern) => expect.stringMatching(pattern)),
     );
     expect(server.git('log', '--format=%an: %s', 'fix-sum')).toBe(
       'Perdure: Add, do not subtract\nt: Add the app\nt: Start',
@@ -226,8 +229,8 @@ describeWithSandbox('a job', () => {
       tests,
     );
     expect([results[0], results[2], results[4]]).toEqual(
-      [/No test command/, /NO TESTS RAN/, /FAILED: .*\n- FAIL.*test_it/].map((pattern) =>
-        expect.stringMatching(pattern),
+      [/No test command/, /NO TESTS RAN/, /FAILED: .*\nTests: 1 failed\.\n- .*test_it.*test_a\.py:3/].map(
+        (pattern) => expect.stringMatching(pattern),
       ),
     );
   });

@@ -1,10 +1,12 @@
 import { contextPathsOf } from '../../domain/template.js';
 import { callbacks } from '../callbacks/feature.js';
 import type { Feature } from '../shared/feature.js';
-import { readProcess, runTests, shell, startProcess, stopProcess } from './built-in/commands.js';
+import { readProcess, shell, startProcess, stopProcess } from './built-in/commands.js';
 import { askHuman, readResult, threadState } from './built-in/conversation.js';
-import { editFile, listFiles, readFile, writeFile } from './built-in/files.js';
+import { editFile } from './built-in/edit-file.js';
+import { listFiles, readFile, writeFile } from './built-in/files.js';
 import { notebook, python } from './built-in/python.js';
+import { runTests } from './built-in/run-tests.js';
 import { searchFiles } from './built-in/search-files.js';
 import { ToolExecutors } from './executors.js';
 import { addressOf } from './http-tool.js';

@@ -54,7 +54,7 @@ export async function makeCall(claimed: ClaimedToolStep, around: Surroundings): 
   const { blobs, lease } = around;
   const room = new ResultRoom(blobs, around.onReceived);
   const ending = await throughHooks(claimed, { ...around, room })
-    .then(async (made) => ('text' in made ? { ...made, ...(await keepWhole(blobs, made.text)) } : made))
+    .then(async (made) => ('text' in made ? { ...made, ...(await keepWhole(blobs, made)) } : made))
     .finally(() => room.release());
   const isSettled = ending.kind === 'returned' || ending.kind === 'failed' || ending.kind === 'denied';
   return lease && isSettled ? withWorkspace(ending, claimed.effect, lease) : ending;
@@ -128,6 +128,7 @@ async function perform(
   work: (context: ToolContext) => Promise<string>,
 ): Promise<ExecutorResult> {
   const shown: Buffer[] = [];
+  let fold: string | undefined;
   const redactLines = lineByLine(secrets.redact);
   // Output that a hook may yet withhold must not be seen first.
   let streamed = config.hooks.vetsResults ? Infinity : 0;
@@ -149,6 +150,7 @@ async function perform(
     receive: room.receive,
     meter,
     onOutput,
+    foldAt: (mark) => (fold = mark),
     showImage(image) {
       // One more than may be shown is enough for the model to be told.
       if (shown.length <= MAX_IMAGES) shown.push(Buffer.from(image));
@@ -166,7 +168,7 @@ async function perform(
   onOutput('', true);
   const redacted = await redactInSlices(secrets.redact, await text);
   const { images, notes } = await storeResultImages(blobs, shown);
-  return { ...result, text: redacted + notes, images };
+  return { ...result, text: redacted + notes, images, fold };
 }
 
 function endingOfError(error: unknown, effect: Effect): ExecutorResult {

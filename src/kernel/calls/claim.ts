@@ -278,6 +278,7 @@ async function claimCall(
     environment: authority.environment,
     workspace: unpack(run.workspace),
     key: unpack(row.call_key) ?? String(row.step),
+    isByStrategy: row.call_key !== null && row.caller_step === null,
     childRunId: row.child_run_id,
     idempotencyKey: idempotency_key ?? '',
     context: await contextOf(db, run.id),

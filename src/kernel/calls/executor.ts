@@ -50,6 +50,8 @@ export interface ClaimedToolStep extends Accepted {
   attempt: number;
   /** What the step is known by in this run and its replays. */
   key: string;
+  /** A strategy made the call, so its result is read by code and not by a model. */
+  isByStrategy: boolean;
   /** The run that the step has started, or that it takes over from the replayed run. */
   childRunId: string | null;
   /** The call was sent in an earlier claim, and this one only fetches its result. */
@@ -75,6 +77,8 @@ export interface ExecutorResult {
   isWithheld?: boolean;
   /** Middleware has given or changed the text. */
   isRewritten?: boolean;
+  /** See `ToolContext.foldAt`. */
+  fold?: string;
   whole?: Blob;
   /** It failed, and may have had this effect all the same. */
   doubt?: Effect;
@@ -118,6 +122,8 @@ export type CallEnding =
 export interface ToolContext extends OwnCall {
   /** Streams text to whoever is watching the run. */
   onOutput: (text: string) => void;
+  /** Shows the model the result only up to `mark`. The rest is kept, like that of a result that is too long. */
+  foldAt: (mark: string) => void;
   /** Charges the run for a model call that the tool makes. */
   meter: Meter;
 }

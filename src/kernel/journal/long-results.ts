@@ -72,12 +72,20 @@ export class ResultRoom {
   }
 }
 
-/** Stores a result that the model cannot be shown whole. Returns its blob, and what is to be recorded as its text. */
-export async function keepWhole(blobs: Blobs, text: string): Promise<{ text: string; whole?: Blob }> {
-  if (text.length <= MAX_RESULT_CHARS) return { text };
+/**
+ * Stores a result that the model is not shown whole, for its length or because its tool has folded it. Returns its blob,
+ * and what is to be recorded as its text. A fold is found by its mark, since redaction and middleware move offsets.
+ */
+export async function keepWhole(
+  blobs: Blobs,
+  { text, fold }: { text: string; fold?: string },
+): Promise<{ text: string; whole?: Blob }> {
+  const foldsAt = fold === undefined ? -1 : text.indexOf(fold);
+  if (foldsAt < 0 && text.length <= MAX_RESULT_CHARS) return { text };
   const whole = await blobs.write((batch) => batch.add(Buffer.from(text)));
+  const shown = foldsAt < 0 ? text : text.slice(0, foldsAt);
   // A copy, since a slice would keep the whole text alive.
-  return { whole, text: text.length > LARGE ? structuredClone(cutMiddle(text, SAMPLE_CHARS)) : text };
+  return { whole, text: structuredClone(shown.length > LARGE ? cutMiddle(shown, SAMPLE_CHARS) : shown) };
 }
 
 /** A finished call's result before it was cut. */

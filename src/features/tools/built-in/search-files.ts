@@ -5,7 +5,8 @@ import { type Finished, describe, execute } from '../../../platform/sandbox/exec
 import { defineBuiltIn } from '../../shared/built-in.js';
 import { Path } from './files.js';
 
-const MAX_MATCHES = 200;
+const MAX_LINES = 200;
+const MAX_CONTEXT_LINES = 50;
 const MAX_LINE_CHARS = 400;
 const MAX_UNREAD_NAMED = 5;
 const TIMEOUT_S = 60;
@@ -26,10 +27,12 @@ export const searchFiles = defineBuiltIn({
       .regex(/^[^\0]+$/)
       .optional(),
     ignore_case: z.boolean().optional(),
+    context_lines: z.int().min(0).optional(),
+    files_only: z.boolean().optional(),
   }),
   effect: 'read',
   workspace: 'reads',
-  async run({ pattern, path, glob, ignore_case }, { workspace, redact }) {
+  async run({ pattern, path, glob, ignore_case, context_lines, files_only }, { workspace, redact }) {
     const files = await workspace.files();
     const { names, entry } = await files.resolve(path);
     // grep runs in the sandbox, where a pattern that never ends can be stopped.
@@ -48,16 +51,25 @@ export const searchFiles = defineBuiltIn({
       return execute(await workspace.sandbox(), { argv, timeoutS: TIMEOUT_S, redact });
     };
 
-    const finished = await grep('-nHI', ...(ignore_case ? ['-i'] : []), '-e', pattern);
+    const context = files_only ? 0 : Math.min(context_lines ?? 0, MAX_CONTEXT_LINES);
+    const finished = await grep(
+      files_only ? '-lI' : '-nHI',
+      ...(context > 0 ? [`--context=${context}`] : []),
+      ...(ignore_case ? ['-i'] : []),
+      '-e',
+      pattern,
+    );
     // This is checked only now, as the sandbox also has the folders that snapshots leave out.
     if (finished.code > 1 && !entry && finished.output.includes('No such file'))
       throw new Error(`There is no file or folder "${path}".${await files.suggestFor(names)}`);
     if (finished.code !== 0 && finished.code !== 1)
       throw new Error(cutMiddle(redact(describe(finished)), 10_000));
-    const lines = linesOf(finished);
-    const shown = lines.slice(0, MAX_MATCHES).map((line) => cutMiddle(redact(line), MAX_LINE_CHARS));
-    if (lines.length > MAX_MATCHES)
-      return [...shown, `[Only the first ${MAX_MATCHES} matches are shown.]`].join('\n');
+    const lines = files_only ? linesOf(finished).sort() : linesOf(finished);
+    const shown = lines.slice(0, MAX_LINES).map((line) => cutMiddle(redact(line), MAX_LINE_CHARS));
+    if (lines.length > MAX_LINES) {
+      const what = files_only ? 'files' : context > 0 ? 'lines' : 'matches';
+      return [...shown, `[Only the first ${MAX_LINES} ${what} are shown.]`].join('\n');
+    }
 
     const unread = linesOf(await grep(...NOT_UTF8)).filter((file) => !isBinaryPath(file));
     return [shown.join('\n') || 'No matches.', ...noteOfUnread(unread)].join('\n');
