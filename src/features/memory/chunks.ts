@@ -17,6 +17,13 @@ export function chunksOf(text: string): string[] {
   });
 }
 
+export const PAGE_BREAK = '\f';
+
+/** For text that has pages and is not Markdown. Each piece starts with the number of its page. */
+export function chunksOfPages(text: string): string[] {
+  return text.split(PAGE_BREAK).flatMap((page, at) => cut(page).map((piece) => `Page ${at + 1}\n${piece}`));
+}
+
 function sectionsOf(text: string): { title: string; depth: number; lines: string[] }[] {
   let lines: string[] = [];
   const sections = [{ title: '', depth: 0, lines }];

@@ -1,4 +1,4 @@
-const PAGE_CHARS = 20_000;
+export const PAGE_CHARS = 20_000;
 
 /** One page of `text`, counting from 1. `askFor` words the call that gives another. */
 export function pageOf(text: string, page: number, askFor: (page: number) => string): string {

@@ -28,6 +28,7 @@ import { USD_A_TEXT, startEmbeddings } from '../../support/embeddings.js';
 import { scratchDir, useCleanup } from '../../support/hooks.js';
 import { load, wire } from '../../support/in-process.js';
 import { describeUnless } from '../../support/needs.js';
+import { PICTURE, pdfOf, writing } from '../../support/pdfs.js';
 import { until } from '../../support/until.js';
 
 const defer = useCleanup();
@@ -190,6 +191,22 @@ describeEachDatabase((database) => {
     expect(await find('theirs', 'acme')).toEqual([]);
   });
 
+  test('a PDF is indexed by its pages, and the log tells of those that are scanned', async () => {
+    const folder = scratchDir(defer);
+    writeFileSync(
+      join(folder, 'Rules.PDF'),
+      pdfOf([writing('Cover'), PICTURE, writing('# 4 Moorings cost 12 EUR')]),
+    );
+    const { worker, find, count, logged } = await open(database, {
+      memory: { documents: { handbook: folder } },
+      agents: { clerk: { model, memory: { documents: ['handbook'] } } },
+    });
+    worker();
+    await until('the index', async () => (await count('memory_entries')) === 2);
+    expect(await find('mooring')).toEqual(['Page 3\n# 4 Moorings cost 12 EUR']);
+    expect(logged.join()).toContain('handbook/Rules.PDF is indexed in part: 1 of its 3 pages');
+  });
+
   test('two workers index a folder once, and follow its changes', async () => {
     const [folder, elsewhere] = [scratchDir(defer), scratchDir(defer)];
     const write = (name: string, content: string | Buffer) => writeFileSync(join(folder, name), content);
@@ -199,7 +216,7 @@ describeEachDatabase((database) => {
     write('new.txt', 'The café opens at nine');
     write('old.txt', Buffer.from('The café opens at ten', 'latin1'));
     write('staff.json', String.raw`{"city": "\u5317\u4eac"}`);
-    write('scan.pdf', 'holidays');
+    write('scan.pdf', pdfOf([PICTURE]));
     write('.draft.md', 'holidays');
     writeFileSync(join(elsewhere, 'private.md'), 'holidays');
     symlinkSync(join(elsewhere, 'private.md'), join(folder, 'link.md'));
@@ -218,7 +235,9 @@ describeEachDatabase((database) => {
       ['The café opens at nine'],
       ['{"city": "北京"}'],
     ]);
-    await until('a word on the PDF', () => logged.join().includes('handbook/scan.pdf is not indexed'));
+    await until('a word on the PDF', () =>
+      logged.join().includes('handbook/scan.pdf is not indexed: it has only pictures'),
+    );
     await until('a word on the encoding', () =>
       /old\.txt is not indexed.*not valid UTF-8/.test(logged.join('\n')),
     );

@@ -11,6 +11,7 @@ import { webSearch } from '../../../src/features/web/search.js';
 import { Egress } from '../../../src/platform/net/egress.js';
 import { configWithWeb } from '../../support/config.js';
 import { useCleanup } from '../../support/hooks.js';
+import { pdfOf, writing } from '../../support/pdfs.js';
 import { siteServer } from '../../support/site.js';
 import { until } from '../../support/until.js';
 
@@ -106,10 +107,22 @@ describe('web_fetch', () => {
     },
   );
 
+  test.each(['application/pdf', 'application/octet-stream'])(
+    'a PDF sent as %s is read from a page on',
+    async (type) => {
+      const full = writing(...Array<string>(60).fill('tide '.repeat(40)));
+      const site = await siteWith(sending(type, pdfOf([writing('Cover'), full, full])));
+      expect(await site.get('/', 2)).toMatch(
+        /^\[Page 2\]\ntide [^[]+\[This was page 2 of 3\. For more, call web_fetch with the same url and page: 3\.\]$/,
+      );
+    },
+  );
+
   test('other types are refused by name', async () => {
-    await expect(fetched('application/pdf', '%PDF')).rejects.toThrow(
-      'is application/pdf, and web_fetch reads only',
+    await expect(fetched('application/zip', 'PK')).rejects.toThrow(
+      'is application/zip, and web_fetch reads only',
     );
+    await expect(fetched('application/octet-stream', 'PK')).rejects.toThrow('is application/octet-stream');
     await expect(fetched(undefined, Buffer.from([1, 0, 2]))).rejects.toThrow('is binary');
   });
 

@@ -7,20 +7,23 @@ import { serverOfDocuments } from '../../../domain/memory.js';
 import { DEFAULT_TENANT } from '../../../domain/tenancy.js';
 import { messageOf } from '../../../domain/text.js';
 import { LiveConfig, Vault } from '../../../kernel/index.js';
+import { MAX_PDF_BYTES, NO_TEXT, UnreadablePdf, readPdf } from '../../../platform/pdf/pdf.js';
 import type { TenantSecrets } from '../../../platform/secrets/secrets.js';
 import { Log } from '../../../platform/service/log.js';
 import { Store } from '../../../platform/store/store.js';
 import { Remote } from '../../remote/remote.js';
-import { chunksOf } from '../chunks.js';
+import { PAGE_BREAK, chunksOf, chunksOfPages } from '../chunks.js';
 import { type Space, addEntries, digestOf, redactorOf } from '../entries.js';
 import type { Owner, Source } from '../scope.js';
 import { memorySettings } from '../settings.js';
 
-const MAX_RESOURCE_CHARS = 2 * 2 ** 20;
+const MAX_CHARS = 2 * 2 ** 20;
 /** A resource does not say when it has changed, so each is read again this often. */
 const REREAD_MS = 10 * 60_000;
 const TEXT_FORMATS = '.md .markdown .mdx .txt .text .rst .adoc .org .csv .tsv .json .yaml .yml'.split(' ');
 const MAX_FILE_BYTES = 2 * 2 ** 20;
+/** A document is read whole, and nobody waits for it. */
+const PDF_TIME_MS = 120_000;
 const JSON_ESCAPE = /\\(?:u[\da-fA-F]{4}|["\\/bfnrt])/g;
 
 /** Folders are the operator's: each is indexed once, for every tenant of the agents that list it. */
@@ -64,9 +67,9 @@ export class Documents implements Source {
         gone.delete(id);
         const seen = this.#seen.get(id);
         if (seen?.stamp === file.stamp && seen.digest === digests.get(id)) continue;
-        await this.#index(folder, id, file).catch((error: unknown) =>
-          log.warn(`${folder}/${file.name} could not be indexed: ${messageOf(error)}`),
-        );
+        await this.#index(folder, id, file, signal).catch((error: unknown) => {
+          if (!signal.aborted) log.warn(`${folder}/${file.name} could not be indexed: ${messageOf(error)}`);
+        });
       }
     }
     for (const id of gone.keys()) await this.#remove(id);
@@ -79,18 +82,20 @@ export class Documents implements Source {
     return listResources(this.remote, secrets, server);
   }
 
-  async #index(folder: string, id: string, file: Document): Promise<void> {
+  async #index(folder: string, id: string, file: Document, signal: AbortSignal): Promise<void> {
     const ref = `${folder}/${file.name}`;
-    const read = await file.read();
+    const read = await file.read(signal);
     if ('skipped' in read) {
       this.log.warn(`${ref} is not indexed: ${read.skipped}`);
       await this.#remove(id);
       this.#seen.set(id, { stamp: file.stamp });
       return;
     }
+    if (read.gaps) this.log.warn(`${ref} is indexed in part: ${read.gaps}`);
     const text = (await redactorOf(this.live, this.vault, DEFAULT_TENANT))(read.text);
     const digest = digestOf(text);
-    const chunks = new Map(chunksOf(text).map((chunk) => [digestOf(chunk), chunk]));
+    const pieces = read.hasPages ? chunksOfPages(text) : chunksOf(text);
+    const chunks = new Map(pieces.map((chunk) => [digestOf(chunk), chunk]));
     await this.store.transact(async (tx) => {
       const { db } = tx;
       await tx.lockName(`document ${id}`);
@@ -124,7 +129,10 @@ export interface Document {
   name: string;
   /** Changes whenever the content may have. */
   stamp: string;
-  read(): Promise<{ text: string } | { skipped: string }>;
+  /** With `hasPages`, the text has a `PAGE_BREAK` between them. `gaps` says what of it could not be read. */
+  read(
+    signal: AbortSignal,
+  ): Promise<{ text: string; hasPages?: boolean; gaps?: string } | { skipped: string }>;
 }
 
 /** An MCP server's resources, read with the operator's own secrets. */
@@ -140,9 +148,7 @@ async function listResources(
     stamp,
     async read() {
       const text = await server.textOf(uri);
-      return text.length > MAX_RESOURCE_CHARS
-        ? { skipped: `it has more than ${MAX_RESOURCE_CHARS} characters` }
-        : { text };
+      return text.length > MAX_CHARS ? { skipped: `it has more than ${MAX_CHARS} characters` } : { text };
     },
   }));
 }
@@ -165,7 +171,10 @@ async function listFolder(folder: string): Promise<Document[]> {
       if (stats?.isFile())
         files.push({
           name,
-          read: () => readDocument(name, path, stats.size),
+          read: (signal) =>
+            /\.pdf$/i.test(name)
+              ? readPdfDocument(path, stats.size, signal)
+              : readDocument(name, path, stats.size),
           stamp: [stats.size, stats.ino, stats.mtimeMs, stats.ctimeMs].join(),
         });
     }
@@ -177,13 +186,38 @@ async function listFolder(folder: string): Promise<Document[]> {
 /** Returns the file's text, or why it is skipped. */
 async function readDocument(name: string, path: string, size: number): ReturnType<Document['read']> {
   const format = extname(name).toLowerCase();
-  if (!TEXT_FORMATS.includes(format)) return { skipped: `only these are read: ${TEXT_FORMATS.join(' ')}` };
+  if (!TEXT_FORMATS.includes(format))
+    return { skipped: `only these are read: ${TEXT_FORMATS.join(' ')} .pdf` };
   if (size > MAX_FILE_BYTES) return { skipped: `it has more than ${MAX_FILE_BYTES} bytes; split it` };
   try {
     const text = decodeFile(await readFile(path), 'it');
     return { text: stripVTControlCharacters(format === '.json' ? withoutEscapes(text) : text) };
   } catch (error) {
     if (error instanceof UndecodableText) return { skipped: error.message };
+    throw error;
+  }
+}
+
+async function readPdfDocument(
+  path: string,
+  size: number,
+  signal: AbortSignal,
+): ReturnType<Document['read']> {
+  if (size > MAX_PDF_BYTES) return { skipped: `it has more than ${MAX_PDF_BYTES} bytes; split it` };
+  try {
+    const request = { maxChars: MAX_CHARS, timeMs: PDF_TIME_MS, signal };
+    const { pageCount, pages } = await readPdf(await readFile(path), request);
+    const text = pages.map((page) => page.text).join(PAGE_BREAK);
+    if (pages.length < pageCount || text.length > MAX_CHARS)
+      return { skipped: `it has more than ${MAX_CHARS} characters; split it` };
+    const unread = pages.filter(({ kind }) => ['pictures', 'stamped', 'damaged'].includes(kind));
+    if (!text.trim())
+      return { skipped: `it has ${unread.some(({ kind }) => kind === 'pictures') ? NO_TEXT : 'no text'}` };
+    const gaps =
+      unread.length > 0 ? `${unread.length} of its ${pageCount} pages are scanned or damaged` : undefined;
+    return { text, hasPages: true, gaps };
+  } catch (error) {
+    if (error instanceof UnreadablePdf) return { skipped: error.message };
     throw error;
   }
 }

@@ -4,6 +4,7 @@ import { decodeFile } from '../../../domain/decode.js';
 import { REDACTED, type Redact } from '../../../domain/redaction.js';
 import { cutMiddle } from '../../../domain/text.js';
 import { imageTypeOf } from '../../../platform/models/images.js';
+import { isPdf, showPdf } from '../../../platform/pdf/pdf.js';
 import type { Blobs } from '../../../platform/store/blobs.js';
 import type { Snapshot } from '../../../platform/workspace/snapshot.js';
 import { type DirEntry, readListing } from '../../../platform/workspace/tree.js';
@@ -35,6 +36,8 @@ export async function readWholeText(files: Snapshot, path: string): Promise<stri
 
 /** This is below the length at which results are cut, so that a page has no hole in it. */
 const PAGE_CHARS = 50_000;
+/** A model that names no last page has yet to see how much of a PDF it needs. */
+const OPEN_RANGE_CHARS = 20_000;
 
 export const readFile = defineBuiltIn({
   name: 'read_file',
@@ -43,14 +46,24 @@ export const readFile = defineBuiltIn({
     path: Path,
     start_line: z.int().min(1).default(1),
     end_line: z.int().min(1).optional(),
+    // Models send a single page as a number.
+    pages: z.coerce.string().optional(),
   }),
   effect: 'read',
   workspace: 'reads',
-  async run({ path, start_line: start, end_line: end = Infinity }, call) {
+  async run({ path, start_line: start, end_line: end = Infinity, pages }, call) {
     const bytes = await readBytes(await call.workspace.files(), path);
     if (imageTypeOf(bytes)) {
       call.showImage(bytes);
       return `${path} is an image of ${bytes.length} bytes.`;
+    }
+    if (isPdf(bytes, /\.pdf$/i.test(path))) {
+      if (start > 1 && !pages)
+        throw new Error(`"${path}" is a PDF, so give pages, such as "3-7", and not lines.`);
+      const { first, last } = parsePages(pages?.trim() || '1-');
+      const maxChars = last === undefined ? OPEN_RANGE_CHARS : PAGE_CHARS;
+      const askFor = (next: number) => `give pages "${next}-${last ?? ''}"`;
+      return showPdf(bytes, `"${path}"`, { first, last, maxChars, askFor, signal: call.signal });
     }
     const text = call.redact(textOfFile(bytes, path), { keepsLines: true });
     if (text === '') return '(The file is empty.)';
@@ -73,6 +86,15 @@ export const readFile = defineBuiltIn({
     return `${page.replace(/\r?\n$/, '')}\n[Lines ${start} to ${last} of ${count}${more}]`;
   },
 });
+
+function parsePages(range: string): { first: number; last?: number } {
+  const [, from, dash, to] = /^(\d{1,9}) ?(?:([-–]) ?(\d{1,9})?)?$/.exec(range) ?? [];
+  const first = Number(from ?? 0);
+  const last = dash && !to ? undefined : Number(to ?? from);
+  if (first < 1 || (last ?? first) < first)
+    throw new Error('pages must be a page or a range, counting from 1, such as "3", "3-7" or "3-".');
+  return { first, last };
+}
 
 export const writeFile = defineBuiltIn({
   name: 'write_file',

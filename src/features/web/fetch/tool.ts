@@ -4,13 +4,17 @@ import { type MediaType, decodeText, formatOf } from '../../../domain/decode.js'
 import { redactInSlices } from '../../../domain/redaction.js';
 import { cutMiddle } from '../../../domain/text.js';
 import { Egress } from '../../../platform/net/egress.js';
+import { isPdf, showPdf } from '../../../platform/pdf/pdf.js';
 import { type BuiltInCall, defineBuiltIn } from '../../shared/built-in.js';
 import { type Download, download, statusError, webUrl } from '../download.js';
 import { concernAbout } from '../known-urls.js';
-import { pageOf } from '../paging.js';
+import { PAGE_CHARS, pageOf } from '../paging.js';
 import { convert } from './convert.js';
 
 const MAX_ERROR_CHARS = 1000;
+const PDF_TYPE = /^application\/(x-)?pdf$/;
+/** Many servers send a PDF as a file of no particular type. */
+const ANY_FILE_TYPE = /\/(octet-stream|(force-|x-)?download)$/;
 const GARBLED_NOTE =
   '[Each \uFFFD below stands for bytes that are not in the encoding that the page declares, or UTF-8 if it declares none.]';
 
@@ -25,7 +29,7 @@ export const webFetch = defineBuiltIn({
   concern: ({ url }, caller) => concernAbout(url, caller),
   async run({ url, page }, call) {
     const start = webUrl(url);
-    const answer = await download(start, Egress.toTheWeb(call.environment.network), call);
+    const answer = await download(start, Egress.toTheWeb(call.environment.network), call, mayBeReadable);
     // Secrets are redacted before any cut, since half of a secret is not recognised.
     const read = async () => redactInSlices(call.redact, await textOf(answer, call));
     if (answer.status >= 300) {
@@ -33,11 +37,22 @@ export const webFetch = defineBuiltIn({
       const message = `${answer.url.href} answered HTTP ${answer.status}.\n${cutMiddle(reason, MAX_ERROR_CHARS)}`;
       throw statusError(answer.status, message.trimEnd());
     }
-    const text = (await read()) || '[There is no text here. The page may need a browser.]';
     const redirect = answer.url.href === start.href ? '' : `[Redirected to ${answer.url.href}]\n\n`;
-    return redirect + pageOf(text, page, (next) => `call web_fetch with the same url and page: ${next}`);
+    const askFor = (next: number) => `call web_fetch with the same url and page: ${next}`;
+    if (PDF_TYPE.test(answer.type.essence ?? '') || isPdf(answer.body, /\.pdf$/i.test(answer.url.pathname))) {
+      const request = { first: page, maxChars: PAGE_CHARS, askFor, signal: call.signal };
+      return redirect + (await showPdf(answer.body, answer.url.href, request));
+    }
+    const text = (await read()) || '[There is no text here. The page may need a browser.]';
+    return redirect + pageOf(text, page, askFor);
   },
 });
+
+function mayBeReadable(type: MediaType): boolean {
+  return (
+    formatOf(type) !== undefined || [PDF_TYPE, ANY_FILE_TYPE].some((kind) => kind.test(type.essence ?? ''))
+  );
+}
 
 async function textOf({ url, type, body }: Download, { signal, redact }: BuiltInCall): Promise<string> {
   // Secrets are also redacted before the conversion, which escapes characters and joins lines.
@@ -49,7 +64,7 @@ async function textOf({ url, type, body }: Download, { signal, redact }: BuiltIn
   }
   if (!format || (format === 'unknown' && body.includes(0))) {
     throw new Error(
-      `${url.href} is ${type.essence ?? 'binary'}, and web_fetch reads only HTML, text and JSON. Look for a version in one of those.`,
+      `${url.href} is ${type.essence ?? 'binary'}, and web_fetch reads only HTML, text, JSON and PDF. Look for a version in one of those.`,
     );
   }
   const text = decodeDocument(body, type, url);
