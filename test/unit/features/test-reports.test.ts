@@ -164,6 +164,14 @@ const FAILING: [string, string, Record<string, string>][] = [
     },
   ],
   [
+    'go-unbuilt',
+    'Packages: 2 failed.',
+    {
+      'shop/cyc does not build': 'import cycle not allowed',
+      'shop/vet does not build': 'vet/x_test.go:3:38: fmt.Printf format %d',
+    },
+  ],
+  [
     'cargo',
     'Tests: 3 failed, 1 passed, 1 skipped.',
     {

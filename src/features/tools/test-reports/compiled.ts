@@ -15,11 +15,14 @@ import {
 const GO_PACKAGE = /^(ok {2}|FAIL|\? {3})\t(\S+)(.*)/;
 const GO_TEST = /^ *(?:=== (?:RUN|CONT|NAME|PAUSE) +|--- (PASS|FAIL|SKIP): )(\S+)/;
 const GO_PLACE = /^\s*(\S+\.go):(\d+)/;
+const GO_UNBUILT = / \[(build|setup) failed\]$/;
 const GO_PANIC = /^(panic|fatal error): /;
 
 export const readGo: Reader = (lines) => {
-  const unbuilt = sectionsOf(lines, /^# (\S+)(?: \[.*\])?$/, /^(?!\t|\S+\.go:\d+)/)
-    .filter(({ body }) => GO_PLACE.test(body[0] ?? ''))
+  // The errors of the linker and those about imports have no place, so only a verdict shows that they are Go's.
+  const hasUnbuilt = lines.some((line) => GO_UNBUILT.test(line));
+  const unbuilt = sectionsOf(lines, /^# \[?([^\s\]]+)\]?(?: \[.*\])?$/, /^(FAIL|ok {2}|\? {3}|--- |=== |$)/)
+    .filter(({ body: [first] }) => first !== undefined && (hasUnbuilt || GO_PLACE.test(first)))
     .map(({ groups: [name], body }) => ({ name: `${name} does not build`, frames: [], message: body }));
 
   // A package's line comes after its output, and has no body.
@@ -28,7 +31,7 @@ export const readGo: Reader = (lines) => {
   const failures = packages.flatMap(({ groups: [verdict, name = '', rest = ''], before }) => {
     if (rest.includes('[no test')) counts.push(NO_TESTS);
     else counts.push({ unit: 'Packages', outcome: verdict === 'FAIL' ? 'failed' : 'passed', count: 1 });
-    if (verdict !== 'FAIL' || (/\[(build|setup) failed/.test(rest) && unbuilt.length > 0)) return [];
+    if (verdict !== 'FAIL' || (GO_UNBUILT.test(rest) && unbuilt.length > 0)) return [];
     const found = goFailures(before).map((failure) => ({ ...failure, name: `${failure.name} (${name})` }));
     return found.length > 0 ? found : [{ name, frames: [], message: before.slice(-20) }];
   });
