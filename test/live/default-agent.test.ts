@@ -7,7 +7,7 @@ import { Service } from '../support/service.js';
 import { startLlama } from './llama.js';
 
 const TASK = 'Run this Python code: print(2**100)';
-/** The default agent's prompt has about 2,800 tokens, which two cores take minutes to read. */
+/** The default agent's prompt has about 1,700 tokens, which two cores take minutes to read. */
 const LIMIT_MS = 40 * 60_000;
 
 const defer = useCleanup();

@@ -11,7 +11,7 @@ describeEachDatabase((database) => {
   const service = useService(outside, async ({ config, env }) => {
     env.DATABASE_URL = await createDatabase(database, defer);
     config.agents.clerk.tools.push('thread_state', 'write_file', 'read_file');
-    config.agents.quiet = { ...config.agents.clerk, status: 'on_change' };
+    config.agents.chatty = { ...config.agents.clerk, status: 'each_turn' };
     config.agents.small = { ...config.agents.clerk, limits: { workspace: '1KB' } };
     config.models.narrow = { ...config.models.small, context_window: 4000, max_output_tokens: 500 };
   });
@@ -182,13 +182,13 @@ describeEachDatabase((database) => {
   });
 
   describe('the status', () => {
-    test('is appended to each request and recorded, and a retry or a replay sends the same prefix', async () => {
+    test('with each_turn is appended to each request and recorded, and a retry or a replay sends the same prefix', async () => {
       const task = outside.task(
         use('look'),
         ({ attempt }) => (attempt === 1 ? { error: { status: 500 } } : use('look')),
         answer('ok'),
       );
-      const run = await service.complete(task, { budget: { max_turns: 9, max_usd: 1 } });
+      const run = await service.complete(task, { agent: 'chatty', budget: { max_turns: 9, max_usd: 1 } });
       const [first, second] = task.last.statuses;
       expect(first).toMatch(
         /^Time: \d{4}-.*Z\nLeft: 9 turns, \$1\nMode: build\nPaths: the workspace.*writable.*\nNetwork: none for code$/m,
@@ -205,13 +205,13 @@ describeEachDatabase((database) => {
       expect(task.last.statuses).toHaveLength(3);
     });
 
-    test('with on_change comes only with an input or with news', async () => {
+    test('by default comes only with an input or with news', async () => {
       const task = outside.task(
         use('look'),
         use('thread_state', { action: 'update', patch: { a: 1 } }),
         answer('ok'),
       );
-      await service.complete(task, { agent: 'quiet' });
+      await service.complete(task);
       expect(task.requests.map(({ statuses }) => statuses.length)).toEqual([1, 1, 2]);
     });
 

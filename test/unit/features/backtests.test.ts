@@ -515,13 +515,13 @@ describeEachDatabase((database) => {
   });
 
   test('new words for a tool that starts an agent are tried on the model', async () => {
-    const { complete, tester } = await open((config) => {
+    const { service, complete, tester } = await open((config) => {
       config.tools.consult = { type: 'agent', agent: 'clerk' };
       config.agents.free.tools = ['consult'];
     });
     const task = outside.task(answer('done'));
     const run_ids = [await complete(task)];
-    const { description, parameters } = task.last.body.tools[0].function;
+    const { description, parameters } = service.services.live.current.tools.specs.get('consult')!;
     const tryWords = (words: string) =>
       tester.run({
         run_ids,

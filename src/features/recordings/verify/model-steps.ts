@@ -109,13 +109,14 @@ export class RecordedModelSteps {
     await deliver(change, sent);
   }
 
-  /** A compaction that only cuts results, and a judge that cannot be afforded, are steps with no call. */
+  /** A compaction that only clears or cuts results, and a judge that cannot be afforded, are steps with no call. */
   async #passCallFree(step: number, recorded: RecordedModelStep | undefined): Promise<void> {
     await this.rerun.change(async (change) => {
       const row = await findStep(change.db, change.run.id, step);
       if (row?.kind !== 'model' || row.status !== 'completed' || row.epoch > 0) return;
       this.#requirePurpose(recorded, row.purpose);
       this.#left.pop();
+      this.rerun.trial.compared++;
       await takeRecordedMessages(change, step, recorded.messages);
       await this.#takeCompaction(change, step, recorded);
     });

@@ -1,4 +1,4 @@
-// To save today's recordings beside the older ones: PERDURE_SAVE_RECORDINGS=<label> npm test -- wording
+// To save today's recordings beside the older ones: PERDURE_SAVE_RECORDINGS=<label> npm run test:extended -- wording
 import { mkdirSync, readFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { brotliCompressSync, brotliDecompressSync } from 'node:zlib';
@@ -216,6 +216,12 @@ describe.each([...saved, 'today'])('a recording made by %s', (version) => {
   test.each(OPERATOR_CHANGES)('differs for %s', async (_what, scenario, part, change) => {
     expect(await differenceOf(version, scenario, change)).toMatchObject({ part });
   });
+});
+
+test('a soft_turns that follows max_turns is no difference to version 0.1, where it did not', async () => {
+  const limit: Change = (c) => (c.agents.reader.budget = { max_turns: 13 });
+  expect(await differenceOf('0.1', 'reader', limit)).toBeNull();
+  expect(await differenceOf('today', 'reader', limit)).toMatchObject({ part: 'messages' });
 });
 
 test.each(SCENARIOS)('a recording in other words of Perdure’s verifies: %s', async (scenario) => {
