@@ -85,7 +85,7 @@ export type ReplayRequest = z.infer<typeof ReplayRequest>;
 export const Run = z.object({
   id: z.string(),
   agent: z.string(),
-  task: z.string().describe('The first 200 characters of its input'),
+  task: z.string().describe('The first 200 characters of its input, or the title that a strategy gave it'),
   model: z.string(),
   thread_id: z.string(),
   subject: z.string().nullable().describe('The user whose token began its thread'),

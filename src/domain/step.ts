@@ -65,6 +65,10 @@ const ToolStep = z.object({
   child_run_id: z.string().nullable().describe('The sub-agent that it started'),
   caller_step: z.int().nullable().describe('The script that made the call'),
   key: z.string().nullable().describe('What the run’s strategy calls this step'),
+  title: z
+    .string()
+    .nullable()
+    .describe('The strategy’s name for the sub-agent that it starts, such as its role and subtask'),
   verdict: VerdictKind.nullable().describe('In a rehearsal: what a real run would have done about the call'),
   verdict_reason: z.string().nullable(),
 });

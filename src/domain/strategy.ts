@@ -25,8 +25,13 @@ export interface CallOptions {
   mayFail?: boolean;
 }
 
+/** The tools by which a strategy hands out `Work`. No user's tool can have a dot in its name. */
+export const WORK_CALLS = { act: 'agent.act', think: 'agent.think', delegate: 'delegate' } as const;
+
 export interface Work extends CallOptions {
   task: string;
+  /** Names the step and its sub-agent in lists, in place of the start of `task`. No model reads it. */
+  title?: string;
   outputSchema?: JsonObject;
   maxUsd?: number;
 }
@@ -36,6 +41,15 @@ export interface OwnWork extends Work {
   instructions?: string;
   /** Steps whose sub-agents' tool calls it is shown, as they were recorded. */
   evidenceOf?: number[];
+}
+
+export interface ActingWork extends OwnWork {
+  /** It can change nothing, and is sent no statuses. */
+  readOnly?: boolean;
+  /** With `readOnly`: it gets statuses all the same, with its notes and the files' names. They ask it for a plan. */
+  withStatus?: boolean;
+  /** Lowers the agent's `max_turns` for it. It is told to wrap up when two are left. */
+  maxTurns?: number;
 }
 
 /**
@@ -56,8 +70,8 @@ export interface Director<Options = unknown> {
 
   /** Starts one of the delegates. */
   delegate(key: string, agent: string, work: Work): Promise<CallOutcome>;
-  /** Starts this agent itself, with its tools. With `readOnly`, it can change nothing. */
-  act(key: string, work: OwnWork & { readOnly?: boolean }): Promise<CallOutcome>;
+  /** Starts this agent itself, with its tools. */
+  act(key: string, work: ActingWork): Promise<CallOutcome>;
   /** One answer from this agent's model, with no tools. */
   think(key: string, work: OwnWork): Promise<CallOutcome>;
   tool(key: string, name: string, args: JsonObject, options?: CallOptions): Promise<CallOutcome>;

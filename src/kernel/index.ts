@@ -42,6 +42,7 @@ export {
   openInnerCalls,
   openKeyed,
   outcomeOf,
+  titleOfStep,
 } from './journal/keyed-calls.js';
 export { wholeResultOf } from './journal/long-results.js';
 export { MADE_CALL_COLUMNS, type MadeCall, describeMadeCalls, wasMade } from './journal/made-calls.js';

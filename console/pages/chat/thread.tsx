@@ -1,7 +1,7 @@
 import { useQueryClient } from '@tanstack/react-query';
 import { useEffect, useRef } from 'react';
 import { Link } from 'wouter';
-import { count, costOf } from '../../../src/sdk/client/format.js';
+import { count, costOf, nameOfStep } from '../../../src/sdk/client/format.js';
 import { path } from '../../../src/sdk/client/http.js';
 import { type Run, hasEnded } from '../../../src/sdk/client/index.js';
 import { isOpen, useFeed } from '../../data/feed.js';
@@ -119,7 +119,7 @@ function LiveTurn({ id }: { id: string }) {
         .map((step) =>
           step.kind === 'tool' ? (
             <Link key={step.step} to={`/runs/${id}/steps/${step.step}`} className="called clip">
-              <b>{step.name}</b> {gistOfStep(step)}
+              <b>{nameOfStep(step)}</b> {gistOfStep(step)}
             </Link>
           ) : (
             step.purpose === 'turn' && step.text && <Markdown key={step.step}>{step.text}</Markdown>

@@ -1,6 +1,6 @@
 import { Download } from 'lucide-react';
 import { useState } from 'react';
-import { gistOf } from '../../../src/sdk/client/format.js';
+import { gistOf, nameOfStep } from '../../../src/sdk/client/format.js';
 import { path } from '../../../src/sdk/client/http.js';
 import { type Run, type RunEvent, hasEnded } from '../../../src/sdk/client/index.js';
 import { saveFile } from '../../data/download.js';
@@ -84,7 +84,7 @@ export function Activity({ feed: { run, steps, live } }: { feed: Feed }) {
     return (
       <div key={step.step} className="stack tight">
         <p className="loading inline">
-          <b>{step.name}</b> <span className="clip">{gistOf(step.arguments)}</span>
+          <b>{nameOfStep(step)}</b> {!step.title && <span className="clip">{gistOf(step.arguments)}</span>}
         </p>
         {text && <Plain isTail>{text}</Plain>}
       </div>

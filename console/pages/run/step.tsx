@@ -1,7 +1,7 @@
 import { Bot, Folder, RotateCcw, X } from 'lucide-react';
 import { type ReactNode, useEffect, useRef, useState } from 'react';
 import { Link } from 'wouter';
-import { asText, count, elapsed, costOf } from '../../../src/sdk/client/format.js';
+import { asText, count, elapsed, costOf, nameOfStep } from '../../../src/sdk/client/format.js';
 import { path } from '../../../src/sdk/client/http.js';
 import { type Run, type Step, hasEnded } from '../../../src/sdk/client/index.js';
 import { save } from '../../data/download.js';
@@ -35,7 +35,7 @@ export function StepDetail({ run, step, live }: { run: Run; step: Step; live?: s
     <section className="detail stack" aria-label={`Step ${step.step}`}>
       <div className="detail-head" ref={head}>
         <h2>
-          Step {step.step}: {step.name}
+          Step {step.step}: {nameOfStep(step)}
         </h2>
         <Link to={`/runs/${run.id}`} className="button quiet icon" aria-label="Close the step">
           <X />

@@ -2,7 +2,7 @@ import { useVirtualizer } from '@tanstack/react-virtual';
 import { Bot, GitFork, Sparkles, Wrench } from 'lucide-react';
 import { type KeyboardEvent, memo, useEffect, useRef } from 'react';
 import { Link, useLocation } from 'wouter';
-import { elapsed, gistOf, oneLine, usd } from '../../../src/sdk/client/format.js';
+import { elapsed, gistOf, nameOfStep, oneLine, usd } from '../../../src/sdk/client/format.js';
 import { type Run, type Step, hasEnded } from '../../../src/sdk/client/index.js';
 import type { Feed } from '../../data/feed.js';
 import { Badge } from '../../parts/labels.js';
@@ -106,7 +106,8 @@ function StepList({ run, steps, selected }: { run: Run; steps: Step[]; selected?
 }
 
 export function gistOfStep(step: Step): string {
-  if (step.kind === 'tool') return gistOf(step.arguments);
+  // The task of a titled step begins with the run's own, and would be the same on every row.
+  if (step.kind === 'tool') return step.title ? oneLine(step.result ?? '', 100) : gistOf(step.arguments);
   const calls = (step.reply?.calls ?? []) as { name: string }[];
   return oneLine(
     step.text ||
@@ -140,7 +141,7 @@ const StepRow = memo(function StepRow({ runId, step, isSelected, start, span }: 
       <Icon aria-label={step.kind} role="img" />
       <span className="what">
         <span className="clip">
-          <b>{step.name}</b>{' '}
+          <b>{nameOfStep(step)}</b>{' '}
           {step.kind === 'model' && step.purpose !== 'turn' && <small>{step.purpose}</small>}
         </span>
         <small className="clip">{gistOfStep(step)}</small>

@@ -36,6 +36,7 @@ import { checkValue } from '../../platform/checks/checks.js';
 import { readOutput } from '../../platform/checks/output.js';
 import { type RunChange, Store } from '../../platform/store/store.js';
 import { pack, unpack } from '../../platform/store/tables.js';
+import type { Resumed } from './director.js';
 import { type Program, startProgram } from './program.js';
 
 const MAX_ERROR_CHARS = 4000;
@@ -73,10 +74,13 @@ export class DirectedRuns implements Plugin {
     private readonly admission: Admission,
   ) {}
 
-  /** Gives a directed run's program the outcomes that have come, and opens the calls that it then makes. */
-  async direct(runId: string): Promise<Direction> {
+  /**
+   * Gives a directed run's program the outcomes that have come, and opens the calls that it then makes.
+   * `recorded` is for a run that repeats a recording, whose steps are not in the store.
+   */
+  async direct(runId: string, recorded?: Resumed): Promise<Direction> {
     const { store } = this;
-    const program = programs.get(runId) ?? (await this.#begin(runId));
+    const program = programs.get(runId) ?? (await this.#begin(runId, recorded));
     if ('kind' in program) return program;
     // While it is in use, another attempt must make its own.
     programs.delete(runId);
@@ -103,7 +107,7 @@ export class DirectedRuns implements Plugin {
     }
   }
 
-  async #begin(runId: string): Promise<Program | Direction> {
+  async #begin(runId: string, recorded?: Resumed): Promise<Program | Direction> {
     const { store } = this;
     const config = this.live.current;
     for (;;) {
@@ -112,7 +116,7 @@ export class DirectedRuns implements Plugin {
         async (change) => (await admit(change, config)) ?? change.run,
       );
       if ('id' in admitted) {
-        return startProgram(store.db, config, admitted).catch((error: unknown) => {
+        return startProgram(store.db, config, admitted, recorded).catch((error: unknown) => {
           if (!(error instanceof Refusal)) throw error;
           return store.changeRun(runId, (change) =>
             fail(change, { code: 'strategy_failed', message: error.message }),

@@ -6,6 +6,12 @@ import { Refusal, check } from '../../domain/refusal.js';
 import type { Director, OwnWork, Strategy } from '../../domain/strategy.js';
 import { toJsonSchema } from '../../domain/tool-schema.js';
 
+/** What a built-in strategy is told beside its `Director`, so that it can tell which version began its run. */
+export interface Resumed {
+  /** The arguments of the run's first step, if that has been made. */
+  firstArguments?: JsonObject;
+}
+
 /** Throws a `Refusal`. */
 export function readOptions(strategy: Strategy<unknown>, options: JsonObject | undefined): unknown {
   const checked = check(strategy.options ?? z.strictObject({}), options ?? {});

@@ -3,7 +3,7 @@ import type { RunError } from '../../domain/control.js';
 import type { JsonObject } from '../../domain/json.js';
 import { Refusal, describeFields } from '../../domain/refusal.js';
 import type { CallOptions, CallOutcome, Director, OwnWork, Strategy } from '../../domain/strategy.js';
-import { cutMiddle, messageOf } from '../../domain/text.js';
+import { cutMiddle, messageOf, sliceText } from '../../domain/text.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
 import {
   type Config,
@@ -16,20 +16,22 @@ import {
 import { checkValue } from '../../platform/checks/checks.js';
 import { type Db, type RunRow, unpack } from '../../platform/store/tables.js';
 import { DELEGATE } from '../sub-agents/tools.js';
-import { readOptions } from './director.js';
+import { type Resumed, readOptions } from './director.js';
 import { ACT, CONFIRM, RESTORE, THINK, strategySettings } from './settings.js';
 
 const MAX_STEPS = 100_000;
 const MAX_KEY_CHARS = 500;
+const MAX_TITLE_CHARS = 200;
 const CODE = /^\w{1,64}$/;
 /** Further calls wait in the program, and get their steps later. */
 const MAX_OPEN_CALLS = 256;
 const MAX_EARLIER_CHARS = 40_000;
 
-export type Facts = Pick<
-  Director,
-  'input' | 'earlier' | 'options' | 'context' | 'outputSchema' | 'self' | 'delegates' | 'tools'
->;
+export type Facts = Resumed &
+  Pick<
+    Director,
+    'input' | 'earlier' | 'options' | 'context' | 'outputSchema' | 'self' | 'delegates' | 'tools'
+  >;
 
 class Failed extends Error {
   constructor(
@@ -115,7 +117,8 @@ export class Program {
   }
 
   #directorOf(facts: Facts): Director {
-    const argumentsOf = ({ task, outputSchema, maxUsd, instructions, evidenceOf }: OwnWork) => ({
+    const argumentsOf = ({ title, task, outputSchema, maxUsd, instructions, evidenceOf }: OwnWork) => ({
+      title: title && sliceText(title, 0, MAX_TITLE_CHARS).text,
       task,
       instructions,
       output_schema: outputSchema,
@@ -125,7 +128,10 @@ export class Program {
     return {
       ...facts,
       delegate: (key, agent, work) => this.#call(key, DELEGATE, { agent, ...argumentsOf(work) }, work),
-      act: (key, work) => this.#call(key, ACT, { ...argumentsOf(work), read_only: work.readOnly }, work),
+      act: (key, work) => {
+        const limits = { read_only: work.readOnly, with_status: work.withStatus, max_turns: work.maxTurns };
+        return this.#call(key, ACT, { ...argumentsOf(work), ...limits }, work);
+      },
       think: (key, work) => this.#call(key, THINK, argumentsOf(work), work),
       tool: (key, name, args = {}, options) => this.#call(key, name, args, options),
       ask: (key, question, options) => this.#call(key, 'ask_human', { question }, options),
@@ -143,7 +149,12 @@ export class Program {
 }
 
 /** Starts a run's program from the top. Code cannot be frozen, so it is found by name. Throws a `Refusal`. */
-export async function startProgram(db: Db, config: Config, run: RunRow): Promise<Program> {
+export async function startProgram(
+  db: Db,
+  config: Config,
+  run: RunRow,
+  { firstArguments }: Resumed = {},
+): Promise<Program> {
   const definition = await definitionOf(db, run);
   const { name, description, options, output_schema, delegates, tools } = definition;
   const strategy = strategySettings.of(config).known.get(definition.strategy);
@@ -160,8 +171,14 @@ export async function startProgram(db: Db, config: Config, run: RunRow): Promise
     context: await contextOf(db, run.id),
     ...structuredClone({ outputSchema: output_schema, self: { name, description }, delegates }),
     tools: tools.map((tool) => tool.name),
+    firstArguments: firstArguments ?? (await firstArgumentsOf(db, run)),
   };
   return new Program(strategy, facts, run.tenant);
+}
+
+async function firstArgumentsOf(db: Db, run: RunRow): Promise<JsonObject | undefined> {
+  const steps = db.selectFrom('steps').select('asked').where('run_id', '=', run.id).orderBy('step');
+  return unpack((await steps.limit(1).executeTakeFirst())?.asked ?? null) ?? undefined;
 }
 
 /** What was asked and answered before the run, as text. */

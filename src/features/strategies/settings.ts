@@ -4,7 +4,7 @@ import { type AgentDefinition, type ToolSpec, isDirected, mayOffer } from '../..
 import { dataIn, isJsonObject } from '../../domain/json.js';
 import { Refusal, check, describeFields } from '../../domain/refusal.js';
 import { Name } from '../../domain/scalars.js';
-import { type Strategy, type Use, defineStrategy } from '../../domain/strategy.js';
+import { type Strategy, type Use, WORK_CALLS, defineStrategy } from '../../domain/strategy.js';
 import { knownNames, messageOf } from '../../domain/text.js';
 import { toJsonSchema } from '../../domain/tool-schema.js';
 import { type Config } from '../../kernel/index.js';
@@ -17,8 +17,8 @@ import { pipeline } from './pipeline/pipeline.js';
 import { planner } from './planner/planner.js';
 
 // No other tool can have a dot in its name.
-export const ACT = 'agent.act';
-export const THINK = 'agent.think';
+export const ACT = WORK_CALLS.act;
+export const THINK = WORK_CALLS.think;
 export const CONFIRM = 'human.confirm';
 export const RESTORE = 'files.restore';
 

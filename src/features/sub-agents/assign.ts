@@ -22,6 +22,7 @@ import {
   modeOf,
   planReplay,
   stateAt,
+  titleOfStep,
   workflowInputOf,
 } from '../../kernel/index.js';
 import { describeOutput, requireOutputSchema } from '../../platform/checks/output.js';
@@ -30,6 +31,7 @@ import { type Db, type RunRow, type StepRow, pack, unpack } from '../../platform
 import { Delegation, OwnWork } from './tools.js';
 
 const MAX_DEPTH = 4;
+const TURNS_TO_WRAP_UP = 2;
 const MAX_CALLS = 40;
 const MAX_PART_CHARS = 600;
 
@@ -83,7 +85,7 @@ export class Assigner {
     let frozen: Frozen;
     if (source.role) {
       await requireOutputSchema(work.output_schema, call.tenant);
-      const budget = { ...unpack(call.run.budget), max_usd: null, max_tokens: null, max_working_time: null };
+      const budget = ownBudget(unpack(call.run.budget), work.max_turns);
       frozen = { ...terms, agent: parent.name, budget, definition: ownDefinition(parent, source.role, work) };
     } else {
       const agent = source.agent ?? work.agent ?? parent.delegates[0]?.name ?? '';
@@ -145,6 +147,14 @@ async function sliceOf(db: Db, { budget, statedBudget }: Frozen, [root]: RunRow[
   return isRootUnpriced ? budget : { ...budget, max_usd: statedBudget?.max_usd ?? null };
 }
 
+/** The runs above hold the limits on money, tokens and time. */
+function ownBudget(parent: Budget, maxTurns = Infinity): Budget {
+  const budget = { ...parent, max_usd: null, max_tokens: null, max_working_time: null };
+  const max_turns = Math.min(parent.max_turns, maxTurns);
+  const soft_turns = Math.min(parent.soft_turns, Math.max(1, maxTurns - TURNS_TO_WRAP_UP));
+  return { ...budget, max_turns, soft_turns };
+}
+
 function ownDefinition(
   agent: AgentDefinition,
   role: 'act' | 'think',
@@ -166,9 +176,9 @@ function ownDefinition(
     return { ...own, strategy: 'single', tools: [], tool_graph: undefined, skills: undefined };
   if (!read_only) return own;
   const environment = { ...agent.environment, mode: 'plan' as const };
-  // The status of plan mode asks for a plan.
-  const tools = agent.tools.filter(isReadOnly);
-  return { ...own, tool_graph: undefined, environment, status: 'never', tools };
+  // The status of plan mode asks for a plan, which suits a planner and not a judge.
+  const status = work.with_status ? agent.status : 'never';
+  return { ...own, tool_graph: undefined, environment, status, tools: agent.tools.filter(isReadOnly) };
 }
 
 /** Code can change nothing in plan mode. */
@@ -204,6 +214,8 @@ async function startChild(
   });
   const workspace = pack({ tree: unpack(run.workspace).tree, volatile: [] });
   child.update({ in_line: 0, base_workspace: workspace, workspace });
+  const title = titleOfStep(row);
+  if (title) child.update({ task: pack(title) });
 
   const [input, ...later] = isDirected(await definitionOf(db, run)) ? await messagesOf(db, run.id) : [];
   if (replays && plan) await copyHistory(child, replays, plan);

@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import type { AgentSource, Delegate, ToolSpec } from '../../domain/definition.js';
 import { JsonObject } from '../../domain/json.js';
+import { WORK_CALLS } from '../../domain/strategy.js';
 import { toJsonSchema } from '../../domain/tool-schema.js';
 
-export const DELEGATE = 'delegate';
+export const DELEGATE = WORK_CALLS.delegate;
 
 export const Task = z
   .string()
@@ -28,6 +29,8 @@ export const RemoteDelegation = Delegation.extend({
 export const OwnWork = Delegation.omit({ agent: true }).extend({
   instructions: z.string().optional(),
   read_only: z.boolean().optional(),
+  with_status: z.boolean().optional(),
+  max_turns: z.int().min(1).optional(),
   evidence_of: z.array(z.int()).optional(),
 });
 

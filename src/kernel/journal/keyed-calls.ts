@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { InnerCalls } from '../../domain/control.js';
 import { type JsonObject, dataIn } from '../../domain/json.js';
-import type { CallOutcome, SubAgentReport } from '../../domain/strategy.js';
+import { type CallOutcome, type SubAgentReport, WORK_CALLS } from '../../domain/strategy.js';
 import type { Blobs } from '../../platform/store/blobs.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type Db, type StepRow, pack, unpack } from '../../platform/store/tables.js';
@@ -32,6 +32,19 @@ export async function findKeyed(db: Db, runId: string, calls: KeyedCall[]): Prom
     .execute();
   // Sorted here, or a database may prefer to read all of the run's steps in order.
   return new Map(rows.sort((a, b) => a.step - b.step).map((row) => [unpack(row.call_key) ?? '', row]));
+}
+
+/**
+ * The name that a strategy has given to a sub-agent and its step. It is shown in place of the tool's name, so a
+ * `title` among any other call's arguments must not count.
+ */
+export function titleOfStep(
+  row: Pick<StepRow, 'name' | 'asked' | 'call_key' | 'caller_step'>,
+): string | null {
+  const isByStrategy = row.call_key !== null && row.caller_step === null;
+  if (!isByStrategy || !Object.values<string>(WORK_CALLS).includes(unpack(row.name))) return null;
+  const title = unpack(row.asked)?.title;
+  return typeof title === 'string' && title !== '' ? title : null;
 }
 
 export function isSameCall(row: StepRow, call: KeyedCall): boolean {

@@ -6,6 +6,7 @@ import { timestamp } from '../../domain/scalars.js';
 import type { Purpose, Step } from '../../domain/step.js';
 import type { Store } from '../../platform/store/store.js';
 import { type Db, unpack } from '../../platform/store/tables.js';
+import { titleOfStep } from '../journal/keyed-calls.js';
 import { wholeResultOf } from '../journal/long-results.js';
 import { findRun } from '../journal/runs.js';
 import { findStep, shownStatusOf } from '../journal/steps.js';
@@ -82,6 +83,7 @@ export async function listSteps(
         child_run_id: row.child_run_id,
         caller_step: row.caller_step,
         key: row.caller_step === null ? unpack(row.call_key) : null,
+        title: titleOfStep(row),
         verdict: rehearsedVerdictOf(row) ?? null,
         verdict_reason: unpack(row.rehearsed)?.reason ?? null,
       };

@@ -1,6 +1,7 @@
 // Words and figures that the command line and the console show alike.
 import type { Approval } from '../../domain/approval.js';
 import type { Run } from '../../domain/run.js';
+import type { Step } from '../../domain/step.js';
 import type { RunWait, WaitKind } from '../../domain/wait.js';
 
 export function usd(amount: number): string {
@@ -64,6 +65,11 @@ export function gistOf(args: Record<string, unknown> | null, maxChars = 100): st
       .map(([name, value]) => `${name}: ${typeof value === 'string' ? value : JSON.stringify(value)}`)
       .join(', ');
   return oneLine(typeof main === 'string' ? main : listed(), maxChars);
+}
+
+/** The title that a strategy gave the step, or else its tool or model. */
+export function nameOfStep(step: Step, maxChars = 100): string {
+  return step.kind === 'tool' && step.title ? oneLine(step.title, maxChars) : step.name;
 }
 
 /** A time to the second, in the reader's own zone. */

@@ -129,7 +129,9 @@ async function askProgram(rerun: Rerun): Promise<Direction> {
   const run = await findRun(db, rerun.trial.recording.tenant, rerun.id);
   if ((await definitionOf(db, run)).tools.some(({ source }) => source.type === 'pending'))
     await rerun.equip(run);
-  return rerun.stage.directedRuns.direct(rerun.id);
+  const [first] = rerun.recorded.steps;
+  const firstArguments = (first?.kind === 'tool' && first.asked) || undefined;
+  return rerun.stage.directedRuns.direct(rerun.id, { firstArguments });
 }
 
 async function topUpOrDiverge(rerun: Rerun, next: { step: number } | undefined): Promise<void> {
