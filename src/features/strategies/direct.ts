@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import { Injectable } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
 import { stringify } from 'safe-stable-stringify';
-import type { Direction, RunError } from '../../domain/control.js';
+import type { Direction, Outcome, RunError } from '../../domain/control.js';
 import type { AgentDefinition } from '../../domain/definition.js';
 import { parseKeepingDigits } from '../../domain/json.js';
 import { Refusal, describeFields } from '../../domain/refusal.js';
@@ -20,6 +20,7 @@ import {
   fallShort,
   findKeyed,
   fitInTree,
+  getPlan,
   lastStepOf,
   markMessagesRead,
   openKeyed,
@@ -37,6 +38,7 @@ import { readOutput } from '../../platform/checks/output.js';
 import { type RunChange, Store } from '../../platform/store/store.js';
 import { pack, unpack } from '../../platform/store/tables.js';
 import type { Resumed } from './director.js';
+import { endedPlan } from './ended-plan.js';
 import { type Program, startProgram } from './program.js';
 
 const MAX_ERROR_CHARS = 4000;
@@ -73,6 +75,14 @@ export class DirectedRuns implements Plugin {
     private readonly live: LiveConfig,
     private readonly admission: Admission,
   ) {}
+
+  async beforeRunEnd(change: RunChange, { status }: Outcome): Promise<void> {
+    const { db, run } = change;
+    if (status === 'completed' || recoveryOf(change).planHash === undefined) return;
+    const { plan } = await getPlan(db, run.tenant, run.id);
+    const { strategy } = await definitionOf(db, run);
+    if (plan !== null) publish(change, JSON.stringify(endedPlan(strategy, plan, status)));
+  }
 
   /**
    * Gives a directed run's program the outcomes that have come, and opens the calls that it then makes.

@@ -64,6 +64,7 @@ export class Finalizer {
       await chargeCutOffCalls(change);
       await cancelApprovals(change);
       await cancelOpenSteps(change);
+      for (const plugin of plugins) await plugin.beforeRunEnd?.(change, outcome);
       change.update({
         status: outcome.status,
         ended_at: change.now,

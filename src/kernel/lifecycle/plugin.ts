@@ -1,6 +1,6 @@
 import type { AgentSettings } from '../../domain/agent.js';
 import type { BudgetChange } from '../../domain/budget.js';
-import type { Parked, Stopped } from '../../domain/control.js';
+import type { Outcome, Parked, Stopped } from '../../domain/control.js';
 import type { AgentDefinition, Overrides } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { RunChange } from '../../platform/store/store.js';
@@ -30,6 +30,8 @@ export interface LifecyclePlugin {
   onReplay?(replay: RunChange): Promise<void>;
   /** Called in the transaction that changes a run's limits, before they change. */
   onBudgetChange?(change: RunChange, limits: BudgetChange): Promise<void>;
+  /** Called in the transaction that ends a run, while an event can still come before the run's last. */
+  beforeRunEnd?(change: RunChange, outcome: Outcome): Promise<void>;
   /** Called in the transaction that ends a run. */
   onRunEnd?(change: RunChange): Promise<void>;
 }

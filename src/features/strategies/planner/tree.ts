@@ -16,7 +16,7 @@ export interface Task {
   /** A command that succeeds only if the milestone is met. */
   check: string | null;
   agent: string | null;
-  status: 'pending' | 'running' | 'done' | 'failed' | 'dropped';
+  status: 'pending' | 'running' | 'done' | 'failed' | 'dropped' | 'cancelled';
   /** How the latest attempt should differ from those before it. */
   approach: string | null;
   report: string | null;
