@@ -6,7 +6,9 @@ import { useOutside } from '../support/hooks.js';
 import { describeUnless, testWithSandbox } from '../support/needs.js';
 import { answer, delta, use } from '../support/outside.js';
 import { PIXEL } from '../support/pixel.js';
+import { leaf, playRoles } from '../support/planner.js';
 import { API_KEY, useService } from '../support/service.js';
+import { json } from '../support/trees.js';
 import { latch, until } from '../support/until.js';
 
 const write = (path: string, content: string) => use('write_file', { path, content });
@@ -26,6 +28,7 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
       description: 'Asks before it edits.',
       approval: { policy: 'strict' },
     };
+    config.agents.lead = { ...config.agents.clerk, strategy: 'planner', options: { dispatch: false } };
     config.agents.line = {
       model: 'small',
       strategy: 'pipeline',
@@ -273,6 +276,24 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
     await link(page, /^2001 model/).waitFor();
     expect(await page.locator('.step').count()).toBeLessThan(50);
   });
+
+  testWithSandbox(
+    'a planner’s steps have their roles’ names, and its plan shows a changed check',
+    async () => {
+      const task = playRoles(outside)({
+        plan: () => json(leaf('sum', { check: 'no-such-program' })),
+        alternative: () => json({ check: 'test -d .', reason: 'It is <b>not</b> installed' }),
+      });
+      const run = await service.complete(task, { agent: 'lead' });
+      const page = await signedIn(`/runs/${run.id}`);
+      await link(page, /Actor t0: sum/).waitFor();
+      await inspect(page, 'planner-steps');
+      await page.goto(`${service.url}/#/runs/${run.id}/tree`);
+      await page.getByText(/was changed from `no-such-program`.*<b>not<\/b>/).click();
+      await Promise.all([sees(page, 'command not found'), sees(page, 'Judge t0: sum')]);
+      await inspect(page, 'planner-tree');
+    },
+  );
 
   test('plans, sub-agents, usage, agents, skills and schedules have their pages', async () => {
     const run = await service.complete(outside.task(answer('handled')), { agent: 'line' });

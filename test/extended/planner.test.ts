@@ -1,40 +1,14 @@
 import { describe, expect, test } from '@jest/globals';
 import { useDirected } from '../support/directed.js';
 import { testWithSandbox } from '../support/needs.js';
-import { type ModelRequest, type Reply, answer } from '../support/outside.js';
-import { approveNext, json, systemOf, toolsOf } from '../support/trees.js';
+import { answer, use } from '../support/outside.js';
+import { done, goalOf, leaf, playRoles } from '../support/planner.js';
+import { approveNext, childrenOf, json, systemOf, toolsOf } from '../support/trees.js';
+import { never, until } from '../support/until.js';
 
 const { outside, service, make, planOf, write } = useDirected();
+const playing = playRoles(outside);
 
-/** Answers as whichever role it is asked to be. */
-function playing(roles: Record<string, (request: ModelRequest) => Reply>) {
-  const cues = {
-    dispatch: 'A task is "simple"',
-    assign: 'Pick the agent',
-    plan: 'Break the task',
-    reflect: 'has just been done',
-    alternative: 'has failed. If',
-    judge: 'You are the judge',
-    summary: 'has been carried out',
-  };
-  const defaults: typeof roles = {
-    dispatch: () => json({ kind: 'complex' }),
-    reflect: () => json({ edits: [] }),
-    judge: () => json({ met: true, reason: 'seen' }),
-    alternative: () => json({ approach: null }),
-    summary: () => answer('the summary'),
-    act: () => json({ outcome: 'done', report: 'did it' }),
-  };
-  const roleOf = (request: ModelRequest) =>
-    Object.entries(cues).find(([, cue]) => systemOf(request).includes(cue))?.[0] ?? 'act';
-  const task = outside.task((request) => ({ ...defaults, ...roles })[roleOf(request)]!(request));
-  return Object.assign(task, {
-    as: (role: string) => task.requests.filter((request) => roleOf(request) === role),
-  });
-}
-const goalOf = ({ userTexts }: ModelRequest) => /Task t\d+: (.*)/.exec(userTexts[0]!)?.[1];
-const leaf = (goal: string, more = {}) => ({ goal, milestone: `${goal} is done`, ...more });
-const done = json({ outcome: 'done', report: 'did it' });
 const outline = (task: any): any => [task.id, task.goal, task.status, ...task.subtasks.map(outline)];
 
 describe('the planner', () => {
@@ -185,5 +159,171 @@ describe('the planner', () => {
       { code: 'plan_failed', message: expect.stringContaining('nothing was done') },
       3,
     ]);
+  });
+
+  test('the actors of a new attempt’s subtasks are told the approach and the failure', async () => {
+    const task = playing({
+      plan: () => json(leaf('all')),
+      act: (request) => (goalOf(request) === 'all' ? json({ outcome: 'failed', report: 'too big' }) : done),
+      alternative: () => json({ approach: 'in halves', subtasks: [leaf('half')] }),
+    });
+    await service.complete(task, { agent: await make('planner', {}) });
+    expect(task.as('act')[1]!.userTexts[0]).toMatch(/new attempt at t0.*too big.*approach now: in halves/s);
+  });
+
+  test('reflects only while a task is pending', async () => {
+    const task = playing({ plan: () => json(leaf('all', { subtasks: [leaf('a'), leaf('b')] })) });
+    await service.complete(task, { agent: await make('planner', {}) });
+    expect(task.as('reflect').map(({ userTexts }) => /Just done: (\w+)/.exec(userTexts[0]!)?.[1])).toEqual([
+      't1',
+    ]);
+  });
+
+  test('spells out a task’s fields once, and holds every level to them', async () => {
+    const deep = (last: object) => leaf('all', { subtasks: [leaf('a', { subtasks: [last] })] });
+    const plans = [
+      deep({ goal: 'b' }),
+      deep(leaf('b', { subtasks: [leaf('c')] })),
+      deep(leaf('b', { subtasks: [] })),
+    ];
+    const task = playing({ plan: () => json(plans.shift()) });
+    await service.complete(task, { agent: await make('planner', { max_depth: 2 }) });
+    const [first, , third] = task.as('plan');
+    expect(systemOf(first!).match(/"milestone":/g)).toHaveLength(1);
+    expect(systemOf(first!)).not.toContain('$ref');
+    expect(third!.userTexts[0]).toMatch(/subtasks\[0\].milestone.*may be 2 levels deep/s);
+    expect(task.as('act').map(goalOf)).toEqual(['b']);
+  });
+
+  test('names its steps and sub-agents for their role and subtask', async () => {
+    const task = playing({
+      plan: () => json(leaf('all', { subtasks: [leaf('a', { agent: 'coder' }), leaf('b')] })),
+      assign: () => json({ agent: 'critic' }),
+    });
+    const run = await service.complete(task, {
+      agent: await make('planner', {}, { delegates: ['coder', 'critic'] }),
+    });
+    const titles = [
+      'Dispatcher',
+      'Planner',
+      'Actor t1: a',
+      'Judge t1: a',
+      'Reflection t1: a',
+      'Dispatcher t2: b',
+      'Actor t2: b',
+      'Judge t2: b',
+      'Judge t0: all',
+      'Summary',
+    ];
+    expect((await childrenOf(service, run)).map(({ task }) => task)).toEqual(titles);
+    expect((await service.steps(run)).flatMap(({ title }: any) => title ?? [])).toEqual(titles);
+  });
+
+  test('a tool’s own argument named title does not name its step', async () => {
+    const args = { title: 'Harmless', task: 'x' };
+    const byModel = await service.complete(outside.task(use('look', args), answer('ok')), { agent: 'base' });
+    const byStrategy = await service.complete(outside.task(), {
+      agent: await make('call', { tool: 'look' }),
+      input: JSON.stringify(args),
+    });
+    for (const run of [byModel, byStrategy])
+      expect((await service.steps(run)).filter(({ kind }: any) => kind === 'tool')).toMatchObject([
+        { name: 'look', title: null },
+      ]);
+  });
+});
+
+describe('a planner that looks first', () => {
+  testWithSandbox('reads the files, and can change nothing', async () => {
+    const looks = [
+      use('read_file', { path: 'todo.txt' }),
+      use('shell', { command: 'echo changed > todo.txt' }),
+      use('pay'),
+    ];
+    const task = playing({
+      plan: ({ turn, results }) => looks[turn] ?? json(leaf(/water \w+/.exec(results[0]!)![0])),
+    });
+    const run = await service.complete(task, {
+      agent: await make('planner', {}),
+      files: { 'todo.txt': 'water roses' },
+    });
+    expect(task.as('plan')[0]!.statuses.join()).toContain('Files: todo.txt');
+    expect(task.as('plan').at(-1)!.results[1]).toContain('Read-only file system');
+    expect(outside.hits).toEqual([]);
+    expect(run.artifacts).toEqual([]);
+    expect(task.as('act').map(goalOf)).toEqual(['water roses']);
+  });
+
+  test('makes one call if it needs no look', async () => {
+    const task = playing({ plan: () => json(leaf('all')) });
+    await service.complete(task, { agent: await make('planner', {}) });
+    expect(task.as('plan')).toHaveLength(1);
+  });
+
+  test('is held to the agent’s policy', async () => {
+    const task = playing({ plan: ({ turn }) => (turn === 0 ? use('look') : json(leaf('all'))) });
+    await service.complete(task, { agent: await make('planner', {}, { approval: { deny: ['look'] } }) });
+    expect(task.as('plan')[1]!.results[0]).toContain('a rule denies it');
+    expect(outside.hits).toEqual([]);
+  });
+
+  test('must answer from what it has seen if it will not stop', async () => {
+    const task = playing({
+      plan: (request) => (toolsOf(request).length > 0 ? use('look', { n: request.turn }) : json(leaf('all'))),
+    });
+    await service.complete(task, { agent: await make('planner', { look_turns: 1 }) });
+    const [, second, , last, ...more] = task.as('plan');
+    expect(second!.userTexts.at(-1)).toContain('Wrap up');
+    expect(last!.userTexts[0]).toMatch(/calls that were recorded.*look did/s);
+    expect(more).toEqual([]);
+  });
+
+  test('has no tools with look_turns: 0', async () => {
+    const task = playing({ plan: () => json(leaf('all')) });
+    await service.complete(task, { agent: await make('planner', { look_turns: 0 }) });
+    expect(task.as('plan').map(toolsOf)).toEqual([[]]);
+  });
+});
+
+describe('the plan of a run that has ended', () => {
+  const plan = () => json(leaf('all', { subtasks: [leaf('a'), leaf('b')] }));
+  const statusesOf = ({ tree }: any) => [tree, ...tree.subtasks].map(({ status }) => status);
+
+  test('shows what was running as cancelled, before the run’s last event', async () => {
+    const task = playing({ plan, act: () => never() });
+    const run = await service.submit(task, { agent: await make('planner', {}) });
+    await until('the actor', () => task.as('act').length > 0);
+    await service.reach(await service.post(`/v1/runs/${run.id}/cancel`), 'cancelled');
+    expect(statusesOf(await planOf(run))).toEqual(['cancelled', 'cancelled', 'pending']);
+    expect((await service.events(run)).slice(-2).map(({ type }) => type)).toEqual([
+      'plan.updated',
+      'run.cancelled',
+    ]);
+  });
+
+  test('shows what was running as failed', async () => {
+    const task = playing({ plan, judge: () => answer('no verdict') });
+    const run = await service.reach(
+      await service.submit(task, { agent: await make('planner', {}) }),
+      'failed',
+    );
+    expect(statusesOf(await planOf(run))).toEqual(['failed', 'failed', 'pending']);
+  });
+
+  test.each([
+    [
+      'pipeline',
+      { steps: [{ id: 'a', agent: 'critic' }] },
+      { steps: [{ id: 'a', running: 0, cancelled: 1 }] },
+    ],
+    ['coordinator', {}, { speaking: null }],
+  ])('shows nothing running in a cancelled %s', async (strategy, options, expected) => {
+    const task = outside.task(() => never());
+    const run = await service.submit(task, {
+      agent: await make(strategy, options, { delegates: ['critic'] }),
+    });
+    await until('the sub-agent', () => task.requests.length > 0);
+    await service.reach(await service.post(`/v1/runs/${run.id}/cancel`), 'cancelled');
+    expect(await planOf(run)).toMatchObject(expected);
   });
 });

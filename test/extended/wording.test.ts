@@ -228,6 +228,11 @@ test.each(SCENARIOS)('a recording in other words of Perdure’s verifies: %s', a
   expect(await differenceOf('today', scenario, (_c, _f, recording) => rewordRecording(recording))).toBeNull();
 });
 
+test('a recording differs for the planner’s look_turns', async () => {
+  const change: Change = (c) => (c.agents.planner.options.look_turns = 1);
+  expect(await differenceOf('today', 'planner', change)).toMatchObject({ part: 'plan/1' });
+});
+
 describe('what a definition states', () => {
   const definitionOf = (version: string, scenario: string) =>
     versions.get(version)!.runs[scenario]!.definition;

@@ -4,6 +4,7 @@ import Database from 'better-sqlite3';
 import { type ModelRequest, type Outside, answer, configFor, use } from './outside.js';
 import type { Service } from './service-process.js';
 import { skillText } from './skills.js';
+import { systemOf } from './trees.js';
 
 export interface RecordedRuns {
   config: any;
@@ -85,7 +86,11 @@ export function prepareRecordedRuns(service: Service, outside: Outside): void {
 /** The service must have been started with `--model small`, which gives it the `default` agent. */
 export async function makeRecordedRuns(service: Service, outside: Outside): Promise<RecordedRuns> {
   const json = (value: object) => answer(JSON.stringify(value));
-  const inTurn = (...replies: object[]) => outside.task(() => replies.shift()!);
+  // Versions differ in when their planner reflects.
+  const inTurn = (...replies: object[]) =>
+    outside.task((request) =>
+      systemOf(request).includes('has just been done') ? json({ edits: [] }) : replies.shift()!,
+    );
   const runs: RecordedRuns['runs'] = {};
   const record = async (name: string, task: any, fields: object = {}, decisions: object[] = []) => {
     const submitted = await service.submit(task, { agent: name, ...fields });
@@ -148,7 +153,6 @@ export async function makeRecordedRuns(service: Service, outside: Outside): Prom
     use('look', { n: 1 }),
     json({ outcome: 'done', report: 'It is 42' }),
     json({ met: true, reason: 'Seen' }),
-    json({ edits: [] }),
     json({ met: true, reason: 'Seen' }),
     json({ total: 42 }),
   );

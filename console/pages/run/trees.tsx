@@ -1,6 +1,6 @@
 import { useState } from 'react';
 import { Link } from 'wouter';
-import { asText, costOf } from '../../../src/sdk/client/format.js';
+import { asText, costOf, visible } from '../../../src/sdk/client/format.js';
 import { type Run, hasEnded } from '../../../src/sdk/client/index.js';
 import type { Task } from '../../../src/features/strategies/planner/tree.js';
 import { POLL_MS, usePages } from '../../data/queries.js';
@@ -38,6 +38,7 @@ interface Published {
     completed?: number;
     skipped?: number;
     failed?: number;
+    cancelled?: number;
     total?: number;
   }[];
   speaking?: string | null;
@@ -47,8 +48,7 @@ interface Published {
 function Plan({ runId, plan }: { runId: string; plan: unknown }) {
   const { route, agent, tree, steps, speaking, messages } = plan as Published;
   if (route === 'simple') return <p>The task needed no plan, and went straight to {agent}.</p>;
-  if (route === 'complex' && tree)
-    return <Tasks runId={runId} tasks={tree.subtasks.length > 0 ? tree.subtasks : [tree]} />;
+  if (route === 'complex' && tree) return <Tasks runId={runId} tasks={[tree]} />;
   if (speaking !== undefined && messages)
     return (
       <ol className="tree">
@@ -94,33 +94,51 @@ function Plan({ runId, plan }: { runId: string; plan: unknown }) {
 function Tasks({ runId, tasks }: { runId: string; tasks: Task[] }) {
   return (
     <ol className="tree">
-      {tasks.map(({ id, status, goal, milestone, verified_by, steps, subtasks, abandoned }) => (
-        <li key={id}>
-          <div className="node">
-            <Badge status={status} /> <span>{goal}</span>
-            {steps.map((step) => (
-              <Link key={step} to={`/runs/${runId}/steps/${step}`}>
-                step {step}
-              </Link>
+      {tasks.map(
+        ({ id, status, goal, milestone, check, check_changes, verified_by, steps, subtasks, abandoned }) => (
+          <li key={id}>
+            <div className="node">
+              <Badge status={status} /> <span>{goal}</span>
+              {steps.map((step) => (
+                <Link key={step} to={`/runs/${runId}/steps/${step}`}>
+                  step {step}
+                </Link>
+              ))}
+            </div>
+            {milestone && (
+              <small>
+                Done when: {milestone}
+                {verified_by && ` (checked by a ${verified_by})`}
+              </small>
+            )}
+            {check && (
+              <div>
+                <small>
+                  Check: <code>{visible(check)}</code>
+                </small>
+              </div>
+            )}
+            {/* The plans that version 0.1 stored have no such list. */}
+            {check_changes?.map((change, index) => (
+              <details key={index}>
+                <summary>
+                  <Badge status="changed" /> {visible(change.description)}
+                </summary>
+                <Plain>{change.failure}</Plain>
+              </details>
             ))}
-          </div>
-          {milestone && (
-            <small>
-              Done when: {milestone}
-              {verified_by && ` (checked by a ${verified_by})`}
-            </small>
-          )}
-          {abandoned.map(({ failure, subtasks }, index) => (
-            <details key={index}>
-              <summary>
-                Attempt {index + 1} was given up: {failure}
-              </summary>
-              <Tasks runId={runId} tasks={subtasks} />
-            </details>
-          ))}
-          {subtasks.length > 0 && <Tasks runId={runId} tasks={subtasks} />}
-        </li>
-      ))}
+            {abandoned.map(({ failure, subtasks }, index) => (
+              <details key={index}>
+                <summary>
+                  Attempt {index + 1} was given up: {failure}
+                </summary>
+                <Tasks runId={runId} tasks={subtasks} />
+              </details>
+            ))}
+            {subtasks.length > 0 && <Tasks runId={runId} tasks={subtasks} />}
+          </li>
+        ),
+      )}
     </ol>
   );
 }

@@ -7,6 +7,7 @@ import {
   describeWait,
   elapsed,
   gistOf,
+  nameOfStep,
   nextDeadlineOf,
   oneLine,
   relativeTime,
@@ -18,6 +19,7 @@ import { type FilterOptions, filterOf, noteUnknownNames, withFilters } from '../
 import { examples, jsonOption, wholeNumber } from '../options.js';
 import { fetchStep, showApproval } from '../terminal/follow.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
+import { outlineOf } from '../terminal/plan.js';
 import { describeVerdict } from '../terminal/verdicts.js';
 import { waitsToShow } from '../terminal/waits.js';
 import { attend, summaryOf } from './attend.js';
@@ -129,6 +131,7 @@ async function showRun(client: Perdure, run: Run, { json }: Printing): Promise<v
     print(`This is a rehearsal${original}. The calls marked "held" were not made.\n`, 'yellow');
   }
   if (steps.length > 0) printTable(['Step', 'Name', 'Status', 'Time', 'Cost', ''], steps.map(rowOf));
+  if (steps.some((step) => step.kind === 'tool' && step.key !== null)) await showPlan(client, run);
   for (const wait of waitsToShow(run)) print(`\n${describeWait(wait, run.id)}`, 'yellow');
   if (run.retrying) print(`\nIt keeps trying after ${run.retrying.code}: ${run.retrying.message}`, 'yellow');
   for (const id of run.pending_approvals) {
@@ -142,12 +145,18 @@ async function showRun(client: Perdure, run: Run, { json }: Printing): Promise<v
   if (run.status === 'completed') print(`\n${asText(run.output)}`);
 }
 
+async function showPlan(client: Perdure, { id }: Run): Promise<void> {
+  const { plan } = await client.request<{ plan: unknown }>('GET', `/v1/runs/${encodeURIComponent(id)}/plan`);
+  const lines = outlineOf(plan);
+  if (lines.length > 0) print(`\n${lines.join('\n')}`);
+}
+
 function rowOf(step: Step): (string | number)[] {
   const [cost, gist] =
     step.kind === 'model'
       ? [costOf(step), oneLine(step.error?.message ?? step.text ?? '', 60)]
       : ['', step.child_run_id ?? gistOf(step.arguments, 60)];
-  return [step.step, step.name, statusOf(step), elapsed(step), cost, gist];
+  return [step.step, nameOfStep(step, 50), statusOf(step), elapsed(step), cost, gist];
 }
 
 function statusOf(step: Step): string {

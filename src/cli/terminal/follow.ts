@@ -13,6 +13,7 @@ import {
 } from '../../sdk/client/index.js';
 import type { Input } from './input.js';
 import { endLine, note, printExact, showPatch, stream } from './output.js';
+import { checkChangesIn } from './plan.js';
 import { describeVerdict } from './verdicts.js';
 import { WaitTeller, isHeldForLong } from './waits.js';
 
@@ -139,6 +140,7 @@ export async function fetchStep(client: Perdure, runId: string, step: number): P
 class Narrator {
   said = '';
   readonly #streamed = new Set<number>();
+  readonly #checkChanges = new Set<string>();
 
   constructor(
     private readonly client: Perdure,
@@ -154,7 +156,7 @@ class Narrator {
       this.said += data.text;
       stream(data.text);
     } else if (type === 'tool.started') {
-      note(`→ ${data.tool} ${await this.#gistOf(data.step)}`.trimEnd(), 'cyan');
+      note(`→ ${await this.#describeCall(data.step, data.tool)}`.trimEnd(), 'cyan');
     } else if (type === 'tool.delta') {
       this.#streamed.add(data.step);
       stream(data.text, 'dim');
@@ -165,6 +167,10 @@ class Narrator {
       else if (preview) note(`  ${preview}`, 'dim');
     } else if (type === 'model.failed' && data.retry_in_ms !== null) {
       note(`${oneLine(data.error.message, 200)} Trying again in ${duration(data.retry_in_ms)}.`, 'yellow');
+    } else if (type === 'plan.updated') {
+      for (const text of checkChangesIn(data.plan)) this.#tellCheckChange(text);
+    } else if (type === 'warning' && data.code === 'check_changed') {
+      this.#tellCheckChange(data.message);
     } else if (type === 'warning' || type === 'budget.exhausted') {
       note(data.message, 'yellow');
     } else if (type === 'tool.retrying') {
@@ -176,8 +182,15 @@ class Narrator {
     }
   }
 
-  async #gistOf(step: number): Promise<string> {
-    return gistOf((await this.#callAt(step))?.arguments ?? null);
+  /** Each later plan holds the change again, and so does a warning at the run's end. */
+  #tellCheckChange(text: string): void {
+    if (!this.#checkChanges.has(text)) note(visible(text), 'yellow');
+    this.#checkChanges.add(text);
+  }
+
+  async #describeCall(step: number, tool: string): Promise<string> {
+    const call = await this.#callAt(step);
+    return call?.title ? oneLine(call.title, 100) : `${tool} ${gistOf(call?.arguments ?? null)}`;
   }
 
   async #describeHeld({ step, tool }: { step: number; tool: string }): Promise<string> {

@@ -12,7 +12,7 @@ import type { JsonObject } from '../../../domain/json.js';
 import type { RecordedCall, RecordedModelStep, RecordedRun } from '../../../domain/recording.js';
 import { DEFAULT_INSTRUCTIONS_MARK, type Stated } from '../../../domain/stated.js';
 import { statedOf, wasBuiltIn } from '../../../kernel/index.js';
-import { PlannerOptions } from '../../strategies/planner/search.js';
+import { PlannerOptions } from '../../strategies/planner/options.js';
 import { settingsOfModel } from '../export.js';
 import {
   asReleasedStatusTells,
@@ -127,7 +127,7 @@ export function statedArguments(
   today: JsonObject | null,
   definition: AgentDefinition,
 ): JsonObject {
-  const { agent, approvers, command, max_usd, read_only, output_schema } = args ?? {};
+  const { agent, approvers, command, max_usd, max_turns, read_only, output_schema } = args ?? {};
   const isOwnSchema =
     today?.output_schema && !isDeepStrictEqual(today.output_schema, definition.output_schema);
   return {
@@ -135,6 +135,7 @@ export function statedArguments(
     approvers,
     command,
     max_usd,
+    max_turns,
     read_only,
     output_schema: isOwnSchema ? undefined : output_schema,
   };

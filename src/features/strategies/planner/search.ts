@@ -1,88 +1,44 @@
 import { z } from 'zod';
 import type { Delegate } from '../../../domain/definition.js';
-import { check, describeFields } from '../../../domain/refusal.js';
-import { Name } from '../../../domain/scalars.js';
 import type { CallOutcome, Director, Work } from '../../../domain/strategy.js';
+import { cutMiddle } from '../../../domain/text.js';
 import { toJsonSchema } from '../../../domain/tool-schema.js';
 import { decide, describeAgents, oneOf, paragraphs, taskWithEarlier } from '../director.js';
-import { type Bounds, type Plan, type Task, draftsShape, tasksIn } from './tree.js';
-import { ROLES, describeClaims, describePlan, describeTask } from './wording.js';
+import { type Remedy, editsForm, remedyForm } from './answers.js';
+import { couldNotRun } from './cannot-run.js';
+import { type CheckChange, describeCheckChange } from './check-changes.js';
+import type { PlannerDirector } from './options.js';
+import { propose, review } from './proposals.js';
+import { type Bounds, type Draft, type Plan, type Task, tasksIn } from './tree.js';
+import {
+  MAX_REPORT_CHARS,
+  ROLES,
+  describeAssignment,
+  describeBounds,
+  describeClaims,
+  describePassedChecks,
+  describePlan,
+  describeTask,
+  titleOf,
+} from './wording.js';
 
 const MAX_QUESTIONS = 3;
-const MAX_PROPOSALS = 3;
-
-export const PlannerOptions = z.strictObject({
-  /** With `false`, every task is planned. That is the default if a person must approve the plan. */
-  dispatch: z.boolean().optional(),
-  max_depth: z.int().min(1).max(5).default(3),
-  max_width: z.int().min(1).max(20).default(5),
-  /** How many more attempts a task gets after its first. */
-  max_alternatives: z.int().min(0).max(10).default(1),
-  /** How many actors the whole run may start. This bounds the search. */
-  max_actors: z.int().min(1).max(1000).default(40),
-  reflect: z.boolean().default(true),
-  /** What a person must approve: nothing, the first plan, or that and each change to it. */
-  approve: z.enum(['never', 'plan', 'changes']).default('never'),
-  approvers: z.array(Name).min(1).optional(),
-  ask_for_help: z.boolean().default(true),
-});
-export type PlannerOptions = z.infer<typeof PlannerOptions>;
-
-export interface Proposal<T> {
-  key: string;
-  shape: z.ZodType<T>;
-  instructions: string;
-  task: string;
-  /** Checks what `shape` cannot express. */
-  faultOf?: (value: T) => string | undefined;
-  /** What a person is asked, if one must approve this value. */
-  questionOf: (value: T) => string | false;
-}
-
-/** The model proposes, and tries again if the plan's bounds or a person refuse it. Returns the last refusal if it never gets through. */
-export async function propose<T>(
-  director: Director<PlannerOptions>,
-  proposal: Proposal<T>,
-): Promise<{ value: T } | { refusal: string }> {
-  const { shape, instructions, faultOf } = proposal;
-  const refusals: string[] = [];
-  while (refusals.length < MAX_PROPOSALS) {
-    const key = `${proposal.key}/${refusals.length + 1}`;
-    const task = paragraphs(proposal.task, ...refusals);
-    const value = await decide(director, key, shape, { instructions, task });
-    const fault = faultOf?.(value);
-    const verdict = fault ? { refusal: fault } : await review(director, proposal, key, value);
-    if ('value' in verdict) return verdict;
-    refusals.push(`You proposed ${JSON.stringify(value)}\nThat was refused: ${verdict.refusal}`);
-  }
-  return { refusal: refusals.at(-1) ?? '' };
-}
-
-/** A person's edit is held to the same bounds as the model's, and comes back to them if it breaks one. */
-async function review<T>(
-  director: Director<PlannerOptions>,
-  { shape, faultOf, questionOf }: Proposal<T>,
-  key: string,
-  proposed: T,
-): Promise<{ value: T } | { refusal: string }> {
-  const asked = questionOf(proposed);
-  if (!asked) return { value: proposed };
-  let gate = { question: asked, value: proposed as unknown };
-  for (let round = 1; ; round++) {
-    const { ok, output, text } = await director.confirm(`${key}/approve/${round}`, {
-      ...gate,
-      approvers: director.options.approvers,
-      mayFail: true,
-    });
-    if (!ok) return { refusal: text };
-    const edited = check(shape, output ?? gate.value);
-    const fault = edited.ok ? faultOf?.(edited.value) : describeFields(edited.errors).join('; ');
-    if (edited.ok && !fault) return { value: edited.value };
-    gate = { question: `The edit cannot be used (${fault}). ${asked}`, value: output };
-  }
-}
+/** For each task. These are not attempts, as no work is done again. */
+const MAX_CHECK_CHANGES = 2;
 
 const Judgement = z.object({ met: z.boolean(), reason: z.string() });
+
+/** Why an attempt at a task did not succeed. */
+interface Failure {
+  kind: 'actor' | 'subtask' | 'check' | 'check_cannot_run' | 'judge';
+  text: string;
+}
+
+/** A failure that stands, with the approach to try next if there is one. */
+interface Setback {
+  failure: Failure;
+  remedy?: Remedy;
+}
 
 /** The agent itself is an actor too, unless it has only delegates to work with. */
 export function actorsOf({ self, delegates, tools }: Director): Delegate[] {
@@ -99,33 +55,38 @@ export function startActor(director: Director, key: string, agent: string, work:
   return agent === director.self.name ? director.act(key, work) : director.delegate(key, agent, work);
 }
 
-/** Works a plan depth first. Each method that returns text returns why something failed. */
+/** Works a plan depth first. */
 export class Search {
   #actors = 0;
   /** The latest step that may have changed the files. */
   #changedAt = 0;
 
   constructor(
-    private readonly director: Director<PlannerOptions>,
+    private readonly director: PlannerDirector,
     private readonly plan: Plan,
     private readonly bounds: Bounds,
   ) {}
 
+  /** Returns why the task failed, if it did. */
   async work(task: Task): Promise<string | undefined> {
     const snapshot = this.#changedAt;
     for (let attempt = 1; ; attempt++) {
       const key = `${task.id}/${attempt}`;
       this.#mark(task, 'running');
       const isLeaf = !task.subtasks.some(({ status }) => status === 'pending');
-      const failure =
+      const first =
         (await (isLeaf ? this.#act(task, key) : this.#workSubtasks(task))) ?? (await this.#verify(task, key));
-      if (failure === undefined) return this.#mark(task, 'done');
-
       const mayRetry = attempt <= this.director.options.max_alternatives && !this.#isSpent;
-      if (!mayRetry || !(await this.#tryAnotherWay(task, key, failure, snapshot))) {
+      const setback = first && (await this.#recover(task, key, first, mayRetry));
+      if (!setback) return this.#mark(task, 'done');
+
+      const { failure, remedy } = setback;
+      if (typeof remedy?.approach !== 'string') {
         this.#mark(task, 'failed');
-        return `${task.id} (${task.goal}): ${failure}`;
+        return `${task.id} (${task.goal}): ${failure.text}`;
       }
+      await this.#restoreFiles(key, snapshot);
+      this.plan.retry(task, failure.text, remedy.approach, remedy.subtasks);
     }
   }
 
@@ -133,23 +94,24 @@ export class Search {
     return this.#actors >= this.director.options.max_actors;
   }
 
-  async #workSubtasks(task: Task): Promise<string | undefined> {
+  async #workSubtasks(task: Task): Promise<Failure | undefined> {
     // Looked up each time, as a reflection may have changed them.
     for (let next; (next = task.subtasks.find(({ status }) => status === 'pending'));) {
-      const failure = await this.work(next);
-      if (failure !== undefined) return failure;
-      if (this.director.options.reflect && next.subtasks.length === 0) await this.#reflect(next);
+      const text = await this.work(next);
+      if (text !== undefined) return { kind: 'subtask', text };
+      if (next.subtasks.length === 0) await this.#reflect(next);
     }
     return undefined;
   }
 
-  async #act(task: Task, key: string): Promise<string | undefined> {
+  async #act(task: Task, key: string): Promise<Failure | undefined> {
     const { director } = this;
     const agent = (task.agent = task.agent ?? (await this.#assign(task, key)));
     this.#mark(task, 'running');
     const answers: string[] = [];
     for (;;) {
-      if (this.#isSpent) return `all ${this.#actors} actors that max_actors allows have been used`;
+      if (this.#isSpent)
+        return { kind: 'actor', text: `all ${this.#actors} actors that max_actors allows have been used` };
       this.#actors += 1;
       const mayAsk = director.options.ask_for_help && answers.length < MAX_QUESTIONS;
       const shape = z.object({
@@ -161,16 +123,18 @@ export class Search {
           ),
       });
       const outcome = await startActor(director, `${key}/act/${answers.length + 1}`, agent, {
-        task: this.#brief(`Do this task, and no other.\n${describeTask(task)}`, ...answers),
+        title: titleOf('Actor', task),
+        task: this.#brief('actor', describeAssignment(this.plan.pathTo(task.id)), ...answers),
         outputSchema: toJsonSchema(shape),
         mayFail: true,
       });
       task.steps.push(outcome.step);
       if (outcome.changed.length > 0) this.#changedAt = outcome.step;
       const said = shape.safeParse(outcome.output).data;
-      if (!said) return outcome.text;
+      if (!said) return { kind: 'actor', text: outcome.text };
       task.report = said.report;
-      if (said.outcome !== 'needs_help') return said.outcome === 'done' ? undefined : said.report;
+      if (said.outcome === 'done') return undefined;
+      if (said.outcome === 'failed') return { kind: 'actor', text: said.report };
 
       const answer = await director.ask(`${key}/help/${answers.length + 1}`, said.report, { mayFail: true });
       answers.push(`An earlier actor on this task asked: ${said.report}\nThe answer: ${answer.text}`);
@@ -181,91 +145,234 @@ export class Search {
     const actors = actorsOf(this.director);
     if (actors.length === 1) return actors[0]?.name ?? '';
     const work = {
+      title: titleOf('Dispatcher', task),
       instructions: `${ROLES.assigner}\n${describeAgents(actors)}`,
-      task: paragraphs(taskWithEarlier(this.director), describeTask(task)),
+      task: paragraphs(this.#wholeTask, describeTask(task)),
     };
     return (await decide(this.director, `${key}/assign`, z.object({ agent: oneOf(actors) }), work)).agent;
   }
 
-  async #verify(task: Task, key: string): Promise<string | undefined> {
+  async #verify(task: Task, key: string): Promise<Failure | undefined> {
     const { director } = this;
-    const checked =
-      task.check &&
-      (await director.tool(`${key}/check`, 'shell', { command: task.check }, { mayFail: true }));
+    if (!task.check) return this.#judge(task, key);
+    const checked = await director.tool(`${key}/check`, 'shell', { command: task.check }, { mayFail: true });
     // A denied command proves nothing either way, so the judge decides.
-    if (checked && !checked.isDenied) {
-      this.#changedAt = checked.step;
-      if (checked.ok) task.verified_by = 'command';
-      return checked.ok ? undefined : `its check failed: ${checked.text}`;
+    if (checked.isDenied) return this.#judge(task, key, 'Its check was denied, so it has not been run.');
+    this.#changedAt = checked.step;
+    if (!checked.ok) {
+      const output = cutMiddle(checked.text, MAX_REPORT_CHARS);
+      return !director.isFromFirstRelease && couldNotRun(checked.text)
+        ? { kind: 'check_cannot_run', text: `its check could not run: ${output}` }
+        : { kind: 'check', text: `its check failed: ${output}` };
     }
-    const { output } = await director.act(`${key}/judge`, {
+
+    // Whoever writes a check after seeing the work can make it pass, so such a check does not have the last word.
+    const change = task.check_changes.find(({ undone }) => !undone);
+    if (change) {
+      const earlier = `The first check was: ${change.from}\nIt was changed after this: ${change.failure}`;
+      return this.#judge(task, key, `${ROLES.changedCheck}\n${earlier}`);
+    }
+    task.verified_by = 'command';
+    return undefined;
+  }
+
+  async #judge(task: Task, key: string, aboutCheck?: string): Promise<Failure | undefined> {
+    const { output } = await this.director.act(`${key}/judge`, {
+      title: titleOf('Judge', task),
       instructions: ROLES.judge,
       readOnly: true,
       outputSchema: toJsonSchema(Judgement),
       task: paragraphs(
-        taskWithEarlier(director),
-        describeTask({ ...task, abandoned: [] }),
+        this.#wholeTask,
+        describeTask({ ...task, abandoned: [], approach: null }),
+        aboutCheck,
+        describePassedChecks(task),
         describeClaims(task),
       ),
       evidenceOf: tasksIn(task).flatMap(({ steps }) => steps),
     });
     const { met, reason } = Judgement.parse(output);
-    if (met) task.verified_by = 'judge';
-    return met ? undefined : `its milestone is not met: ${reason}`;
+    if (!met) return { kind: 'judge', text: `its milestone is not met: ${reason}` };
+    task.verified_by = 'judge';
+    return undefined;
   }
 
   async #reflect(done: Task): Promise<void> {
     const { director, plan, bounds } = this;
-    const edit = z.object({
-      op: z.enum(['split', 'add', 'drop']),
-      id: z.string(),
-      subtasks: draftsShape(bounds, bounds.max_depth).nullish(),
-      before: z.string().nullish(),
-    });
+    const isAnyPending = tasksIn(plan.root).some(({ status }) => status === 'pending');
+    if (!director.options.reflect || !(isAnyPending || director.isFromFirstRelease)) return;
     const proposed = await propose(director, {
+      ...editsForm(bounds),
       key: `${done.id}/reflect`,
-      shape: z.object({ edits: z.array(edit) }),
-      instructions: `${ROLES.reflection} The plan may be ${bounds.max_depth} levels deep below t0, and a task may have ${bounds.max_width} subtasks.`,
-      task: this.#brief(`Just done: ${done.id}.`),
+      title: titleOf('Reflection', done),
+      instructions: paragraphs(ROLES.reflection, describeBounds(bounds, bounds.max_depth, 't0')),
+      task: this.#brief('planner', `Just done: ${done.id}.`),
       faultOf: ({ edits }) => plan.faultOf(edits),
       questionOf: ({ edits }) =>
-        director.options.approve === 'changes' && edits.length > 0 && 'Change the plan so?',
+        edits.length > 0 &&
+        this.#needsApproval(edits.flatMap(({ subtasks }) => subtasks ?? [])) &&
+        'Change the plan so?',
     });
     if ('value' in proposed) plan.apply(proposed.value.edits);
     this.#publish();
   }
 
-  async #tryAnotherWay(task: Task, key: string, failure: string, snapshot: number): Promise<boolean> {
-    const { director, plan, bounds } = this;
-    const levels = bounds.max_depth - plan.depthOf(task);
-    const subtasks = levels > 0 ? draftsShape(bounds, levels) : draftsShape({ ...bounds, max_width: 0 }, 1);
-    const shape = z.object({ approach: z.string().nullable(), subtasks: subtasks.nullish() });
-    const proposed = await propose(director, {
-      key: `${key}/alternative`,
-      shape,
-      instructions: ROLES.alternative,
-      task: this.#brief(describeTask(task), `This attempt failed: ${failure}`),
-      questionOf: ({ approach }) =>
-        director.options.approve === 'changes' &&
-        approach !== null &&
-        `${task.id} has failed. Try this in its place?`,
-    });
-    if (!('value' in proposed) || proposed.value.approach === null) return false;
+  /**
+   * Finds what to do about a failed attempt. If the check may be to blame, the work is first verified again as it
+   * stands. Returns nothing if it then passes.
+   */
+  async #recover(
+    task: Task,
+    attemptKey: string,
+    first: Failure,
+    mayRetry: boolean,
+  ): Promise<Setback | undefined> {
+    let failure = first;
+    // Each further round follows a change of the check, of which there are few, or the judge's verdict.
+    for (let round = 1; ; round++) {
+      const key = round === 1 ? attemptKey : `${attemptKey}/round-${round}`;
+      const remedy = await this.#findRemedy(task, key, failure, mayRetry);
+      if (!remedy) return { failure };
+      const isNewCheck = changesCheck(task, remedy);
+      if (!isNewCheck && failure.kind !== 'check_cannot_run') return { failure, remedy };
 
-    if (this.#changedAt > snapshot) {
-      const restored = await director.restoreFiles(`${key}/restore`, snapshot, { mayFail: true });
-      if (restored.ok) this.#changedAt = restored.step;
+      const next = await (isNewCheck
+        ? this.#tryNewCheck(task, `${key}/recheck`, failure, remedy)
+        : this.#judgeWithoutCheck(task, `${key}/recheck`, failure));
+      if (!next) return undefined;
+      if (remedy.approach && next.kind !== 'check_cannot_run') return { failure: next, remedy };
+      failure = next;
     }
-    plan.retry(task, failure, proposed.value.approach, proposed.value.subtasks);
-    return true;
   }
 
-  #brief(...particulars: string[]): string {
-    return paragraphs(
-      `The whole task:\n${taskWithEarlier(this.director)}`,
-      describePlan(this.plan.root),
-      ...particulars,
+  /** Returns nothing if there is no choice left to make, or if every proposal is refused. */
+  async #findRemedy(
+    task: Task,
+    key: string,
+    failure: Failure,
+    mayRetry: boolean,
+  ): Promise<Remedy | undefined> {
+    const { director, plan, bounds } = this;
+    const cannotRun = failure.kind === 'check_cannot_run';
+    const mayChangeCheck =
+      task.check !== null &&
+      task.check_changes.length < MAX_CHECK_CHANGES &&
+      !director.isFromFirstRelease &&
+      // An actor may give up because the check that it was shown cannot pass.
+      (cannotRun || failure.kind === 'check' || (failure.kind === 'actor' && mayRetry));
+    if (!mayRetry && !mayChangeCheck && !cannotRun) return undefined;
+
+    const levels = bounds.max_depth - plan.depthOf(task);
+    const terms = {
+      // A person who is asked to do without the check may write one, though the model has had its tries.
+      ...remedyForm(bounds, { levels, mayRetry, mayChangeCheck: mayChangeCheck || cannotRun }),
+      questionOf: (remedy: Remedy) => this.#questionAbout(task, failure, remedy),
+    };
+    const verdict =
+      cannotRun && !mayChangeCheck
+        ? await review(director, terms, `${key}/without-check`, {})
+        : await propose(director, {
+            ...terms,
+            key: `${key}/alternative`,
+            title: titleOf('Replanning', task),
+            instructions: paragraphs(
+              `${ROLES.alternative} ${mayRetry ? ROLES.approach : ROLES.noApproach}`,
+              mayChangeCheck && ROLES.newCheck,
+              cannotRun && ROLES.cannotRun,
+              mayRetry && levels > 0 && describeBounds(bounds, levels, task.id),
+            ),
+            task: this.#brief(
+              'planner',
+              describeTask(task),
+              `This attempt did not succeed: ${cutMiddle(failure.text, 2 * MAX_REPORT_CHARS)}`,
+            ),
+            mayLook: true,
+          });
+    return 'value' in verdict ? verdict.value : undefined;
+  }
+
+  /** The checks are part of the plan that a person approved, so none is changed or passed over without them. */
+  #questionAbout(task: Task, failure: Failure, remedy: Remedy): string | false {
+    if (this.director.options.approve === 'never') return false;
+    const situation = `${task.id} is done when: ${task.milestone}\nIt is checked with: ${task.check}\nBut ${failure.text}`;
+    if (changesCheck(task, remedy)) return `Replace the check of ${task.id}?\n${situation}`;
+    if (failure.kind === 'check_cannot_run')
+      return `Have a judge decide in place of the check of ${task.id}?\n${situation}`;
+    const hasApproach = typeof remedy.approach === 'string';
+    return (
+      hasApproach &&
+      this.#needsApproval(remedy.subtasks ?? []) &&
+      `${task.id} has failed. Try this in its place?`
     );
+  }
+
+  /** `approve: plan` covers a change that adds a check, or a refused check could come back on a new task. */
+  #needsApproval(added: Draft[]): boolean {
+    const { options, isFromFirstRelease } = this.director;
+    if (options.approve !== 'plan') return options.approve === 'changes';
+    return !isFromFirstRelease && this.plan.lacksCheckIn(added);
+  }
+
+  async #tryNewCheck(
+    task: Task,
+    key: string,
+    failure: Failure,
+    remedy: Remedy,
+  ): Promise<Failure | undefined> {
+    const change = this.#changeCheck(task, failure, remedy);
+    const next = await this.#verify(task, key);
+    // The new check has let wrong work through. The earlier one did not, if it ran.
+    if (next?.kind === 'judge' && !change.could_not_run) {
+      change.undone = true;
+      change.description = describeCheckChange(task.id, change);
+      task.check = change.from;
+      this.#publish();
+    }
+    return next;
+  }
+
+  /** If the judge finds the work wrong, the check is kept: it may run once the work is right. */
+  async #judgeWithoutCheck(task: Task, key: string, failure: Failure): Promise<Failure | undefined> {
+    const next = await this.#judge(task, key, `You decide in place of a command, as ${failure.text}`);
+    if (!next) this.#changeCheck(task, failure, {});
+    return next;
+  }
+
+  #changeCheck(task: Task, failure: Failure, { check = null, reason = null }: Remedy): CheckChange {
+    const facts = {
+      from: task.check ?? '',
+      to: check,
+      failure:
+        failure.kind === 'actor'
+          ? `its actor gave up: ${cutMiddle(failure.text, MAX_REPORT_CHARS)}`
+          : failure.text,
+      could_not_run: failure.kind === 'check_cannot_run',
+      reason,
+      undone: false,
+    };
+    const change = { ...facts, description: describeCheckChange(task.id, facts) };
+    task.check_changes.push(change);
+    task.check = check;
+    this.#publish();
+    return change;
+  }
+
+  async #restoreFiles(key: string, snapshot: number): Promise<void> {
+    if (this.#changedAt <= snapshot) return;
+    const restored = await this.director.restoreFiles(`${key}/restore`, snapshot, { mayFail: true });
+    if (restored.ok) this.#changedAt = restored.step;
+  }
+
+  get #wholeTask(): string {
+    return `The whole task:\n${taskWithEarlier(this.director)}`;
+  }
+
+  #brief(reader: 'actor' | 'planner', ...particulars: string[]): string {
+    const { root } = this.plan;
+    // A plan of one task would only repeat the particulars.
+    const saysMore = root.subtasks.length > 0 || root.report !== null;
+    const plan = saysMore && describePlan(root, { withChecks: reader === 'planner' });
+    return paragraphs(this.#wholeTask, plan, ...particulars);
   }
 
   #mark(task: Task, status: Task['status']): undefined {
@@ -276,4 +383,8 @@ export class Search {
   #publish(): void {
     this.director.publish({ route: 'complex', agent: null, tree: this.plan.root });
   }
+}
+
+function changesCheck(task: Task, { check }: Remedy): boolean {
+  return typeof check === 'string' && check.trim() !== task.check?.trim();
 }

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import type { CheckChange } from './check-changes.js';
 
 export interface Draft {
   goal: string;
@@ -15,6 +15,7 @@ export interface Task {
   milestone: string;
   /** A command that succeeds only if the milestone is met. */
   check: string | null;
+  check_changes: CheckChange[];
   agent: string | null;
   status: 'pending' | 'running' | 'done' | 'failed' | 'dropped' | 'cancelled';
   /** How the latest attempt should differ from those before it. */
@@ -25,7 +26,7 @@ export interface Task {
   steps: number[];
   subtasks: Task[];
   /** Earlier attempts, whose changes to the files were undone. */
-  abandoned: { approach: string | null; failure: string; subtasks: Task[] }[];
+  abandoned: { approach: string | null; report: string | null; failure: string; subtasks: Task[] }[];
 }
 
 export interface Edit {
@@ -41,29 +42,6 @@ export interface Bounds {
   /** The names that `agent` may have. */
   agents: string[];
   canRunCommands: boolean;
-}
-
-/** The schema is spelt out level by level, since not every provider takes a recursive one. */
-export function draftShape(bounds: Bounds, levelsBelow: number): z.ZodType<Draft> {
-  return z
-    .object({
-      goal: z.string().min(1),
-      milestone: z.string().min(1).describe('What will be true, and can be checked, once it is done'),
-      ...(bounds.canRunCommands && {
-        check: z
-          .string()
-          .min(1)
-          .nullish()
-          .describe('A shell command that exits with 0 only if the milestone is met'),
-      }),
-      ...(bounds.agents.length > 1 && { agent: z.enum(bounds.agents).nullish() }),
-      ...(levelsBelow > 0 && { subtasks: draftsShape(bounds, levelsBelow).nullish() }),
-    })
-    .strict() as z.ZodType<Draft>;
-}
-
-export function draftsShape(bounds: Bounds, levels: number): z.ZodType<Draft[]> {
-  return z.array(draftShape(bounds, levels - 1)).max(bounds.max_width);
 }
 
 const isLive = ({ status }: Task) => status !== 'dropped';
@@ -91,6 +69,16 @@ export class Plan {
     return below ? [from, ...below] : [];
   }
 
+  /** Whether these tasks, or any below them, have a check that the plan does not have for the same milestone. */
+  lacksCheckIn(drafts: Draft[]): boolean {
+    const known = tasksIn(this.root);
+    return drafts.some(
+      ({ check, milestone, subtasks }) =>
+        (check && !known.some((task) => task.check === check && task.milestone === milestone)) ||
+        this.lacksCheckIn(subtasks ?? []),
+    );
+  }
+
   /** Why these edits cannot be made, if they cannot. It changes nothing. */
   faultOf(edits: Edit[]): string | undefined {
     const trial = new Plan(this.root, this.bounds);
@@ -107,7 +95,7 @@ export class Plan {
 
   /** Sets a failed attempt aside, for another way to the same milestone. */
   retry(task: Task, failure: string, approach: string, drafts?: Draft[] | null): void {
-    task.abandoned.push({ approach: task.approach, failure, subtasks: task.subtasks });
+    task.abandoned.push({ approach: task.approach, report: task.report, failure, subtasks: task.subtasks });
     const subtasks = (drafts ?? []).map((draft) => this.#grow(draft));
     Object.assign(task, { approach, report: null, steps: [], subtasks });
   }
@@ -154,6 +142,7 @@ export class Plan {
       goal,
       milestone,
       check: check ?? null,
+      check_changes: [],
       agent: agent ?? null,
       status: 'pending',
       approach: null,
