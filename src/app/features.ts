@@ -5,6 +5,7 @@ import { backup } from '../features/backup/feature.js';
 import { callbacks } from '../features/callbacks/feature.js';
 import { feedback } from '../features/feedback/feature.js';
 import { orientation } from '../features/orientation/feature.js';
+import { setup } from '../features/setup/feature.js';
 import { signals } from '../features/signals/feature.js';
 import { sleep } from '../features/sleep/feature.js';
 import { codingCli } from '../features/coding-cli/feature.js';
@@ -37,6 +38,7 @@ export const FEATURES: Feature[] = [
   sleep,
   signals,
   orientation,
+  setup,
   git,
   web,
   housekeeping,

@@ -8,6 +8,7 @@ import { AgentMemory } from './memory.js';
 import { ToolGraph } from './policy/graph.js';
 import { ApprovalSettings } from './policy/rules.js';
 import { Name, PageLimit, Timestamp } from './scalars.js';
+import { Setup } from './setup.js';
 import { AgentSkills } from './skills.js';
 
 /** An agent as the config states it. */
@@ -36,6 +37,7 @@ export const AgentSettings = z.strictObject({
   budget: BudgetChange.default({}),
   pool: Name.default(DEFAULT_POOL),
   max_parallel_calls: z.int().min(1).max(100).default(8),
+  setup: Setup.optional(),
   ...Environment.shape,
 });
 export type AgentSettings = z.infer<typeof AgentSettings> & Pick<AgentDefinition, 'made'>;
@@ -81,6 +83,7 @@ export const AgentInfo = z.object({
   strategy: z.string(),
   tools: z.array(z.string()),
   delegates: z.array(z.string()),
+  setup: z.string().nullable().describe('The command that runs before its first turn'),
   problem: z.string().nullable().describe('Why it cannot run under today’s config'),
   definition: JsonObject.nullable().describe('As it was sent'),
   created_at: Timestamp.nullable(),

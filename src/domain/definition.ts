@@ -7,6 +7,7 @@ import type { FrozenMemory } from './memory.js';
 import type { Price } from './money.js';
 import type { ToolGraph } from './policy/graph.js';
 import type { ApprovalSettings } from './policy/rules.js';
+import { Setup } from './setup.js';
 import type { FrozenSkills } from './skills.js';
 import type { InstructionParts } from './stated.js';
 import { matchesPattern } from './text.js';
@@ -173,6 +174,8 @@ export interface AgentDefinition {
   /** Why its task cannot have images, whatever its model takes. */
   refuses_images?: string;
   tools: ToolSpec[];
+  /** Calls that are made before the first turn, each to an implied tool that nothing else may call. */
+  opening?: { name: string; arguments: JsonObject }[];
   approval: ApprovalSettings;
   /** Under the policy `smart`, if it is another than `model`. */
   judge?: ModelSpec;
@@ -228,6 +231,15 @@ export const Overrides = z.strictObject({
   tools: z.array(z.string().max(128)).max(1000).optional().describe('Narrows the agent’s list'),
   budget: BudgetChange.optional(),
   output_schema: JsonObject.optional().describe('A JSON Schema that the output must fit'),
+  setup: z
+    .union([z.literal(false), ...Setup.options], 'expected a command, an object with `command`, or false')
+    .optional()
+    .describe('In place of the agent’s. Only an admin key may send any but `false`'),
+  left_out: z
+    .array(z.string().max(1024))
+    .max(10_000)
+    .optional()
+    .describe('Paths of the project that were not sent with it, which the model is told'),
 });
 export type Overrides = z.infer<typeof Overrides> & {
   /** The run is one call of this tool, with its input as the arguments. Only the MCP server sets it. */

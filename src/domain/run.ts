@@ -114,7 +114,9 @@ export const Run = z.object({
   }),
   artifacts: z
     .array(FileInfo)
-    .describe('Once the run has ended: the first 100 files that it created or changed'),
+    .describe(
+      'Once the run has ended: the first 100 files that it created or changed, but for ignored ones and nested repositories',
+    ),
   budget: Budget,
   metadata: Labels,
   parent_run_id: z.string().nullable(),

@@ -33,7 +33,7 @@ const TimeZone = z
 export const ScheduleSettings = z.strictObject({
   cron: CronText,
   time_zone: TimeZone.default('UTC'),
-  run: Submission.omit({ images: true, on_busy: true }).describe(
+  run: Submission.omit({ images: true, on_busy: true, setup: true, left_out: true }).describe(
     'What is submitted each time, with its budget',
   ),
   overlap: z

@@ -76,5 +76,8 @@ const ToolStep = z.object({
 export const Step = z.discriminatedUnion('kind', [ModelStep, ToolStep]);
 export type Step = z.infer<typeof Step>;
 
+/** The `turn_step` of the calls that come before a run's first turn. */
+export const OPENING_TURN = 0;
+
 /** A number past any step's, and the most that a column holds. */
 export const AFTER_EVERY_STEP = 2 ** 31 - 1;

@@ -34,12 +34,16 @@ export const FileInfo = z.object({
 });
 export type FileInfo = z.infer<typeof FileInfo>;
 
+export const LeftOutReason = z.enum(['ignored', 'repository']);
+export type LeftOutReason = z.infer<typeof LeftOutReason>;
+
 export const FileChange = z.object({
   path: z.string(),
   change: z.enum(['added', 'changed', 'removed']),
   before: FileInfo.nullable(),
   after: FileInfo.nullable(),
   patch: z.string().nullable().describe('A unified diff, for text that is not too large'),
+  left_out: LeftOutReason.optional().describe('With `fold`: why this file or folder is not part of the work'),
 });
 export type FileChange = z.infer<typeof FileChange>;
 
@@ -59,6 +63,11 @@ export type FileListQuery = z.infer<typeof FileListQuery>;
 
 export const DiffQuery = FilePageQuery.extend({
   from: Ordinal.default(0).describe('The step to compare `step` with'),
+  fold: z
+    .stringbool('expected true or false')
+    .optional()
+    .describe('Leaves out `.git`, and gives what is ignored or a nested repository as one entry'),
+  path: z.string().optional().describe('Only this file or folder, with nothing folded'),
 });
 export type DiffQuery = z.infer<typeof DiffQuery>;
 

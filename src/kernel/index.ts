@@ -54,6 +54,7 @@ export {
   messagesOf,
   turnNotice,
 } from './journal/messages.js';
+export { openingCalls, openingStepsOf } from './journal/opening.js';
 export { failRun, reasonToStop, recoveryOf, refreshWaiting, remember } from './journal/progress.js';
 export { contextOf, familyOf, findRun, isHeldUp, waitOnRun, workspaceAt } from './journal/runs.js';
 export { type Measured, sizeOf } from './journal/size.js';
@@ -112,6 +113,7 @@ export {
   type Caller,
   hasRole,
   isOperator,
+  mayLoosenTerms,
   requireOperator,
   requireRole,
   tenantFor,

@@ -6,6 +6,7 @@ import { DEFAULT_POOL } from '../../domain/control.js';
 import { Effect } from '../../domain/definition.js';
 import { type FieldError, check } from '../../domain/refusal.js';
 import type { Candidate } from '../../domain/rehearsal.js';
+import { placesNamedBy } from '../../domain/setup.js';
 import { knownNames, messageOf } from '../../domain/text.js';
 import type { Config, Toolbox } from '../../kernel/index.js';
 import { ModelSettings, type Models } from '../../platform/models/directory.js';
@@ -48,6 +49,11 @@ function withinReach({ agents }: Config, name: string, agent: AgentSettings, fau
   for (const [list, entries] of Object.entries(agent.network))
     for (const entry of entries.filter((each) => !hosts.includes(each)))
       fault(`agents.${name}.network.${list}`, `"${entry}": ${NOT_DEPLOYED}`);
+  const deployed = [...hosts, ...all.flatMap(({ setup }) => placesNamedBy(setup))];
+  for (const entry of placesNamedBy(agent.setup).filter((each) => !deployed.includes(each)))
+    fault(`agents.${name}.setup`, `"${entry}": ${NOT_DEPLOYED}`);
+  // A setup opens the package registries.
+  if (agent.setup && !all.some(({ setup }) => setup)) fault(`agents.${name}.setup`, NOT_DEPLOYED);
   // The file may have been read on another machine, so a mount is known by where it appears.
   const mounts = agent.mounts.flatMap((mount) => {
     const host = all.flatMap((each) => each.mounts).find(({ at }) => at === mount.at)?.host;

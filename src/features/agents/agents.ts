@@ -3,6 +3,7 @@ import type { AgentDraft, AgentInfo, AgentQuery, AgentSettings } from '../../dom
 import { type OrdinalPageQuery, type Page, pageOf } from '../../domain/page.js';
 import { Refusal } from '../../domain/refusal.js';
 import { timestamp } from '../../domain/scalars.js';
+import { type Setup, inFull } from '../../domain/setup.js';
 import { type Caller, type Config, LiveConfig, audit } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { type AgentRow, type Db, pack, unpack } from '../../platform/store/tables.js';
@@ -183,11 +184,14 @@ function viewConfigured(config: Config, tenant: string, name: string, settings: 
     strategy,
     tools,
     delegates: delegates.filter((each) => visible.has(each)),
+    setup: commandOf(settings.setup),
     problem: null,
     definition: null,
     created_at: null,
   };
 }
+
+const commandOf = (setup: Setup | undefined) => (setup ? inFull(setup).command : null);
 
 function viewMade(config: Config, row: AgentRow): AgentInfo {
   const draft = unpack(row.draft);
@@ -199,11 +203,20 @@ function viewMade(config: Config, row: AgentRow): AgentInfo {
     created_at: timestamp(row.created_at),
   };
   try {
-    const { description, model, strategy, tools, delegates } = settingsOf(config, row);
-    return { ...own, description, model, strategy, tools, delegates, problem: null };
+    const { description, model, strategy, tools, delegates, setup } = settingsOf(config, row);
+    return { ...own, description, model, strategy, tools, delegates, setup: commandOf(setup), problem: null };
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     const { description = '', model = '', strategy = '' } = draft;
-    return { ...own, description, model, strategy, tools: [], delegates: [], problem: error.message };
+    return {
+      ...own,
+      description,
+      model,
+      strategy,
+      tools: [],
+      delegates: [],
+      setup: null,
+      problem: error.message,
+    };
   }
 }

@@ -66,6 +66,7 @@ export const TABLES: Record<
   purses: null,
   backtests: null,
   backtest_runs: null,
+  setups: null,
 };
 
 const COPIES_AT_ONCE = 16;

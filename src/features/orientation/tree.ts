@@ -2,6 +2,7 @@ import type { Snapshot } from '../../platform/workspace/snapshot.js';
 import { type DirEntry, type Entry, readListing } from '../../platform/workspace/tree.js';
 
 const MAX_NAMES = 60;
+const MAX_PATHS = 12;
 const MAX_NAME_CHARS = 60;
 const NOT_OPENED = ['node_modules', '__pycache__'];
 
@@ -31,10 +32,20 @@ export async function describeTree(files: Snapshot): Promise<string> {
   return top.length === 0 ? 'none' : show(top) + more;
 }
 
+/** The first few paths on one line. */
+export function describePaths(paths: string[]): string {
+  const more = paths.length > MAX_PATHS ? `, and ${paths.length - MAX_PATHS} more` : '';
+  return paths.slice(0, MAX_PATHS).map(quoted).join(', ') + more;
+}
+
+/** A name is anyone's text, and must not pass for more of the status. */
+function quoted(name: string): string {
+  return /^[\p{L}\p{N}_.@+/-]{1,60}$/u.test(name) ? name : JSON.stringify(name.slice(0, MAX_NAME_CHARS));
+}
+
 function show(nodes: Node[]): string {
   const shown = nodes.map(({ name: own, entry, children }) => {
-    // A name is anyone's text, and must not pass for more of the status.
-    const name = /^[\p{L}\p{N}_.@+-]{1,60}$/u.test(own) ? own : JSON.stringify(own.slice(0, MAX_NAME_CHARS));
+    const name = quoted(own);
     if (entry.kind !== 'dir') return name;
     return children ? `${name}/{${show(children)}}` : `${name}/ (${entry.count} entries)`;
   });

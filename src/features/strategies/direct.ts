@@ -25,6 +25,8 @@ import {
   markMessagesRead,
   openKeyed,
   openStep,
+  openingCalls,
+  openingStepsOf,
   orderOf,
   outcomeOf,
   reasonToStop,
@@ -63,7 +65,10 @@ export class DirectedRuns implements Plugin {
     },
     restore: {
       run: async ({ step, workspace }) => {
-        const { tree } = await workspaceAt(this.store.db, step.run, Number(step.arguments.after_step));
+        // To a program, the run starts with the files that its opening calls have left.
+        const start = (await openingStepsOf(this.store.db, step.run.id)).at(-1)?.step ?? 0;
+        const after = Math.max(start, Number(step.arguments.after_step));
+        const { tree } = await workspaceAt(this.store.db, step.run, after);
         await workspace?.replace(() => Promise.resolve(tree));
         return { kind: 'returned', text: 'The files are as they were.' };
       },
@@ -123,7 +128,7 @@ export class DirectedRuns implements Plugin {
     for (;;) {
       const admitted = await store.changeRun(
         runId,
-        async (change) => (await admit(change, config)) ?? change.run,
+        async (change) => (await admit(change, config)) ?? (await openingCalls(change)) ?? change.run,
       );
       if ('id' in admitted) {
         return startProgram(store.db, config, admitted, recorded).catch((error: unknown) => {

@@ -167,6 +167,7 @@ function ownDefinition(
     stated: { ...parts, instructions: [parts.instructions, work.instructions].filter(Boolean).join('\n\n') },
     strategy: 'react',
     options: undefined,
+    opening: undefined,
     output_schema,
     instructions: [agent.instructions, work.instructions, output_schema && describeOutput(output_schema)]
       .filter(Boolean)

@@ -1,5 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import type { ToolFrom } from '../../domain/definition.js';
+import { isGeneratedFolder } from '../../domain/ignore.js';
 import { effectOf } from '../../domain/policy/judge-call.js';
 import type { Redact } from '../../domain/redaction.js';
 import { hasEnded } from '../../domain/run.js';
@@ -166,8 +167,8 @@ async function changedPaths(blobs: Store['blobs'], earlier: string, later: strin
   const changed = new Set<string>();
   for await (const difference of new Snapshot(blobs, earlier).differences(new Snapshot(blobs, later))) {
     const { names, before, after } = difference;
-    const git = names.indexOf('.git');
-    if (git >= 0) changed.add(names.slice(0, git + 1).join('/'));
+    const folded = names.findIndex((name) => name === '.git' || isGeneratedFolder(name));
+    if (folded >= 0) changed.add(names.slice(0, folded + 1).join('/'));
     else if ((after ?? before)?.kind !== 'dir') changed.add(pathOf(difference));
     if (changed.size === MAX_PATHS) break;
   }

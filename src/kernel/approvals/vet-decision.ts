@@ -41,6 +41,8 @@ export async function vetDecision(
   if (decision.decision !== 'approve' || !decision.arguments) return { decision };
 
   const tool = authority.tools.find(({ name }) => name === approval.tool);
+  if (!tool && !approval.calls)
+    throw Refusal.ofField('arguments', 'this call can only be approved or denied');
   if (!tool || approval.calls)
     throw Refusal.ofField(
       'arguments',

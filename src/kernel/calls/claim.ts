@@ -86,7 +86,7 @@ async function claimOpenStep(
   { step, isBehind, isByCaller, onlySettles }: ClaimRequest,
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const { config, plugins } = claiming;
-  const authority = await authorityOf(change, config, step);
+  const authority = await authorityOf(change, config, row);
   const tool = authority.tools.find(({ name }) => name === unpack(row.name));
   const approval = await approvalOf(change, row);
   const waiting =

@@ -57,7 +57,11 @@ export function mayHaveGoneOut({ in_doubt }: StepRow): boolean {
 }
 
 /** Gives a step to each call that has none. Returns the step of every one, in order. Their claims vet them. */
-export async function openKeyed(change: RunChange, calls: KeyedCall[], caller?: StepRow): Promise<StepRow[]> {
+export async function openKeyed(
+  change: RunChange,
+  calls: KeyedCall[],
+  caller?: { turn_step: number; step?: number },
+): Promise<StepRow[]> {
   const found = await findKeyed(change.db, change.run.id, calls);
   let step: number | undefined;
   const rows = [];

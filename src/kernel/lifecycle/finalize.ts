@@ -6,6 +6,7 @@ import type { RunChange, Store } from '../../platform/store/store.js';
 import { type RunRow, pack, unpack } from '../../platform/store/tables.js';
 import { artifactsOf } from '../../platform/workspace/describe.js';
 import { Snapshot } from '../../platform/workspace/snapshot.js';
+import { givenFiles } from '../../platform/workspace/work.js';
 import type { Workspaces } from '../../platform/workspace/workspaces.js';
 import { closeApproval } from '../approvals/approvals.js';
 import type { LiveConfig } from '../config/config.js';
@@ -98,12 +99,14 @@ export class Finalizer {
 }
 
 async function findArtifacts({ blobs }: Store, run: RunRow): Promise<FileInfo[]> {
-  const [start, end] = [
-    new Snapshot(blobs, unpack(run.base_workspace).tree),
-    new Snapshot(blobs, unpack(run.workspace).tree),
-  ];
+  const start = unpack(run.base_workspace);
+  const comparison = {
+    earlier: new Snapshot(blobs, start.tree),
+    later: new Snapshot(blobs, unpack(run.workspace).tree),
+    given: givenFiles(blobs, start),
+  };
   const artifacts: FileInfo[] = [];
-  for await (const file of artifactsOf(start, end)) if (artifacts.push(file) === MAX_ARTIFACTS) break;
+  for await (const file of artifactsOf(comparison)) if (artifacts.push(file) === MAX_ARTIFACTS) break;
   return artifacts;
 }
 

@@ -50,7 +50,7 @@ export class Freezer {
     await requireContextFits(settings.context_schema, terms);
     let definition = own;
     for (const plugin of plugins)
-      definition = (await plugin.freeze?.({ ...terms, settings, definition })) ?? definition;
+      definition = (await plugin.freeze?.({ ...terms, by, settings, definition })) ?? definition;
     requireContext(config, definition, terms.context);
     const agentHash = own.made ? undefined : config.versionOf(name);
     return { ...terms, definition, budget, statedBudget: settings.budget, agentHash };

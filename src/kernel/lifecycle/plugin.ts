@@ -5,6 +5,7 @@ import type { AgentDefinition, Overrides } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { RunChange } from '../../platform/store/store.js';
 import type { RunRow } from '../../platform/store/tables.js';
+import type { Caller } from '../tenants/caller.js';
 
 export interface RunTerms {
   tenant: string;
@@ -16,6 +17,8 @@ export interface RunTerms {
 
 /** A new run's definition so far, with what it is made from. */
 export interface Freezing extends RunTerms {
+  /** Who chose the overrides, unless that was the service itself. */
+  by: Caller | undefined;
   settings: AgentSettings;
   definition: AgentDefinition;
 }

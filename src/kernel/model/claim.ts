@@ -15,6 +15,7 @@ import { originOf } from '../config/hooks.js';
 import { definitionOf } from '../journal/definitions.js';
 import { Suspended } from '../journal/keyed-calls.js';
 import { NOTICES, addMessage, markMessagesRead, turnNotice } from '../journal/messages.js';
+import { openingCalls } from '../journal/opening.js';
 import { failRun, recoveryOf, remember } from '../journal/progress.js';
 import {
   type Claim,
@@ -75,6 +76,8 @@ export async function claimModelStep(
   const judging = { ...deployed, config };
   const unadmitted = await admit(change, config);
   if (unadmitted) return unadmitted;
+  const opening = await openingCalls(change);
+  if (opening) return opening;
 
   const earlier = await db
     .selectFrom('steps')

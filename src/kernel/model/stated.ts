@@ -21,6 +21,7 @@ export function statedIn(definition: AgentDefinition): JsonObject {
     unlisted_tools: tools.flatMap(({ name, isUnlisted }) => (isUnlisted ? [name] : [])),
     recall: recalls ? memory : undefined,
     model: { provider, id, params, effort, context_window, max_output_tokens },
+    opening: definition.opening,
     strategy,
     stuck_detection,
   });

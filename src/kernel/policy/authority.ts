@@ -4,6 +4,7 @@ import { toolsOfGraph } from '../../domain/policy/graph.js';
 import type { Authority } from '../../domain/policy/judge-call.js';
 import type { ApprovalSettings } from '../../domain/policy/rules.js';
 import { durationMs } from '../../domain/scalars.js';
+import { OPENING_TURN } from '../../domain/step.js';
 import type { VerdictSource } from '../../domain/tenancy.js';
 import { matchesPattern } from '../../domain/text.js';
 import { checkValueIn } from '../../platform/checks/checks.js';
@@ -16,7 +17,11 @@ import { audit } from '../tenants/audit.js';
 export type RunAuthority = AgentDefinition & Authority;
 
 /** What the run may do now. With `step`, also where the tool graph stands before that step. */
-export async function authorityOf(change: RunChange, config: Config, step?: number): Promise<RunAuthority> {
+export async function authorityOf(
+  change: RunChange,
+  config: Config,
+  step?: Pick<StepRow, 'step' | 'turn_step'>,
+): Promise<RunAuthority> {
   const { db, run } = change;
   const definition = await definitionOf(db, run);
   const above = [];
@@ -26,9 +31,14 @@ export async function authorityOf(change: RunChange, config: Config, step?: numb
   const [timeout] = [own, ...above]
     .flatMap((policy) => policy.timeout ?? [])
     .sort((a, b) => durationMs(a) - durationMs(b));
+  const isReserved = ({ name }: ToolSpec) =>
+    step?.turn_step !== OPENING_TURN && definition.opening?.some((call) => call.name === name);
   const authority: RunAuthority = {
     ...definition,
-    tools: config.toolsOf(definition).map((tool) => asOfToday(tool, definition, config)),
+    tools: config
+      .toolsOf(definition)
+      .filter((tool) => !isReserved(tool))
+      .map((tool) => asOfToday(tool, definition, config)),
     check: (schema, value) => checkValueIn(change.tx, schema, value, run.tenant),
     approval: {
       ...own,

@@ -1,7 +1,7 @@
 import { isDirected } from '../../domain/definition.js';
 import { Refusal } from '../../domain/refusal.js';
 import { hasEnded } from '../../domain/run.js';
-import { isFinished } from '../../domain/step.js';
+import { OPENING_TURN, isFinished } from '../../domain/step.js';
 import type { Db, RunRow } from '../../platform/store/tables.js';
 import { OUTLINE, type StepOutline } from '../journal/copies.js';
 import { definitionOf } from '../journal/definitions.js';
@@ -90,7 +90,10 @@ function planTurns({ steps, fromStep, isBefore, descent }: Sorted): ReplayPlan {
   const lastTurn =
     steps.findLast((row) => row.kind === 'model' && row.purpose !== 'judge' && isKept(row))?.step ?? 0;
   const turn = steps.filter((row) => row.turn_step === lastTurn && row.step > lastTurn);
-  const calls = turn.filter((row) => row.kind === 'tool' && row.caller_step === null);
+  // An opening call that is not kept is made as today's definition has it.
+  const calls = turn.filter(
+    (row) => row.kind === 'tool' && row.caller_step === null && (lastTurn !== OPENING_TURN || isKept(row)),
+  );
   const inner = turn.filter((row) => row.caller_step !== null && (isBefore(row) || isLeft(row)));
   // The judge's ratings are not inherited, but its step keeps its place among the steps.
   const judge = turn.filter(
@@ -99,6 +102,7 @@ function planTurns({ steps, fromStep, isBefore, descent }: Sorted): ReplayPlan {
 
   const openCalls = calls.filter((row) => !isKept(row));
   const nextModelStep = ([...calls, ...judge, ...inner].at(-1)?.step ?? lastTurn) + 1;
+  const firstReader = steps.find(({ kind }) => kind === 'model')?.step ?? Infinity;
   const mayBeAnswer = lastTurn > 0 && calls.length === 0;
   return {
     reused: [
@@ -111,7 +115,7 @@ function planTurns({ steps, fromStep, isBefore, descent }: Sorted): ReplayPlan {
     resumesAt: Math.min(fromStep, nextModelStep),
     firstStep: openCalls.length > 0 || mayBeAnswer ? lastTurn : nextModelStep,
     nextModelStep,
-    lastReader: Math.max(fromStep, nextModelStep),
+    lastReader: Math.max(fromStep, nextModelStep, firstReader),
   };
 }
 

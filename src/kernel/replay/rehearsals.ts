@@ -11,6 +11,7 @@ import type { ToolSteps } from '../calls/tool-steps.js';
 import type { Config, LiveConfig } from '../config/config.js';
 import { definitionOf } from '../journal/definitions.js';
 import { addMessage, messagesOf } from '../journal/messages.js';
+import { openingCalls } from '../journal/opening.js';
 import { recoveryOf, remember } from '../journal/progress.js';
 import { findStep } from '../journal/steps.js';
 import { type Admission, type Unready, admit } from '../lifecycle/admission.js';
@@ -142,7 +143,9 @@ export class Rehearsals {
     if (run.answer_step !== null) return { status: 'completed', step: run.answer_step };
 
     do {
-      const verdict = await reuseStep(change, { config, vault: this.vault }, run.first_step);
+      const verdict =
+        (await openingCalls(change)) ??
+        (await reuseStep(change, { config, vault: this.vault }, run.first_step));
       if (verdict?.kind === 'stopped') return verdict.outcome;
       if (verdict?.kind === 'answer') return { status: 'completed', step: verdict.step };
       if (!verdict || !('nextStep' in verdict) || !(await this.#settle(change, verdict)))
@@ -201,8 +204,8 @@ async function copyFirstMessages(change: RunChange, original: RunRow, { definiti
 async function keepBriefing(change: RunChange, original: RunRow, { definition }: Frozen): Promise<void> {
   const briefing = unpack(original.recovery)?.briefing;
   const before = await definitionOf(change.db, original);
-  const sourcesOf = ({ memory, skills }: typeof definition) =>
-    pack([memory, skills?.unlisted && skills.tree]);
+  const sourcesOf = ({ memory, skills, opening }: typeof definition) =>
+    pack([memory, skills?.unlisted && skills.tree, opening]);
   if (briefing && sourcesOf(before) === sourcesOf(definition))
     remember(change, { briefing: { position: AFTER_EVERY_STEP, lines: briefing.lines } });
 }

@@ -50,7 +50,8 @@ export async function enterThread(
     .where('id', '=', thread.id)
     .execute();
 
-  const added = entry.uploads.map(({ path }) => JSON.stringify(path)).join(', ');
+  const paths = new Set(entry.uploads.map(({ path }) => path.replace(/^\.git\/.*/s, '.git/')));
+  const added = [...paths].map((path) => JSON.stringify(path)).join(', ');
   const notices = [
     latest && thread.starts_from && UNDONE,
     added && `[Perdure] Added to the workspace: ${cutMiddle(added, MAX_LISTED_CHARS)}`,

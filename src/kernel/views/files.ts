@@ -9,11 +9,12 @@ import type {
   FilePageQuery,
 } from '../../domain/workspace.js';
 import type { Store } from '../../platform/store/store.js';
-import type { RunRow } from '../../platform/store/tables.js';
+import { type RunRow, unpack } from '../../platform/store/tables.js';
 import { archiveOf } from '../../platform/workspace/archive.js';
 import { artifactsOf, changesOf, describeEntry } from '../../platform/workspace/describe.js';
 import { WorkspaceError } from '../../platform/workspace/paths.js';
-import { Snapshot } from '../../platform/workspace/snapshot.js';
+import { type Difference, Snapshot } from '../../platform/workspace/snapshot.js';
+import { type Comparison, givenFiles, sortedDifferences } from '../../platform/workspace/work.js';
 import { findRun, workspaceAt } from '../journal/runs.js';
 
 /** A run's files, at any of its steps. */
@@ -53,13 +54,24 @@ export class RunFiles {
   }
 
   async artifacts({ step, ...paging }: FilePageQuery): Promise<Page<FileInfo>> {
-    const [start, files] = [await this.#at(0), await this.#at(step)];
-    return pageFrom(paging, (after) => artifactsOf(start, files, after));
+    const comparison = await this.#compare(0, step);
+    return pageFrom(paging, (after) => artifactsOf(comparison, after));
   }
 
-  async diff({ from, step, ...paging }: DiffQuery): Promise<Page<FileChange>> {
-    const [earlier, later] = [await this.#at(from), await this.#at(step)];
-    return pageFrom(paging, (after) => changesOf(earlier, later, after));
+  async diff({ from, step, fold, path, ...paging }: DiffQuery): Promise<Page<FileChange>> {
+    const comparison = await this.#compare(from, step);
+    const { earlier, later } = comparison;
+    const within = path?.split('/').filter((name) => name !== '' && name !== '.');
+    const isOnPath = ({ names }: Difference) =>
+      within?.every((name, depth) => name === (names[depth] ?? name)) ?? true;
+    const differencesAfter = (after: string[]) =>
+      fold && !within ? sortedDifferences(comparison, after) : earlier.differences(later, after, isOnPath);
+    return pageFrom(paging, (after) => changesOf(later.blobs, differencesAfter(after)));
+  }
+
+  async #compare(from: number, step: number | undefined): Promise<Comparison> {
+    const given = givenFiles(this.store.blobs, unpack(this.run.base_workspace));
+    return { earlier: await this.#at(from), later: await this.#at(step), given };
   }
 
   async #at(step: number | undefined): Promise<Snapshot> {

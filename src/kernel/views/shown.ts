@@ -95,7 +95,7 @@ export function showFile({ token }: Caller, file: FileInfo): object {
 export function showFileChange(caller: Caller, change: FileChange): object {
   if (!caller.token) return change;
   const [before, after] = [change.before, change.after].map((file) => file && showFile(caller, file));
-  return { ...pick(change, 'path', 'change', 'patch'), before, after };
+  return { ...pick(change, 'path', 'change', 'patch', 'left_out'), before, after };
 }
 
 /** The events keep their ids, so a token finds gaps between them. */

@@ -6,6 +6,7 @@ import { sizeBytes } from '../../domain/environment.js';
 import type { Redact } from '../../domain/redaction.js';
 import { cutMiddle } from '../../domain/text.js';
 import { Output, type SandboxCommand, explain, timeLimit, withNotes } from './execute.js';
+import { pythonCommand } from './project.js';
 import type { Exit, Process, Sandbox } from './sandbox.js';
 
 /** A command that runs on between calls. Its output waits here until it is read. */
@@ -84,8 +85,7 @@ export class NotebookKernel {
   #hasExited = false;
 
   constructor(private readonly sandbox: Sandbox) {
-    const { python, inside } = sandbox.enclosure;
-    this.#process = sandbox.spawn({ argv: [python, `${inside.runtime}/kernel.py`], hasInput: true });
+    this.#process = sandbox.spawn({ argv: pythonCommand(sandbox.enclosure, 'kernel.py'), hasInput: true });
     this.#chunks = this.#process.stream[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
     const markExited = () => (this.#hasExited = true);
     this.#process.exited.then(markExited, markExited);

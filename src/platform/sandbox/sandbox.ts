@@ -243,6 +243,7 @@ export class Sandbox {
       PATH: `${inside.runtime}/bin:${env.PATH}:${home}/.local/bin`,
       HOME: home,
       TMPDIR: inside.scratch,
+      WORKSPACE_DIR: inside.workspace,
       SKILLS_DIR: inside.skills,
       LANG: 'C.UTF-8',
       TERM: 'dumb',

@@ -13,6 +13,7 @@ import { waits } from './migrations/0009-waits.js';
 import { operations } from './migrations/0010-operations.js';
 import { browsers } from './migrations/0011-browsers.js';
 import { rehearsals } from './migrations/0012-rehearsals.js';
+import { setups } from './migrations/0013-setups.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -29,6 +30,7 @@ const MIGRATIONS = {
   '0010-operations': operations,
   '0011-browsers': browsers,
   '0012-rehearsals': rehearsals,
+  '0013-setups': setups,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

@@ -667,6 +667,8 @@ export interface Tables {
     nanos_before: Generated<number>;
     nanos_after: Generated<number>;
   };
+  /** The steps whose changes to the files a later setup with the same fingerprint may reuse. */
+  setups: { run_id: string; step: number; fingerprint: string };
   /** Unlike the installation's own key, these are in a backup. */
   signing_keys: { name: string; key: string };
   /** Chat completions whose reply has not gone out. */

@@ -5,6 +5,7 @@ import type { FileChange, FileInfo } from '../../domain/workspace.js';
 import type { Blobs } from '../store/blobs.js';
 import type { Difference, Snapshot } from './snapshot.js';
 import type { Entry } from './tree.js';
+import { type Comparison, type SortedDifference, sortedDifferences } from './work.js';
 
 const MAX_PATCHED_BYTES = 512 * 1024;
 const PATCH_CHARS_PER_PAGE = 8 * 1024 * 1024;
@@ -20,26 +21,21 @@ export function describeEntry(names: string[], entry: Entry): FileInfo {
   return { path, type: entry.kind, size: entry.size, mode, sha256, target: null };
 }
 
-/** Yields the files that were created or changed, except for git's own. */
-export async function* artifactsOf(
-  start: Snapshot,
-  now: Snapshot,
-  after: string[] = [],
-): AsyncGenerator<FileInfo> {
-  for await (const { names, after: entry } of start.differences(now, after)) {
-    if (entry?.kind === 'file' && !names.includes('.git')) yield describeEntry(names, entry);
+/** Yields the files that were created or changed, except for ignored ones and those of nested repositories. */
+export async function* artifactsOf(comparison: Comparison, after: string[] = []): AsyncGenerator<FileInfo> {
+  for await (const { names, after: entry, leftOut } of sortedDifferences(comparison, after)) {
+    if (entry?.kind === 'file' && !leftOut) yield describeEntry(names, entry);
   }
 }
 
 export async function* changesOf(
-  earlier: Snapshot,
-  later: Snapshot,
-  from: string[],
+  blobs: Blobs,
+  differences: AsyncIterable<SortedDifference>,
 ): AsyncGenerator<FileChange> {
   let patchChars = 0;
-  for await (const difference of earlier.differences(later, from)) {
-    const { names, before, after } = difference;
-    const patch = patchChars < PATCH_CHARS_PER_PAGE ? await patchOf(later.blobs, difference) : null;
+  for await (const difference of differences) {
+    const { names, before, after, leftOut } = difference;
+    const patch = patchChars < PATCH_CHARS_PER_PAGE && !leftOut ? await patchOf(blobs, difference) : null;
     patchChars += patch?.length ?? 0;
     yield {
       path: names.join('/'),
@@ -47,6 +43,7 @@ export async function* changesOf(
       before: before ? describeEntry(names, before) : null,
       after: after ? describeEntry(names, after) : null,
       patch,
+      ...(leftOut && { left_out: leftOut }),
     };
   }
 }

@@ -28,6 +28,9 @@ export interface Difference {
   after: Entry | undefined;
 }
 
+/** It is asked about each folder that differs, too. Nothing within one that it refuses is read. */
+type Filter = (difference: Difference) => boolean | Promise<boolean>;
+
 /** A workspace at one moment. Its links are followed within the tree, so none can reach the host. */
 export class Snapshot {
   constructor(
@@ -66,6 +69,14 @@ export class Snapshot {
     return { names: trail.map(({ name }) => name), entry: trail.length === 0 ? root : trail.at(-1)?.entry };
   }
 
+  /** What is at exactly these names. No link is followed. */
+  async entryAt(names: string[]): Promise<Entry | undefined> {
+    let entry: Entry | undefined;
+    for (const [depth, name] of names.entries())
+      entry = (await readListing(this.blobs, depth === 0 ? this.tree : contentsOf(entry))).get(name);
+    return entry;
+  }
+
   async file(path: string): Promise<Placed<FileEntry>> {
     const { names, entry } = await this.resolve(path);
     if (entry?.kind === 'file') return { names, entry };
@@ -98,8 +109,8 @@ export class Snapshot {
   }
 
   /** What differs in `later`, in the order of a walk. It costs in proportion to the change. */
-  differences(later: Snapshot, after: string[] = []): AsyncGenerator<Difference> {
-    return compare(this.blobs, [], [this.tree, later.tree], after);
+  differences(later: Snapshot, after: string[] = [], isWanted?: Filter): AsyncGenerator<Difference> {
+    return compare(this.blobs, [], [this.tree, later.tree], after, isWanted);
   }
 
   /** Returns a snapshot with these changes applied. Missing folders are made. */
@@ -144,6 +155,7 @@ async function* compare(
   names: string[],
   hashes: [string, string],
   from: string[],
+  isWanted: Filter | undefined,
 ): AsyncGenerator<Difference> {
   if (hashes[0] === hashes[1]) return;
   const [earlier, later] = [await readListing(blobs, hashes[0]), await readListing(blobs, hashes[1])];
@@ -151,9 +163,10 @@ async function* compare(
     const [before, after] = [earlier.get(name), later.get(name)];
     const path = [...names, name];
     if (isSameEntry(before, after) || comparePaths(path, from.slice(0, path.length)) < 0) continue;
+    if (isWanted && !(await isWanted({ names: path, before, after }))) continue;
     const differsOnlyWithin = before?.kind === 'dir' && after?.kind === 'dir' && before.mode === after.mode;
     if (!differsOnlyWithin && comparePaths(path, from) > 0) yield { names: path, before, after };
-    yield* compare(blobs, path, [contentsOf(before), contentsOf(after)], from);
+    yield* compare(blobs, path, [contentsOf(before), contentsOf(after)], from, isWanted);
   }
 }
 

@@ -10,6 +10,7 @@ import type { WorkspaceState } from '../../domain/workspace.js';
 import { type Finished, type SandboxCommand, execute } from '../sandbox/execute.js';
 import type { Sandbox } from '../sandbox/sandbox.js';
 import type { Sandboxes } from '../sandbox/sandboxes.js';
+import type { SandboxSettings } from '../sandbox/settings.js';
 import type { Log } from '../service/log.js';
 import type { BlobBatch, Blobs } from '../store/blobs.js';
 import { Checkout, type Resident } from './checkout.js';
@@ -44,6 +45,10 @@ export class Workspaces {
 
   constructor(private readonly options: { blobs: Blobs; sandboxes: Sandboxes; cacheDir: string; log: Log }) {
     this.#dir = join(options.cacheDir, randomUUID());
+  }
+
+  get settings(): SandboxSettings {
+    return this.options.sandboxes.settings;
   }
 
   async lease(threadId: string, opening: Opening): Promise<Lease> {
@@ -231,9 +236,12 @@ export class Workspace {
     this.#snapshot = changed;
   }
 
-  /** The sandbox, with the current files in it, and `mounts` beside the agent's. Throws `SandboxUnavailable`. */
-  async sandbox(mounts: Mount[] = []): Promise<Sandbox> {
-    const environment = { ...this.environment, mounts: [...this.environment.mounts, ...mounts] };
+  /**
+   * The sandbox, with the current files in it, `mounts` beside the agent's, and `replaced` in place of the agent's.
+   * Neither outlasts this call. Throws `SandboxUnavailable`.
+   */
+  async sandbox(mounts: Mount[] = [], replaced?: Pick<Environment, 'network' | 'env'>): Promise<Sandbox> {
+    const environment = { ...this.environment, ...replaced, mounts: [...this.environment.mounts, ...mounts] };
     await this.checkout.conformTo(environment);
     await this.checkout.restore(this.#snapshot.tree, this.opening.signal);
     await this.checkout.restoreSkills(environment, this.opening.signal);

@@ -400,7 +400,10 @@ export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
     ).blob();
   }
 
-  diff(id: string, between: { from?: number; step?: number } = {}): Promise<FileChange[]> {
+  diff(
+    id: string,
+    between: { from?: number; step?: number; fold?: boolean; path?: string } = {},
+  ): Promise<FileChange[]> {
     return this.all(path`/v1/runs/${id}/diff`, { ...WHOLE_PAGES, ...between });
   }
 

@@ -1,7 +1,7 @@
 import type { Direction, ModelVerdict, Outcome, RunInput } from '../../../domain/control.js';
 import type { RecordedRun, Recording } from '../../../domain/recording.js';
 import { Refusal } from '../../../domain/refusal.js';
-import { isFinished } from '../../../domain/step.js';
+import { OPENING_TURN, isFinished } from '../../../domain/step.js';
 import type { Verification } from '../../../domain/verification.js';
 import {
   ROOT_CALLER,
@@ -120,7 +120,8 @@ async function drive(
     if (next.kind === 'parked') await topUpOrDiverge(rerun, models?.next);
     if (next.kind !== 'calls') continue;
     if (input.strategy === 'single') return { status: 'failed', error: { code: 'no_answer', message: '' } };
-    await (models ? tools.makeTurn(models.turn) : tools.makeEarliest(next.calls.map((call) => call.step)));
+    if (models && models.turn.now !== OPENING_TURN) await tools.makeTurn(models.turn);
+    else await tools.makeEarliest(next.calls.map((call) => call.step));
   }
 }
 

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { knownNames } from '../../../domain/text.js';
 import { FailedInDoubt } from '../../../domain/tool.js';
 import { type SandboxCommand, describe, execute } from '../../../platform/sandbox/execute.js';
+import { USE_PROJECT_IF_SET_UP } from '../../../platform/sandbox/project.js';
 import { BackgroundProcess } from '../../../platform/sandbox/residents.js';
 import type { Workspace } from '../../../platform/workspace/workspaces.js';
 import { type BuiltInCall, defineBuiltIn } from '../../shared/built-in.js';
@@ -18,7 +19,11 @@ export async function runCommand(call: BuiltInCall, execution: SandboxCommand): 
 }
 
 /** Code that can reach outside, and was stopped by a limit, may have had its effect there. */
-export function failureOf({ origin }: BuiltInCall, text: string, { wasStopped }: { wasStopped?: boolean }) {
+export function failureOf(
+  { origin }: Pick<BuiltInCall, 'origin'>,
+  text: string,
+  { wasStopped }: { wasStopped?: boolean },
+) {
   return wasStopped && origin.effect === 'external' ? new FailedInDoubt(text) : new Error(text);
 }
 
@@ -26,7 +31,11 @@ export function failureOf({ origin }: BuiltInCall, text: string, { wasStopped }:
 export function bash(script: string): Pick<SandboxCommand, 'argv' | 'input'> {
   if (script.includes('\0')) throw new Error('A command cannot hold a NUL character.');
   return {
-    argv: ['bash', '-c', 'IFS= read -rd "" PERDURE_SCRIPT; exec </dev/null; eval "$PERDURE_SCRIPT"'],
+    argv: [
+      'bash',
+      '-c',
+      `IFS= read -rd "" PERDURE_SCRIPT; exec </dev/null; ${USE_PROJECT_IF_SET_UP}; eval "$PERDURE_SCRIPT"`,
+    ],
     input: script,
   };
 }

@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import { JsonObject, parseKeepingDigits } from '../../../domain/json.js';
 import { cutMiddle } from '../../../domain/text.js';
+import { pythonCommand } from '../../../platform/sandbox/project.js';
 import { type CellResult, NotebookKernel } from '../../../platform/sandbox/residents.js';
 import type { Workspace } from '../../../platform/workspace/workspaces.js';
 import { defineBuiltIn } from '../../shared/built-in.js';
@@ -20,7 +21,7 @@ export const python = defineBuiltIn({
   async run({ code, timeout_s }, call, scripts) {
     const { enclosure } = await call.workspace.sandbox();
     return runCommand(call, {
-      argv: [enclosure.python, `${enclosure.inside.runtime}/script.py`],
+      argv: pythonCommand(enclosure, 'script.py'),
       input: code,
       answer: scripts.answererFor(call.origin),
       timeoutS: timeout_s,
