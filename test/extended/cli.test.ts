@@ -233,7 +233,7 @@ describe('--workdir', () => {
       const { code, stderr } = await perdure('run', task.input, '--workdir', dir, '--apply');
       expect([code, task.last.results[0]]).toEqual([
         0,
-        expect.stringMatching(/^\.gitignore\na\.txt\nold\nrun\.sh\nran/),
+        expect.stringMatching(/^\.git\n\.gitignore\na\.txt\nold\nrun\.sh\nran/),
       ]);
       expect(stderr).toMatch(/Not sent.*\.env.*Links are not applied: link.*\+two.*Applied 3 changes/s);
       expect(readdirSync(join(service.dir, dir)).sort()).toEqual([

@@ -10,7 +10,8 @@ import {
 } from '../../sdk/client/index.js';
 import { chooseAgent, connecting, withService } from '../connect.js';
 import { EXIT } from '../options.js';
-import { showChanges, sortChanges } from '../project/apply.js';
+import { showChanges } from '../project/apply.js';
+import { isEdit } from '../project/changes.js';
 import { follow, printOutput } from '../terminal/follow.js';
 import { Input, isInteractive } from '../terminal/input.js';
 import { note, print, printTable } from '../terminal/output.js';
@@ -162,7 +163,7 @@ class Chat {
 
   async #files(command: 'diff' | 'undo'): Promise<void> {
     for (const run of await this.#runs()) {
-      const { files } = sortChanges(this.#undone.has(run.id) ? [] : await this.client.diff(run.id));
+      const files = this.#undone.has(run.id) ? [] : (await this.client.diff(run.id)).filter(isEdit);
       if (files.length === 0) continue;
       if (command === 'diff') return showChanges(files, print);
       await this.client.undo(run.thread_id, { run_id: run.id, step: 0 });

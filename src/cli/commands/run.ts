@@ -1,8 +1,9 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { count } from '../../sdk/client/format.js';
 import { type Mode, type Upload, type Perdure, type Run, hasEnded } from '../../sdk/client/index.js';
-import { collectFolder, collectPaths } from '../project/collect.js';
-import { fetchArtifacts, reviewAndApply } from '../project/apply.js';
+import { collectPaths, noteSkipped } from '../project/collect.js';
+import { type Delivery, deliverChanges, fetchArtifacts, requireDeliverable } from '../project/apply.js';
+import { DEFAULT_HISTORY, type WorkdirOptions, copyProject, termsFor } from '../project/workdir.js';
 import { Input, isInteractive, readPiped } from '../terminal/input.js';
 import { note } from '../terminal/output.js';
 import { type AttendOptions, EXIT_CODES, attend } from './attend.js';
@@ -25,13 +26,14 @@ export interface TaskOptions extends Target {
   thread?: string;
   file?: string[];
   image?: string[];
-  workdir?: string;
   maxUsd?: number;
   maxTurns?: number;
   context?: Record<string, unknown>;
 }
 
-interface RunOptions extends TaskOptions, AttendOptions {
+type DeliveryOptions = Pick<Delivery, 'include' | 'patch' | 'branch'>;
+
+interface RunOptions extends TaskOptions, AttendOptions, DeliveryOptions, Omit<WorkdirOptions, 'mode'> {
   out?: string;
   apply?: boolean;
   rehearse?: boolean;
@@ -57,20 +59,21 @@ export function submissionOf({ model, mode, thread, context, maxUsd, maxTurns }:
   return { model, mode, context, thread_id: thread, budget: { max_usd: maxUsd, max_turns: maxTurns } };
 }
 
-export async function uploadsOf({ file = [], image = [], workdir, data }: TaskOptions): Promise<Upload[]> {
-  const parts = [
-    ...(workdir ? [await collectFolder(workdir, data)] : []),
-    await collectPaths(file, data),
-    await collectPaths(image, data, 'image'),
-  ];
-  const skipped = parts.flatMap((part) => part.skipped);
-  if (skipped.length > 0)
-    note(
-      `Not sent (links, submodules and files that tend to hold secrets): ${skipped.slice(0, 20).join(', ')}`,
-      'dim',
-    );
+export async function uploadsOf({ file = [], image = [], data }: TaskOptions): Promise<Upload[]> {
+  const parts = [await collectPaths(file, data), await collectPaths(image, data, 'image')];
+  noteSkipped(parts.flatMap((part) => part.skipped));
   return parts.flatMap((part) => part.uploads);
 }
+
+const includeOption = () =>
+  new Option(
+    '--include <path>',
+    'also take this ignored path or nested repository; may be repeated',
+  ).argParser(repeated);
+const patchOption = () =>
+  new Option('--patch <file>', 'save the project’s changes as a patch for `git apply`');
+const branchOption = () =>
+  new Option('--branch <name>', 'commit the project’s changes to a new local branch');
 
 export function addRunCommands(program: Command): void {
   withTaskOptions(connecting(program, 'run'))
@@ -84,6 +87,17 @@ export function addRunCommands(program: Command): void {
       'work on a copy of this project, then review the changes and apply them',
     )
     .option('--apply', 'with --workdir: apply them without asking')
+    .addOption(patchOption())
+    .addOption(branchOption())
+    .addOption(includeOption())
+    .option('--setup <command>', 'run this first, with the package registries; "auto" is the proposed one')
+    .option('--no-setup', 'run no setup, and propose none')
+    .option('--fresh-setup', 'do not reuse the result of an earlier setup')
+    .option(
+      '--history <commits>',
+      `how much git history the copy gets (default: ${DEFAULT_HISTORY})`,
+      wholeNumber(10_000),
+    )
     .addOption(rehearseOption())
     .option('-o, --out <folder>', 'save the files that the run creates or changes')
     .option('--output-schema <json>', 'a JSON Schema that the answer must fit', jsonObject)
@@ -108,8 +122,12 @@ export function addRunCommands(program: Command): void {
     .argument('<run>')
     .option('-w, --workdir <folder>', 'the project', '.')
     .option('-y, --yes', 'do not ask')
-    .action((id: string, options: Target & { workdir: string; yes?: boolean }) =>
+    .addOption(patchOption())
+    .addOption(branchOption())
+    .addOption(includeOption())
+    .action((id: string, options: Target & DeliveryOptions & { workdir: string; yes?: boolean }) =>
       withService(options, async ({ client }) => {
+        await requireDeliverable(options.workdir, options);
         const run = await client.run(id);
         if (!hasEnded(run)) throw new Error(`${id} has not ended, so its files may still change.`);
         if (run.rehearsal)
@@ -117,9 +135,10 @@ export function addRunCommands(program: Command): void {
             `${id} is a rehearsal, so its changes are not applied. To save its files: perdure fetch ${id} --out FOLDER`,
           );
         const input = isInteractive() ? new Input() : undefined;
-        process.exitCode = await reviewAndApply(client, id, options.workdir, {
+        process.exitCode = await deliverChanges(client, run, options.workdir, {
+          ...options,
           input,
-          isAgreed: options.yes === true,
+          isAgreed: options.yes === true && (options.patch ?? options.branch) === undefined,
         }).finally(() => input?.close());
       }),
     );
@@ -129,31 +148,48 @@ export function addRunCommands(program: Command): void {
     .argument('<run>')
     .requiredOption('-o, --out <folder>', 'where to')
     .option('--step <number>', 'as they were after this step', wholeNumber(2 ** 31 - 1))
-    .action((id: string, options: Target & { out: string; step?: number }) =>
-      withService(options, ({ client }) => fetchArtifacts(client, { id, step: options.step }, options.out)),
+    .addOption(includeOption())
+    .action(
+      (
+        id: string,
+        { step, include, ...options }: Target & { out: string; step?: number; include?: string[] },
+      ) => withService(options, ({ client }) => fetchArtifacts(client, { id, step, include }, options.out)),
+    );
+}
+
+function requireCompatible(options: RunOptions): void {
+  const { workdir, out, include } = options;
+  const delivery = (['apply', 'patch', 'branch'] as const).find((name) => options[name] !== undefined);
+  if (!workdir && (delivery || options.history !== undefined || options.setup === 'auto'))
+    throw new Error(
+      `--${delivery ?? (options.setup === 'auto' ? 'setup auto' : 'history')} needs --workdir.`,
+    );
+  if (include && !workdir && !out) throw new Error('--include needs --workdir or --out.');
+  if (delivery && options.rehearse)
+    throw new Error(
+      `A rehearsal changes nothing outside itself, so give --${delivery} or --rehearse, and not both.`,
+    );
+  if (options.detach && (delivery || out))
+    throw new Error(
+      'With --detach there is nothing to apply or save yet. Use `perdure apply` or `perdure fetch` later.',
     );
 }
 
 async function runTask(words: string[], options: RunOptions): Promise<void> {
-  if (options.apply && !options.workdir) throw new Error('--apply needs --workdir.');
-  if (options.apply && options.rehearse)
-    throw new Error(
-      'A rehearsal changes nothing outside itself, so give --apply or --rehearse, and not both.',
-    );
-  if (options.detach && (options.apply || options.out))
-    throw new Error(
-      'With --detach there is nothing to apply or save yet. Use `perdure apply` or `perdure fetch` later.',
-    );
+  requireCompatible(options);
   const isPiped = words.join() === '-' || (words.length === 0 && !isInteractive());
   const task = isPiped ? await readPiped() : words.join(' ');
   if (!task.trim()) throw new Error('Give a task, as in: perdure run "Plan my week"');
-  const uploads = await uploadsOf(options);
+  const copy = options.workdir ? await copyProject(options.workdir, options) : undefined;
+  if (options.workdir) await requireDeliverable(options.workdir, options);
+  const uploads = [...(copy?.uploads ?? []), ...(await uploadsOf(options))];
 
   await withService({ ...options, mayCreate: true }, async (connection) => {
     const { client } = connection;
     const agent = await chooseAgent(client, options.agent);
     const submission = {
       ...submissionOf(options),
+      ...(await termsFor(client, agent, copy, options)),
       agent,
       input: task,
       metadata: options.label,
@@ -172,17 +208,13 @@ async function runTask(words: string[], options: RunOptions): Promise<void> {
 async function handOverFiles(
   client: Perdure,
   run: Run,
-  { out, workdir, apply, quiet }: RunOptions,
+  { out, workdir, apply, quiet, include, patch, branch }: RunOptions,
   input?: Input,
 ): Promise<number | void> {
   if (!hasEnded(run)) return;
-  if (out) await fetchArtifacts(client, run, out);
+  if (out) await fetchArtifacts(client, { id: run.id, include }, out);
   if (workdir && run.status === 'completed')
-    return reviewAndApply(client, run.id, workdir, {
-      input,
-      isAgreed: apply === true,
-      isRehearsal: run.rehearsal,
-    });
+    return deliverChanges(client, run, workdir, { input, isAgreed: apply === true, include, patch, branch });
   if (out || quiet || run.artifacts.length === 0) return;
   const paths = run.artifacts.slice(0, 10).map(({ path }) => path);
   const made = `It made ${count(run.artifacts.length, 'file')} (${paths.join(', ')})`;

@@ -7,6 +7,7 @@ import { count, oneLine } from '../../sdk/client/format.js';
 import { type FileInfo, type Perdure, type Recording, hasEnded } from '../../sdk/client/index.js';
 import { type Target, withService } from '../connect.js';
 import { saveFiles } from '../project/apply.js';
+import { isEdit } from '../project/changes.js';
 import { note } from '../terminal/output.js';
 import { deriveChecks } from './derive.js';
 import { SuiteFile } from './suite-file.js';
@@ -48,7 +49,7 @@ export async function saveTask(id: string, options: SaveOptions): Promise<void> 
     const files = await startingFiles(client, id);
     const inline = await inlined(client, id, files);
     const workdir = inline ? undefined : `${basename(to, extname(to))}.files/${id}`;
-    const { instructions, tools, output_schema } = recording.overrides;
+    const { instructions, tools, output_schema, setup } = recording.overrides;
     const context = Object.keys(recording.context).length > 0 ? recording.context : undefined;
     const [answer] = steps.flatMap((step) =>
       step.kind === 'tool' && step.decision !== 'expired' && step.decision?.decision === 'answer'
@@ -63,6 +64,7 @@ export async function saveTask(id: string, options: SaveOptions): Promise<void> 
       instructions,
       tools,
       output_schema,
+      setup,
       mode: mode ?? undefined,
       context,
       answer,
@@ -79,7 +81,7 @@ export async function saveTask(id: string, options: SaveOptions): Promise<void> 
         after,
         patch: null,
       }));
-      await saveFiles(client, { id, step: 0 }, join(dirname(to), workdir), changes);
+      await saveFiles(client, { id, step: 0 }, join(dirname(to), workdir), changes.filter(isEdit));
     }
     await suite.save();
 

@@ -62,6 +62,7 @@ const Terms = Submission.pick({
   context: true,
   mode: true,
   output_schema: true,
+  setup: true,
   files: true,
   rehearse: true,
 })

@@ -1,30 +1,16 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { createReadStream } from 'node:fs';
-import { lstat, mkdir, mkdtemp, readdir, rename, rm, rmdir, writeFile } from 'node:fs/promises';
+import { createReadStream, openAsBlob } from 'node:fs';
+import { lstat, mkdir, mkdtemp, readdir, rename, rm, rmdir, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { count } from '../../sdk/client/format.js';
-import type { FileChange, FileInfo, Perdure } from '../../sdk/client/index.js';
+import type { FileChange, Perdure, Run } from '../../sdk/client/index.js';
 import { EXIT } from '../options.js';
 import type { Input } from '../terminal/input.js';
 import { note, showPatch } from '../terminal/output.js';
+import { type Wanted, findChanges, isExecutable, isFile, isPlainPath, noteLeftOut } from './changes.js';
+import { type Work, makeBranch, patchOf, requireNewBranch } from './patch.js';
 
 // An agent chose these paths, so none is trusted: no link is made or followed, and nothing goes into `.git`.
-
-/** Matches every name that a file system may read as `.git`, such as `.GIT` or `git~1`. */
-const isGitFolder = (name: string) => /^(\.git|git~1)[. ]*$/i.test(name.replace(/\p{Cf}/gu, ''));
-const isCache = (name: string) => ['node_modules', '.venv', '__pycache__'].includes(name);
-const isFile = (entry: FileInfo | null): entry is FileInfo => entry?.type === 'file';
-
-/** The changes that can be made to a local folder, and the paths of those that are left out. */
-export function sortChanges(changes: FileChange[]): { files: FileChange[]; links: string[] } {
-  const own = changes.filter(
-    ({ path }) => !path.split('/').some((name) => isGitFolder(name) || isCache(name)),
-  );
-  return {
-    files: own.filter(({ before, after }) => after?.type !== 'link' && (isFile(before) || isFile(after))),
-    links: own.filter(({ after }) => after?.type === 'link').map(({ path }) => path),
-  };
-}
 
 /** Lists the changes that cannot be made, and why. `overwrites` allows replacing a file edited here. */
 async function findConflicts(
@@ -48,8 +34,7 @@ async function conflictOf(
   overwrites: boolean,
 ) {
   const names = path.split('/');
-  if (names.some((name) => /^\.{0,2}$/.test(name) || (process.platform === 'win32' && /[\\:]/.test(name))))
-    return 'it is not a plain path';
+  if (!isPlainPath(path)) return 'it is not a plain path';
   for (let depth = 1; depth < names.length; depth++) {
     const folder = names.slice(0, depth).join('/');
     const found = await lstat(join(root, folder)).catch(() => undefined);
@@ -96,7 +81,7 @@ async function applyChanges(
       const file = join(staging, randomUUID());
       const local = await lstat(join(root, path)).catch(() => undefined);
       const plain = (local?.isFile() ? local.mode : 0o666) & 0o666;
-      const mode = parseInt(after.mode ?? '', 8) & 0o100 ? plain | ((plain & 0o444) >> 2) : plain;
+      const mode = isExecutable(after) ? plain | ((plain & 0o444) >> 2) : plain;
       await writeFile(file, (await client.file(from.id, path, { step: from.step })).stream(), { mode });
       staged.set(path, file);
     }
@@ -127,25 +112,98 @@ export function showChanges(changes: FileChange[], show = note): void {
   }
 }
 
-/** Shows what a run did to its copy of a folder, and does the same to the folder: all of it, or none. */
-export async function reviewAndApply(
-  client: Perdure,
-  runId: string,
+/** How a run's changes come back. With a patch or a branch, they are applied only if that `isAgreed`. */
+export interface Delivery {
+  input: Input | undefined;
+  isAgreed: boolean;
+  include?: string[];
+  patch?: string;
+  branch?: string;
+}
+
+const asArgument = (text: string) => (/^[\w./-]+$/.test(text) ? text : JSON.stringify(text));
+
+/** Throws what would otherwise only show once the run is over. */
+export async function requireDeliverable(
   root: string,
-  { input, isAgreed, isRehearsal }: { input: Input | undefined; isAgreed: boolean; isRehearsal?: boolean },
+  { patch, branch }: Pick<Delivery, 'patch' | 'branch'>,
+): Promise<void> {
+  if (branch !== undefined) await requireNewBranch(root, branch);
+  if (patch === undefined) return;
+  const [folder, file] = await Promise.all(
+    [dirname(patch), patch || '.'].map((path) => stat(path).catch(() => undefined)),
+  );
+  if (!folder?.isDirectory()) throw new Error(`--patch: there is no folder ${dirname(patch)}.`);
+  if (file?.isDirectory()) throw new Error(`--patch: "${patch}" is a folder. Give the name of a file.`);
+  if (
+    file?.isFile() &&
+    file.size > 0 &&
+    (await (await openAsBlob(patch)).slice(0, 11).text()) !== 'diff --git '
+  )
+    throw new Error(`--patch: ${patch} is already there and is not a patch. Choose another name.`);
+}
+
+/** Shows what a run did to its copy of a folder, and hands that over. Returns the exit code. */
+export async function deliverChanges(
+  client: Perdure,
+  run: Run,
+  root: string,
+  delivery: Delivery,
 ): Promise<number> {
-  const { files, links } = sortChanges(await client.diff(runId));
-  if (links.length > 0) note(`Links are not applied: ${links.join(', ')}`, 'yellow');
+  const { include = [], patch, branch } = delivery;
+  const changes = await findChanges(client, { id: run.id, include }, root);
+  const flags = include.map((path) => ` --include ${asArgument(path)}`).join('');
+  const later = `perdure apply ${run.id} --workdir ${asArgument(root)}${flags}`;
+  const { files } = changes;
+  noteLeftOut(changes, run.rehearsal ? `perdure fetch ${run.id} --out FOLDER` : later);
   if (files.length === 0) {
-    note('No file was changed.', 'dim');
+    const isAllLeftOut = Object.values(changes).flat().length > 0;
+    note(isAllLeftOut ? 'No other file was changed.' : 'No file was changed.', 'dim');
+    // An earlier run's patch must not pass for this one's.
+    if (patch !== undefined) await writeFile(patch, '');
     return EXIT.ok;
   }
   showChanges(files);
-  if (isRehearsal) {
+  if (run.rehearsal) {
     note('Nothing was applied, as this is a rehearsal.');
     return EXIT.ok;
   }
-  const later = `perdure apply ${runId} --workdir ${/^[\w./-]+$/.test(root) ? root : JSON.stringify(root)}`;
+  const handing = { client, run, root, files, later };
+  if (patch !== undefined || branch !== undefined) {
+    const code = await saveAside(handing, delivery);
+    if (code !== EXIT.ok || !delivery.isAgreed) return code;
+  }
+  return applyIfAgreed(handing, delivery);
+}
+
+interface Handing extends Work {
+  /** The command that tries again. */
+  later: string;
+}
+
+async function saveAside(handing: Handing, { patch, branch }: Delivery): Promise<number> {
+  const { files, later } = handing;
+  const changes = count(files.length, 'change');
+  if (patch !== undefined) {
+    await writeFile(patch, await patchOf(handing));
+    note(`Saved ${changes} to ${patch}. To apply it: git apply ${asArgument(patch)}`, 'green');
+  }
+  if (branch === undefined) return EXIT.ok;
+  const complaint = await makeBranch(handing, branch);
+  if (complaint === undefined) {
+    note(`Committed ${changes} to the new branch ${branch}.`, 'green');
+    return EXIT.ok;
+  }
+  note(`No branch was made, as the changes do not fit your last commit:\n${complaint}`, 'red');
+  note(`If they build on uncommitted work, commit that and try \`${later} --branch ${asArgument(branch)}\`.`);
+  return EXIT.conflict;
+}
+
+/** Makes all of the changes to the folder, or none. */
+async function applyIfAgreed(
+  { client, run: { id: runId }, root, files, later }: Handing,
+  { input, isAgreed }: Delivery,
+): Promise<number> {
   if (!isAgreed && !(await input?.confirm(`Apply ${count(files.length, 'change')} to ${root}?`))) {
     note(`Nothing was applied. To apply it: ${later}`);
     return EXIT.ok;
@@ -165,22 +223,21 @@ export async function reviewAndApply(
 }
 
 /** Saves the files that a run created or changed, replacing any of the same name. */
-export async function fetchArtifacts(
-  client: Perdure,
-  from: { id: string; step?: number },
-  out: string,
-): Promise<void> {
-  await saveFiles(client, from, out, await client.diff(from.id, { step: from.step }));
+export async function fetchArtifacts(client: Perdure, from: Wanted, out: string): Promise<void> {
+  const changes = await findChanges(client, from);
+  const step = from.step === undefined ? '' : ` --step ${from.step}`;
+  noteLeftOut(changes, `perdure fetch ${from.id}${step} --out ${asArgument(out)}`);
+  await saveFiles(client, from, out, changes.files);
 }
 
 /** Saves the files that these changes leave, replacing any of the same name. */
 export async function saveFiles(
   client: Perdure,
-  from: { id: string; step?: number },
+  from: Wanted,
   out: string,
   changes: FileChange[],
 ): Promise<void> {
-  const files = sortChanges(changes).files.filter(({ after }) => after?.type === 'file');
+  const files = changes.filter(({ after }) => isFile(after));
   const conflicts = await findConflicts(out, files, { overwrites: true });
   if (conflicts.length > 0)
     throw new Error(`Nothing was saved to ${out}, because of:\n  ${conflicts.join('\n  ')}`);

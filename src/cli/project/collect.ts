@@ -1,15 +1,16 @@
-import { execFile } from 'node:child_process';
 import { existsSync, openAsBlob } from 'node:fs';
 import { lstat, readdir, realpath, stat } from 'node:fs/promises';
 import { basename, dirname, join, normalize, resolve } from 'node:path';
-import { promisify } from 'node:util';
+import { GENERATED_MARKS, isGeneratedFolder } from '../../domain/ignore.js';
 import { didYouMean, nearestNames } from '../../domain/nearest-names.js';
 import { tendsToHoldSecrets } from '../../domain/redaction.js';
 import { messageOf } from '../../domain/text.js';
 import type { Upload } from '../../sdk/client/index.js';
+import { note } from '../terminal/output.js';
+import { listOf } from './changes.js';
+import { Git, repositoryAround } from './git.js';
 
-const MAX_FILES = 10_000;
-const LEFT_OUT_FOLDERS = new Set(['.git', '.perdure', 'node_modules', '.venv', '__pycache__']);
+export const MAX_FILES = 10_000;
 
 export interface Collected {
   uploads: Upload[];
@@ -23,8 +24,16 @@ export async function collectFolder(dir: string, dataDir: string): Promise<Colle
   if (!root || !(await stat(root)).isDirectory())
     throw new Error(`There is no folder ${dir}.${await suggestFor(dir)}`);
   const data = await realpath(dataDir).catch(() => resolve(dataDir));
+  const marked = new Map([['.', false]]);
+  const isInMarkedFolder = (path: string): boolean => {
+    const folder = dirname(path);
+    const hasMark = () => GENERATED_MARKS.some((name) => existsSync(join(root, folder, name)));
+    if (!marked.has(folder)) marked.set(folder, isInMarkedFolder(folder) || hasMark());
+    return marked.get(folder) === true;
+  };
   const isWanted = (path: string) =>
-    !path.split('/').some((name) => LEFT_OUT_FOLDERS.has(name)) &&
+    !path.split('/').some((name) => name === '.git' || isGeneratedFolder(name)) &&
+    !isInMarkedFolder(path) &&
     !join(root, path, '/').startsWith(join(data, '/'));
   const collected: Collected = { uploads: [], skipped: [] };
   for await (const path of (await listedByGit(root)) ?? walk(root, '', isWanted)) {
@@ -75,23 +84,23 @@ async function suggestFor(path: string): Promise<string> {
 async function listedByGit(root: string): Promise<Set<string> | undefined> {
   const repository = repositoryAround(root);
   if (repository === undefined) return undefined;
-  const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached', '--others', '--exclude-standard'];
-  const { stdout } = await promisify(execFile)('git', args, { cwd: root, maxBuffer: 2 ** 28 }).catch(
-    (cause: unknown) => {
-      const { code, stderr } = cause as { code?: unknown; stderr?: string };
-      const why = code === 'ENOENT' ? 'git is not installed' : stderr?.trim() || messageOf(cause);
-      throw new Error(`Nothing was sent, as git could not tell which files ${repository} ignores: ${why}`, {
-        cause,
-      });
-    },
-  );
-  return stdout || repository === root ? new Set(stdout.split('\0').filter(Boolean)) : undefined;
+  const args = ['ls-files', '-z', '--cached', '--others', '--exclude-standard'];
+  const paths = await new Git(root).list(args).catch((cause: unknown) => {
+    const message = `Nothing was sent, as git could not tell which files ${repository} ignores: ${messageOf(cause)}`;
+    throw new Error(message, { cause });
+  });
+  return paths.length > 0 || repository === root ? new Set(paths) : undefined;
 }
 
-/** The nearest folder with a `.git`, from this one upwards. */
-function repositoryAround(folder: string): string | undefined {
-  if (existsSync(join(folder, '.git'))) return folder;
-  return dirname(folder) === folder ? undefined : repositoryAround(dirname(folder));
+/** The files and whole folders that git kept out of the copy. */
+export async function ignoredIn(root: string): Promise<string[]> {
+  if (!(await listedByGit(root))) return [];
+  return new Git(root).list(['ls-files', '-z', '--others', '--ignored', '--exclude-standard', '--directory']);
+}
+
+export function noteSkipped(paths: string[]): void {
+  if (paths.length > 0)
+    note(`Not sent (links, submodules and files that tend to hold secrets): ${listOf(paths)}`, 'dim');
 }
 
 async function* walk(
