@@ -1,14 +1,15 @@
 import { existsSync } from 'node:fs';
-import { mkdir, readFile, realpath, rename, writeFile } from 'node:fs/promises';
+import { readFile, realpath, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { decodeFile } from '../domain/decode.js';
 import { messageOf } from '../domain/text.js';
 import { generateKey } from '../kernel/index.js';
+import { makeDataFolder } from '../platform/service/data-folder.js';
 import { tryLockFile } from '../platform/store/file-lock.js';
 
 /** Takes the folder for this process alone. Returns its real path and the way to let it go. */
 export async function claimDataFolder(path: string): Promise<{ dir: string; release: () => void }> {
-  await mkdir(path, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
+  await makeDataFolder(path).catch((error: unknown) => {
     throw new Error(`--data: cannot make the folder ${path}: ${messageOf(error)}`, { cause: error });
   });
   const dir = await realpath(path);

@@ -1,10 +1,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdir, open, readFile } from 'node:fs/promises';
+import { open, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { type Address, findAddress } from '../app/address.js';
+import { makeDataFolder } from '../platform/service/data-folder.js';
 
 const MAIN = fileURLToPath(new URL('main.js', import.meta.url));
 const POLL_MS = 50;
@@ -27,7 +28,7 @@ export interface Launched extends Address {
 /** Starts `perdure serve` on a free port, and returns once it is ready. */
 export async function launchService(launch: Launch): Promise<Launched> {
   const { dataDir, args, env, cwd, outlivesParent, onProgress } = launch;
-  await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  await makeDataFolder(dataDir);
   const logFile = join(dataDir, 'service.log');
   const log = await open(logFile, 'w', 0o600);
   const own = ['serve', '--data', dataDir, '--port', '0', ...(outlivesParent ? [] : ['--with-parent'])];

@@ -38,7 +38,8 @@ const placeOf = (dir: string) => ({
 const perdure = (dir: string, ...args: string[]) => piped(placeOf(dir), args);
 const read = (dir: string, path: string) => readFileSync(join(dir, path), 'utf8');
 const shell = (command: string) => use('shell', { command });
-const idIn = (text: string) => /run_\w{16,}/.exec(text)![0];
+/** The last id, since a setup that is reused names an earlier run. */
+const idIn = (text: string) => text.match(/run_\w{16,}/g)!.at(-1)!;
 
 function npmProject(): string {
   const manifest = { name: 'till', dependencies: { 'tax-rate': '1.0.0' } };
@@ -228,6 +229,25 @@ describeWithSandbox('the copy’s repository', () => {
     expect(git(dir, 'show', 'work:a.txt')).toBe('one\ntwo');
     expect(git(dir, 'show', 'work:kept.txt')).toBe('one\r\ntwo');
     expect(git(dir, 'show', 'work:new.key')).toBe('nop');
+  });
+
+  test('the data folder that the command makes in the project is ignored by git', async () => {
+    const dir = commit(scratchDir(defer), 'Start', { 'a.txt': 'one\n' });
+    const args = ['run', outside.task(answer('Done.')).input, '-w', '.', '--model', 'openai/small-1'];
+    expect(await piped({ bin: service.bin, dir, env: service.env }, args)).toMatchObject({ code: 0 });
+    expect(git(dir, 'status', '--short', '--ignored')).toBe('!! .perdure/');
+  });
+
+  test('a project that is sent to its thread again has a sound repository, and keeps its setup', async () => {
+    const dir = npmProject();
+    const look = shell('git fsck --no-dangling; git log --format=%s; git status --short; tax-rate');
+    const task = outside.task(answer('Done.'), look, answer('Done.'));
+    const args = ['run', task.input, '-w', '.', '--setup', 'auto'];
+    const { thread_id } = await service.get(`/v1/runs/${idIn((await perdure(dir, ...args)).stderr)}`);
+    commit(dir, 'Add notes', { 'notes.md': '' });
+    const { stderr } = await perdure(dir, ...args, '--thread', thread_id);
+    expect(stderr).toContain('already set up');
+    expect(task.last.results).toEqual(['Add notes\nAdd the till\nrate 20']);
   });
 
   test('what the agent puts into the copy’s .git stays there', async () => {

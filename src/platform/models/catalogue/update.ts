@@ -1,5 +1,5 @@
 // Updates the prices from the feed of the genai-prices project.
-import { mkdir, readFile, rename, stat, writeFile } from 'node:fs/promises';
+import { readFile, rename, stat, writeFile } from 'node:fs/promises';
 import { fetch } from 'undici';
 import { z } from 'zod';
 import { decodeText } from '../../../domain/decode.js';
@@ -7,6 +7,7 @@ import { Price, type Rates } from '../../../domain/money.js';
 import { messageOf } from '../../../domain/text.js';
 import { describeNetworkError } from '../../net/dispatcher.js';
 import { keepAliveDispatcher } from '../../net/shared-dispatchers.js';
+import { makeDataFolder } from '../../service/data-folder.js';
 import {
   Catalogue,
   type ListedModel,
@@ -32,7 +33,7 @@ export async function updatePrices(dataDir: string, source: string) {
   }
   // A running service reads the file as soon as it changes, so it must appear whole.
   const path = updatedPricesPath(dataDir);
-  await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  await makeDataFolder(dataDir);
   await writeFile(`${path}.${process.pid}`, JSON.stringify(updated.list));
   await rename(`${path}.${process.pid}`, path);
   const { providers, date } = updated.list;
