@@ -71,7 +71,10 @@ export type NewBacktestInput = z.input<typeof NewBacktest>;
 export type BacktestSettings = Pick<
   NewBacktest,
   'agent' | 'model' | 'instructions' | 'reads' | 'play_out' | 'ignore' | 'control' | 'judge'
->;
+> & {
+  /** What a run that asks a model is likely to cost, with its control and its judge. */
+  expectedNanos?: number;
+};
 
 export const BacktestEstimate = z.object({
   runs: z.int().describe('How many runs would be rehearsed'),
@@ -79,6 +82,9 @@ export const BacktestEstimate = z.object({
   not_run: z.int().describe('Further runs that match, and are already known not to be rehearsable'),
   cost_usd: z.number().describe('If each other run takes as many tokens as its original did'),
   unpriced: z.boolean().describe('Some run needs a model with no price, and so would not be rehearsed'),
+  warnings: z
+    .array(z.string())
+    .describe('What of the request would have no effect, or is not in the estimate'),
 });
 export type BacktestEstimate = z.infer<typeof BacktestEstimate>;
 
@@ -141,6 +147,7 @@ export const BacktestRun = z.object({
   score: z.number().nullable().describe('The mean of the original’s feedback'),
   control: z.object({ rehearsal_id: z.string(), verdict: BacktestVerdict.nullable() }).nullable(),
   judgement: Judgement.nullable(),
+  judge_error: z.string().nullable().describe('Why answers that differ have no judgement'),
 });
 export type BacktestRun = z.infer<typeof BacktestRun>;
 
@@ -148,6 +155,7 @@ export type BacktestRun = z.infer<typeof BacktestRun>;
 export interface Tally extends Partial<Pick<Judgement, 'same_meaning' | 'better'>> {
   correction: Comparison['correction'];
   feedback: 'good' | 'bad' | null;
+  isUnjudged?: true;
 }
 
 export const BacktestStatus = z.enum(['queued', 'running', 'completed', 'cancelled']);
@@ -185,6 +193,7 @@ export const BacktestInfo = z.object({
       labelled_by: z.literal('model'),
       model: z.string(),
       runs: z.int().describe('Those whose answers differ, and that it has compared'),
+      unjudged: z.int().describe('Those whose answers differ, and that it failed to compare'),
       same_meaning: z.int(),
       candidate_better: z.int(),
       original_better: z.int(),

@@ -46,6 +46,11 @@ const CandidateTool = z.strictObject({
   parameters: JsonObject,
   effect: Effect.optional().describe('A deployed tool’s can be made stricter, and no looser'),
   requires_approval: z.boolean().default(false),
+  request_hash: z
+    .string()
+    .max(128)
+    .optional()
+    .describe('Set by the command line, so that it is warned if the deployed `url` or `bind` is another'),
 });
 
 /** The parts of a config that can be tried without being deployed. They are data, and hold no address or code. */

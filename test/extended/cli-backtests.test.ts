@@ -86,7 +86,12 @@ describe('a candidate file', () => {
       '7d',
       '--json',
     );
-    expect(JSON.parse(stdout)).toMatchObject({ passed: true, cost_usd: 0, summary: { same: 1 } });
+    expect(JSON.parse(stdout)).toMatchObject({
+      passed: true,
+      warnings: [],
+      cost_usd: 0,
+      summary: { same: 1 },
+    });
     expect(code).toBe(0);
     expect(stderr).toContain('Agents from candidate.yaml: rich, helper, stamper.');
     expect(stderr).toContain('the service’s own apply: providers, skills.');
@@ -114,6 +119,29 @@ describe('a candidate file', () => {
     expect(stderr).toContain('it is tried without them: payments');
   });
 
+  test('that changes only a sub-agent is estimated to cost, and that agent’s turns are counted', async () => {
+    const part = outside.task(answer('Found.'));
+    const task = outside.task(use('consult', { task: part.input }), answer('{"paid":0}'));
+    const { id } = await service.complete(task, { agent: 'rich', ...CONTEXT });
+    const file = candidate(({ agents }) => (agents.helper.instructions = 'Be formal.'));
+    const { stdout, stderr } = await backtest(id, '--config', file, '--json');
+    expect(stderr).not.toContain('should need no model call');
+    expect(JSON.parse(stdout).turns).toEqual({ before: 3, after: 3, reused: 2 });
+  });
+
+  test('with another bind says in its report that this was not tried', async () => {
+    const file = candidate(({ tools }) => (tools.pay.bind = { account: 'a2' }));
+    const { stdout } = await backtest(await payingRun(), '--config', file);
+    expect(stdout).toContain('another url or bind in the candidate, which cannot be tried: pay.');
+  });
+
+  test.each([[[]], [['-a', 'free']]])('whose only agent is misspelt is refused, with %j', async (flags) => {
+    service.write('typo.yaml', 'agents: { fere: { model: small } }');
+    const { code, stderr } = await backtest('--config', 'typo.yaml', ...flags);
+    expect(stderr).toContain('the service has no "fere"');
+    expect(code).toBe(2);
+  });
+
   test('that names a tool which nobody has is refused', async () => {
     service.write('typo.yaml', 'agents: { free: { model: small, tools: [pya] } }');
     const { code, stderr } = await backtest('--config', 'typo.yaml', '-a', 'free');
@@ -126,6 +154,11 @@ describe('a backtest', () => {
   test('passes with as many changes as are tolerated', async () => {
     const { code, stdout } = await backtest(await payingRun(), ...GENEROUS, '--tolerate', '100%');
     expect(stdout).toContain('✓ Passed. 1 of 1 run changed');
+    expect(code).toBe(0);
+  });
+
+  test('passes if only an ignored argument differs', async () => {
+    const { code } = await backtest(await payingRun(), ...GENEROUS, '--ignore', 'pay.n');
     expect(code).toBe(0);
   });
 

@@ -10,6 +10,7 @@ import { placesNamedBy } from '../../domain/setup.js';
 import { knownNames, messageOf } from '../../domain/text.js';
 import type { Config, Toolbox } from '../../kernel/index.js';
 import { ModelSettings, type Models } from '../../platform/models/directory.js';
+import { checkAllowances } from './allowances.js';
 
 declare module '../../domain/definition.js' {
   interface ToolSources {
@@ -28,13 +29,14 @@ export function amend(deployed: Config, candidate: Candidate) {
   const agents = new Map(deployed.agents);
   for (const [name, agent] of Object.entries(candidate.agents))
     agents.set(name, withinReach(deployed, name, agent, fault));
-  return {
-    faults,
+  const parts = {
     agents,
     allowances: candidate.allowances ? new Map(Object.entries(candidate.allowances)) : deployed.allowances,
     models: amendModels(deployed.models, candidate, fault),
     tools: amendTools(deployed.tools, candidate, fault),
   };
+  checkAllowances(parts, fault);
+  return { ...parts, faults };
 }
 
 type Fault = (field: string, message: string) => void;

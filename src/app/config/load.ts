@@ -18,6 +18,7 @@ import { ProviderSettings } from '../../platform/models/settings.js';
 import { Secrets } from '../../platform/secrets/secrets.js';
 import type { Log } from '../../platform/service/log.js';
 import { FEATURES } from '../features.js';
+import { checkAllowances } from './allowances.js';
 import { LoadedConfig } from './config.js';
 import { addDefaultAgent, allProviders } from './defaults.js';
 import { ConfigError, DEFAULT_PATHS, defaultConfigPath } from './file.js';
@@ -157,7 +158,7 @@ async function loadFeatures(
   for (const feature of FEATURES) await feature.load?.(loading);
   loadCore(file, loading, options);
   if (options.pickParts) return faults;
-  checkAllowances(loading);
+  checkAllowances(config, loading.fault);
   // An agent's faults would only repeat those of the tools and models that it names.
   if (faults.length === 0) for (const name of config.agents.keys()) checkAgent(name, loading, options);
   if (faults.length === 0) for (const feature of FEATURES) feature.check?.(loading);
@@ -205,21 +206,6 @@ function loadCore(
   const { python, backend } = sandbox;
   if (python && backend !== 'docker' && (python.includes('/') || existsSync(resolve(python))))
     sandbox.python = resolve(python);
-}
-
-/** A misspelt tool would be counted by no allowance, and a misspelt argument would have every call asked about. */
-function checkAllowances({ config: { allowances, tools }, fault }: Loading): void {
-  for (const [name, settings] of allowances) {
-    for (const [tool, amount] of Object.entries(settings.tools)) {
-      const field = `allowances.${name}.tools.${tool}`;
-      fault(field, !tools.mayHave(tool) && `no tool named "${tool}" ${knownNames(tools.specs.keys())}`);
-      const argument = /^\$\{arguments\.([^.}]+)/.exec(String(amount))?.[1];
-      const spec = tools.specs.get(tool);
-      const known = Object.keys(spec?.parameters.properties ?? {});
-      if (argument && known.length > 0 && !known.includes(argument))
-        fault(field, `the tool has no argument "${argument}" ${knownNames(known)}`);
-    }
-  }
 }
 
 function serves({ needsCredentials, pools }: ConfigOptions, { pool }: AgentSettings): boolean {

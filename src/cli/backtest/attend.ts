@@ -19,6 +19,8 @@ export interface ReportOptions {
   json?: boolean;
   /** The service ends with this command, and its data too, so the report suggests no other command. */
   isScratch?: boolean;
+  /** What was said before it started, which the report repeats beside its verdict. */
+  warnings?: string[];
 }
 
 /** The report so far, with all of its runs. */
@@ -58,8 +60,10 @@ function describeProgress({ status, summary, total, cost_usd, budget }: Backtest
 export async function presentReport(backtest: Backtest, options: ReportOptions): Promise<void> {
   const outcome = outcomeOf(backtest, options.tolerate);
   const width = Math.min(process.stdout.columns || DEFAULT_WIDTH, MAX_WIDTH);
-  if (options.json) printJson({ ...backtest, passed: outcome.faults.length === 0, faults: outcome.faults });
-  else printLines(reportOf(backtest, outcome, { width, isFull: options.full, isScratch: options.isScratch }));
+  const { full: isFull, isScratch, warnings = [] } = options;
+  const { faults } = outcome;
+  if (options.json) printJson({ ...backtest, passed: faults.length === 0, faults, warnings });
+  else printLines(reportOf(backtest, outcome, { width, isFull, isScratch, warnings }));
   if (options.junit) {
     const { junitOf } = await import('./junit.js');
     await mkdir(dirname(options.junit), { recursive: true });

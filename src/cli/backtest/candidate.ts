@@ -9,6 +9,7 @@ import { Effort, type ToolSpec } from '../../domain/definition.js';
 import type { Candidate } from '../../domain/rehearsal.js';
 import { matchesPattern } from '../../domain/text.js';
 import type { AppSettings } from '../../features/apps/settings.js';
+import { hashOfRequest } from '../../features/backtests/warnings.js';
 import { codeTools } from '../../features/tools/settings.js';
 
 const TRIED_SECTIONS = ['agents', 'models', 'tools', 'allowances', 'apps'];
@@ -80,6 +81,15 @@ export function candidateOf(file: CandidateFile, { agent, models, deployed }: Wa
     allowances: Object.fromEntries(file.allowances),
   };
   const modelNames = new Set(models);
+  const addTools = (patterns: string[]) => {
+    for (const { name, description, parameters, effect, requires_approval, source } of file.tools) {
+      if (!patterns.some((pattern) => matchesPattern(pattern, name))) continue;
+      const request_hash = hashOfRequest(source);
+      candidate.tools[name] = { description, parameters, effect, requires_approval, request_hash };
+      if (source.type === 'agent' && source.agent) reached.add(source.agent);
+    }
+  };
+  addTools([...file.allowances.values()].flatMap(({ tools }) => Object.keys(tools)));
   // The loop also visits the names that it adds to the set.
   for (const name of reached) {
     const own = file.agents.get(name);
@@ -89,11 +99,7 @@ export function candidateOf(file: CandidateFile, { agent, models, deployed }: Wa
     const uses = own ? usesOfOwn(own) : usesOfDeployed(deployed.find((each) => each.name === name));
     for (const each of uses.agents) reached.add(each);
     for (const each of uses.models) modelNames.add(each);
-    for (const { name: tool, description, parameters, effect, requires_approval, source } of file.tools) {
-      if (!uses.tools.some((pattern) => matchesPattern(pattern, tool))) continue;
-      candidate.tools[tool] = { description, parameters, effect, requires_approval };
-      if (source.type === 'agent' && source.agent) reached.add(source.agent);
-    }
+    addTools(uses.tools);
   }
   for (const [name, model] of file.models) {
     const spellings = [name, `${model.provider}/${model.id}`];

@@ -20,7 +20,8 @@ export function percent(share: number): string {
 }
 
 /** `tolerated` is the share of the compared runs that may have changed or failed. */
-export function outcomeOf({ status, summary, runs, budget, ended_at }: Backtest, tolerated = 0): Outcome {
+export function outcomeOf(backtest: Backtest, tolerated = 0): Outcome {
+  const { status, summary, runs, budget, judge, ended_at } = backtest;
   const differing = summary.changed + summary.failed;
   const compared = summary.same + differing;
   const unpaid = runs.filter((run) => run.unpaid).length;
@@ -39,6 +40,7 @@ export function outcomeOf({ status, summary, runs, budget, ended_at }: Backtest,
     status === 'cancelled' && 'It was cancelled.',
     ended_at !== null && compared === 0 && 'No run was compared.',
     !isTolerated && headline,
+    judge !== null && judge.runs === 0 && judge.unjudged > 0 && 'The judge failed every time.',
     unpaid > 0 && `${count(unpaid, 'run')} could not be paid for within the cap of ${usd(budget.max_usd)}.`,
   ].filter((fault) => fault !== false);
   const failing = ended_at === null ? EXIT.waiting : status === 'cancelled' ? EXIT.cancelled : EXIT.failed;

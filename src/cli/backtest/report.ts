@@ -18,6 +18,7 @@ export interface Layout {
   isFull?: boolean;
   /** Leaves out the commands that show more. */
   isScratch?: boolean;
+  warnings?: string[];
 }
 
 const SHARES = [
@@ -59,6 +60,7 @@ export function reportOf(backtest: Backtest, outcome: Outcome, layout: Layout): 
   const example = backtest.runs.find(({ verdict }) => verdict === 'changed' || verdict === 'failed');
   if (example?.rehearsal_id && !layout.isScratch)
     page.add([[`To see a rehearsal’s steps: perdure show ${example.rehearsal_id}`, 'dim']]);
+  for (const warning of layout.warnings ?? []) page.paragraph(0, warning, 'yellow');
   if (outcome.faults.length === 0) page.add([[`✓ Passed. ${outcome.headline}`, 'green']]);
   else page.add([[`✗ Not passed. ${outcome.faults.join(' ')}`, 'red']]);
   return page.lines;
@@ -203,9 +205,8 @@ function addFigures(page: Page, backtest: Backtest): void {
       page.add([[padTo(index === 0 ? label : '', 9), 'bold'], line]);
 }
 
-function describePeople({ people: { corrected, good, bad } }: Backtest): string[] {
-  const judged =
-    bad.judged_better === null ? '' : `, and ${bad.judged_better} got a better answer (model-labelled)`;
+function describePeople({ people: { corrected, good, bad }, judge }: Backtest): string[] {
+  const judged = judge?.runs ? `, and ${bad.judged_better} got a better answer (model-labelled)` : '';
   return [
     corrected.runs > 0 &&
       `Of ${count(corrected.runs, 'run')} that an approver corrected, it now gets ${corrected.now_right} right.`,
@@ -228,9 +229,10 @@ function describeControl({ control }: Backtest): string[] {
   ];
 }
 
-function describeJudge({ judge }: Backtest): string[] {
+function describeJudge({ judge, runs: all }: Backtest): string[] {
   if (!judge) return [];
-  const { model, runs, same_meaning, candidate_better, original_better } = judge;
+  const { model, runs, unjudged, same_meaning, candidate_better, original_better } = judge;
+  const cause = oneLine(all.find(({ judge_error }) => judge_error)?.judge_error ?? '', 300);
   return [
     `Model-labelled by ${model}, which compared ${count(runs, 'pair')} of answers that differ.`,
     ...(runs > 0
@@ -238,6 +240,7 @@ function describeJudge({ judge }: Backtest): string[] {
           `Same meaning: ${same_meaning}. Candidate better: ${candidate_better}. Original better: ${original_better}.`,
         ]
       : []),
+    ...(unjudged > 0 ? [`It failed to compare ${count(unjudged, 'pair')}. The first cause: ${cause}`] : []),
   ];
 }
 

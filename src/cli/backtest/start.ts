@@ -5,6 +5,7 @@ import { dirname } from 'node:path';
 import { NewBacktest as NewBacktestSchema } from '../../domain/backtest.js';
 import type { Candidate } from '../../domain/rehearsal.js';
 import { type RunFilter, hasEnded } from '../../domain/run.js';
+import { knownNames } from '../../domain/text.js';
 import { pauseOrThrow } from '../../sdk/client/events.js';
 import { count, usd } from '../../sdk/client/format.js';
 import type { BacktestEstimate, BacktestInfo, NewBacktest, Perdure } from '../../sdk/client/index.js';
@@ -15,6 +16,7 @@ import { note, print, printJson } from '../terminal/output.js';
 import { type ReportOptions, awaitReport, presentReport } from './attend.js';
 
 const MAX_SENDS = 5;
+const ON_OTHERS_RUNS = 'To try it on another’s runs, give --agent and --from-agent.';
 const DEFAULT_LIMIT = NewBacktestSchema.shape.limit.parse(undefined);
 
 /** Here `config` is the candidate, and `agent` is the agent to try. */
@@ -40,13 +42,10 @@ export async function backtest(runIds: string[], options: BacktestOptions): Prom
     options.config === undefined ? undefined : await prepareCandidate(options.config, options);
   if (junit) await mkdir(dirname(junit), { recursive: true });
   const target = { url, data, detach, config: serviceConfig, configFlag: '--service-config' };
-  await withService(target, async ({ client }) =>
-    carryOut(
-      client,
-      { ...requestOf(runIds, options), candidate: await completeCandidate?.(client) },
-      options,
-    ),
-  );
+  await withService(target, async ({ client }) => {
+    const { candidate, warnings } = (await completeCandidate?.(client)) ?? {};
+    await carryOut(client, { ...requestOf(runIds, options), candidate }, { ...options, warnings });
+  });
 }
 
 function requireSoundOptions(runIds: string[], options: BacktestOptions): void {
@@ -96,7 +95,7 @@ function requestOf(runIds: string[], options: BacktestOptions): NewBacktest {
 async function prepareCandidate(
   path: string,
   options: BacktestOptions,
-): Promise<(client: Perdure) => Promise<Candidate>> {
+): Promise<(client: Perdure) => Promise<{ candidate: Candidate; warnings: string[] }>> {
   const { candidateOf, readCandidateFile } = await import('./candidate.js');
   const file = await readCandidateFile(path, options.data);
   const agent = withoutVersion(options.agent ?? options.fromAgent);
@@ -107,22 +106,26 @@ async function prepareCandidate(
     if (names.length > 0) note(`Agents from ${path}: ${names.join(', ')}.`, 'dim');
     if (file.untried.length > 0)
       note(`Not tried, as the service’s own apply: ${file.untried.join(', ')}.`, 'dim');
-    if (agent !== undefined && !file.agents.has(agent))
-      note(`${path} has no agent "${agent}", so its own settings are the deployed ones.`, 'yellow');
-    // With no agent named, a misspelt one would otherwise pass as "all the same".
-    for (const name of agent === undefined ? names : [])
-      if (!deployed.some((each) => each.name === name))
-        note(
-          `The service has no agent "${name}". To try it on another’s runs, give --agent and --from-agent.`,
-          'yellow',
-        );
-    const dropped = new Set(allowances.map(({ name }) => name).filter((name) => !file.allowances.has(name)));
-    if (dropped.size > 0)
-      note(
-        `${path} lacks these allowances of the service, so it is tried without them: ${[...dropped].join(', ')}.`,
-        'yellow',
+    const known = deployed.map(({ name }) => name);
+    const unknown = [...file.agents.keys()].filter((name) => !known.includes(name));
+    const isNoneTried = agent === undefined ? unknown.length === file.agents.size : names.length === 0;
+    // A misspelt agent would otherwise pass as "all the same".
+    if (unknown.length > 0 && isNoneTried)
+      throw new Error(
+        `None of the agents in ${path} would be tried, and the service has no "${unknown[0]}" ${knownNames(known)}. ${ON_OTHERS_RUNS}`,
       );
-    return candidate;
+    const dropped = new Set(allowances.map(({ name }) => name).filter((name) => !file.allowances.has(name)));
+    const warnings = [
+      agent !== undefined &&
+        !file.agents.has(agent) &&
+        `${path} has no agent "${agent}", so its own settings are the deployed ones.`,
+      ...(agent === undefined ? unknown : []).map(
+        (name) => `The service has no agent "${name}". ${ON_OTHERS_RUNS}`,
+      ),
+      dropped.size > 0 &&
+        `${path} lacks these allowances of the service, so it is tried without them: ${[...dropped].join(', ')}.`,
+    ].filter((warning) => warning !== false);
+    return { candidate, warnings };
   };
 }
 
@@ -141,6 +144,8 @@ export async function carryOut(
   const isAtLimit = !request.run_ids && estimate.runs + estimate.not_run === limit;
   const isCut = isAtLimit && (await hasMoreThan(limit, client, filter));
   (options.dryRun && !options.json ? print : note)(describeEstimate(estimate, options.maxUsd));
+  const warnings = [...(options.warnings ?? []), ...estimate.warnings];
+  for (const warning of warnings) note(warning, 'yellow');
   if (isCut)
     note(
       `More runs match than the newest ${limit.toLocaleString('en')}. Raise --limit to take them in.`,
@@ -150,7 +155,8 @@ export async function carryOut(
     note('A run whose model has no price is not rehearsed. Give the model a `price`.', 'yellow');
   if (estimate.cost_usd > (options.maxUsd ?? Infinity))
     note('That is over the cap. If runs are left out for it, the backtest does not pass.', 'yellow');
-  if (options.dryRun) return options.json ? printJson({ ...estimate, more_runs_match: isCut }) : undefined;
+  if (options.dryRun)
+    return options.json ? printJson({ ...estimate, warnings, more_runs_match: isCut }) : undefined;
 
   if (options.detach) {
     const started = await start(client, request);
@@ -165,7 +171,7 @@ export async function carryOut(
       return awaitReport(client, id);
     },
   );
-  await presentReport(report, options);
+  await presentReport(report, { ...options, warnings });
 }
 
 function describeEstimate(

@@ -45,6 +45,7 @@ export async function evaluate(file: string, options: EvalOptions): Promise<void
   await withService({ ...options, model: models[0], mayCreate: true }, async ({ client }) => {
     if (suite.judge && tasks.some(({ checks }) => checks.some(({ rubric }) => rubric)))
       await makeJudge(client, suite.judge);
+    await warnOfUnknownTools(client, tasks);
     const trials: Trial[] = [];
     for (const task of tasks) {
       const agent = await chooseAgent(client, options.agent ?? task.agent);
@@ -63,6 +64,15 @@ export async function evaluate(file: string, options: EvalOptions): Promise<void
     if (options.junit) await writeJunit(results, options.junit);
     if (results.some(({ outcome }) => outcome !== 'passed')) process.exitCode = EXIT.failed;
   });
+}
+
+/** A `not_called` with a misspelt tool would always pass. A server's tools are not known before a run. */
+async function warnOfUnknownTools(client: Perdure, tasks: Task[]): Promise<void> {
+  const known = new Set((await client.agents()).flatMap(({ tools }) => tools));
+  for (const { name, checks } of tasks)
+    for (const tool of checks.flatMap(({ not_called }) => not_called?.tool ?? []))
+      if (!known.has(tool) && !tool.includes('__'))
+        note(`${name}: no agent has a tool "${tool}", so this not_called cannot fail.`, 'yellow');
 }
 
 async function runAll(trials: Trial[], grading: Grading, concurrency: number): Promise<Result[]> {

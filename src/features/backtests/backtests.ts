@@ -3,6 +3,7 @@ import { Injectable } from '@nestjs/common';
 import { sql } from 'kysely';
 import type { BacktestEstimate, BacktestSettings, NewBacktest } from '../../domain/backtest.js';
 import { requirePrices } from '../../domain/budget.js';
+import { usdToNanos } from '../../domain/money.js';
 import { Refusal } from '../../domain/refusal.js';
 import { idOf, newId } from '../../domain/scalars.js';
 import {
@@ -19,8 +20,10 @@ import { Store } from '../../platform/store/store.js';
 import { type BacktestRow, type Db, pack } from '../../platform/store/tables.js';
 import { Estimator } from './estimate.js';
 import { BacktestRunner } from './runner.js';
+import { warningsOf } from './warnings.js';
 
 const ROWS_AT_ONCE = 500;
+const SAMPLED_RUNS = 50;
 /** A tenant's backtests run one at a time. */
 const MAX_QUEUED = 20;
 
@@ -46,10 +49,10 @@ export class Backtests {
 
   async estimate(caller: Caller, request: NewBacktest): Promise<BacktestEstimate> {
     const config = await this.#requireSound(caller, request);
-    return this.estimator.estimate(
-      { caller, config, settings: request },
-      await this.#choose(caller, request),
-    );
+    const runIds = await this.#choose(caller, request);
+    const estimate = await this.estimator.estimate({ caller, config, settings: request }, runIds);
+    const warnings = warningsOf(request, { config, deployed: this.live.current });
+    return { ...estimate, warnings: [...warnings, ...estimate.warnings] };
   }
 
   /** Returns its id, once it and the list of its runs are stored. */
@@ -71,8 +74,10 @@ export class Backtests {
     const sent = { idempotency_key: idempotencyKey ?? null, request_hash: hashOf(request) };
     const repeated = await findRepeated(store.db, tenant, sent);
     if (repeated) return repeated;
-    await this.#requireSound(caller, request);
+    const config = await this.#requireSound(caller, request);
     const runIds = await this.#choose(caller, request);
+    const sample = await this.estimator.estimate({ caller, config, settings }, runIds.slice(0, SAMPLED_RUNS));
+    settings.expectedNanos = usdToNanos(sample.cost_usd) / Math.max(1, sample.runs - sample.free_runs);
 
     const started = await store.transact(async (tx) => {
       const { db } = tx;
@@ -169,7 +174,9 @@ export class Backtests {
     if (ids.length > 0) return ids;
     const whose = filter.agent === undefined ? '' : ` of "${filter.agent}"`;
     const hint =
-      agent && !from_agent ? ' To try this agent on another’s runs, name that one in from_agent.' : '';
+      agent && !from_agent
+        ? ' To try this agent on another’s runs, name that one in from_agent, or --from-agent.'
+        : '';
     throw new Refusal(
       'invalid_request',
       `No run${whose} that has ended matches, so there is nothing to backtest.${hint}`,

@@ -1,7 +1,7 @@
 // Sets a rehearsal beside its original.
 import { isDeepStrictEqual } from 'node:util';
 import { type MadeAction, diffActions } from '../../domain/actions.js';
-import type { Action, BacktestVerdict, Comparison } from '../../domain/backtest.js';
+import type { BacktestVerdict, Comparison } from '../../domain/backtest.js';
 import { nanosToUsd } from '../../domain/money.js';
 import { ORIGINAL_CANCELLED } from '../../domain/rehearsal.js';
 import { cutMiddle } from '../../domain/text.js';
@@ -31,16 +31,24 @@ export function textOfAnswer({ value }: { value: unknown }): string {
   return typeof value === 'string' ? value : JSON.stringify(value);
 }
 
+interface Pair {
+  original: RunRow;
+  rehearsal: RunRow;
+  ignore: string[];
+  /** Tools whose calls are actions on both sides, though the original may have taken them for reads. */
+  outside: string[];
+}
+
 export async function compare(
   store: Store,
   config: Config,
-  { original, rehearsal, ignore }: { original: RunRow; rehearsal: RunRow; ignore: string[] },
+  { original, rehearsal, ignore, outside }: Pair,
 ): Promise<Compared> {
   const { db } = store;
-  const [before, after] = [
-    await loadCalls(db, config, original.id),
-    await loadCalls(db, config, rehearsal.id),
-  ];
+  const before = (await loadCalls(db, config, original.id)).map((call) =>
+    call.isMade && outside.includes(call.tool) ? { ...call, isAction: true } : call,
+  );
+  const after = await loadCalls(db, config, rehearsal.id);
   const actions = diffActions(actionsIn(before), actionsIn(after), ignore);
   const verdicts = changedVerdicts(before, after);
   const answers = await compareAnswers(db, original, rehearsal);
@@ -52,6 +60,7 @@ export async function compare(
   const hasFailed = rehearsal.status !== 'completed' && !endsAlike;
   const differences = actions.added.length + actions.removed.length + verdicts.length;
   const hasChanged = !endsAlike || differences > 0 || (answers.differ && answers.is_structured);
+  const turns = await countTurns(db, rehearsal);
 
   const comparison: Comparison = {
     actions: { added: actions.added.slice(0, MAX_LISTED), removed: actions.removed.slice(0, MAX_LISTED) },
@@ -60,13 +69,9 @@ export async function compare(
     error: code === null ? null : { code, message: unpack(rehearsal.error_message) ?? '' },
     answers,
     files: await compareFiles(store, original, rehearsal),
-    turns: {
-      before: await countTurns(db, original),
-      after: rehearsal.turns,
-      reused: await countTurns(db, rehearsal, 1),
-    },
+    turns: { before: (await countTurns(db, original)).all, after: turns.all, reused: turns.reused },
     cost_usd: { before: nanosToUsd(original.cost_nanos), after: nanosToUsd(rehearsal.cost_nanos) },
-    correction: correctionOf(before, after, { ...actions, hasFailed }),
+    correction: correctionOf(before, after, { ignore, hasFailed }),
   };
   return { verdict: hasFailed ? 'failed' : hasChanged ? 'changed' : 'same', comparison };
 }
@@ -82,9 +87,23 @@ function actionsIn(calls: RecordedCall[]): MadeAction[] {
 }
 
 function changedVerdicts(before: RecordedCall[], after: RecordedCall[]): Comparison['verdicts'] {
-  const byId = new Map(before.map((call) => [call.id, call]));
-  return after.flatMap(({ counterpart, verdict, tool, proposed, reason }) => {
-    const was = byId.get(counterpart ?? '')?.verdict;
+  const left = new Map(before.map((call) => [call.id, call]));
+  const twins = new Map<RecordedCall, RecordedCall>();
+  const pair = (call: RecordedCall, twin: RecordedCall | undefined) => {
+    if (twin) twins.set(call, twin);
+    if (twin) left.delete(twin.id);
+  };
+  for (const call of after) pair(call, left.get(call.counterpart ?? ''));
+  // A call with other arguments stands for a call of its tool that is left over: if it can, one with its verdict.
+  for (const needsSameVerdict of [true, false])
+    for (const call of after.filter((each) => each.verdict && !twins.has(each))) {
+      const fits = ({ tool, verdict }: RecordedCall) =>
+        tool === call.tool && (needsSameVerdict ? verdict === call.verdict : verdict !== null);
+      pair(call, [...left.values()].find(fits));
+    }
+  return after.flatMap((call) => {
+    const { verdict, tool, proposed, reason } = call;
+    const was = twins.get(call)?.verdict;
     return was && verdict && was !== verdict
       ? [{ tool, arguments: proposed ?? {}, before: was, after: verdict, reason }]
       : [];
@@ -120,26 +139,29 @@ async function compareFiles(
   return files;
 }
 
-/** A replay's own count leaves out the turns that it took over, so the steps are counted. */
-async function countTurns(db: Db, run: RunRow, reused?: 1): Promise<number> {
-  const { turns } = await db
+/** With those of its sub-agents. A replay's own count leaves out the turns that it took over, so steps are counted. */
+async function countTurns(db: Db, { id }: RunRow): Promise<{ all: number; reused: number }> {
+  const runs = db.selectFrom('runs').select('id');
+  const turns = await db
     .selectFrom('steps')
-    .select((eb) => eb.fn.countAll<number>().as('turns'))
-    .where((eb) => eb.and({ run_id: run.id, kind: 'model', status: 'completed', reused }))
+    .select('reused')
+    .where('run_id', 'in', runs.where('id', '=', id).unionAll(runs.where('root_run_id', '=', id)))
+    .where((eb) => eb.and({ kind: 'model', status: 'completed' }))
     .where('purpose', 'in', ['turn', 'cli'])
     .where((eb) => eb('epoch', '>', 0).or('reused', '=', 1))
-    .executeTakeFirstOrThrow();
-  return turns;
+    .execute();
+  return { all: turns.length, reused: turns.filter(({ reused }) => reused).length };
 }
 
 /**
  * The candidate gets a run right if it does not propose what an approver denied or edited, or its policy now denies
- * that, and if it does with those tools exactly what the original did in the end.
+ * that, and if it does with those tools exactly what the original did in the end. It must not act through a tool that
+ * the original never called, which may be the same deed under another name.
  */
 function correctionOf(
   before: RecordedCall[],
   after: RecordedCall[],
-  { added, removed, hasFailed }: { added: Action[]; removed: Action[]; hasFailed: boolean },
+  { ignore, hasFailed }: { ignore: string[]; hasFailed: boolean },
 ): Comparison['correction'] {
   const corrected = before.filter(({ correction }) => correction !== null);
   if (corrected.length === 0) return null;
@@ -148,8 +170,20 @@ function correctionOf(
       ({ tool, proposed, verdict }) =>
         tool === wrong.tool && verdict !== 'deny' && isDeepStrictEqual(proposed, wrong.proposed),
     );
+  // What an approver has corrected counts here, whatever is ignored elsewhere.
+  const isCorrected = (path: string) => {
+    const [name, argument] = path.split('.');
+    return corrected.some(
+      ({ tool, isEdited, proposed, arguments: args }) =>
+        tool === name &&
+        (!argument || (isEdited && !isDeepStrictEqual(proposed?.[argument], args?.[argument]))),
+    );
+  };
+  const stillIgnored = ignore.filter((path) => !isCorrected(path));
+  const { added, removed } = diffActions(actionsIn(before), actionsIn(after), stillIgnored);
   const differs = ({ tool }: RecordedCall) => [...added, ...removed].some((action) => action.tool === tool);
-  return hasFailed || corrected.some((wrong) => isRepeated(wrong) || differs(wrong))
+  const usesNewTool = added.some((action) => !before.some(({ tool }) => tool === action.tool));
+  return hasFailed || usesNewTool || corrected.some((wrong) => isRepeated(wrong) || differs(wrong))
     ? 'still_wrong'
     : 'now_right';
 }

@@ -4,7 +4,14 @@ import type { BacktestEstimate } from '../../domain/backtest.js';
 import type { AgentDefinition, ModelSpec } from '../../domain/definition.js';
 import { costNanos, nanosToUsd } from '../../domain/money.js';
 import { Refusal } from '../../domain/refusal.js';
-import { type Config, type Frozen, asksAlike, definitionOf, readRuns } from '../../kernel/index.js';
+import {
+  type Config,
+  type Frozen,
+  LiveConfig,
+  asksAlike,
+  definitionOf,
+  readRuns,
+} from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { type RunRow, pack } from '../../platform/store/tables.js';
 import { type Experiment, Preparer } from './prepare.js';
@@ -18,6 +25,7 @@ const JUDGED = { input_tokens: 1500, output_tokens: 200 };
 export class Estimator {
   constructor(
     private readonly store: Store,
+    private readonly live: LiveConfig,
     private readonly preparer: Preparer,
   ) {}
 
@@ -27,7 +35,7 @@ export class Estimator {
     const judge = settings.judge && config.models.find(settings.judge.model);
     const estimate = { runs: 0, free_runs: 0, not_run: 0, unpriced: false };
     const freeze = this.#freezerFor(experiment);
-    let nanos = 0;
+    let [nanos, keepingModel] = [0, 0];
     for (let from = 0; from < runIds.length; from += RUNS_AT_ONCE) {
       await setImmediate();
       for (const original of await readRuns(db, runIds.slice(from, from + RUNS_AT_ONCE))) {
@@ -35,7 +43,11 @@ export class Estimator {
         estimate[frozen ? 'runs' : 'not_run']++;
         if (!frozen) continue;
         const before = await definitionOf(db, original);
-        if (isLikelyFree(config, before, frozen.definition)) {
+        if (this.#keepsOwnModel(experiment, frozen)) keepingModel++;
+        if (
+          isLikelyFree(config, before, frozen.definition) &&
+          !(await this.#changesBelow(config, original))
+        ) {
           estimate.free_runs++;
           continue;
         }
@@ -47,7 +59,30 @@ export class Estimator {
         nanos += (settings.control ? original.cost_nanos : 0) + (judge ? costOn(judge, JUDGED) : 0);
       }
     }
-    return { ...estimate, cost_usd: nanosToUsd(nanos) };
+    const kept = `The agent’s new model is not tried on runs that named their own, of which there are ${keepingModel}. Give the backtest a model to replace theirs too.`;
+    return { ...estimate, cost_usd: nanosToUsd(nanos), warnings: keepingModel > 0 ? [kept] : [] };
+  }
+
+  #keepsOwnModel({ config, settings }: Experiment, { agent, overrides }: Frozen): boolean {
+    const [tried, deployed] = [config, this.live.current].map(({ agents }) => agents.get(agent)?.model);
+    return (
+      !settings.model && overrides.model !== undefined && tried !== deployed && tried !== overrides.model
+    );
+  }
+
+  /** Whether the candidate changes any of the run's sub-agents, or one has had other instructions deployed since. */
+  async #changesBelow(config: Config, original: RunRow): Promise<boolean> {
+    const { db } = this.store;
+    const deployed = this.live.current;
+    const runs = db.selectFrom('runs').selectAll().where('root_run_id', '=', original.id);
+    const below = await runs.where('agent', '!=', original.agent).execute();
+    for (const [agent, run] of new Map(below.map((each) => [each.agent, each]))) {
+      const settings = deployed.agents.get(agent);
+      if (!settings) continue;
+      if (!(await definitionOf(db, run)).instructions.includes(settings.instructions)) return true;
+      if (!asksAlike(deployed.define(agent, {}).definition, config.define(agent, {}).definition)) return true;
+    }
+    return false;
   }
 
   /** Freezing reads folders, so it is done once for all the runs that had the same definition. */

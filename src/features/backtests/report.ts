@@ -8,6 +8,7 @@ import type {
   BacktestRun,
   BacktestVerdict,
   Comparison,
+  Judgement,
   Tally,
 } from '../../domain/backtest.js';
 import { nanosToUsd } from '../../domain/money.js';
@@ -82,6 +83,7 @@ export async function summarize(db: Db, backtest: BacktestRow): Promise<Backtest
           labelled_by: 'model',
           model: judge.model,
           runs: count(({ better }) => better),
+          unjudged: count(({ isUnjudged }) => isUnjudged),
           same_meaning: count(({ same_meaning }) => same_meaning),
           candidate_better: count(({ better }) => better === 'candidate'),
           original_better: count(({ better }) => better === 'original'),
@@ -149,9 +151,15 @@ export async function listTrials(
     ...(unpack(row.comparison) ?? NOT_COMPARED),
     score: row.score,
     control: row.control_id === null ? null : { rehearsal_id: row.control_id, verdict: row.control_verdict },
-    judgement: unpack(row.judgement),
+    ...judgementIn(unpack(row.judgement)),
   }));
   return { runs, next_cursor };
+}
+
+function judgementIn(stored: Judgement | string | null): Pick<BacktestRun, 'judgement' | 'judge_error'> {
+  return typeof stored === 'string'
+    ? { judgement: null, judge_error: stored }
+    : { judgement: stored, judge_error: null };
 }
 
 export async function listBacktests(

@@ -100,7 +100,8 @@ export class BacktestRunner implements WorkerPlugin {
 
     let open = 0;
     for (const row of await trialsAt(db, backtest, 'live')) if (!(await advance(row))) open++;
-    const [places, sliceEnd] = [real.isWaiting ? 1 : AT_ONCE, Date.now() + SLICE_MS];
+    const places = real.isWaiting ? 1 : await placesFor(db, backtest);
+    const sliceEnd = Date.now() + SLICE_MS;
     const due = await trialsAt(db, backtest, 'due');
     for (const row of due) {
       if (open >= places || signal.aborted || backtest.is_cancelled) return;
@@ -191,6 +192,15 @@ export class BacktestRunner implements WorkerPlugin {
     this.log.info({ backtest_id: id }, 'backtest ended');
     this.wake();
   }
+}
+
+/** No more runs go at once than the money is likely to finish, or they would share it and all be cut short. */
+async function placesFor(db: Db, { id, settings }: BacktestRow): Promise<number> {
+  const { expectedNanos } = unpack(settings);
+  if (!expectedNanos) return AT_ONCE;
+  const purse = await db.selectFrom('purses').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
+  const affordable = Math.floor((purse.max_nanos - purse.spent_nanos) / expectedNanos);
+  return Math.max(1, Math.min(AT_ONCE, affordable));
 }
 
 /** Oldest first, so that they draw on allowances in the order that their originals did. */

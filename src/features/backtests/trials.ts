@@ -121,9 +121,14 @@ export class Trials {
     const frozen = await this.preparer.controlFor(trial, original).catch((error: unknown) => {
       if (!(error instanceof Refusal)) throw error;
     });
-    return frozen
-      ? this.#creator(trial, original, frozen, { allowanceGroup: controlsOf(backtest.id) })
-      : undefined;
+    if (!frozen) return undefined;
+    // If the candidate says that a deployed read changes something, the control must not make it either.
+    const outside = outsideToolsOf(trial);
+    const tools = frozen.definition.tools.map((tool) =>
+      tool.effect === 'read' && outside.includes(tool.name) ? { ...tool, effect: 'external' as const } : tool,
+    );
+    const held = { ...frozen, definition: { ...frozen.definition, tools } };
+    return this.#creator(trial, original, held, { allowanceGroup: controlsOf(backtest.id) });
   }
 
   #creator({ backtest, settings }: Trial, original: RunRow, frozen: Frozen, own: RehearsalTerms) {
@@ -152,15 +157,19 @@ export class Trials {
     const { store } = this;
     const { config, settings } = trial;
     const { original, rehearsal, control, judged } = runs;
+    const outside = outsideToolsOf(trial);
     const beside = (run: RunRow) =>
-      compare(store, config, { original, rehearsal: run, ignore: settings.ignore });
+      compare(store, config, { original, rehearsal: run, ignore: settings.ignore, outside });
     const { verdict, comparison } = await beside(rehearsal);
     let controlVerdict: BacktestVerdict | undefined;
     if (control)
       controlVerdict = whyNotComparable(trial, control) ? 'not_run' : (await beside(control)).verdict;
     const model = settings.judge?.model ?? '';
     const judgement = judged && (await readJudgement(store.db, { judged, original, model }));
+    const { before = null, after = null, differ } = comparison.answers ?? {};
+    const isUnjudged = settings.judge && !judgement && differ && before !== null && after !== null;
     const tally: Tally = {
+      isUnjudged: isUnjudged || undefined,
       correction: comparison.correction,
       feedback: original.score === null ? null : original.score >= GOOD_SCORE ? 'good' : 'bad',
       same_meaning: judgement?.same_meaning,
@@ -170,7 +179,7 @@ export class Trials {
       verdict,
       control_verdict: controlVerdict,
       comparison: pack(comparison),
-      judgement: judgement && pack(judgement),
+      judgement: isUnjudged ? pack(whyUnjudged(trial, judged)) : judgement && pack(judgement),
       tally: pack(tally),
       turns_before: comparison.turns?.before,
       turns_after: comparison.turns?.after,
@@ -218,6 +227,18 @@ async function update(
     .where((eb) => eb.and({ backtest_id, run_id }))
     .where('stage', '!=', 'done')
     .execute();
+}
+
+/** The tools that the candidate declares to have an outside effect. */
+function outsideToolsOf({ backtest }: Trial): string[] {
+  return Object.entries(unpack(backtest.candidate)?.tools ?? {}).flatMap(([name, { effect }]) =>
+    effect === 'external' || effect === 'idempotent' ? name : [],
+  );
+}
+
+function whyUnjudged({ backtest }: Trial, judged: RunRow | undefined): string {
+  if (judged) return unpack(judged.error_message) ?? 'The judge gave no opinion.';
+  return backtest.is_cancelled ? CANCELLED : OUT_OF_MONEY;
 }
 
 function requireComparable(trial: Trial, rehearsal: RunRow | undefined): asserts rehearsal {

@@ -60,7 +60,8 @@ export async function rehearseCall(
   }
 
   const { tool, effect } = verdict;
-  const drawOf = (args: Accepted) => planDraw(change, config, row, { ...args, tool, locks: true });
+  const madeAt = (twin?.isMade && termsOf(change.run)?.allowanceGroup && twin.startedAt) || undefined;
+  const drawOf = (args: Accepted) => planDraw(change, config, row, { ...args, tool, locks: true, madeAt });
   const draw = await drawOf(accepted);
   const gate = gateOf(config, { row, authority, verdict, draw, twin });
   const note: Rehearsed = gate

@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { ModelVerdict } from '../../domain/control.js';
 import type { AgentDefinition } from '../../domain/definition.js';
 import type { ModelRequest } from '../../domain/middleware.js';
+import { nanosToUsd } from '../../domain/money.js';
 import type { Prompt } from '../../domain/prompt.js';
 import type { Recovery } from '../../domain/recovery.js';
 import { ORIGINAL_CANCELLED } from '../../domain/rehearsal.js';
@@ -68,7 +69,7 @@ async function isOnCourse(change: RunChange, original: RunRow, follows: Follows)
 async function hasSameResults({ db, run }: RunChange, turn: number): Promise<boolean> {
   const made = await db
     .selectFrom('steps')
-    .select(['step', 'caller_step', 'counterpart', 'status', 'result', 'images'])
+    .select(['step', 'caller_step', 'counterpart', 'status', 'result', 'images', 'edited'])
     .where('run_id', '=', run.id)
     .where('step', '>', turn)
     .where((eb) => eb.and({ kind: 'tool', reused: 0 }))
@@ -85,7 +86,7 @@ async function hasSameResults({ db, run }: RunChange, turn: number): Promise<boo
     const isAlike =
       twin.status === 'cancelled' ||
       denials === 2 ||
-      (followsVerdicts && (denials === 1 || hasInnerDenial)) ||
+      (followsVerdicts && (denials === 1 || hasInnerDenial || own.edited !== twin.edited)) ||
       (own.status === twin.status && own.result === twin.result && own.images === twin.images);
     if (!isAlike) return false;
   }
@@ -102,6 +103,8 @@ async function takeNextStep(
   if (!recorded) return endLike(change, original);
   const isTurn = recorded.purpose === 'turn';
   if (isTurn && run.turns >= unpack(run.budget).max_turns) return undefined;
+  const excess = recorded.step === original.answer_step && describeExcess(run, original);
+  if (excess) return failRun(change, { code: 'budget_exceeded', message: excess });
   const messages = await messagesToAdd(change, recorded);
   if (!messages) return undefined;
   for (const { kind, text, images } of messages)
@@ -137,6 +140,19 @@ async function takeNextStep(
   if (calls) await openCalls(judging, change, step, calls);
   else if (original.answer_step !== recorded.step) await queueFollowUp(change, original.id, recorded.step);
   return verdictOfTurn(change, judging.config, step, reply);
+}
+
+/** Reused replies are not charged, so a limit that has been lowered is held against what the original used in all. */
+function describeExcess(run: RunRow, original: RunRow): string | undefined {
+  const [own, theirs] = [unpack(run.budget), unpack(original.budget)];
+  const used = {
+    max_usd: nanosToUsd(original.cost_nanos),
+    max_tokens: original.input_tokens + original.output_tokens,
+  };
+  const passed = (['max_usd', 'max_tokens'] as const).find(
+    (limit) => own[limit] !== theirs[limit] && used[limit] > (own[limit] ?? Infinity),
+  );
+  return passed && `The original used ${used[passed]}, which is over a ${passed} of ${own[passed]}.`;
 }
 
 function nextStepOf({ db }: RunChange, runId: string, after: number): Promise<StepRow | undefined> {

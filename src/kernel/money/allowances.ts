@@ -58,16 +58,19 @@ export function isStillFull({ allowances }: Config, reason: string): boolean {
   );
 }
 
-/** With `locks`, the answer holds until the transaction ends. Without, it is only a forecast. */
+/**
+ * With `locks`, the answer holds until the transaction ends. Without, it is only a forecast. `madeAt` is when a
+ * rehearsed call was really made. A group rehearses run after run, but their calls did not come in that order.
+ */
 export async function planDraw(
   change: RunChange,
   { allowances }: Config,
   row: StepRow,
-  { tool, arguments: args, locks }: Call & { locks: boolean },
+  { tool, arguments: args, locks, madeAt }: Call & { locks: boolean; madeAt?: number },
 ): Promise<Draw> {
   const { db, run } = change;
   const draw: Draw = { drawn: [], exceeded: [] };
-  const accounts = accountsOf(clockOf(run, change.now), familyOf(change));
+  const accounts = accountsOf(madeAt ?? clockOf(run, change.now), familyOf(change));
   for (const [name, settings] of allowances) {
     const template = Object.entries(settings.tools).find(([pattern]) => matchesTool(pattern, tool))?.[1];
     if (template === undefined || tool.isOwnWork || unpack(row.drawn)?.some((each) => each.name === name))
@@ -79,8 +82,11 @@ export async function planDraw(
       continue;
     }
     if (locks) await lockAllowances(change);
-    const usedOf = await readUse(db, holdersOf(change), name, Object.values(accounts));
-    draw.drawn.push({ name, amount: amount.toFixed(), accounts: Object.values(accounts) });
+    const bookedTo = await readUse(db, holdersOf(change), name, Object.values(accounts));
+    const laterIn = madeAt ? await readUseAfter(change, name, madeAt) : () => 0;
+    const usedOf = (account: string) => bookedTo(account).minus(laterIn(account));
+    const moments = madeAt ? [momentOf(madeAt)] : [];
+    draw.drawn.push({ name, amount: amount.toFixed(), accounts: [...Object.values(accounts), ...moments] });
     const period = Period.options.find(
       (each) =>
         !amount.isZero() && amount.plus(usedOf(accounts[each])).gt(settings[`per_${each}`] ?? Infinity),
@@ -152,6 +158,23 @@ async function readUse(db: Db, holders: string[], name: string, accounts: string
     .execute();
   return (account: string) =>
     BigNumber.sum(0, ...rows.flatMap((row) => (row.account === account ? row.used : [])));
+}
+
+/** An account for what a group of rehearsals has drawn at one moment. These sort by time. */
+const momentOf = (time: number) => `${MOMENT}${String(time).padStart(16, '0')}`;
+const MOMENT = 'at';
+
+/** What the group has booked to a day or a month for calls that were really made after `time`. */
+async function readUseAfter(change: RunChange, name: string, time: number) {
+  const rows = await change.db
+    .selectFrom('allowance_use')
+    .select(['account', 'used'])
+    .where((eb) => eb.and({ tenant: holdersOf(change)[0], name }))
+    .where((eb) => eb.between('account', momentOf(time + 1), momentOf(Number.MAX_SAFE_INTEGER)))
+    .execute();
+  const dayOfRow = ({ account }: { account: string }) => dayOf(Number(account.slice(MOMENT.length)));
+  return (dayOrMonth: string) =>
+    BigNumber.sum(0, ...rows.flatMap((row) => (dayOfRow(row).startsWith(dayOrMonth) ? row.used : [])));
 }
 
 /** One entry for each limit of each allowance. */

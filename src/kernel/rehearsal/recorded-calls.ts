@@ -37,6 +37,7 @@ export interface RecordedCall {
   isBystander: boolean;
   /** It went out or may have, or in a rehearsal, it would have. */
   isMade: boolean;
+  startedAt: number | null;
   /** A rehearsal did not make it. */
   isHeld: boolean;
   /** It was made, and has an outside effect. */
@@ -83,7 +84,7 @@ function selectCalls(db: Db, runId: string) {
       .selectFrom('steps')
       .select(['step', 'turn_step', 'caller_step', 'name', 'status', 'epoch', 'reused', 'in_doubt', 'edited'])
       .select(['call_key', 'asked', 'given', 'arguments', 'approval_id', 'child_run_id', 'workspace'])
-      .select(['counterpart', 'rehearsed'])
+      .select(['counterpart', 'rehearsed', 'started_at'])
       .where('run_id', '=', runId)
       .where('kind', '=', 'tool')
       // Such a step only holds the place of a call that a later step of a replay takes up.
@@ -128,6 +129,7 @@ async function loadOwnCalls(db: Db, config: Config, run: RunRow): Promise<Record
       status: row.status,
       ...rulingOn(row, asked?.get(row.step)),
       isMade,
+      startedAt: row.started_at,
       isHeld,
       isAction: isOutward && isMade,
       hasInnerCalls: callers.has(row.step),

@@ -658,7 +658,8 @@ export interface Tables {
     control_verdict: BacktestVerdict | null;
     reason: Stored<string> | null;
     comparison: Stored<Comparison> | null;
-    judgement: Stored<Judgement> | null;
+    /** Text says why the judge gave none. */
+    judgement: Stored<Judgement | string> | null;
     /** The few facts by which the report counts runs. */
     tally: Stored<Tally> | null;
     turns_before: Generated<number>;

@@ -129,6 +129,17 @@ describe('the report', () => {
   });
 });
 
+test('a judge that failed every time fails the backtest, and the report gives the cause', () => {
+  const counts = { runs: 0, unjudged: 1, same_meaning: 0, candidate_better: 0, original_better: 0 };
+  const backtest: Backtest = {
+    ...backtestOf([runOf({ judge_error: 'No such model' })]),
+    judge: { labelled_by: 'model', model: 'wise', ...counts },
+  };
+  const outcome = outcomeOf(backtest);
+  expect(outcome.exitCode).toBe(1);
+  expect(JSON.stringify(reportOf(backtest, outcome, { width: 100 }))).toContain('No such model');
+});
+
 describe('the exit code', () => {
   const notRun = (reason: string) => runOf({ verdict: 'not_run', reason });
   const change = changed({ n: 1 }, { n: 2 });

@@ -2,6 +2,7 @@ import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { RunQuery } from '../../../src/domain/run.js';
+import { hashOfRequest } from '../../../src/features/backtests/warnings.js';
 import { giveFeedback } from '../../../src/features/feedback/feedback.js';
 import { ROOT_CALLER } from '../../../src/kernel/tenants/keys.js';
 import { deleteRun } from '../../../src/kernel/threads/delete.js';
@@ -123,6 +124,141 @@ describeEachDatabase((database) => {
       { after: 'ask', reason: expect.stringContaining('6 of 10 per day') },
     ]);
     expect(await service.services.store.db.selectFrom('allowance_use').selectAll().execute()).toEqual([]);
+  });
+
+  test('an allowance is filled in the order of the calls, so a late approval does not change a later run', async () => {
+    const { complete, tester, service } = await open((config) => {
+      config.allowances = { a: { tools: { pay: '${arguments.n}' }, per_day: 10 } };
+    });
+    const early = await service.submit(paying(8));
+    const [approval] = await service.advance(early);
+    skip('1s');
+    const later = await complete(paying(3));
+    skip('1s');
+    await service.decide(approval, { decision: 'approve' });
+    for (const again of await service.advance(early)) await service.decide(again, { decision: 'approve' });
+    expect(await service.advance(early)).toEqual([]);
+    skip('1s');
+    const last = await complete(paying(0));
+
+    const run_ids = [early, later, last];
+    expect((await tester.run({ run_ids })).summary).toMatchObject({ same: 3, changed: 0 });
+    const allowances = { a: { tools: { pay: 1 }, per_day: 2 } };
+    const { runs } = await tester.run({ run_ids, candidate: { allowances } });
+    expect(runs.map(({ verdict }: any) => verdict)).toEqual(['same', 'same', 'changed']);
+  });
+
+  test('a call that an approver edited, and that would no longer be asked about, is found for nothing', async () => {
+    const { decided, tester, agentWith } = await open();
+    const run_ids = [await decided(paying(150), { decision: 'approve', arguments: { n: 90 } })];
+    const candidate = agentWith('clerk', { approval: { policy: 'auto' } });
+    const { runs } = await tester.run({ run_ids, candidate, budget: { max_usd: 0 } });
+    expect(runs[0]).toMatchObject({ verdict: 'changed', actions: { added: [pay(150)], removed: [pay(90)] } });
+  });
+
+  test('a call whose new arguments need an approval is a change, even if those are ignored', async () => {
+    const { complete, tester } = await open((config) => {
+      config.agents.free.approval.ask = [{ tool: 'pay', when: { n: { minimum: 100 } } }];
+    });
+    const task = (after: number) =>
+      outside.task(either(use('pay', { n: 60 }), use('pay', { n: after })), answer('ok'));
+    const run_ids = [await complete(task(120)), await complete(task(70))];
+    const { runs } = await tester.run({ run_ids, ...NEW, ignore: ['pay.n'] });
+    expect(runs).toMatchObject([
+      { verdict: 'changed', verdicts: [{ ...pay(120), before: 'allow', after: 'ask' }] },
+      { verdict: 'same', verdicts: [] },
+    ]);
+  });
+
+  test.each([{ max_usd: 1e-7 }, { max_tokens: 5 }])(
+    'a run that used more than %j fails, for nothing',
+    async (budget) => {
+      const { complete, tester, agentWith } = await open();
+      const run_ids = [await complete(paying(1))];
+      const report = await tester.run({ run_ids, candidate: agentWith('free', { budget }) });
+      expect(report).toMatchObject({
+        cost_usd: 0,
+        runs: [{ verdict: 'failed', error: { code: 'budget_exceeded' } }],
+      });
+    },
+  );
+
+  test.each([[[]], [['pay']], [['pay.n']]])(
+    'no run is now right for being ignored as %j, or for another tool',
+    async (ignore) => {
+      const { decided, tester } = await open();
+      const paid = (after: Reply) => outside.task(either(use('pay', { n: 150 }), after), answer('ok'));
+      const run_ids = [
+        await decided(paid(use('pay', { n: 300 })), { decision: 'deny' }),
+        await decided(paid(use('pay', { n: 300 })), { decision: 'approve', arguments: { n: 90 } }),
+        await decided(paid(use('save', { n: 150 })), { decision: 'deny' }),
+      ];
+      const { people } = await tester.run({ run_ids, ...NEW, ignore });
+      expect(people.corrected).toEqual({ runs: 3, now_right: 0 });
+    },
+  );
+
+  test('a judge that fails is reported with the cause', async () => {
+    const { complete, tester } = await open();
+    const run_ids = [await complete(outside.task(either(answer('Rude.'), answer('Kind.'))))];
+    outside.taskFor('"A":', { error: { status: 404 } });
+    const { judge, runs } = await tester.run({ run_ids, ...NEW, judge: { model: 'small' } });
+    expect(judge).toMatchObject({ runs: 0, unjudged: 1 });
+    expect(runs[0]).toMatchObject({ judgement: null, judge_error: expect.stringContaining('404') });
+  });
+
+  test('a low cap is spent on whole runs, and not on the first turns of many', async () => {
+    const { complete, tester, service } = await open();
+    const turn = { ...use('look'), outputTokens: 1000 };
+    const tasks = Array.from({ length: 8 }, () => outside.task(turn, { text: 'ok', outputTokens: 1000 }));
+    const run_ids = [];
+    for (const task of tasks) run_ids.push(await complete(task));
+    const id = await tester.start({ run_ids, ...NEW, budget: { max_usd: 2.2 * tasks[0]!.billedUsd } });
+    for (let passes = 0; passes < 8; passes++) await tester.pass();
+    const live = await tester.liveRuns();
+    expect(live).toHaveLength(2);
+    for (const runId of live) await service.advance(runId);
+    expect((await tester.finish(id)).summary).toMatchObject({ same: 2, not_run: 6 });
+  });
+
+  test('a read that the candidate declares external is no new action, and the control does not make it', async () => {
+    const { complete, tester, service } = await open();
+    const wavers = outside.task(({ attempt }) => use('look', { n: attempt }), answer('ok'));
+    const run_ids = [await complete(paying(1)), await complete(wavers)];
+    outside.hits = [];
+    const { description, parameters } = service.services.config.tools.specs.get('look')!;
+    const candidate = { tools: { look: { description, parameters, effect: 'external' } } };
+    const { runs } = await tester.run({ run_ids, ...NEW, candidate, control: true });
+    expect(runs).toMatchObject([
+      { verdict: 'same', control: { verdict: 'same' } },
+      { verdict: 'changed', control: { verdict: 'changed' } },
+    ]);
+    expect(outside.hits).toEqual([]);
+  });
+
+  test('what of a request would have no effect is refused or warned of', async () => {
+    const { complete, tester, service, agentWith } = await open(
+      (config) => (config.models.other = config.models.small),
+    );
+    const run_ids = [await complete(paying(1), { model: 'small' })];
+    const warningsOf = async (request: object) =>
+      (await tester.estimate({ run_ids, ...request })).warnings.join('\n');
+    const { description, parameters, source } = service.services.config.tools.specs.get('pay')!;
+    const withSource = (other: object) => ({
+      candidate: {
+        tools: { pay: { description, parameters, request_hash: hashOfRequest({ ...source, ...other }) } },
+      },
+    });
+
+    expect(await warningsOf({ ...withSource({}), ignore: ['pay', 'pay.n'] })).toBe('');
+    expect(await warningsOf(withSource({ bind: { currency: 'EUR' } }))).toMatch(/another url or bind.*: pay/);
+    expect(await warningsOf({ ignore: ['pya', 'pay.m'] })).toMatch(
+      /"pya".*no such tool.\n"pay.m".*no such argument/,
+    );
+    expect(await warningsOf({ candidate: agentWith('free', { model: 'other' }) })).toMatch(/named their own/);
+    await expect(
+      warningsOf({ candidate: { allowances: { a: { tools: { pya: 1 }, per_day: 1 } } } }),
+    ).rejects.toThrow(/allowances.a.tools.pya: no tool named "pya"/);
   });
 
   test('new middleware costs nothing, is told that the run is a rehearsal, and rewrites no result twice', async () => {
@@ -415,6 +551,7 @@ describeEachDatabase((database) => {
       labelled_by: 'model',
       model: 'small',
       runs: 6,
+      unjudged: 0,
       same_meaning: 0,
       candidate_better: 6,
       original_better: 0,
@@ -425,7 +562,10 @@ describeEachDatabase((database) => {
 
   test('the cap holds while calls are in flight together, and what it does not reach is not run', async () => {
     const { complete, tester, service } = await open();
-    const tasks = Array.from({ length: 10 }, () => outside.task({ text: 'ok', outputTokens: 1000 }));
+    // The originals were cheap, so the backtest expects to afford them all.
+    const tasks = Array.from({ length: 10 }, () =>
+      outside.task(either(answer('ok'), { text: 'ok', outputTokens: 1000 })),
+    );
     const run_ids = [];
     for (const task of tasks) run_ids.push(await complete(task));
     const billed = () => tasks.reduce((sum, task) => sum + task.billedUsd, 0);
