@@ -140,6 +140,7 @@ describe('the routes', () => {
       'POST /v1/approvals/{id}',
       'POST /v1/runs',
       'POST /v1/runs/{id}/cancel',
+      'POST /v1/runs/{id}/feedback',
       'POST /v1/runs/{id}/messages',
     ]);
   });
