@@ -36,6 +36,7 @@ export interface EventData {
   'plan.updated': { plan: unknown };
   'message.received': { preview: string };
   'mode.changed': { mode: Mode };
+  'grant.withdrawn': { tool: string };
   'budget.exhausted': Shortfall;
   'budget.changed': { budget: Budget };
 }

@@ -79,6 +79,7 @@ export const RecordedRun = z.object({
   inputs: z.array(Message),
   steps: z.array(z.discriminatedUnion('kind', [RecordedModelStep, RecordedCall])),
   last_changes: z.array(Intervention).describe('Those that no step of its own followed'),
+  withdrawn: z.array(z.string()).optional().describe('Tools whose grant was taken back at some time'),
   status: RunStatus,
   is_cut_short: z.boolean().describe('It was live, or was ended by something that a recording does not hold'),
   output: z.unknown(),

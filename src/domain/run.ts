@@ -94,6 +94,9 @@ export const Run = z.object({
   waiting_for: z.array(WaitReason),
   waits: z.array(RunWait).describe('Everything that holds it up, in its sub-agents too'),
   pending_approvals: z.array(z.string()),
+  granted: z
+    .array(z.string())
+    .describe('On a root run: the tools that an approver has allowed for the rest of it'),
   budget_shortfall: z.object({ limit: z.string(), message: z.string() }).nullable(),
   output: z
     .unknown()

@@ -74,6 +74,7 @@ export type Usage = z.infer<typeof Usage>;
 
 export const AuditType = z.enum([
   'verdict',
+  'grant.withdrawn',
   'budget.changed',
   'mode.changed',
   'thread.deleted',

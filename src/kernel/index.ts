@@ -79,6 +79,7 @@ export { Finalizer } from './lifecycle/finalize.js';
 export { Freezer, type Frozen } from './lifecycle/freeze.js';
 export type { Freezing } from './lifecycle/plugin.js';
 export { Steering, requestCancel } from './lifecycle/steer.js';
+export { dropGrant } from './policy/grants.js';
 export { Submissions, type Submitted } from './lifecycle/submit.js';
 export type { Briefer, BriefingRequest } from './model/briefing.js';
 export { type ClaimedModelStep, hookRequestOfModel } from './model/claim.js';

@@ -15,6 +15,8 @@ const write = (path: string, content: string) => use('write_file', { path, conte
 const button = (page: Page, name: string) => page.getByRole('button', { name, exact: true });
 const link = (page: Page, name: string | RegExp) => page.getByRole('link', { name }).first();
 const sees = (page: Page, text: string | RegExp) => page.getByText(text).first().waitFor();
+const untilSteady = (page: Page) =>
+  page.locator('.approval [aria-disabled=true]').first().waitFor({ state: 'detached' });
 
 describeUnless(NO_CHROMIUM, 'the console', () => {
   const outside = useOutside();
@@ -163,11 +165,12 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
     const page = await signedIn('/approvals');
     await Promise.all([sees(page, 'a\\u{202e}b'), sees(page, '+two')]);
     await inspect(page, 'inbox');
-    // Held down, the key approves only the first.
-    await page.keyboard.down('a');
+    await untilSteady(page);
+    // Pressed twice, the key approves only the first.
+    await page.keyboard.press('a');
     await sees(page, 'Approved by');
-    await page.keyboard.down('a');
-    await page.keyboard.up('a');
+    await page.keyboard.press('a');
+    await page.keyboard.press('j');
     await page.keyboard.press('d');
     await page.keyboard.type('Leave a draft, and ask again');
     await page.keyboard.press('Control+Enter');
@@ -188,6 +191,70 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
       'Savings',
       expect.stringContaining('receipt 7'),
     ]);
+  });
+
+  test('on a phone, no button moves when a colleague settles a card above it', async () => {
+    const runs = [];
+    for (const n of [1, 2]) runs.push(await service.submit(outside.task(use('pay', { n }), answer('done'))));
+    const [[first], [second]] = [await service.pending(runs[0]), await service.pending(runs[1])];
+    const phone = await signedIn('/approvals', { viewport: NARROW, hasTouch: true, isMobile: true });
+    await until('both tasks', async () => (await phone.getByRole('link', { name: /^clerk: / }).count()) >= 2);
+    const placeOfEdit = () => button(phone, 'Edit').last().boundingBox();
+    const before = await placeOfEdit();
+
+    await service.decide(first, { decision: 'deny', reason: 'Not this month. '.repeat(40) });
+    await sees(phone, 'Not this month.');
+    expect(await placeOfEdit()).toEqual(before);
+    await inspect(phone, 'inbox-settled');
+    await service.decide(second, { decision: 'deny' });
+    for (const run of runs) await service.reach(run, 'completed');
+  });
+
+  test('a card that has only just come, or moved, ignores a tap', async () => {
+    const run = await service.submit(outside.task(use('pay', { n: 1 }), answer('done')));
+    const page = await signedIn('/agents');
+    const decisions: string[] = [];
+    page.on('request', (request) => request.method() === 'POST' && decisions.push(request.url()));
+    // The page itself taps, in the frame after the change, so that the machine's speed does not matter.
+    const tapAfter = (change: string) =>
+      page.evaluate(`(async () => {
+        const frame = () => new Promise(requestAnimationFrame);
+        const approve = () => document.querySelector('.approval.pending button.primary');
+        ${change};
+        do await frame(); while (!approve());
+        await frame();
+        approve().click();
+      })()`);
+    await tapAfter(`location.hash = '/runs/${run.id}'`);
+    await untilSteady(page);
+    await tapAfter(`document.querySelector('.facts').style.height = '200px'`);
+    await untilSteady(page);
+    expect(decisions).toEqual([]);
+    await button(page, 'Approve').click();
+    await service.reach(run, 'completed');
+  });
+
+  test('a standing grant is confirmed, shows on the run, and can be withdrawn', async () => {
+    const { opened: released, open: release } = latch();
+    const later = async () => (await released, use('pay', { n: 90_000 }));
+    const run = await service.submit(outside.task(use('pay', { n: 1 }), later, answer('done')));
+    const page = await signedIn(`/runs/${run.id}`);
+    await button(page, 'Approve for the rest of the run').click();
+    await sees(page, 'whatever their arguments');
+    await untilSteady(page);
+    await inspect(page, 'grant-confirmation');
+    expect(await service.pending(run)).toHaveLength(1);
+    await button(page, 'Allow without asking').click();
+
+    await sees(page, 'pay is allowed for the rest of the run');
+    await inspect(page, 'grant');
+    await button(page, 'Withdraw').click();
+    await button(page, 'Withdraw').waitFor({ state: 'detached' });
+    release();
+    await button(page, 'Deny').click();
+    await button(page, 'Deny').click();
+    await service.reach(run, 'completed');
+    expect(outside.hits.map(({ args }) => args.n)).toEqual([1]);
   });
 
   test('a chat streams, is steered, topped up and cancelled, and rides out a restart', async () => {

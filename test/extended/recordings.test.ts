@@ -46,6 +46,27 @@ async function differenceOf(recording: any, change: (config: any) => unknown = (
   return difference;
 }
 
+test('a grant that was withdrawn is audited, asks again, and is no difference', async () => {
+  const { opened: released, open: release } = latch();
+  const later = async () => (await released, use('pay', { n: 3 }));
+  const task = outside.task(use('pay', { n: 1 }), use('pay', { n: 2 }), later, answer('ok'));
+  const run = await service.submit(task, { context });
+  await service.decide((await service.pending(run))[0], { decision: 'approve', for_rest_of_run: true });
+  await until('the third turn', () => task.requests.length === 3);
+  expect((await piped(service, ['show', run.id])).stdout).toContain('Allowed for the rest of the run: pay');
+  expect((await piped(service, ['withdraw', run.id, 'pya'])).stderr).toContain('"pya" is not allowed');
+  expect((await piped(service, ['withdraw', run.id])).code).toBe(0);
+  release();
+  await service.decide((await service.pending(run))[0], { decision: 'deny' });
+
+  expect((await service.reach(run, 'completed')).granted).toEqual([]);
+  expect(outside.hits.map(({ args }) => args.n)).toEqual([1, 2]);
+  expect((await service.get('/v1/audit?type=grant.withdrawn')).data).toMatchObject([
+    { data: { tool: 'pay' } },
+  ]);
+  expect(await differenceOf(await exported(run))).toBeNull();
+});
+
 describe('a run with an edited approval', () => {
   let recording: any;
 

@@ -64,4 +64,6 @@ export async function inspect(page: Page, name: string): Promise<void> {
     expect([name, await page.evaluate('document.documentElement.scrollWidth')]).toEqual([name, size.width]);
   }
   await page.setViewportSize(before);
+  // By the third frame, the page has reacted to whatever that has moved.
+  for (let frames = 0; frames < 3; frames++) await page.evaluate('new Promise(requestAnimationFrame)');
 }

@@ -8,6 +8,7 @@ import { When } from '../../parts/labels.js';
 import { Problem } from '../../parts/states.js';
 import { Arguments, Markdown, Patch } from '../../parts/text.js';
 import { type Asking, DecisionForm } from './decision-form.js';
+import { useHeldHeight, useSteady } from './steady.js';
 
 export function isShortcut({ target, ctrlKey, metaKey, altKey }: KeyboardEvent): boolean {
   return !(ctrlKey || metaKey || altKey || (target as Element).closest('form, dialog'));
@@ -16,27 +17,45 @@ export function isShortcut({ target, ctrlKey, metaKey, altKey }: KeyboardEvent):
 interface Props {
   approval: Approval;
   showsRun?: boolean;
-  onDecided?: () => void;
 }
 
-export function ApprovalCard({ approval: given, showsRun, onDecided }: Props) {
+export function ApprovalCard({ approval: given, showsRun }: Props) {
   const [heading, card] = [useId(), useRef<HTMLElement>(null)];
   const [asking, setAsking] = useState<Asking>();
   const [decided, setDecided] = useState<Approval>();
+  const [isGranting, setGranting] = useState(false);
   const approval = decided ?? given;
   const { id, kind, calls, status } = approval;
   const isMine = useMay('approve') && status === 'pending';
+  const isSteady = useSteady(card, isGranting);
+  const height = useHeldHeight(card, status !== 'pending');
+  const tools = visible([...new Set((calls ?? [approval]).map(({ tool }) => tool))].join(', '));
 
   function settle(result: Approval) {
     setDecided(result);
-    onDecided?.();
+    // The focus does not go on to the next card, where a second press of a key would decide it unseen.
+    card.current?.focus({ preventScroll: true });
   }
   const decide = useAction((client, decision: Decision) => client.decide(id, decision), settle);
   const send = (decision: Decision) => () => !decide.isPending && decide.mutate(decision);
   const ask = (what: Asking) => () => setAsking(what);
 
-  const choices: { name: string; act: () => unknown; key?: string; tone?: string }[] =
-    kind === 'unknown_outcome'
+  function setConfirming(isOpen: boolean) {
+    setGranting(isOpen);
+    card.current?.focus({ preventScroll: true });
+  }
+
+  const confirmation = [
+    { name: 'Back', act: () => setConfirming(false) },
+    {
+      name: 'Allow without asking',
+      act: send({ decision: 'approve', for_rest_of_run: true }),
+      tone: 'danger',
+    },
+  ];
+  const choices: { name: string; act: () => unknown; key?: string; tone?: string }[] = isGranting
+    ? confirmation
+    : kind === 'unknown_outcome'
       ? [
           { name: 'It took effect', act: ask('done') },
           { name: 'Send it again', act: ask('retry') },
@@ -53,7 +72,7 @@ export function ApprovalCard({ approval: given, showsRun, onDecided }: Props) {
           { name: 'Deny', act: ask('deny'), key: 'd' },
           {
             name: 'Approve for the rest of the run',
-            act: send({ decision: 'approve', for_rest_of_run: true }),
+            act: () => setConfirming(true),
             tone: 'quiet',
           },
         ];
@@ -61,8 +80,7 @@ export function ApprovalCard({ approval: given, showsRun, onDecided }: Props) {
 
   function onKeyDown(event: KeyboardEvent) {
     const choice = choices.find(({ key }) => key === event.key);
-    // A key that is held down must not go on to approve the next card.
-    if (!choice || !isMine || form || event.repeat || !isShortcut(event)) return;
+    if (!choice || !isMine || !isSteady || form || event.repeat || !isShortcut(event)) return;
     event.preventDefault();
     choice.act();
   }
@@ -76,6 +94,7 @@ export function ApprovalCard({ approval: given, showsRun, onDecided }: Props) {
     <article
       ref={card}
       className={`approval card stack ${status}`}
+      style={{ height }}
       tabIndex={0}
       aria-labelledby={heading}
       onKeyDown={onKeyDown}
@@ -105,13 +124,21 @@ export function ApprovalCard({ approval: given, showsRun, onDecided }: Props) {
           onCancel={asking && back}
         />
       )}
+      {isMine && isGranting && (
+        <p role="alert">
+          This approves the call. Later calls of <strong>{tools}</strong> in this run and its sub-agents are
+          then made without asking, whatever their arguments, unless a rule or an allowance stops them. You
+          can withdraw that on the run’s page.
+        </p>
+      )}
       {isMine && !form && (
         <div className="row decide">
           {choices.map(({ name, act, key, tone }) => (
             <button
               key={name}
               className={tone}
-              onClick={act}
+              onClick={isSteady ? act : undefined}
+              aria-disabled={!isSteady}
               aria-keyshortcuts={key}
               aria-busy={decide.isPending}
             >
@@ -180,17 +207,4 @@ function outcomeOf({ status, decision, edited_arguments, actor, key, answer, rea
   if (status === 'cancelled') return 'Its run no longer needs a decision.';
   const [who, words] = [actor ?? key, answer ?? reason];
   return `${DECIDED[decision ?? ''] ?? 'Decided'}${edited_arguments ? ' as edited' : ''}${who ? ` by ${who}` : ''}${words ? `: ${words}` : '.'}`;
-}
-
-/** What a run and its sub-agents wait for. */
-export function PendingApprovals({ run }: { run: Run }) {
-  const pending = useRead(
-    ['pending', run.id, run.pending_approvals],
-    (client) => client.approvals({ run_id: run.id, status: 'pending' }),
-    { enabled: run.pending_approvals.length > 0, keepsPrevious: true },
-  );
-  if (run.pending_approvals.length === 0) return null;
-  return pending.data?.data.map((approval) => (
-    <ApprovalCard key={approval.id} approval={approval} showsRun={approval.run_id !== run.id} />
-  ));
 }

@@ -1,10 +1,11 @@
-import { type KeyboardEvent, useEffect, useRef, useState } from 'react';
+import { type KeyboardEvent, useEffect, useRef } from 'react';
 import { Link } from 'wouter';
 import type { Approval } from '../../../src/sdk/client/index.js';
 import { POLL_MS, useInbox, useRead } from '../../data/queries.js';
 import { Page } from '../../parts/page.js';
 import { Loaded } from '../../parts/states.js';
 import { ApprovalCard, isShortcut } from './card.js';
+import { KeptCard, useSeen } from './kept.js';
 
 export function Inbox() {
   const keys = (
@@ -13,10 +14,7 @@ export function Inbox() {
     </p>
   );
   const inbox = useInbox();
-  // A card that is settled stays, or the next would slide under a finger that was about to tap.
-  const [seen, setSeen] = useState<Approval[]>([]);
-  const fresh = inbox.data?.data.filter(({ id }) => !seen.some((known) => known.id === id)) ?? [];
-  if (fresh.length > 0 && inbox.isFetchedAfterMount) setSeen([...seen, ...fresh]);
+  const seen = useSeen(inbox.isFetchedAfterMount ? inbox.data?.data : undefined);
   const shown = inbox.isFetchedAfterMount && inbox.data ? seen : undefined;
   return (
     <Page title="Approvals" actions={seen.length > 0 && keys} isNarrow>
@@ -42,35 +40,11 @@ function Cards({ approvals, pending }: { approvals: Approval[]; pending: Set<str
 
   return (
     <div className="stack" ref={list} onKeyDown={move}>
-      {approvals.map((approval, index) => (
-        <Kept
-          key={approval.id}
-          approval={approval}
-          isPending={pending.has(approval.id)}
-          onDecided={() =>
-            (cards().find((card, at) => at > index && card.matches('.pending')) ?? cards()[index])?.focus({
-              preventScroll: matchMedia('(pointer: coarse)').matches,
-            })
-          }
-        />
+      {approvals.map((approval) => (
+        <KeptCard key={approval.id} approval={approval} isPending={pending.has(approval.id)} showsRun />
       ))}
     </div>
   );
-}
-
-function Kept({
-  approval,
-  isPending,
-  onDecided,
-}: {
-  approval: Approval;
-  isPending: boolean;
-  onDecided: () => void;
-}) {
-  const settled = useRead(['approval', approval.id], (client) => client.approval(approval.id), {
-    enabled: !isPending,
-  });
-  return <ApprovalCard approval={settled.data ?? approval} showsRun onDecided={onDecided} />;
 }
 
 export function OneApproval({ id }: { id: string }) {

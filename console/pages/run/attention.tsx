@@ -1,11 +1,12 @@
 import { Square } from 'lucide-react';
 import { useState } from 'react';
 import { Link } from 'wouter';
-import type { Run } from '../../../src/sdk/client/index.js';
+import { type Run, hasEnded } from '../../../src/sdk/client/index.js';
 import { useAction } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
 import { Dialog, type Fields, Form } from '../../parts/forms.js';
-import { PendingApprovals } from '../approvals/card.js';
+import { Problem } from '../../parts/states.js';
+import { PendingApprovals } from '../approvals/kept.js';
 import { BudgetButton } from './budget.js';
 
 /** These have a card or a notice of their own, or are over in a moment. */
@@ -67,7 +68,27 @@ export function Attention({ run }: { run: Run }) {
           </div>
         ))}
       <PendingApprovals run={run} />
+      {!hasEnded(run) && run.granted.map((tool) => <Grant key={tool} run={run} tool={tool} />)}
     </>
+  );
+}
+
+function Grant({ run, tool }: { run: Run; tool: string }) {
+  const withdraw = useAction((client) => client.withdrawGrants(run.id, tool));
+  const mayWithdraw = useMay('approve');
+  return (
+    <div className="notice warn" role="status">
+      <div>
+        <strong className="words">{tool} is allowed for the rest of the run</strong>
+        <p>Its calls are made without asking, unless a rule or an allowance stops them.</p>
+        <Problem error={withdraw.error} />
+      </div>
+      {mayWithdraw && (
+        <button onClick={() => !withdraw.isPending && withdraw.mutate()} aria-busy={withdraw.isPending}>
+          Withdraw
+        </button>
+      )}
+    </div>
   );
 }
 

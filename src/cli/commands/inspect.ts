@@ -134,6 +134,10 @@ async function showRun(client: Perdure, run: Run, { json }: Printing): Promise<v
   if (steps.some((step) => step.kind === 'tool' && step.key !== null)) await showPlan(client, run);
   for (const wait of waitsToShow(run)) print(`\n${describeWait(wait, run.id)}`, 'yellow');
   if (run.retrying) print(`\nIt keeps trying after ${run.retrying.code}: ${run.retrying.message}`, 'yellow');
+  if (run.granted.length > 0 && run.ended_at === null)
+    print(
+      `\nAllowed for the rest of the run: ${run.granted.join(', ')}. To end that: perdure withdraw ${run.id}`,
+    );
   for (const id of run.pending_approvals) {
     print(`\n${id}`, 'dim');
     showApproval(await client.approval(id), print);

@@ -106,6 +106,17 @@ export function addSteerCommands(program: Command): void {
     )
     .action(cancel);
 
+  connecting(program, 'withdraw')
+    .description('Take back what was allowed for the rest of a run')
+    .argument('<run>')
+    .argument('[tool]', 'default: every tool')
+    .action((id: string, tool: string | undefined, options: Target) =>
+      withService(options, async ({ client }) => {
+        await client.withdrawGrants(id, tool);
+        note(`${tool ?? 'No tool'} is ${tool ? 'no longer ' : ''}allowed for the rest of the run.`);
+      }),
+    );
+
   connecting(program, 'budget')
     .description('Set a live run’s limits; one that is paused goes on')
     .argument('<run>')

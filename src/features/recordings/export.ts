@@ -160,6 +160,7 @@ async function recordRun(store: Store, run: RunRow): Promise<RecordedRun> {
     inputs: messages.filter(({ kind }) => kind === 'input').map(viewMessage),
     steps,
     last_changes,
+    withdrawn: await readWithdrawn(db, run.id),
     status: run.status,
     is_cut_short: error ? hasOutsideCause(run, error) : run.status !== 'completed',
     output: answer ? outputOf(answer) : null,
@@ -286,6 +287,12 @@ async function approvalsByStep(db: Db, runId: string): Promise<Map<number, Appro
     .where('kind', '!=', 'unknown_outcome')
     .execute();
   return new Map(rows.flatMap((row) => (unpack(row.calls) ?? [row]).map(({ step }) => [step, row] as const)));
+}
+
+async function readWithdrawn(db: Db, run_id: string): Promise<string[] | undefined> {
+  const events = db.selectFrom('events').select('data');
+  const rows = await events.where((eb) => eb.and({ run_id, type: 'grant.withdrawn' })).execute();
+  return rows.length > 0 ? rows.map(({ data }) => (unpack(data) as { tool: string }).tool) : undefined;
 }
 
 async function readEvents(db: Db, runId: string) {

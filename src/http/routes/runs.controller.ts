@@ -36,6 +36,8 @@ const WaitQuery = z.strictObject({
     .describe('Seconds to hold while the run is `queued` or `running`'),
 });
 
+const GrantQuery = z.strictObject({ tool: z.string().max(256).optional().describe('Default: every tool') });
+
 /** Any other filter would tell a token about fields that it is not shown. */
 const FILTERS_OF_TOKENS = new Set([
   'status',
@@ -52,6 +54,7 @@ const FILTERS_OF_TOKENS = new Set([
 class SubmissionDto extends dto(Submission) {}
 class MessageDto extends dto(Message) {}
 class ReplayRequestDto extends dto(ReplayRequest) {}
+class GrantQueryDto extends dto(GrantQuery) {}
 class BudgetChangeDto extends dto(
   BudgetChange.refine((limits) => Object.keys(limits).length > 0, 'give at least one limit, such as max_usd'),
 ) {}
@@ -146,6 +149,14 @@ export class RunsController {
   @Operation('Set new limits; a paused run goes on', RunDto, 202)
   async budget(@Who() caller: Caller, @Param('id') id: string, @Body() limits: BudgetChangeDto) {
     await this.steering.changeBudget(caller, id, limits);
+    return getRun(this.store, caller.tenant, id);
+  }
+
+  @Delete(':id/grants')
+  @Needs('approve')
+  @Operation('Take back what was allowed for the rest of the run', RunDto)
+  async withdrawGrants(@Who() caller: Caller, @Param('id') id: string, @Query() { tool }: GrantQueryDto) {
+    await this.steering.withdrawGrants(caller, id, tool);
     return getRun(this.store, caller.tenant, id);
   }
 

@@ -10,7 +10,7 @@ import { type ApprovalRow, type Db, type StepRow, pack, unpack } from '../../pla
 import { refreshWaiting } from '../journal/progress.js';
 import type { ToolResult } from '../journal/steps.js';
 import type { RunAuthority } from '../policy/authority.js';
-import { grantToRepeat } from '../policy/repeats.js';
+import { grantToRepeat } from '../policy/grants.js';
 import { audit } from '../tenants/audit.js';
 
 export function gateOf(approval: ApprovalRow): Gate {

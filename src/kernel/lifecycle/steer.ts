@@ -3,7 +3,7 @@ import { isDirected } from '../../domain/definition.js';
 import { nanosToUsd, usdToNanos } from '../../domain/money.js';
 import { Refusal } from '../../domain/refusal.js';
 import { hasEnded } from '../../domain/run.js';
-import { cutMiddle } from '../../domain/text.js';
+import { cutMiddle, knownNames } from '../../domain/text.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
 import { type RunRow, pack, unpack } from '../../platform/store/tables.js';
 import type { LiveConfig } from '../config/config.js';
@@ -16,6 +16,7 @@ import { messagesTopicOf, wakeTopic } from '../journal/waits.js';
 import { ceilingOf, requireWithin } from '../money/ceiling.js';
 import { usedBy } from '../money/funds.js';
 import { wakeMoneyLine } from '../money/ledger.js';
+import { dropGrant, grantedTools } from '../policy/grants.js';
 import { audit } from '../tenants/audit.js';
 import { type Caller, mayLoosenTerms } from '../tenants/caller.js';
 import { requireRootFor } from '../tenants/subjects.js';
@@ -89,6 +90,26 @@ export class Steering {
         await paused.wakeWorkflow();
       }
       await wakeMoneyLine(change.root);
+    });
+  }
+
+  /** Takes back what was allowed for the rest of the run: one tool, or all. A call that has been claimed goes on. */
+  async withdrawGrants(caller: Caller, runId: string, only?: string): Promise<void> {
+    const { store } = this;
+    await findRun(store.db, caller.tenant, runId);
+    await store.changeRun(runId, async ({ root }) => {
+      requireLive(root.run);
+      const granted = grantedTools(root.run);
+      if (only !== undefined && !granted.includes(only))
+        throw Refusal.ofField(
+          'tool',
+          `"${only}" is not allowed for the rest of this run ${knownNames(granted)}`,
+        );
+      for (const tool of only === undefined ? granted : [only]) {
+        dropGrant(root, tool);
+        root.emit('grant.withdrawn', { tool });
+        await audit(root.db, { ...root.owner, type: 'grant.withdrawn', by: caller, data: { tool } });
+      }
     });
   }
 

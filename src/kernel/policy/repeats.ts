@@ -8,6 +8,7 @@ import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { workspaceAt } from '../journal/runs.js';
 import { MAY_HAVE_ACTED, copyResult, findStep } from '../journal/steps.js';
+import { grantToRepeat } from './grants.js';
 
 export type Made = AlreadyMade & { count: number };
 type Wanted = Accepted & { tool: ToolSpec; effect: Effect };
@@ -17,9 +18,6 @@ export interface Repeat {
   reason: string;
   made?: Made;
 }
-
-/** What `for_rest_of_run` grants when it is said of a repeat. No tool's name has a space. */
-export const grantToRepeat = (tool: string) => `${tool} again`;
 
 export async function findRepeat(change: RunChange, row: StepRow, call: Wanted): Promise<Repeat | undefined> {
   const { effects, granted } = change.root.run;

@@ -6,6 +6,7 @@ import { timestamp } from '../../domain/scalars.js';
 import type { TokenTerms } from '../../domain/token.js';
 import type { Store } from '../../platform/store/store.js';
 import { type Db, type RunRow, unpack } from '../../platform/store/tables.js';
+import { grantedTools } from '../policy/grants.js';
 import { statusOf } from '../../platform/store/wakeups.js';
 import { findRun, waitOnRun } from '../journal/runs.js';
 import { outputOf } from '../journal/steps.js';
@@ -100,6 +101,7 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     waiting_for: unpack(row.waiting_for),
     waits: waits.map(({ wait }) => wait),
     pending_approvals: waits.flatMap(({ approvalId }) => approvalId ?? []),
+    granted: grantedTools(row),
     budget_shortfall: unpack(row.shortfall) ?? waits.find(({ shortfall }) => shortfall)?.shortfall ?? null,
     output: row.status === 'completed' ? (related.outputs.get(row.id) ?? null) : null,
     error: hasFailed ? { code: row.error_code ?? '', message: unpack(row.error_message) ?? '' } : null,

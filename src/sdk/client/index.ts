@@ -250,6 +250,15 @@ export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
     return this.request('POST', path`/v1/runs/${id}/budget`, { body: limits });
   }
 
+  /**
+   * Takes back what an approver allowed for the rest of the run, so that its calls are asked about again.
+   *
+   * @example await client.withdrawGrants(run.id, 'refund'); // With no tool, all of them.
+   */
+  withdrawGrants(id: string, tool?: string): Promise<Run> {
+    return this.request('DELETE', path`/v1/runs/${id}/grants`, { query: { tool } });
+  }
+
   cancel(id: string): Promise<Run> {
     return this.request('POST', path`/v1/runs/${id}/cancel`);
   }

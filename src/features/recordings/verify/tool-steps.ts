@@ -11,6 +11,7 @@ import {
   closeApproval,
   definitionOf,
   deniedFor,
+  dropGrant,
   findStep,
   getStep,
   hookRequestOfTool,
@@ -92,6 +93,9 @@ export class RecordedToolSteps {
   async #make(step: number, recorded: RecordedCall): Promise<boolean> {
     const { rerun } = this;
     await rerun.apply(recorded.preceded_by);
+    // A grant is the whole tree's, so the call that it no longer covered is the only sign of when it ended.
+    if (recorded.verdict === 'ask' && rerun.trial.recording.runs[0].withdrawn?.includes(recorded.name))
+      await rerun.change((change) => Promise.resolve(dropGrant(change, recorded.name)));
     this.unmade.delete(recorded);
     rerun.trial.compared++;
     if (recorded.reused) return this.#takeResult(step, recorded);
