@@ -31,6 +31,7 @@ export function App() {
             <Runs />
           </Route>
           <Route path="/runs/is/:status">{({ status }) => <Runs status={status} />}</Route>
+          <Route path="/runs/of/:agent/:status?">{(filter) => <Runs {...filter} />}</Route>
           <Route<{ id: string; tab?: string; step?: string }> path="/runs/:id/:tab?/:step?">
             {(at) => <RunPage key={at.id} {...at} />}
           </Route>

@@ -5,7 +5,7 @@ import { type Perdure, type Run, type RunEvent, type Step, hasEnded } from '../.
 import { POLL_MS } from './queries.js';
 import { useClient } from './session.js';
 
-/** Enough to catch the text of a reply that was under way when the page opened. */
+/** How far back a page that has just opened first looks, for the output of steps that are under way. */
 const EVENTS_BACK = 500;
 const SETTLE_MS = 150;
 const MAX_LIVE_CHARS = 100_000;
@@ -43,18 +43,33 @@ class RunFeed {
   async follow(signal: AbortSignal): Promise<void> {
     const fail = (error: Error) => void (signal.aborted || this.#set({ error }));
     let listening: Promise<void> | undefined;
-    await this.#keepReading(signal, (run) => {
-      this.#lastEventId ??= Math.max(0, run.last_event_id - EVENTS_BACK);
+    await this.#keepReading(signal, async (run) => {
+      this.#lastEventId ??= await this.#findStart(run);
       listening ??= this.#listen(signal).catch(fail);
     }).catch(fail);
   }
 
-  async #keepReading(signal: AbortSignal, whileLive: (run: Run) => void): Promise<void> {
+  /** Goes back until it has passed the start of any reply that is under way, so that all of its text is seen. */
+  async #findStart({ id, last_event_id }: Run): Promise<number> {
+    const replying = this.state.steps.find(({ kind, status }) => kind === 'model' && status === 'running');
+    for (let back = EVENTS_BACK; ; back *= 4) {
+      const after = Math.max(0, last_event_id - back);
+      if (!replying || after === 0) return after;
+      const query = { type: 'model.started', cursor: after, limit: 1 };
+      const { data } = await this.client.request<{ data: RunEvent[] }>('GET', path`/v1/runs/${id}/events`, {
+        query,
+      });
+      if (data.some((event) => event.type === 'model.started' && event.data.step <= replying.step))
+        return after;
+    }
+  }
+
+  async #keepReading(signal: AbortSignal, whileLive: (run: Run) => Promise<void>): Promise<void> {
     for (let failures = 0; !signal.aborted;) {
       try {
         const run = await this.#read(signal);
         if (hasEnded(run)) return;
-        whileLive(run);
+        await whileLive(run);
         failures = 0;
         await this.#untilDue();
       } catch (error) {

@@ -5,8 +5,9 @@ import {
   useQuery,
   useQueryClient,
 } from '@tanstack/react-query';
+import { useRef } from 'react';
 import type { Query } from '../../src/sdk/client/http.js';
-import type { Page, Perdure } from '../../src/sdk/client/index.js';
+import type { Approval, Page, Perdure } from '../../src/sdk/client/index.js';
 import { useClient } from './session.js';
 
 export const POLL_MS = 3000;
@@ -47,15 +48,30 @@ export function usePages<T>(route: string, query: Query, freshness: Pick<Freshne
   });
 }
 
-/** Anything may have changed after it, so whatever is on screen is read again. */
+/**
+ * Anything may have changed after it, so whatever is on screen is read again. The same input keeps its idempotency
+ * key until it has succeeded, so an action whose answer was lost can be tried again without acting twice.
+ */
 export function useAction<Result, Input = void>(
-  act: (client: Perdure, input: Input) => Promise<Result>,
-  onDone?: (result: Result) => void,
+  act: (client: Perdure, input: Input, once: { idempotencyKey: string }) => Promise<Result>,
+  onDone?: (result: Result, input: Input) => void,
+  onFailed?: (error: Error) => void,
 ) {
   const [client, cache] = [useClient(), useQueryClient()];
+  const attempt = useRef<{ of: string; idempotencyKey: string }>(undefined);
   return useMutation({
-    mutationFn: (input: Input) => act(client, input),
-    onSuccess: onDone,
+    mutationFn: (input: Input) => {
+      const of = JSON.stringify([input]);
+      // Outside TLS, a browser has no `randomUUID`.
+      if (attempt.current?.of !== of)
+        attempt.current = { of, idempotencyKey: crypto.getRandomValues(new Uint32Array(4)).join('-') };
+      return act(client, input, { idempotencyKey: attempt.current.idempotencyKey });
+    },
+    onSuccess: (result, input) => {
+      attempt.current = undefined;
+      onDone?.(result, input);
+    },
+    onError: onFailed,
     onSettled: () => void cache.invalidateQueries(),
   });
 }
@@ -63,4 +79,4 @@ export function useAction<Result, Input = void>(
 export const useAgents = () => useRead(['agents'], (client) => client.agents());
 
 export const useInbox = () =>
-  useRead(['inbox'], (client) => client.approvals({ status: 'pending' }), { refetchInterval: POLL_MS });
+  usePages<Approval>('/v1/approvals', { status: 'pending', limit: 100 }, { refetchInterval: POLL_MS });

@@ -6,17 +6,22 @@ import { Loaded } from '../parts/states.js';
 
 // The browser keeps a session's token, never a key. It is no cookie, so no other site can make it be sent.
 const STORED = 'perdure.session';
+const HAS_ENDED = 'perdure.session-ended';
 const SERVICE = new URL('.', location.href).href;
 
 export const clientFor = (key: string, send?: typeof fetch) =>
   new Perdure({ url: SERVICE, key, fetch: send });
 
 export function setToken(token: string | null): void {
+  if (token) sessionStorage.removeItem(HAS_ENDED);
   if (token) localStorage.setItem(STORED, token);
   else localStorage.removeItem(STORED);
   // Other tabs get this event from the browser.
   dispatchEvent(new Event('storage'));
 }
+
+/** Whether the service ended the last session, rather than its user. */
+export const hasSessionEnded = () => sessionStorage.getItem(HAS_ENDED) !== null;
 
 function watchToken(onChange: () => void) {
   addEventListener('storage', onChange);
@@ -41,7 +46,10 @@ export function SessionProvider({ token, children }: { token: string; children: 
   const [client] = useState(() =>
     clientFor(token, async (...request) => {
       const response = await fetch(...request);
-      if (response.status === 401 && localStorage.getItem(STORED) === token) setToken(null);
+      if (response.status === 401 && localStorage.getItem(STORED) === token) {
+        sessionStorage.setItem(HAS_ENDED, 'true');
+        setToken(null);
+      }
       return response;
     }),
   );

@@ -1,4 +1,3 @@
-import { useState } from 'react';
 import { Link, useLocation } from 'wouter';
 import { count, elapsed, costOf } from '../../src/sdk/client/format.js';
 import type { Run } from '../../src/sdk/client/index.js';
@@ -17,15 +16,16 @@ const STATUSES = [
   ['completed', 'Completed'],
 ] as const;
 
-export function Runs({ status }: { status?: string }) {
+/** The filters are in the address, so that Back and a reload keep them. */
+function addressOf(agent: string | undefined, status: string | undefined): string {
+  if (agent) return `/runs/of/${agent}/${status ?? ''}`;
+  return status ? `/runs/is/${status}` : '/runs';
+}
+
+export function Runs({ agent, status }: { agent?: string; status?: string }) {
   const [, navigate] = useLocation();
-  const [agent, setAgent] = useState('');
   const agents = useAgents().data ?? [];
-  const runs = usePages<Run>(
-    '/v1/runs',
-    { status, agent: agent || undefined, limit: 50 },
-    { refetchInterval: POLL_MS },
-  );
+  const runs = usePages<Run>('/v1/runs', { status, agent, limit: 50 }, { refetchInterval: POLL_MS });
   const first = <>No runs yet. {useMay('submit') && <Link to="/new">Start the first</Link>}</>;
   return (
     <Page title="Runs">
@@ -34,9 +34,13 @@ export function Runs({ status }: { status?: string }) {
           label="Status"
           options={STATUSES}
           value={status}
-          onChange={(to) => navigate(to ? `/runs/is/${to}` : '/runs')}
+          onChange={(to) => navigate(addressOf(agent, to))}
         />
-        <select aria-label="Agent" value={agent} onChange={({ target }) => setAgent(target.value)}>
+        <select
+          aria-label="Agent"
+          value={agent ?? ''}
+          onChange={({ target }) => navigate(addressOf(target.value, status))}
+        >
           <option value="">Every agent</option>
           {agents.map(({ name }) => (
             <option key={name}>{name}</option>

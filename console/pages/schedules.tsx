@@ -1,6 +1,6 @@
 import { useState } from 'react';
 import { Link } from 'wouter';
-import { oneLine, usd } from '../../src/sdk/client/format.js';
+import { oneLine, usd, usdLimit } from '../../src/sdk/client/format.js';
 import { path } from '../../src/sdk/client/http.js';
 import type { Schedule } from '../../src/sdk/client/index.js';
 import type { ScheduleFire } from '../../src/domain/schedule.js';
@@ -41,7 +41,7 @@ function ScheduleCard({ schedule }: { schedule: Schedule }) {
     <section className="card stack" aria-label={name}>
       <div className="detail-head">
         <h2>{name}</h2>
-        <Badge status={paused ? 'paused' : 'active'} />
+        <Badge status={paused ? 'paused' : last_skipped ? 'skipped' : 'active'} />
       </div>
       <p className="words">
         <b>{run.agent}:</b> {oneLine(run.input, 300)}
@@ -57,7 +57,8 @@ function ScheduleCard({ schedule }: { schedule: Schedule }) {
         )}
         <span>
           {usd(total_usd)}
-          {max_total_usd !== undefined && ` of ${usd(max_total_usd)}`} in all
+          {max_total_usd !== undefined && ` of ${usdLimit(max_total_usd)}`} spent, or set aside for its live
+          runs
         </span>
       </div>
       {last_skipped && (

@@ -1,7 +1,7 @@
 import { useEffect, useRef, useState } from 'react';
 import { useLocation } from 'wouter';
 import { PerdureError } from '../../src/sdk/client/index.js';
-import { clientFor, setToken, useToken } from '../data/session.js';
+import { clientFor, hasSessionEnded, setToken, useToken } from '../data/session.js';
 import icon from '../icon.svg';
 import { Field, type Fields, Form } from '../parts/forms.js';
 import { Loading } from '../parts/states.js';
@@ -47,6 +47,11 @@ export function SignIn({ link }: { link?: string }) {
         <h1 className="brand">
           <img src={icon} alt="" /> Perdure
         </h1>
+        {hasSessionEnded() && (
+          <p className="notice warn" role="status">
+            You have been signed out: the session has expired, or its key was revoked.
+          </p>
+        )}
         {link && state.isPending ? (
           <Loading />
         ) : (

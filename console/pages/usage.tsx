@@ -2,6 +2,7 @@ import { useState } from 'react';
 import { costOf, usd } from '../../src/sdk/client/format.js';
 import type { Usage } from '../../src/sdk/client/index.js';
 import { useRead } from '../data/queries.js';
+import { useSession } from '../data/session.js';
 import { Choice } from '../parts/forms.js';
 import { Page } from '../parts/page.js';
 import { Loaded } from '../parts/states.js';
@@ -35,9 +36,14 @@ export function UsagePage() {
   const days = Array.from({ length }, (_, index) =>
     new Date(now - (length - 1 - index) * DAY_MS).toISOString().slice(0, 10),
   );
-  const usage = useRead(['usage', days[0]], (client) => client.usage({ from: days[0] }), {
+  // An operator is sent every tenant's rows.
+  const all = useRead(['usage', days[0]], (client) => client.usage({ from: days[0] }), {
     keepsPrevious: true,
   });
+  const { tenant } = useSession().identity;
+  const [isOfAll, setOfAll] = useState(false);
+  const hasOthers = all.data?.some((row) => row.tenant !== tenant);
+  const usage = { ...all, data: all.data?.filter((row) => isOfAll || row.tenant === tenant) };
   return (
     <Page
       title="Usage"
@@ -54,9 +60,21 @@ export function UsagePage() {
         />
       }
     >
+      {hasOthers && (
+        <Choice
+          label="Tenants"
+          options={[
+            [false, `Tenant ${tenant}`],
+            [true, 'All tenants'],
+          ]}
+          value={isOfAll}
+          onChange={setOfAll}
+        />
+      )}
       <Loaded query={usage} empty={`No model has been called in the last ${length} days.`}>
         {(rows) => {
-          const nameOf = (row: Usage) => (row.rehearsal ? `${row[by]} (rehearsals)` : row[by]);
+          const nameOf = (row: Usage) =>
+            `${isOfAll ? `${row.tenant}: ` : ''}${row[by]}${row.rehearsal ? ' (rehearsals)' : ''}`;
           const rehearsed = rows.filter((row) => row.rehearsal);
           const groups = [...new Set(rows.map(nameOf))]
             .map((name) => ({ name, rows: rows.filter((row) => nameOf(row) === name) }))

@@ -1,6 +1,7 @@
 import { Paperclip, X } from 'lucide-react';
 import { type ReactNode, useRef, useState } from 'react';
 import type { Mode, Run, Submission, Upload } from '../../src/sdk/client/index.js';
+import { useDraft } from '../data/drafts.js';
 import { useAction } from '../data/queries.js';
 import {
   AgentField,
@@ -13,9 +14,20 @@ import {
   submitOnControlEnter,
 } from './forms.js';
 import { bytes } from './labels.js';
-import { Problem } from './states.js';
+import { Problem, isUnreachable } from './states.js';
 
 const SHOWN_TO_MODELS = /^image\/(png|jpeg|gif|webp)$/;
+
+/** The stamps tell one set of files from another, since a file cannot be compared as JSON. */
+interface Sent {
+  fields: Fields;
+  input: string;
+  stamps: string[];
+  /** The run that it steers. */
+  runId: string | undefined;
+}
+
+const stampOf = ({ name, size, lastModified }: File) => [name, size, lastModified].join();
 
 interface Props {
   label: string;
@@ -31,42 +43,40 @@ interface Props {
 
 /** Where a task, or the next message of a thread, is written. */
 export function Composer({ label, button, agent, threadId, steered, actions, onSent }: Props) {
-  const [input, setInput] = useState('');
+  const draft = useDraft(threadId ?? label);
   const [files, setFiles] = useState<File[]>([]);
   const picker = useRef<HTMLInputElement>(null);
-  // A request whose answer was lost can then be sent again without starting a second run.
-  const attempt = useRef<string>(undefined);
   const attach = (added: FileList | null) => {
     const fresh = [...(added ?? [])];
-    attempt.current = undefined;
     setFiles((before) => [
       ...before.filter(({ name }) => !fresh.some((file) => file.name === name)),
       ...fresh,
     ]);
   };
+  // A message with files starts a run of its own, behind the live one.
+  const target = files.length === 0 ? steered : undefined;
   const send = useAction(
-    (client, fields: Fields) =>
-      steered && files.length === 0
-        ? client.steer(steered.id, input)
+    (client, { fields, input, runId }: Sent, once) =>
+      runId
+        ? client.steer(runId, input, once)
         : client.submit(submissionOf(fields, input, threadId), {
             uploads: files.map((file): Upload => ({
               path: file.name,
               content: file,
               as: fields.show_images && SHOWN_TO_MODELS.test(file.type) ? 'image' : undefined,
             })),
-            idempotencyKey: (attempt.current ??= crypto.getRandomValues(new Uint32Array(4)).join('-')),
+            ...once,
           }),
-    (run) => {
-      attempt.current = undefined;
-      setInput('');
-      setFiles([]);
+    (run, { input, stamps }) => {
+      draft.dropSent(input);
+      setFiles((now) => now.filter((file) => !stamps.includes(stampOf(file))));
       onSent?.(run);
     },
   );
   return (
     <form
       className="composer stack"
-      onChange={() => (attempt.current = undefined)}
+      onInvalid={({ target }) => (target as Element).closest('details')?.setAttribute('open', '')}
       onKeyDown={submitOnControlEnter}
       onDragOver={(event) => event.dataTransfer.types.includes('Files') && event.preventDefault()}
       onDrop={(event) => {
@@ -75,7 +85,15 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
       }}
       onSubmit={(event) => {
         event.preventDefault();
-        if (!send.isPending) send.mutate(fieldsOf(event.currentTarget));
+        if (send.isPending) return;
+        const [input, stamps, last] = [draft.text, files.map(stampOf), send.variables];
+        // A message whose reply was lost may have started the live run, so it is sent again as it was, not as steering.
+        const isRetry =
+          isUnreachable(send.error) && last?.input === input && last.stamps.join() === stamps.join();
+        const isNowSteered = isRetry && last.runId !== target?.id;
+        send.mutate(
+          isNowSteered ? last : { fields: fieldsOf(event.currentTarget), input, stamps, runId: target?.id },
+        );
       }}
     >
       {!threadId && <AgentField defaultValue={agent} />}
@@ -84,8 +102,8 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
           required
           autoFocus
           rows={threadId ? 2 : 6}
-          value={input}
-          onChange={({ target }) => setInput(target.value)}
+          value={draft.text}
+          onChange={({ target }) => draft.write(target.value)}
           onPaste={({ clipboardData }) => attach(clipboardData.files)}
           onKeyDown={(event) => {
             if (!threadId || event.key !== 'Enter' || event.shiftKey || event.nativeEvent.isComposing) return;
@@ -104,10 +122,7 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
                 type="button"
                 className="quiet icon"
                 aria-label={`Remove ${file.name}`}
-                onClick={() => {
-                  attempt.current = undefined;
-                  setFiles(files.filter((other) => other !== file));
-                }}
+                onClick={() => setFiles(files.filter((other) => other !== file))}
               >
                 <X />
               </button>
@@ -120,26 +135,29 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
           <input type="checkbox" name="show_images" defaultChecked /> Show the images to the model
         </label>
       )}
-      <details>
-        <summary>Options</summary>
-        <div className="fields">
-          {threadId && <AgentField defaultValue={agent} />}
-          <ModelField placeholder="The agent’s" />
-          <Field label="Spend at most" hint="USD">
-            <UsdInput name="max_usd" placeholder="The agent’s cap" />
+      {/* A live run has its settings already. */}
+      <fieldset className="bare" hidden={target !== undefined} disabled={target !== undefined}>
+        <details>
+          <summary>Options</summary>
+          <div className="fields">
+            {threadId && <AgentField defaultValue={agent} />}
+            <ModelField placeholder="The agent’s" />
+            <Field label="Spend at most" hint="USD">
+              <UsdInput name="max_usd" placeholder="The agent’s cap" />
+            </Field>
+            <Field label="Mode">
+              <select name="mode">
+                <option value="">Unchanged</option>
+                <option value="plan">plan: change nothing</option>
+                <option value="build">build</option>
+              </select>
+            </Field>
+          </div>
+          <Field label="Context" hint="JSON that reaches tools, never the model">
+            <textarea name="context" className="code" rows={2} spellCheck={false} />
           </Field>
-          <Field label="Mode">
-            <select name="mode">
-              <option value="">Unchanged</option>
-              <option value="plan">plan: change nothing</option>
-              <option value="build">build</option>
-            </select>
-          </Field>
-        </div>
-        <Field label="Context" hint="JSON that reaches tools, never the model">
-          <textarea name="context" className="code" rows={2} spellCheck={false} />
-        </Field>
-      </details>
+        </details>
+      </fieldset>
       <Problem error={send.error} />
       <div className="row">
         <button className="primary" aria-busy={send.isPending}>

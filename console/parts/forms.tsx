@@ -21,7 +21,12 @@ export function parseField(name: string, text: string): unknown {
     requireExactNumbers(text);
     return value;
   } catch (error) {
-    throw new Error(`${name} is not valid JSON: ${(error as Error).message}`);
+    if (!(error instanceof SyntaxError)) throw new Error(`${name}: ${(error as Error).message}`);
+    throw new Error(
+      /^[^"[{]*\d[^"[{]*$/.test(text)
+        ? `${name} must be a plain number, such as 1200 or 12.5, with no commas, spaces or units.`
+        : `${name} must be written as JSON, such as {"plan": "pro"}. Check its quotes, commas and brackets.`,
+    );
   }
 }
 

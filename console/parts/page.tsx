@@ -13,7 +13,7 @@ export function Page({ title, trail, actions, isNarrow, children }: Props) {
   useEffect(() => {
     document.title = `${title} · Perdure`;
   }, [title]);
-  useEffect(() => void scrollTo(0, 0), []);
+  useKeptScroll();
   return (
     <div className={isNarrow ? 'page narrow' : 'page'}>
       <div className="page-head">
@@ -26,4 +26,15 @@ export function Page({ title, trail, actions, isNarrow, children }: Props) {
       {children}
     </div>
   );
+}
+
+/** A page opens at its top, or after Back, where it was when a link was followed. */
+function useKeptScroll(): void {
+  useEffect(() => {
+    history.scrollRestoration = 'manual';
+    scrollTo(0, (history.state as { scrollY?: number } | null)?.scrollY ?? 0);
+    const keep = () => history.replaceState({ scrollY }, '');
+    addEventListener('click', keep, true);
+    return () => removeEventListener('click', keep, true);
+  }, []);
 }

@@ -11,7 +11,7 @@ import {
 } from 'lucide-react';
 import type { ReactNode } from 'react';
 import { Link, useLocation } from 'wouter';
-import { useInbox } from '../data/queries.js';
+import { useAction, useInbox } from '../data/queries.js';
 import { setToken, useMay, useSession } from '../data/session.js';
 import icon from '../icon.svg';
 import { Boundary } from './states.js';
@@ -28,11 +28,17 @@ const SECTIONS = [
 ] as const;
 
 export function Shell({ children }: { children: ReactNode }) {
-  const { client, identity } = useSession();
+  const { identity } = useSession();
   const [location] = useLocation();
   const inbox = useInbox();
-  const waiting = inbox.data?.data.length ?? 0;
-  const signOut = () => void client.request('DELETE', '/v1/session').finally(() => setToken(null));
+  const waiting = inbox.data?.length ?? 0;
+  const signOut = useAction(
+    (client) => client.request('DELETE', '/v1/session'),
+    () => {
+      setToken(null);
+      sessionStorage.clear();
+    },
+  );
   return (
     <div className="shell">
       <header className="side">
@@ -51,7 +57,7 @@ export function Shell({ children }: { children: ReactNode }) {
               {to === '/approvals' && waiting > 0 && (
                 <span className="count">
                   {waiting}
-                  {inbox.data?.next_cursor && '+'}
+                  {inbox.hasNextPage && '+'}
                   <span className="unseen"> waiting</span>
                 </span>
               )}
@@ -64,12 +70,22 @@ export function Shell({ children }: { children: ReactNode }) {
             <small>{identity.tenant}</small>
           </span>
           <ThemeButton />
-          <button className="quiet icon" onClick={signOut} aria-label="Sign out" title="Sign out">
+          <button
+            className="quiet icon"
+            onClick={() => signOut.mutate()}
+            aria-label="Sign out"
+            title="Sign out"
+          >
             <LogOut />
           </button>
         </div>
       </header>
       <main>
+        {signOut.isError && (
+          <p className="notice bad" role="alert">
+            You are still signed in, because the service could not end your session. Try again.
+          </p>
+        )}
         {inbox.isError && (
           <p className="notice warn offline" role="status">
             The service cannot be reached. What you see may be old; still trying…

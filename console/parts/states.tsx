@@ -13,10 +13,16 @@ export const Empty = ({ children }: { children: ReactNode }) => (
   </div>
 );
 
+const TOO_LATE = 'This was already settled, so what you just sent was not taken.';
+
+export const isTooLate = (error: Error) => error instanceof PerdureError && error.code === 'approval_closed';
+
+/** It is what `fetch` throws when there is no answer. */
+export const isUnreachable = (error: Error | null) =>
+  error instanceof TypeError && /fetch|load failed/i.test(error.message);
+
 export function Problem({ error, retry }: { error: Error | null | undefined; retry?: () => unknown }) {
   if (!error) return null;
-  // It is what `fetch` throws when there is no answer.
-  const isUnreachable = error instanceof TypeError && /fetch|load failed/i.test(error.message);
   const faults =
     error instanceof PerdureError
       ? error.errors.filter(({ message }) => !error.message.includes(message))
@@ -24,7 +30,11 @@ export function Problem({ error, retry }: { error: Error | null | undefined; ret
   return (
     <div className="notice bad" role="alert">
       <div>
-        {isUnreachable ? 'The service cannot be reached.' : error.message}
+        {isUnreachable(error)
+          ? 'The service cannot be reached.'
+          : isTooLate(error)
+            ? TOO_LATE
+            : error.message}
         {faults.map(({ field, message }) => (
           <div key={field + message}>
             {field}: {message}

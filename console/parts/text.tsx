@@ -17,13 +17,17 @@ export function Plain({ children, isTail }: { children: string; isTail?: boolean
   );
 }
 
+const isPath = (address: string) => !/^(\w+:|\/\/|#|$)/.test(address);
+
 interface MarkdownProps {
   children: string;
   /** Shows an image that is given by a relative path. No other is loaded, as its address could carry data out. */
   image?: (path: string, alt: string) => ReactNode;
+  /** Shows a link that is given by a relative path. */
+  file?: (path: string, label: ReactNode) => ReactNode;
 }
 
-export const Markdown = memo(function Markdown({ children, image }: MarkdownProps) {
+export const Markdown = memo(function Markdown({ children, image, file }: MarkdownProps) {
   if (children.length > MAX_MARKDOWN_CHARS) return <Plain>{children}</Plain>;
   const link = (href: string | undefined, label: ReactNode) =>
     href && /^(https?|mailto):/i.test(href) ? (
@@ -38,9 +42,10 @@ export const Markdown = memo(function Markdown({ children, image }: MarkdownProp
       <ReactMarkdown
         remarkPlugins={[remarkGfm]}
         components={{
-          a: ({ href, children }) => link(href, children),
+          a: ({ href = '', children }) =>
+            file && isPath(href) ? file(href, children) : link(href, children),
           img: ({ src = '', alt = '' }) =>
-            image && !/^(\w+:|\/\/|$)/.test(src) ? image(src, alt) : link(src, `[image: ${alt || src}]`),
+            image && isPath(src) ? image(src, alt) : link(src, `[image: ${alt || src}]`),
           pre: ({ children }) => (
             <div className="plain" tabIndex={0}>
               <pre>{children}</pre>
@@ -59,11 +64,6 @@ export const Markdown = memo(function Markdown({ children, image }: MarkdownProp
     </div>
   );
 });
-
-/** A run's output: text, or a value of its schema. */
-export function Output({ value }: { value: unknown }) {
-  return typeof value === 'string' ? <Markdown>{value}</Markdown> : <Plain>{asText(value)}</Plain>;
-}
 
 /** Each argument in full, with a string as it reads rather than as JSON writes it. */
 export function Arguments({ values }: { values: Record<string, unknown> }) {

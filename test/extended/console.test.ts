@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
 import type { Page } from 'playwright-core';
 import { NARROW, NO_CHROMIUM, inspect, useBrowser } from '../support/browser.js';
+import { button, link, sees, signingIn, untilSteady } from '../support/console.js';
 import { useOutside } from '../support/hooks.js';
 import { describeUnless, testWithSandbox } from '../support/needs.js';
 import { answer, delta, use } from '../support/outside.js';
@@ -12,11 +13,6 @@ import { json } from '../support/trees.js';
 import { latch, until } from '../support/until.js';
 
 const write = (path: string, content: string) => use('write_file', { path, content });
-const button = (page: Page, name: string) => page.getByRole('button', { name, exact: true });
-const link = (page: Page, name: string | RegExp) => page.getByRole('link', { name }).first();
-const sees = (page: Page, text: string | RegExp) => page.getByText(text).first().waitFor();
-const untilSteady = (page: Page) =>
-  page.locator('.approval [aria-disabled=true]').first().waitFor({ state: 'detached' });
 
 describeUnless(NO_CHROMIUM, 'the console', () => {
   const outside = useOutside();
@@ -45,11 +41,7 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
     };
   });
 
-  async function signedIn(route: string, options?: object, key = API_KEY): Promise<Page> {
-    const { token } = await service.post('/v1/session', undefined, { authorization: `Bearer ${key}` });
-    const origins = [{ origin: service.url, localStorage: [{ name: 'perdure.session', value: token }] }];
-    return open(`${service.url}/#${route}`, { storageState: { cookies: [], origins }, ...options });
-  }
+  const signedIn = signingIn(service, open);
 
   test('the printed link signs in once, and a key signs in too', async () => {
     const [url] = await until('the banner', () => /http\S+#\/sign-in\/\S+/.exec(service.stdout));

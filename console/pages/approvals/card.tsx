@@ -5,7 +5,7 @@ import type { Approval, Decision, Run } from '../../../src/sdk/client/index.js';
 import { useAction, useRead } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
 import { When } from '../../parts/labels.js';
-import { Problem } from '../../parts/states.js';
+import { Problem, isTooLate } from '../../parts/states.js';
 import { Arguments, Markdown, Patch } from '../../parts/text.js';
 import { type Asking, DecisionForm } from './decision-form.js';
 import { useHeldHeight, useSteady } from './steady.js';
@@ -24,11 +24,16 @@ export function ApprovalCard({ approval: given, showsRun }: Props) {
   const [asking, setAsking] = useState<Asking>();
   const [decided, setDecided] = useState<Approval>();
   const [isGranting, setGranting] = useState(false);
-  const approval = decided ?? given;
+  const [lateError, setLateError] = useState<Error>();
+  // A decision that no worker has taken yet is stored, and the approval is still pending.
+  const approval = decided && decided.status !== 'pending' ? decided : given;
   const { id, kind, calls, status } = approval;
-  const isMine = useMay('approve') && status === 'pending';
+  const hasRole = useMay('approve');
+  const isOpen = status === 'pending' && !decided;
+  // The service gives this token only to a key that may decide.
+  const isMine = isOpen && approval.signal_token !== undefined;
   const isSteady = useSteady(card, isGranting);
-  const height = useHeldHeight(card, status !== 'pending');
+  const height = useHeldHeight(card, !isOpen);
   const tools = visible([...new Set((calls ?? [approval]).map(({ tool }) => tool))].join(', '));
 
   function settle(result: Approval) {
@@ -36,6 +41,8 @@ export function ApprovalCard({ approval: given, showsRun }: Props) {
     // The focus does not go on to the next card, where a second press of a key would decide it unseen.
     card.current?.focus({ preventScroll: true });
   }
+  // The form that lost a race goes away when the outcome is shown, and its error must not go with it.
+  const fail = (error: Error) => isTooLate(error) && setLateError(error);
   const decide = useAction((client, decision: Decision) => client.decide(id, decision), settle);
   const send = (decision: Decision) => () => !decide.isPending && decide.mutate(decision);
   const ask = (what: Asking) => () => setAsking(what);
@@ -121,6 +128,7 @@ export function ApprovalCard({ approval: given, showsRun }: Props) {
           approval={approval}
           asking={form}
           onDecided={settle}
+          onFailed={fail}
           onCancel={asking && back}
         />
       )}
@@ -147,8 +155,13 @@ export function ApprovalCard({ approval: given, showsRun }: Props) {
           ))}
         </div>
       )}
-      {status === 'pending' && !isMine && <p className="muted">This key lacks the role “approve”.</p>}
-      <Problem error={decide.error} />
+      {isOpen && !isMine && <p className="muted">{whyNotMine(approval, hasRole)}</p>}
+      <Problem error={decide.error ?? (isMine ? undefined : lateError)} />
+      {status === 'pending' && decided && (
+        <p className="outcome" role="status">
+          Your decision is stored, and waits for a worker.
+        </p>
+      )}
       {status !== 'pending' && (
         <p className="outcome" role="status">
           {outcomeOf(approval)}
@@ -156,6 +169,14 @@ export function ApprovalCard({ approval: given, showsRun }: Props) {
       )}
     </article>
   );
+}
+
+function whyNotMine({ approvers }: Approval, hasRole: boolean): string {
+  if (!hasRole) return 'This key lacks the role “approve”.';
+  const who = approvers
+    ? `one of ${approvers.join(', ')}`
+    : 'another key than those that submitted or steered the run';
+  return `This key may not decide this. It needs ${who}.`;
 }
 
 function AskingRun({ approval: { run_id, step } }: { approval: Approval }) {

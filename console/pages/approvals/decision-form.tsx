@@ -30,6 +30,7 @@ interface Props {
   approval: Approval;
   asking: Asking;
   onDecided: (approval: Approval) => void;
+  onFailed: (error: Error) => void;
   onCancel?: () => void;
 }
 
@@ -38,6 +39,7 @@ export function DecisionForm({ asking, ...props }: Props) {
   const decide = useAction(
     (client, fields: Fields) => client.decide(props.approval.id, { decision: asking, ...fields } as Decision),
     props.onDecided,
+    props.onFailed,
   );
   if (asking === 'edit') return <EditForm {...props} />;
   const { label, name, field, hint } = FORMS[asking];
@@ -55,7 +57,7 @@ export function DecisionForm({ asking, ...props }: Props) {
   );
 }
 
-function EditForm({ approval, onDecided, onCancel }: Omit<Props, 'asking'>) {
+function EditForm({ approval, onDecided, onFailed, onCancel }: Omit<Props, 'asking'>) {
   // Only what was touched is taken from the form, since a text area rewrites line ends.
   const [edits, setEdits] = useState<ReadonlyMap<string, string>>(new Map());
   const [json, setJson] = useState<string>();
@@ -64,7 +66,14 @@ function EditForm({ approval, onDecided, onCancel }: Omit<Props, 'asking'>) {
     Object.fromEntries(
       entries.map(([name, value]) => {
         const text = edits.get(name);
-        return [name, text === undefined ? value : typeof value === 'string' ? text : read(name, text)];
+        return [
+          name,
+          text === undefined
+            ? value
+            : typeof value === 'string'
+              ? withLineEndsOf(value, text)
+              : read(name, text),
+        ];
       }),
     );
   const decide = useAction(
@@ -74,6 +83,7 @@ function EditForm({ approval, onDecided, onCancel }: Omit<Props, 'asking'>) {
         arguments: json === undefined ? edited(parseField) : (parseField('The text', json) as Values),
       }),
     onDecided,
+    onFailed,
   );
   return (
     <Form action={decide} label="Approve as edited" onCancel={onCancel}>
@@ -108,6 +118,11 @@ function EditForm({ approval, onDecided, onCancel }: Omit<Props, 'asking'>) {
       )}
     </Form>
   );
+}
+
+/** A text area gives every line end as LF. */
+function withLineEndsOf(original: string, text: string): string {
+  return original.includes('\r\n') ? text.replace(/\r?\n/g, '\r\n') : text;
 }
 
 function parseOrKeep(name: string, text: string): unknown {

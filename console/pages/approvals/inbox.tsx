@@ -3,7 +3,7 @@ import { Link } from 'wouter';
 import type { Approval } from '../../../src/sdk/client/index.js';
 import { POLL_MS, useInbox, useRead } from '../../data/queries.js';
 import { Page } from '../../parts/page.js';
-import { Loaded } from '../../parts/states.js';
+import { Loaded, More } from '../../parts/states.js';
 import { ApprovalCard, isShortcut } from './card.js';
 import { KeptCard, useSeen } from './kept.js';
 
@@ -14,15 +14,14 @@ export function Inbox() {
     </p>
   );
   const inbox = useInbox();
-  const seen = useSeen(inbox.isFetchedAfterMount ? inbox.data?.data : undefined);
+  const seen = useSeen(inbox.isFetchedAfterMount ? inbox.data : undefined);
   const shown = inbox.isFetchedAfterMount && inbox.data ? seen : undefined;
   return (
     <Page title="Approvals" actions={seen.length > 0 && keys} isNarrow>
       <Loaded query={{ ...inbox, data: shown }} empty="Nothing is waiting for a decision.">
-        {(approvals) => (
-          <Cards approvals={approvals} pending={new Set(inbox.data?.data.map(({ id }) => id))} />
-        )}
+        {(approvals) => <Cards approvals={approvals} pending={new Set(inbox.data?.map(({ id }) => id))} />}
       </Loaded>
+      <More pages={inbox} />
     </Page>
   );
 }

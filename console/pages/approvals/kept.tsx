@@ -33,10 +33,10 @@ export function PendingApprovals({ run }: { run: Run }) {
 function CardsOfRun({ run }: { run: Run }) {
   const pending = useRead(
     ['pending', run.id, run.pending_approvals],
-    (client) => client.approvals({ run_id: run.id, status: 'pending' }),
+    (client) => client.all<Approval>('/v1/approvals', { run_id: run.id, status: 'pending' }),
     { keepsPrevious: true },
   );
-  return useSeen(pending.data?.data).map((approval) => (
+  return useSeen(pending.data).map((approval) => (
     <KeptCard
       key={approval.id}
       approval={approval}

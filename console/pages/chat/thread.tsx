@@ -11,7 +11,8 @@ import { Composer } from '../../parts/composer.js';
 import { RunBadge } from '../../parts/labels.js';
 import { Page } from '../../parts/page.js';
 import { Loaded, More } from '../../parts/states.js';
-import { Markdown, Output } from '../../parts/text.js';
+import { Markdown } from '../../parts/text.js';
+import { Answer } from '../run/answer.js';
 import { Attention, CancelButton } from '../run/attention.js';
 import { Activity, Artifacts } from '../run/overview.js';
 import { gistOfStep } from '../run/timeline.js';
@@ -95,7 +96,7 @@ function Inputs({ run }: { run: Run }) {
 function PastTurn({ run }: { run: Run }) {
   return (
     <>
-      {run.status === 'completed' && <Output value={run.output} />}
+      {run.status === 'completed' && <Answer run={run} />}
       <Attention run={run} />
       {run.artifacts.length > 0 && <Artifacts run={run} />}
       <Footer run={run} />

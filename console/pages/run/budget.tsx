@@ -1,7 +1,7 @@
 import { useState } from 'react';
 import { spendOf } from '../../../src/sdk/client/format.js';
 import { type BudgetChange, type Run, hasEnded } from '../../../src/sdk/client/index.js';
-import { useAction } from '../../data/queries.js';
+import { useAction, useRead } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
 import { Dialog, Field, type Fields, Form, UsdInput } from '../../parts/forms.js';
 
@@ -24,11 +24,18 @@ export function Spend({ run }: { run: Run }) {
   );
 }
 
-export function BudgetButton({ run, label, className }: { run: Run; label: string; className: string }) {
+/** A sub-agent spends its root's budget, so it is the root's limits that are shown and set. */
+export function BudgetButton({ run: own, label, className }: { run: Run; label: string; className: string }) {
+  const rootId = own.root_run_id;
+  const root = useRead(['run', rootId, own.usage], (client) => client.run(rootId), {
+    enabled: rootId !== own.id,
+    keepsPrevious: true,
+  });
+  const run = rootId === own.id ? own : root.data;
   const [isOpen, setOpen] = useState(false);
   const close = () => setOpen(false);
-  const change = useAction((client, fields: Fields) => client.setBudget(run.id, limitsOf(fields)), close);
-  if (!useMay('submit')) return null;
+  const change = useAction((client, fields: Fields) => client.setBudget(rootId, limitsOf(fields)), close);
+  if (!useMay('submit') || !run) return null;
   const { budget, usage } = run;
   const now = (limit: number | string | null) => (limit === null ? 'No limit' : String(limit));
   return (
@@ -39,7 +46,10 @@ export function BudgetButton({ run, label, className }: { run: Run; label: strin
       {isOpen && (
         <Dialog title="New limits" onClose={close}>
           <Form action={change} label="Set limits" onCancel={close}>
-            <p className="muted">Each is a total for the whole run. One that is left empty stays as it is.</p>
+            <p className="muted">
+              Each is a total for the whole run{run !== own && ' that started this sub-agent'}. One that is
+              left empty stays as it is.
+            </p>
             <div className="fields">
               <Field label="Dollars" hint={`${usage.cost_usd.toPrecision(2)} spent`}>
                 <UsdInput name="max_usd" placeholder={now(budget.max_usd)} />

@@ -1,5 +1,5 @@
 import { Download } from 'lucide-react';
-import { useDeferredValue, useState } from 'react';
+import { useDeferredValue, useEffect, useState } from 'react';
 import { useLocation } from 'wouter';
 import { visible } from '../../../src/sdk/client/format.js';
 import { path } from '../../../src/sdk/client/http.js';
@@ -60,6 +60,10 @@ function Browser({ runId, step }: { runId: string; step: number }) {
   const pages = usePages<FileInfo>(path`/v1/runs/${runId}/files`, { step, limit: 500 });
   const files = pages.data?.filter(({ type }) => type !== 'dir');
   const file = files?.find(({ path }) => path === chosen) ?? files?.[0];
+  // On a narrow screen, the preview is below the list.
+  useEffect(() => {
+    if (chosen) document.querySelector('[aria-label=Preview] h2')?.scrollIntoView({ block: 'nearest' });
+  }, [chosen]);
   return (
     <Loaded query={{ ...pages, data: files }} empty="There are no files at this step.">
       {(files) => (

@@ -1,18 +1,22 @@
 import { Download } from 'lucide-react';
-import { useState } from 'react';
+import { Link } from 'wouter';
 import { gistOf, nameOfStep } from '../../../src/sdk/client/format.js';
 import { path } from '../../../src/sdk/client/http.js';
 import { type Run, type RunEvent, hasEnded } from '../../../src/sdk/client/index.js';
 import { saveFile } from '../../data/download.js';
+import { useDraft } from '../../data/drafts.js';
 import { type Feed } from '../../data/feed.js';
 import { useAction, useRead } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
-import { Field, type Fields, Form } from '../../parts/forms.js';
+import { Field, Form } from '../../parts/forms.js';
 import { bytes } from '../../parts/labels.js';
 import { Problem } from '../../parts/states.js';
-import { Arguments, Markdown, Output, Plain } from '../../parts/text.js';
+import { Arguments, Markdown, Plain } from '../../parts/text.js';
+import { Answer } from './answer.js';
 
 const SHOWN_AT_ONCE = 5;
+/** A run lists no more than this. */
+const LISTED_ARTIFACTS = 100;
 
 /** Beside the steps, while none is chosen. */
 export function Overview({ run, feed }: { run: Run; feed: Feed }) {
@@ -44,7 +48,7 @@ export function Overview({ run, feed }: { run: Run; feed: Feed }) {
       {run.status === 'completed' && (
         <>
           <h2>Answer</h2>
-          <Output value={run.output} />
+          <Answer run={run} />
         </>
       )}
       {run.artifacts.length > 0 && (
@@ -104,6 +108,9 @@ export function Artifacts({ run }: { run: Run }) {
               <Download /> <span className="clip">{path}</span> <small>{bytes(size)}</small>
             </button>
           ))}
+        {run.artifacts.length >= LISTED_ARTIFACTS && (
+          <Link to={`/runs/${run.id}/files`}>These are the first {LISTED_ARTIFACTS}. See all the files</Link>
+        )}
       </div>
       <Problem error={download.error} />
     </>
@@ -111,15 +118,15 @@ export function Artifacts({ run }: { run: Run }) {
 }
 
 function Steer({ run }: { run: Run }) {
-  const [sent, setSent] = useState(0);
+  const draft = useDraft(run.id);
   const steer = useAction(
-    (client, { input = '' }: Fields) => client.steer(run.id, input),
-    () => setSent(sent + 1),
+    (client, input: string, once) => client.steer(run.id, input, once),
+    (_run, input) => draft.dropSent(input),
   );
   return (
-    <Form key={sent} action={steer} label="Send">
+    <Form action={{ ...steer, mutate: () => steer.mutate(draft.text) }} label="Send">
       <Field label="Steer" hint="the model sees it at its next turn">
-        <textarea name="input" rows={2} required />
+        <textarea rows={2} required value={draft.text} onChange={({ target }) => draft.write(target.value)} />
       </Field>
     </Form>
   );

@@ -56,7 +56,29 @@ export function Preview({ file, ...place }: Place & { file: FileInfo }) {
   );
 }
 
-export function Picture({ runId, step, path, alt }: Place & { path: string; alt: string }) {
+/** The workspace's path for an address in Markdown, which is relative to the file `from`. */
+export function resolvePath(address: string, from = ''): string {
+  const base = `file:///${from.split('/').map(encodeURIComponent).join('/')}`;
+  try {
+    // This is where the sandbox has the workspace.
+    return decodeURIComponent(new URL(address.replace(/^\/workspace\//, '/'), base).pathname.slice(1));
+  } catch {
+    return address;
+  }
+}
+
+/** With no step, it is the latest. */
+export function Picture({
+  runId,
+  step,
+  path,
+  alt,
+}: {
+  runId: string;
+  step?: number;
+  path: string;
+  alt: string;
+}) {
   // A `data:` URL has no origin. An SVG at a `blob:` URL would have ours, if it were opened in a tab.
   const picture = useRead(['picture', runId, step, path], async (client) => {
     const reader = new FileReader();
@@ -89,11 +111,9 @@ function TextFile({ runId, step, path }: Place & { path: string }) {
     textOf(await (await client.file(runId, path, { step })).arrayBuffer()),
   );
   const image = useCallback(
-    (source: string, alt: string) => {
-      const folder = path.split('/').map(encodeURIComponent).join('/');
-      const found = decodeURIComponent(new URL(source, `file:///${folder}`).pathname.slice(1));
-      return <Picture runId={runId} step={step} path={found} alt={alt} />;
-    },
+    (source: string, alt: string) => (
+      <Picture runId={runId} step={step} path={resolvePath(source, path)} alt={alt} />
+    ),
     [runId, step, path],
   );
   const isMarkdown = /\.(md|markdown)$/i.test(path);

@@ -8,13 +8,17 @@ export function ReplayDialog({ run, from, onClose }: { run: Run; from?: number; 
   // A run that completed has no unfinished step to go on from.
   const from_step = from ?? (run.status === 'completed' ? 1 : undefined);
   const replay = useAction(
-    (client, { model, input, max_usd }: Fields) =>
-      client.replay(run.id, {
-        from_step,
-        model: model?.trim(),
-        input,
-        budget: max_usd === undefined ? undefined : { max_usd: Number(max_usd) },
-      }),
+    (client, { model, input, max_usd }: Fields, once) =>
+      client.replay(
+        run.id,
+        {
+          from_step,
+          model: model?.trim(),
+          input,
+          budget: max_usd === undefined ? undefined : { max_usd: Number(max_usd) },
+        },
+        once,
+      ),
     ({ id }) => navigate(`/runs/${id}`),
   );
   return (
@@ -30,9 +34,13 @@ export function ReplayDialog({ run, from, onClose }: { run: Run; from?: number; 
           It asks before it repeats an external call that has already been made.
         </p>
         <div className="fields">
-          <ModelField placeholder={run.model} />
+          <ModelField placeholder="As first submitted" />
           <Field label="Spend at most" hint="USD">
-            <UsdInput name="max_usd" placeholder={String(run.budget.max_usd ?? 'No limit')} />
+            <UsdInput
+              name="max_usd"
+              defaultValue={run.budget.max_usd ?? undefined}
+              placeholder="As first submitted"
+            />
           </Field>
         </div>
         <Field label="Added input" hint="the model sees it at its first new turn">

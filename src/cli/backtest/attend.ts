@@ -1,7 +1,7 @@
 // Waits for a backtest, and hands its report to a person or to CI.
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { usd } from '../../sdk/client/format.js';
+import { usd, usdLimit } from '../../sdk/client/format.js';
 import type { Backtest, BacktestInfo, Perdure } from '../../sdk/client/index.js';
 import { note, printJson, printLines, rewriteLine } from '../terminal/output.js';
 import { outcomeOf } from './outcome.js';
@@ -53,7 +53,7 @@ export async function awaitReport(client: Perdure, id: string): Promise<Backtest
 function describeProgress({ status, summary, total, cost_usd, budget }: BacktestInfo): string {
   if (status === 'queued') return 'Waiting for its turn…';
   const done = summary.same + summary.changed + summary.failed + summary.not_run;
-  return `${done}/${total} · ${describeSummary(summary)} · ${usd(cost_usd)} of ${usd(budget.max_usd)}`;
+  return `${done}/${total} · ${describeSummary(summary)} · ${usd(cost_usd)} of ${usdLimit(budget.max_usd)}`;
 }
 
 /** Prints the report, and sets the exit code. */

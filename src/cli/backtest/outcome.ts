@@ -1,5 +1,5 @@
 // Decides whether a backtest passes.
-import { count, usd } from '../../sdk/client/format.js';
+import { count, usdLimit } from '../../sdk/client/format.js';
 import type { Backtest } from '../../sdk/client/index.js';
 import { EXIT } from '../options.js';
 
@@ -41,7 +41,8 @@ export function outcomeOf(backtest: Backtest, tolerated = 0): Outcome {
     ended_at !== null && compared === 0 && 'No run was compared.',
     !isTolerated && headline,
     judge !== null && judge.runs === 0 && judge.unjudged > 0 && 'The judge failed every time.',
-    unpaid > 0 && `${count(unpaid, 'run')} could not be paid for within the cap of ${usd(budget.max_usd)}.`,
+    unpaid > 0 &&
+      `${count(unpaid, 'run')} could not be paid for within the cap of ${usdLimit(budget.max_usd)}.`,
   ].filter((fault) => fault !== false);
   const failing = ended_at === null ? EXIT.waiting : status === 'cancelled' ? EXIT.cancelled : EXIT.failed;
   return { faults, headline, isTolerated, exitCode: faults.length === 0 ? EXIT.ok : failing };

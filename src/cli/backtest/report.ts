@@ -1,6 +1,6 @@
 // Lays out a backtest's report for a terminal: the summary, what differs, the figures, and whether it passes.
 import { GOOD_SCORE } from '../../domain/feedback.js';
-import { count, oneLine, usd } from '../../sdk/client/format.js';
+import { count, oneLine, usd, usdLimit } from '../../sdk/client/format.js';
 import type { Backtest, BacktestInfo, BacktestRun } from '../../sdk/client/index.js';
 import { padTo, wrap } from '../terminal/columns.js';
 import type { Line, Style } from '../terminal/output.js';
@@ -248,7 +248,7 @@ function describeCosts({ turns, run_cost_usd, cost_usd, budget }: Backtest): Rec
   const [before, after, reused] = [turns.before, turns.after, turns.reused].map((each) =>
     each.toLocaleString('en'),
   );
-  const spent = `The backtest cost ${usd(cost_usd)} of its ${usd(budget.max_usd)}.`;
+  const spent = `The backtest cost ${usd(cost_usd)} of its ${usdLimit(budget.max_usd)}.`;
   if (turns.before + turns.after === 0) return { Cost: [spent] };
   return {
     Turns: [

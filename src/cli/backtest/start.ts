@@ -7,7 +7,7 @@ import type { Candidate } from '../../domain/rehearsal.js';
 import { type RunFilter, hasEnded } from '../../domain/run.js';
 import { knownNames } from '../../domain/text.js';
 import { pauseOrThrow } from '../../sdk/client/events.js';
-import { count, usd } from '../../sdk/client/format.js';
+import { count, usd, usdLimit } from '../../sdk/client/format.js';
 import type { BacktestEstimate, BacktestInfo, NewBacktest, Perdure } from '../../sdk/client/index.js';
 import { type Target, withService } from '../connect.js';
 import { type FilterOptions, filterOf, isFiltered } from '../filters.js';
@@ -178,7 +178,7 @@ function describeEstimate(
   { runs, free_runs, not_run, cost_usd }: BacktestEstimate,
   maxUsd: number | undefined,
 ): string {
-  const cap = maxUsd === undefined ? '' : `, with a cap of ${usd(maxUsd)}`;
+  const cap = maxUsd === undefined ? '' : `, with a cap of ${usdLimit(maxUsd)}`;
   return [
     `Estimate: ${count(runs, 'run')} for about ${usd(cost_usd)}${cap}.`,
     free_runs > 0 &&

@@ -67,7 +67,7 @@ class RunPageDto extends dto(pageSchema(Run)) {}
 const IdempotencyHeader = ApiHeader({
   name: 'Idempotency-Key',
   required: false,
-  description: 'The same key gives the same run',
+  description: 'A request with the same key is carried out only once',
 });
 
 @Controller('v1/runs')
@@ -139,8 +139,14 @@ export class RunsController {
   @Post(':id/messages')
   @Needs('submit', { token: 'run' })
   @Operation('Steer a live run', RunDto, 202)
-  async message(@Who() caller: Caller, @Param('id') id: string, @Body() { input }: MessageDto) {
-    await this.steering.sendMessage(caller, id, input);
+  @IdempotencyHeader
+  async message(
+    @Who() caller: Caller,
+    @Param('id') id: string,
+    @Body() { input }: MessageDto,
+    @IdempotencyKey() key: string | undefined,
+  ) {
+    await this.steering.sendMessage(caller, id, input, key);
     return showRun(caller, await getRun(this.store, caller.tenant, id));
   }
 

@@ -35,6 +35,7 @@ export async function addMessage(
   kind: MessageKind,
   text: string,
   images: Image[] = [],
+  senderKey?: string,
 ): Promise<void> {
   if (kind === 'input' && change.run.task === null)
     change.update({ task: pack(sliceText(text, 0, TASK_CHARS).text) });
@@ -51,6 +52,7 @@ export async function addMessage(
       kind,
       text: pack(text),
       images: images.length > 0 ? pack(images) : null,
+      sender_key: senderKey,
     })
     .execute();
 }

@@ -20,6 +20,7 @@ import { dropGrant, grantedTools } from '../policy/grants.js';
 import { audit } from '../tenants/audit.js';
 import { type Caller, mayLoosenTerms } from '../tenants/caller.js';
 import { requireRootFor } from '../tenants/subjects.js';
+import { hashOf } from './create.js';
 import type { LifecyclePlugin } from './plugin.js';
 
 /** What a caller can do to a live run. */
@@ -114,17 +115,19 @@ export class Steering {
   }
 
   /** Stores the message. The run reads it at its next model call, and does not end while one is unread. */
-  async sendMessage(caller: Caller, runId: string, input: string): Promise<void> {
+  async sendMessage(caller: Caller, runId: string, input: string, idempotencyKey?: string): Promise<void> {
     const { store } = this;
+    const senderKey = idempotencyKey && hashOf([caller.keyId, caller.token?.subject, idempotencyKey]);
     requireRootFor(caller, await findRun(store.db, caller.tenant, runId));
     await store.changeRun(runId, async (change) => {
+      if (senderKey && (await wasDelivered(change, input, senderKey))) return;
       if (change.run.answer_step !== null || reasonToStop(change.run)) {
         throw new Refusal(
           'run_ended',
           `${runId} will make no more model calls. Submit a run with its thread_id instead.`,
         );
       }
-      await deliver(change, input);
+      await deliver(change, input, senderKey);
       await wakeTopic(change.tx, messagesTopicOf(change));
       const rootId = change.root.run.id;
       // Whoever steers a run has asked for its calls as much as whoever submitted it.
@@ -147,12 +150,26 @@ export async function requestCancel(change: RunChange, by: Caller): Promise<void
 }
 
 /** A directed run has no model of its own to read it, so its sub-agents do. */
-async function deliver(change: RunChange, input: string): Promise<void> {
-  await addMessage(change, 'input', input);
+async function deliver(change: RunChange, input: string, senderKey?: string): Promise<void> {
+  await addMessage(change, 'input', input, [], senderKey);
   change.emit('message.received', { preview: cutMiddle(input, 200) });
   if (!isDirected(await definitionOf(change.db, change.run))) return;
   for (const child of await lockLiveRunsBelow(change))
     if (child.parent === change && child.run.answer_step === null) await deliver(child, input);
+}
+
+async function wasDelivered({ db, run }: RunChange, input: string, sender_key: string): Promise<boolean> {
+  const earlier = await db
+    .selectFrom('messages')
+    .select('text')
+    .where((eb) => eb.and({ run_id: run.id, sender_key }))
+    .executeTakeFirst();
+  if (earlier && unpack(earlier.text) !== input)
+    throw new Refusal(
+      'idempotency_conflict',
+      'This Idempotency-Key sent a different message. Use a new key.',
+    );
+  return earlier !== undefined;
 }
 
 function requireLive(run: RunRow): void {

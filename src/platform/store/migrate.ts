@@ -14,6 +14,7 @@ import { operations } from './migrations/0010-operations.js';
 import { browsers } from './migrations/0011-browsers.js';
 import { rehearsals } from './migrations/0012-rehearsals.js';
 import { setups } from './migrations/0013-setups.js';
+import { messageKeys } from './migrations/0014-message-keys.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -31,6 +32,7 @@ const MIGRATIONS = {
   '0011-browsers': browsers,
   '0012-rehearsals': rehearsals,
   '0013-setups': setups,
+  '0014-message-keys': messageKeys,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

@@ -270,6 +270,8 @@ export interface Tables {
     step: number | null;
     text: Stored<string>;
     images: Stored<Image[]> | null;
+    /** A hash of who sent it and of their idempotency key, if they gave one. */
+    sender_key: string | null;
   };
   steps: {
     run_id: string;

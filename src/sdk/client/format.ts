@@ -12,6 +12,11 @@ export function usd(amount: number): string {
   return `$${amount.toLocaleString('en', digits)}`;
 }
 
+/** A limit is what someone has set, so it is never rounded. */
+export function usdLimit(amount: number): string {
+  return `$${amount.toLocaleString('en', { minimumFractionDigits: 2, maximumFractionDigits: 9 })}`;
+}
+
 export function duration(ms: number): string {
   const seconds = Math.round(ms / 1000);
   if (ms < 1000) return `${Math.round(ms)} ms`;
@@ -125,12 +130,16 @@ export function visible(text: string): string {
 }
 
 /** A model with no price must not read as free. */
-export function costOf({ cost_usd, unpriced }: { cost_usd: number; unpriced?: boolean }): string {
-  if (!unpriced) return usd(cost_usd);
+export function costOf({
+  cost_usd,
+  unpriced,
+  estimated,
+}: Partial<Run['usage']> & { cost_usd: number }): string {
+  if (!unpriced) return `${estimated ? 'at most ' : ''}${usd(cost_usd)}`;
   return cost_usd > 0 ? `${usd(cost_usd)} + unpriced` : 'unpriced';
 }
 
 export function spendOf({ usage, budget }: Run): string {
-  const cap = budget.max_usd === null ? '' : ` of ${usd(budget.max_usd)}`;
-  return `${usage.estimated && !usage.unpriced ? 'at most ' : ''}${costOf(usage)}${cap}`;
+  const cap = budget.max_usd === null ? '' : ` of ${usdLimit(budget.max_usd)}`;
+  return `${costOf(usage)}${cap}`;
 }

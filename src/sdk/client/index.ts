@@ -242,8 +242,11 @@ export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
     return this.request('GET', path`/v1/runs/${id}/steps/${step}/request`);
   }
 
-  steer(id: string, input: string): Promise<Run> {
-    return this.request('POST', path`/v1/runs/${id}/messages`, { body: { input } });
+  steer(id: string, input: string, options: IdempotencyOptions = {}): Promise<Run> {
+    return this.request('POST', path`/v1/runs/${id}/messages`, {
+      body: { input },
+      headers: keyHeader(options),
+    });
   }
 
   setBudget(id: string, limits: BudgetChange): Promise<Run> {

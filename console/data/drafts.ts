@@ -1,0 +1,22 @@
+// What has been typed and not sent outlasts its page. It is kept for the tab, until the user signs out.
+import { useState } from 'react';
+
+export function useDraft(name: string) {
+  const key = `perdure.draft.${name}`;
+  const [text, setText] = useState(() => sessionStorage.getItem(key) ?? '');
+  function write(next: string): void {
+    setText(next);
+    try {
+      sessionStorage.setItem(key, next);
+    } catch {
+      // A text too long for the browser to keep is still in the field.
+      sessionStorage.removeItem(key);
+    }
+  }
+  /** Leaves whatever was typed while `sent` was on its way. */
+  function dropSent(sent: string): void {
+    const latest = sessionStorage.getItem(key) ?? sent;
+    write(latest.startsWith(sent) ? latest.slice(sent.length).trimStart() : latest);
+  }
+  return { text, write, dropSent };
+}
