@@ -105,9 +105,11 @@ describeWithSandbox('a job', () => {
     expect([approval.tool, server.pushes]).toEqual(['git_push', 0]);
     await service.decide(approval, { decision: 'approve' });
 
-    expect((await service.reach(run, 'completed')).artifacts.map(({ path }: any) => path)).toEqual(
-      Object.keys(APP).map((name) => `app/${name}`),
-    );
+    // A clone's files are no artifacts, but they are still in the workspace.
+    expect((await service.reach(run, 'completed')).artifacts).toEqual([]);
+    expect(
+      (await service.get(`/v1/runs/${run.id}/files?limit=1000`)).data.map(({ path }: any) => path),
+    ).toEqual(expect.arrayContaining(Object.keys(APP).map((name) => `app/${name}`)));
     const [, failed, , passed, , seen, pushed] = task.last.results;
     expect([failed, passed, seen, pushed]).toEqual(
       [
