@@ -1,6 +1,5 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
-import type { Page } from 'playwright-core';
 import { NARROW, NO_CHROMIUM, inspect, useBrowser } from '../support/browser.js';
 import { button, link, sees, signingIn, untilSteady } from '../support/console.js';
 import { useOutside } from '../support/hooks.js';
