@@ -15,6 +15,11 @@ import { matchesPattern } from './text.js';
 export const Effect = z.enum(['read', 'workspace', 'idempotent', 'external']);
 export type Effect = z.infer<typeof Effect>;
 
+/** Whether a call with this effect changes something outside its run. */
+export function isOutside(effect: Effect | null | undefined): boolean {
+  return effect === 'idempotent' || effect === 'external';
+}
+
 export const Effort = z.enum(['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max']);
 export type Effort = z.infer<typeof Effort>;
 

@@ -1,6 +1,7 @@
 // A trial is one run's part in a backtest: its rehearsal, then any control and judge, then the comparison.
 import { Injectable } from '@nestjs/common';
 import type { Updateable } from 'kysely';
+import { isOutside } from '../../domain/definition.js';
 import type { BacktestVerdict, Tally } from '../../domain/backtest.js';
 import { GOOD_SCORE } from '../../domain/feedback.js';
 import { Refusal } from '../../domain/refusal.js';
@@ -232,7 +233,7 @@ async function update(
 /** The tools that the candidate declares to have an outside effect. */
 function outsideToolsOf({ backtest }: Trial): string[] {
   return Object.entries(unpack(backtest.candidate)?.tools ?? {}).flatMap(([name, { effect }]) =>
-    effect === 'external' || effect === 'idempotent' ? name : [],
+    isOutside(effect) ? name : [],
   );
 }
 

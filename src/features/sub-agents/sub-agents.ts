@@ -1,5 +1,5 @@
 import { Injectable } from '@nestjs/common';
-import type { ToolFrom } from '../../domain/definition.js';
+import { type ToolFrom, isOutside } from '../../domain/definition.js';
 import { isGeneratedFolder } from '../../domain/ignore.js';
 import { effectOf } from '../../domain/policy/judge-call.js';
 import type { Redact } from '../../domain/redaction.js';
@@ -206,7 +206,7 @@ async function outsideCallsOf(db: Db, runId: string): Promise<MadeCall[]> {
     const args = unpack(step.arguments) ?? {};
     const effect = tool && (remoteOf(tool, args) ? 'external' : effectOf(tool, args, environment));
     if (step.child_run_id !== null) calls.push(await outsideCallsOf(db, step.child_run_id));
-    else if ((effect === 'external' || effect === 'idempotent') && wasMade(step)) calls.push([step]);
+    else if (isOutside(effect) && wasMade(step)) calls.push([step]);
   }
   return calls.flat();
 }

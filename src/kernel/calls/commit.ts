@@ -1,7 +1,7 @@
 // The transaction that records how an attempt at a call ended.
 import { backoffMs } from '../../domain/backoff.js';
 import type { Parked, ToolVerdict } from '../../domain/control.js';
-import type { Effect } from '../../domain/definition.js';
+import { type Effect, isOutside } from '../../domain/definition.js';
 import { NO_ANSWER } from '../../domain/rehearsal.js';
 import { hasEnded } from '../../domain/run.js';
 import { isFinished } from '../../domain/step.js';
@@ -198,7 +198,7 @@ async function judgeAnew(
   doubt: Effect | null,
 ): Promise<ToolVerdict | Retry> {
   // A call that may have gone out must not go out again under its key with other arguments.
-  if (doubt === 'idempotent' || doubt === 'external') {
+  if (isOutside(doubt)) {
     const text = 'The tool was changed before the call could be sent again.';
     await recordResult(change, row, { status: 'failed', text, doubt });
     return { kind: 'done' };
@@ -238,8 +238,7 @@ function isKnownUndone(
   if (ending.kind === 'stalled') return !ending.hasStarted;
   if ('doubt' in ending && ending.doubt) return false;
   // Only a tool that acts outside takes care to tell a refusal from a failure halfway.
-  const refusesCleanly =
-    (effect === 'external' || effect === 'idempotent') && tool.workspace !== 'runs_code' && !tool.isFork;
+  const refusesCleanly = isOutside(effect) && tool.workspace !== 'runs_code' && !tool.isFork;
   if (ending.kind === 'failed') return refusesCleanly;
   return ['denied', 'not_carried_out', 'unavailable', 'not_started', 'changed'].includes(ending.kind);
 }

@@ -1,6 +1,6 @@
 // The part of a claim that holds promise 6: it decides whether a rehearsal's call is made at all.
 import { isDeepStrictEqual } from 'node:util';
-import type { Effect, ToolSpec } from '../../domain/definition.js';
+import { type Effect, type ToolSpec, isOutside } from '../../domain/definition.js';
 import type { Verdict } from '../../domain/policy/judge-call.js';
 import { NO_ANSWER, type Rehearsed } from '../../domain/rehearsal.js';
 import { isFinished } from '../../domain/step.js';
@@ -14,7 +14,7 @@ import { type Draw, bookDraw, isStillFull, planDraw } from '../money/allowances.
 import type { RunAuthority } from '../policy/authority.js';
 import { columnsOf } from '../policy/vet.js';
 import { type Counterpart, findCounterpart, findNextOfTool } from '../rehearsal/counterpart.js';
-import { isOutside, surroundingsOf } from '../rehearsal/recorded-calls.js';
+import { surroundingsOf } from '../rehearsal/recorded-calls.js';
 import { termsOf } from '../rehearsal/terms.js';
 import { type StandIn, finishUnmade } from './stand-in.js';
 

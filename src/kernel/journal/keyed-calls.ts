@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { isOutside } from '../../domain/definition.js';
 import type { InnerCalls } from '../../domain/control.js';
 import { type JsonObject, dataIn } from '../../domain/json.js';
 import { type CallOutcome, type SubAgentReport, WORK_CALLS } from '../../domain/strategy.js';
@@ -53,7 +54,7 @@ export function isSameCall(row: StepRow, call: KeyedCall): boolean {
 
 /** Whether a step that a replay has left for its key to take up is tied to its arguments. */
 export function mayHaveGoneOut({ in_doubt }: StepRow): boolean {
-  return in_doubt === 'idempotent' || in_doubt === 'external';
+  return isOutside(in_doubt);
 }
 
 /** Gives a step to each call that has none. Returns the step of every one, in order. Their claims vet them. */

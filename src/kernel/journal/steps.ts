@@ -1,6 +1,6 @@
 // The journal of a run's steps. Nothing outside this folder writes the table `steps`.
 import type { Insertable, Updateable } from 'kysely';
-import type { Effect } from '../../domain/definition.js';
+import { type Effect, isOutside } from '../../domain/definition.js';
 import { MAX_RESULT_CHARS, type ShownStatus, type StepStatus } from '../../domain/step.js';
 import { cutMiddle } from '../../domain/text.js';
 import { type Image, readMoreHint } from '../../domain/transcript.js';
@@ -173,7 +173,7 @@ export async function recordResult(
 ): Promise<void> {
   const { status, doubt } = ending;
   // A model that reads a clean failure makes the call again, under a new key.
-  const mayHaveActed = status !== 'completed' && (doubt === 'idempotent' || doubt === 'external');
+  const mayHaveActed = status !== 'completed' && isOutside(doubt);
   const text = mayHaveActed ? `${ending.text}\n${MAY_HAVE_ACTED}` : ending.text;
   // The transcript shows the call as the model made it, so the result must own up to an edit.
   // Code reads its results whole and exact.

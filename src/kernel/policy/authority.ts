@@ -1,4 +1,10 @@
-import { type AgentDefinition, Effect, type ToolSpec, nameInConfig } from '../../domain/definition.js';
+import {
+  type AgentDefinition,
+  Effect,
+  type ToolSpec,
+  nameInConfig,
+  isOutside,
+} from '../../domain/definition.js';
 import { type Mode, isLooser } from '../../domain/environment.js';
 import { toolsOfGraph } from '../../domain/policy/graph.js';
 import type { Authority } from '../../domain/policy/judge-call.js';
@@ -120,7 +126,7 @@ function asOfToday(frozen: ToolSpec, definition: AgentDefinition, config: Config
   const effect =
     Effect.options.findLast((each) => each === tool.effect || each === today.effect) ?? tool.effect;
   // The rules of an agent that was renamed or deleted are no longer known, so a person decides on its outside effects.
-  const isOrphaned = !agent && (effect === 'idempotent' || effect === 'external');
+  const isOrphaned = !agent && isOutside(effect);
   const requires_approval = tool.requires_approval || today.requires_approval || isOrphaned;
   return effect === tool.effect && requires_approval === tool.requires_approval
     ? tool

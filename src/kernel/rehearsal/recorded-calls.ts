@@ -1,6 +1,6 @@
 // The calls that a tree of runs has made, as a rehearsal looks them up and a backtest compares them.
 import stringify from 'safe-stable-stringify';
-import type { AgentDefinition, Effect } from '../../domain/definition.js';
+import { type AgentDefinition, isOutside } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import { effectOf } from '../../domain/policy/judge-call.js';
 import type { StepStatus, VerdictKind } from '../../domain/step.js';
@@ -51,10 +51,6 @@ export interface RecordedCall {
   /** See `surroundingsOf`. */
   surroundings: string;
   counterpart: string | null;
-}
-
-export function isOutside(effect: Effect): boolean {
-  return effect === 'idempotent' || effect === 'external';
 }
 
 /** Stands for what a call that stays within its run depends on, beside its arguments and the files. */
