@@ -37,6 +37,7 @@ export async function verifyRecording(
     for (const agent of config.agents.values()) delete agent.context_schema;
     config.file.quotas.clear();
     codeTools.of(config).review = () => undefined;
+    codeTools.of(config).previewerOf = () => undefined;
     // With no environment, so that it can reach no real database, bucket or collector.
     const process = { role: 'all' as const, dataDir, env: {}, stopping: new AbortController().signal };
     const app = await openContext({ live: { current: config }, process, log, teardown });

@@ -20,6 +20,7 @@ export const DeclaredTraits = z
     description: z.string().min(1),
     effect: OwnEffect.optional(),
     requires_approval: z.boolean().optional(),
+    show: z.array(z.string().min(1)).max(32).optional(),
     deferred: z.boolean().optional(),
     timeout: WaitTimeout.optional(),
     ...OutageSettings.shape,
@@ -33,6 +34,8 @@ export const ToolDescription = DeclaredTraits.extend({
   parameters: JsonObject.optional(),
   /** The app has a schema that says more than `parameters` can, so it is asked to check each call. */
   checks: z.boolean().optional(),
+  /** The app is asked for a preview of each call that is put to a person. */
+  previews: z.boolean().optional(),
 });
 export type ToolDescription = z.infer<typeof ToolDescription>;
 
@@ -66,10 +69,23 @@ const CallRequest = z.object({
 });
 export type CallRequest = z.infer<typeof CallRequest>;
 
+const PreviewRequest = CallRequest.pick({
+  version: true,
+  tool: true,
+  arguments: true,
+  given: true,
+  tenant: true,
+  run_id: true,
+  context: true,
+  secrets: true,
+}).extend({ type: z.literal('preview') });
+export type PreviewRequest = z.infer<typeof PreviewRequest>;
+
 /** It drops keys that it does not know, so that a newer service can add some. */
 export const AppRequest = z.discriminatedUnion('type', [
   z.object({ version, type: z.literal('describe') }),
   CheckRequest,
+  PreviewRequest,
   CallRequest,
 ]);
 export type AppRequest = z.infer<typeof AppRequest>;
@@ -87,6 +103,13 @@ export const CheckReply = z.discriminatedUnion('outcome', [
   Outdated,
 ]);
 export type CheckReply = z.infer<typeof CheckReply>;
+
+export const PreviewReply = z.discriminatedUnion('outcome', [
+  z.object({ outcome: z.literal('preview'), text: z.string() }),
+  z.object({ outcome: z.literal('error'), message }),
+  Outdated,
+]);
+export type PreviewReply = z.infer<typeof PreviewReply>;
 
 export const CallReply = z.discriminatedUnion('outcome', [
   z.object({ outcome: z.literal('result'), text: z.string(), images: z.array(z.string()).nullish() }),

@@ -72,11 +72,19 @@ export interface RecordedDecision {
   given?: JsonObject;
 }
 
+const Shown = JsonObject.nullable().describe('The bound values that the tool marks as shown, by name');
+const Preview = z
+  .string()
+  .nullable()
+  .describe('What the tool says that the call would do, or that it could not say. It is plain text');
+
 const BatchedCall = z.object({
   step: z.int(),
   tool: z.string(),
   arguments: JsonObject,
   diff: z.string().nullable(),
+  shown: Shown,
+  preview: Preview,
 });
 export type BatchedCall = z.infer<typeof BatchedCall>;
 
@@ -91,13 +99,26 @@ export const Approval = z.object({
   status: ApprovalStatus,
   tool: z.string(),
   arguments: JsonObject.describe('As they were put to the approver'),
-  detail: z.string().nullable().describe('Why it is asked'),
-  diff: z.string().nullable().describe('What an edit would do to its file'),
+  agent: z.string().describe('The agent that made the call, which may be a sub-agent'),
+  task: z.string().describe('The start of the root run’s input'),
+  said: z.string().nullable().describe('What the model wrote in the reply that made the call'),
+  why: z.string().describe('Why it is asked, in plain words'),
+  detail: z.string().nullable().describe('Why it is asked, in the terms of the config'),
+  shown: Shown,
+  preview: Preview,
+  diff: z.string().nullable().describe('What an edit would do to its file, or what a push would send'),
   calls: z.array(BatchedCall).nullable().describe('Of a batch'),
   already_made: AlreadyMade.nullable().describe(
     'The step of a related run that has made, or may have made, this same call',
   ),
   allowances: z.array(z.string()).nullable().describe('The allowances that have no room for the call'),
+  may_decide: z
+    .boolean()
+    .optional()
+    .describe('Whether the caller may decide it now. Events and webhooks do not have it'),
+  parameters: JsonObject.optional().describe(
+    'The JSON Schema of the tool’s arguments; only if the caller may approve it with an edit',
+  ),
   signal_token: z
     .string()
     .optional()
@@ -105,6 +126,10 @@ export const Approval = z.object({
       'Lets a Temporal signal decide it as the key that asked; only while it is pending, and only for a key that may',
     ),
   approvers: z.array(z.string()).nullable().describe('The only keys that may decide'),
+  stored_decision: z
+    .string()
+    .nullable()
+    .describe('While it is pending: a decision that stands, and that no worker has taken yet'),
   decision: z.string().nullable(),
   edited_arguments: JsonObject.nullable(),
   answer: z.string().nullable(),
@@ -118,11 +143,20 @@ export const Approval = z.object({
 });
 export type Approval = z.infer<typeof Approval>;
 
+const ToolName = z.string().regex(/^[!-~]{1,128}$/, 'expected a tool’s name');
+
 export const ApprovalQuery = z.strictObject({
   run_id: idOf('run').optional(),
   status: ApprovalStatus.optional(),
   kind: ApprovalKind.optional(),
+  tool: ToolName.optional(),
   limit: PageLimit,
   cursor: idOf('apr').optional(),
 });
 export type ApprovalQuery = z.infer<typeof ApprovalQuery>;
+
+export const ApprovalCounts = z.object({
+  pending: z.int(),
+  tools: z.array(z.object({ tool: z.string(), pending: z.int() })).describe('By name'),
+});
+export type ApprovalCounts = z.infer<typeof ApprovalCounts>;

@@ -57,6 +57,9 @@ export interface HttpSource {
   url: string;
   headers: Record<string, string>;
   bind: JsonObject;
+  /** For an approver: the names of the bound values that they see, and the template of the call's preview. */
+  show?: string[];
+  preview?: string;
   /** If the tool is deferred: how long a call waits for its callback. */
   deferred_ms?: number;
 }

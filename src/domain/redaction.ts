@@ -1,3 +1,5 @@
+import { isJsonObject } from './json.js';
+
 export const REDACTED = '[redacted]';
 
 /** Shorter values, such as a local server's "none", would match ordinary text. */
@@ -282,4 +284,35 @@ const CREDENTIALS = /^(\.(npmrc|netrc|pypirc|pgpass|git-credentials)|id_(rsa|dsa
 /** Whether a file of this name usually holds credentials, and so is not to be copied to an agent unasked. */
 export function tendsToHoldSecrets(name: string): boolean {
   return CREDENTIALS.test(name) || (ENV_FILE.test(name) && !EXAMPLE.test(name));
+}
+
+const SAMPLE_VALUE = 'Qx7-sample-value-4711';
+
+/** A copy with every text redacted, and the whole of any text whose key marks it as a credential. */
+export function redactData<T>(data: T, redact: Redact): T {
+  const secretKeys = new Map<string, boolean>();
+  const isSecretKey = (key: string) => {
+    if (!secretKeys.has(key))
+      secretKeys.set(key, redact(JSON.stringify({ [key]: SAMPLE_VALUE })).includes(REDACTED));
+    return secretKeys.get(key);
+  };
+  const walk = (value: unknown, key = ''): unknown => {
+    if (Array.isArray(value)) return value.map((item) => walk(item, key));
+    if (isJsonObject(value))
+      return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, walk(each, name)]));
+    if (typeof value !== 'string') return value;
+    if (isSecretKey(key)) return REDACTED;
+    return key === 'arguments' ? walkJson(value) : redact(value);
+  };
+  // A call's arguments must stay JSON, and stay as they were written unless something in them goes.
+  const walkJson = (text: string) => {
+    try {
+      const value: unknown = JSON.parse(text);
+      const redacted = JSON.stringify(walk(value));
+      return redacted === JSON.stringify(value) ? text : redacted;
+    } catch {
+      return redact(text);
+    }
+  };
+  return walk(data) as T;
 }

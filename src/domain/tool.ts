@@ -23,6 +23,12 @@ export interface CallContext<Context = JsonObject> {
   showImage(bytes: Uint8Array): void;
 }
 
+/** What a tool's `preview` is told. The call has not been made, and may never be. */
+export type PreviewContext<Context = JsonObject> = Pick<
+  CallContext<Context>,
+  'tenant' | 'runId' | 'context' | 'signal' | 'secret'
+>;
+
 /** What a user's tool is given: the call, and a way to end it later. */
 export interface DeferrableCall<Context = JsonObject> extends CallContext<Context> {
   /** A URL that stands for this one call and needs no key. A `POST` of `{ result }` or `{ error }` ends the call. */
@@ -63,6 +69,13 @@ export interface Tool<Args = JsonObject, Context = JsonObject> {
   retry_for?: string;
   /** What happens after that: the run fails, or the model gets an error result. Default: `fail`. */
   on_unavailable?: 'fail' | 'tell_model';
+  /** The keys of the run's context that an approver sees beside the arguments, such as `customer` or `customer.name`. */
+  show?: string[];
+  /**
+   * Tells an approver what this call would do. It must change nothing, and has 5 seconds. If it fails, they are told so.
+   * @example preview: async ({ order }) => `Refunds ${(await orders.get(order)).total} to the card on file.`
+   */
+  preview?(args: Args, call: PreviewContext<Context>): string | Promise<string>;
   /**
    * Text goes to the model as it is, and any other value as JSON. If an `external` tool throws anything but a
    * `ToolError`, its work may have been done, so a person is asked. For other tools, an error is an error result.

@@ -7,8 +7,8 @@ export {
   viewApproval,
 } from './approvals/approvals.js';
 export { Decisions } from './approvals/decide.js';
-export { requireUnrounded, senderOf, signalTokenOf, viewApprovalFor } from './approvals/signal-tokens.js';
-export { mayDecide } from './approvals/vet-decision.js';
+export { mayDecide } from './approvals/deciders.js';
+export { requireUnrounded, senderOf, signalTokenOf } from './approvals/signal-tokens.js';
 export { BulkCancels } from './bulk/cancel.js';
 export { BulkDecisions } from './bulk/decide.js';
 export { BulkReplays } from './bulk/replay.js';
@@ -160,11 +160,14 @@ export {
   type CallingRun,
   type Endpoint,
   type Strictness,
+  type Preview,
+  type PreviewedCall,
+  type Previewer,
   type ToolSource,
   Toolbox,
   requireChecked,
 } from './tools/toolbox.js';
-export { listApprovals } from './views/approvals.js';
+export { countApprovals, listApprovals, viewApprovalFor, viewApprovalsFor } from './views/approvals.js';
 export { followEvents, getPlan, listEvents } from './views/events.js';
 export { RunFiles } from './views/files.js';
 export { findRunIds, matchesFilter, readRuns } from './views/filter.js';

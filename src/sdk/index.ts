@@ -9,6 +9,7 @@ export {
   type CallContext,
   type DeferrableCall,
   OutcomeUnknown,
+  type PreviewContext,
   type Tool,
   ToolError,
   ToolUnavailable,

@@ -2,6 +2,7 @@ import type { AgentDefinition, Effect, ToolSpec } from '../definition.js';
 import type { Environment } from '../environment.js';
 import type { JsonObject } from '../json.js';
 import { knownNames } from '../text.js';
+import { explainPolicy, explainRule } from './explain.js';
 import { successorsOf, toolsOfGraph } from './graph.js';
 import {
   type ApprovalSettings,
@@ -25,7 +26,14 @@ export interface Grounds {
 export type Verdict =
   | ({ kind: 'deny' } & Grounds)
   | ({ kind: 'allow'; tool: ToolSpec; effect: Effect } & Grounds)
-  | ({ kind: 'ask'; tool: ToolSpec; effect: Effect; approvers?: string[]; isWaivable?: boolean } & Grounds);
+  | ({ kind: 'ask'; tool: ToolSpec; effect: Effect } & Asking & Grounds);
+
+interface Asking {
+  /** The reason in plain words. */
+  why: string;
+  approvers?: string[];
+  isWaivable?: boolean;
+}
 
 /** A run's agent, with the run's present mode and today's `deny` rules, and what has happened in it. */
 export interface Authority extends Pick<
@@ -86,12 +94,17 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
   const effect = effectOf(tool, call.arguments, agent.environment);
   const verdict = <const Kind>(kind: Kind, source: Grounds['source'], reason: string) =>
     ({ kind, tool, effect, source, reason }) as const;
+  const ask = (source: Grounds['source'], reason: string, why: string) => ({
+    ...verdict('ask', source, reason),
+    why,
+  });
 
   // These two are steps of a strategy. Rules on an agent's tools do not apply to them.
   if (tool.isOwnWork) return verdict('allow', 'policy', 'the agent’s own work');
   if (tool.asks === 'confirmation') {
     const approvers = call.arguments.approvers as string[] | undefined;
-    return { ...verdict('ask', 'policy', String(call.arguments.question)), approvers };
+    const question = String(call.arguments.question);
+    return { ...ask('policy', question, question), approvers };
   }
   const denial = denialOf(agent, call, tool, effect);
   if (denial) return denial;
@@ -106,13 +119,17 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
     const reason = askRules[0]
       ? `ask: ${describeRule(askRules[0])}`
       : 'the shell rules cannot tell what this command runs';
-    return { ...verdict('ask', 'rule', reason), approvers };
+    const why = askRules[0]
+      ? explainRule(askRules[0])
+      : 'There are rules on commands, and it is not clear which programs this one would run.';
+    return { ...ask('rule', reason, why), approvers };
   }
 
-  if (tool.asks === 'question') return verdict('ask', 'policy', 'a question');
+  if (tool.asks === 'question') return ask('policy', 'a question', 'The agent has a question.');
   if (agent.granted.includes(tool.name) && !tool.always_asks)
     return verdict('allow', 'rule', 'allowed for the rest of the run');
-  if (tool.requires_approval) return verdict('ask', 'policy', 'requires_approval');
+  if (tool.requires_approval)
+    return ask('policy', 'requires_approval', `Every call of ${tool.name} needs approval.`);
   const allowRule = approval.allow.find((rule) =>
     surelyCovers(rule, { ...call, name: tool.real_name ?? call.name }, agent.check),
   );
@@ -120,7 +137,8 @@ function judgeUnder(agent: Authority, call: Call): Verdict {
   const concern = approval.policy === 'auto' ? undefined : call.concern;
   const reason = `${approval.policy}: ${concern ?? `the effect is ${effect}`}`;
   if (!concern && !GATED_EFFECTS[approval.policy].includes(effect)) return verdict('allow', 'policy', reason);
-  return { ...verdict('ask', 'policy', reason), isWaivable: approval.policy === 'smart' };
+  const why = explainPolicy(approval.policy, effect, concern);
+  return { ...ask('policy', reason, why), isWaivable: approval.policy === 'smart' };
 }
 
 function mayCoverEither(rule: Rule, call: Call, { real_name: name }: ToolSpec, check: Check): boolean {

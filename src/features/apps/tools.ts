@@ -7,6 +7,7 @@ import {
   CheckReply,
   OwnEffect,
   PROTOCOL_VERSION as version,
+  PreviewReply,
   type ToolDescription,
 } from '../../domain/app-protocol.js';
 import type { JsonObject } from '../../domain/json.js';
@@ -14,12 +15,13 @@ import { type Checked, check, describeFields } from '../../domain/refusal.js';
 import { messageOf } from '../../domain/text.js';
 import { FailedInDoubt, OutcomeUnknown, ToolUnavailable } from '../../domain/tool.js';
 import { ArgumentsChanged } from '../../domain/tool-schema.js';
-import type { ClaimedToolStep, ToolContext } from '../../kernel/index.js';
+import type { ClaimedToolStep, Previewer, ToolContext } from '../../kernel/index.js';
 import type { Deferral } from '../callbacks/deferrals.js';
 import type { OwnTool } from '../tools/settings.js';
 import type { AppLink } from './link.js';
 
 const CHECK_LIMIT_MS = 10_000;
+const PREVIEW_LIMIT_MS = 5000;
 
 /** What an app's entry in the config lets it have. */
 export interface Grant {
@@ -43,11 +45,12 @@ export function readDescription(described: unknown): AppDescription {
 }
 
 export function toolOfApp(link: AppLink, name: string, described: ToolDescription, grant: Grant): OwnTool {
-  const { checks, ...traits } = described;
+  const { checks, previews, ...traits } = described;
   return {
     ...traits,
     tenants: grant.tenants,
     parse: checks ? (args) => askToCheck(link, name, args) : undefined,
+    previewer: previews ? previewerOf(link, name, grant) : undefined,
     warmUp: link.warmUp?.bind(link),
     async run(step, context, deferral) {
       const sending = { signal: context.signal, timeoutMs: step.tool.timeout_ms, receive: context.receive };
@@ -72,20 +75,40 @@ async function askToCheck(link: AppLink, tool: string, args: JsonObject): Promis
     : { ok: false, errors: reply.errors };
 }
 
+function previewerOf(link: AppLink, tool: string, grant: Grant): Previewer {
+  return {
+    timeoutMs: PREVIEW_LIMIT_MS,
+    async run({ arguments: args, given, tenant, runId, context, secrets, signal }) {
+      const call = { tool, arguments: args, given, tenant, run_id: runId, context };
+      const answer = await link.send(
+        { version, type: 'preview', ...call, secrets: grantedSecrets(grant, secrets.get) },
+        { signal, timeoutMs: PREVIEW_LIMIT_MS },
+      );
+      const reply = readReply(PreviewReply, answer);
+      if (reply.outcome !== 'preview') throw new Error(reply.message);
+      return { text: reply.text };
+    },
+  };
+}
+
+function grantedSecrets(grant: Grant, secret: (name: string) => string): CallRequest['secrets'] {
+  const secretOf = (name: string) => {
+    try {
+      return { value: secret(name) };
+    } catch (error) {
+      // It only matters if the tool asks for this one.
+      return { error: messageOf(error) };
+    }
+  };
+  return Object.fromEntries(grant.secrets.map((name) => [name, secretOf(name)]));
+}
+
 function requestOf(
   step: ClaimedToolStep,
   context: ToolContext,
   deferral: Deferral,
   grant: Grant,
 ): CallRequest {
-  const secretOf = (name: string) => {
-    try {
-      return { value: context.secret(name) };
-    } catch (error) {
-      // It only matters if the tool asks for this one.
-      return { error: messageOf(error) };
-    }
-  };
   return {
     version,
     type: 'call',
@@ -99,7 +122,7 @@ function requestOf(
     step: context.step,
     idempotency_key: context.idempotencyKey,
     context: context.context,
-    secrets: Object.fromEntries(grant.secrets.map((name) => [name, secretOf(name)])),
+    secrets: grantedSecrets(grant, (name) => context.secret(name)),
     callback_url: deferral.hasAddress ? deferral.callbackUrl : undefined,
   };
 }

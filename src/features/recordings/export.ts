@@ -12,6 +12,7 @@ import {
   type RecordedRun,
   type Recording,
 } from '../../domain/recording.js';
+import { redactData } from '../../domain/redaction.js';
 import { Refusal } from '../../domain/refusal.js';
 import { timestamp } from '../../domain/scalars.js';
 import type { Purpose } from '../../domain/step.js';
@@ -39,7 +40,7 @@ import {
   unpack,
 } from '../../platform/store/tables.js';
 import { findMade } from '../agents/made.js';
-import { redactData, withoutValues } from './redact.js';
+import { withoutValues } from './redact.js';
 
 const MAX_CHARS = 128 * 2 ** 20;
 const OUTSIDE_CAUSES = [

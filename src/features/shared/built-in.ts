@@ -2,7 +2,7 @@ import type { Type } from '@nestjs/common';
 import type { z } from 'zod';
 import type { ToolSpec } from '../../domain/definition.js';
 import type { Environment } from '../../domain/environment.js';
-import type { CallingRun, ClaimedToolStep, Config, ToolContext } from '../../kernel/index.js';
+import type { CallingRun, ClaimedToolStep, Config, Previewer, ToolContext } from '../../kernel/index.js';
 import type { Edit } from '../../platform/workspace/describe.js';
 import type { Snapshot } from '../../platform/workspace/snapshot.js';
 import type { Workspace } from '../../platform/workspace/workspaces.js';
@@ -40,6 +40,8 @@ export interface BuiltIn<Args = unknown, Service = unknown> extends Pick<
    * files as the earlier calls left them. It throws a `WorkspaceError` if the call could not succeed.
    */
   review?(args: Args, files: Snapshot): Promise<string>;
+  /** What an approver is shown of a call, if that takes work. */
+  previewer?(config: Config): Previewer;
   /** Why a person should see this call, in more words than its effect and its arguments give. Every policy but `auto` then asks. */
   concern?(args: Args, caller: Proposal): Promise<string | undefined>;
   /** A provider that `run` is given. */

@@ -8,6 +8,7 @@ import { listFiles, readFile, writeFile } from './built-in/files.js';
 import { notebook, python } from './built-in/python.js';
 import { runTests } from './built-in/run-tests.js';
 import { searchFiles } from './built-in/search-files.js';
+import { captionOfHttp } from './captions.js';
 import { ToolExecutors } from './executors.js';
 import { addressOf } from './http-tool.js';
 import { Scripts } from './scripts.js';
@@ -41,6 +42,7 @@ export const tools: Feature = {
       contextKeys: ({ source }) => contextPathsOf(source),
       endpointOf: ({ name, source }, _args, context) =>
         codeTools.of(config).endpointAt(name, addressOf(source.url, context)),
+      caption: ({ source }, args, context) => captionOfHttp(source, args, context),
       takes: ({ source }, argument) => !Object.hasOwn(source.bind, argument),
     });
     for (const { name } of [...builtIns.filter((tool) => !tool.lacks?.(config)), askHuman])

@@ -16,6 +16,7 @@ import {
   type ToolSource,
   type ClaimedToolStep,
   type Parser,
+  type Previewer,
   type ToolContext,
   parserFor,
 } from '../../kernel/index.js';
@@ -26,6 +27,7 @@ import { badPlaceholder } from '../shared/faults.js';
 import type { ToolType } from '../shared/feature.js';
 import { type Loading, defineSettings, siteSettings } from '../shared/settings.js';
 import { askHuman } from './built-in/conversation.js';
+import { faultOfPreview, faultOfShow, shownOfContext } from './captions.js';
 
 /** A call in the sandbox has its own limit on time, of at most a day. This only has to be longer. */
 const SANDBOX_TIMEOUT = '25h';
@@ -33,11 +35,12 @@ const SANDBOX_TIMEOUT = '25h';
 export const NOT_FOR_TENANT = 'This tool’s app is not for this tenant.';
 
 /** A tool of the operator's own whose code runs outside the worker. */
-export interface OwnTool extends Omit<ToolDescription, 'checks'> {
+export interface OwnTool extends Omit<ToolDescription, 'checks' | 'previews'> {
   /** Those whose runs may call it. Default: all. */
   tenants?: string[];
   /** Its code's own check of a call, which replaces the one against `parameters`. */
   parse?: Parser['parse'];
+  previewer?: Previewer;
   /** Work that can come before a call is in doubt. */
   warmUp?: () => Promise<void>;
   run(step: ClaimedToolStep, context: ToolContext, deferral: Deferral): Promise<string>;
@@ -137,6 +140,21 @@ export class CodeTools implements ToolSource {
     return this.builtIns.get(name)?.edit?.(args);
   }
 
+  caption({ name }: ToolSpec, _args: JsonObject, context: JsonObject) {
+    return { shown: shownOfContext(this.#own.get(name)?.show ?? [], context) };
+  }
+
+  previewerOf({ name }: ToolSpec): Previewer | undefined {
+    const own = this.#own.get(name);
+    const previewer = own?.previewer;
+    if (!own || !previewer) return this.builtIns.get(name)?.previewer?.(this.config);
+    return {
+      ...previewer,
+      run: (call) =>
+        servesTenant(own, call.tenant) ? previewer.run(call) : Promise.reject(new Error(NOT_FOR_TENANT)),
+    };
+  }
+
   review({ name }: ToolSpec, args: JsonObject, files: Snapshot) {
     return this.builtIns.get(name)?.review?.(args, files);
   }
@@ -170,6 +188,7 @@ const HttpToolSettings = DeclaredTraits.extend({
   headers: HeaderTemplates,
   parameters: JsonObject.default(NO_PARAMETERS),
   bind: JsonObject.default({}),
+  preview: z.string().min(1).optional(),
 });
 
 export const httpTools: ToolType<z.infer<typeof HttpToolSettings>> = {
@@ -178,15 +197,18 @@ export const httpTools: ToolType<z.infer<typeof HttpToolSettings>> = {
   add(name, entry, loading) {
     const { config, fault } = loading;
     const { url, headers, bind } = entry;
+    const { show, preview, ...traits } = entry;
     const parameters = withoutProperties(entry.parameters, Object.keys(bind));
     const source = { url, headers, bind, ...(entry.deferred && { deferred_ms: callbackWaitMsOf(entry) }) };
     config.tools.add(
       name,
-      { ...entry, parameters, timeout: requestTimeoutOf(entry) },
-      { type: 'http', ...source },
+      { ...traits, parameters, timeout: requestTimeoutOf(entry) },
+      { type: 'http', ...source, ...(show && { show }), ...(preview && { preview }) },
     );
     codeTools.of(config).outageSettings.set(name, OutageSettings.parse(entry));
     fault(`tools.${name}.deferred`, faultOfDeferring(entry, loading));
+    fault(`tools.${name}.show`, faultOfShow(entry));
+    fault(`tools.${name}.preview`, faultOfPreview(preview, parameters));
     for (const [key, value] of Object.entries({ url, headers, bind }))
       for (const found of placeholdersIn(value)) fault(`tools.${name}.${key}`, badPlaceholder(config, found));
   },

@@ -2,15 +2,17 @@ import { Body, Controller, Get, Param, Post, Query, Res } from '@nestjs/common';
 import { ApiAcceptedResponse, ApiBody, ApiOkResponse, ApiOperation } from '@nestjs/swagger';
 import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
-import { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
+import { Approval, ApprovalCounts, ApprovalQuery, Decision } from '../../domain/approval.js';
 import { mapPage, pageSchema } from '../../domain/page.js';
 import {
   type Caller,
   Decisions,
+  countApprovals,
   findApproval,
   listApprovals,
   showApproval,
   viewApprovalFor,
+  viewApprovalsFor,
 } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { Needs, Who } from '../shared/auth.js';
@@ -18,6 +20,7 @@ import { Operation, dto, parseOrRefuse } from '../shared/dto.js';
 
 class ApprovalQueryDto extends dto(ApprovalQuery) {}
 class ApprovalDto extends dto(Approval) {}
+class ApprovalCountsDto extends dto(ApprovalCounts) {}
 class ApprovalPageDto extends dto(pageSchema(Approval)) {}
 
 @Controller('v1/approvals')
@@ -36,10 +39,17 @@ export class ApprovalsController {
       store.db,
       caller.tenant,
       query,
-      (row) => viewApprovalFor(store, caller, row),
+      (rows) => viewApprovalsFor(store, caller, rows),
       caller.token,
     );
     return mapPage(page, (approval) => showApproval(caller, approval));
+  }
+
+  @Get('counts')
+  @Needs('read')
+  @Operation('Count the pending approvals, in all and by tool', ApprovalCountsDto)
+  counts(@Who() caller: Caller) {
+    return countApprovals(this.store.db, caller.tenant);
   }
 
   @Get(':id')
@@ -71,6 +81,7 @@ export class ApprovalsController {
       approvalId,
       decision: parseOrRefuse(Decision, body ?? {}),
     });
-    await reply.status(approval.status === 'pending' ? 202 : 200).send(showApproval(caller, approval));
+    const shown = showApproval(caller, { ...approval, may_decide: false });
+    await reply.status(approval.status === 'pending' ? 202 : 200).send(shown);
   }
 }

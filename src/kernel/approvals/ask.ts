@@ -1,48 +1,77 @@
 import { APPROVAL_KINDS, type ApprovalKind, type BatchedCall } from '../../domain/approval.js';
 import type { Gate } from '../../domain/control.js';
 import type { JsonObject } from '../../domain/json.js';
+import { asSentence } from '../../domain/policy/explain.js';
 import { type Verdict, commonApprovers } from '../../domain/policy/judge-call.js';
-import type { Redact } from '../../domain/redaction.js';
 import { durationMs, newId } from '../../domain/scalars.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type ApprovalRow, type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { EditPreview } from '../../platform/workspace/describe.js';
 import { WorkspaceError } from '../../platform/workspace/paths.js';
-import { Snapshot } from '../../platform/workspace/snapshot.js';
-import type { Config } from '../config/config.js';
 import { refreshWaiting } from '../journal/progress.js';
-import { tieToApproval } from '../journal/steps.js';
+import { tieToApproval, writeStep } from '../journal/steps.js';
 import { planDraw } from '../money/allowances.js';
 import { type RunAuthority, auditVerdict } from '../policy/authority.js';
 import { type Made, findRepeat } from '../policy/repeats.js';
-import type { Vault } from '../tenants/vault.js';
 import { gateOf, viewApproval } from './approvals.js';
+import {
+  type Judging,
+  type Previewed,
+  captionOf,
+  filesOf,
+  previewCalls,
+  previewerOf,
+  secretsOf,
+  storyOf,
+} from './background.js';
 
-/** What it takes to judge a call and to ask about it. The vault is for redacting what an approver is shown. */
-export interface Judging {
-  config: Config;
-  vault: Vault;
-}
+export type { Judging };
 
 export interface JudgedCall {
   row: StepRow;
   arguments: JsonObject;
+  given?: JsonObject;
   verdict: Exclude<Verdict, { kind: 'deny' }>;
   alreadyMade?: Made;
   /** The allowances that it does not fit. */
   allowances?: string[];
 }
 
-type Question = Pick<ApprovalRow, 'kind' | 'tool'> & {
-  rows: [StepRow, ...StepRow[]];
-  arguments: JsonObject;
-  detail: string;
-  approvers?: string[];
+/** What is shown of one call, beside its arguments. */
+interface Description {
   diff?: string;
-  calls?: BatchedCall[];
-  alreadyMade?: Made;
-  allowances?: string[];
-};
+  shown?: JsonObject;
+  preview?: string;
+}
+
+type Question = Pick<ApprovalRow, 'kind' | 'tool'> &
+  Description & {
+    rows: [StepRow, ...StepRow[]];
+    arguments: JsonObject;
+    detail: string;
+    why: string;
+    approvers?: string[];
+    calls?: BatchedCall[];
+    alreadyMade?: Made;
+    allowances?: string[];
+  };
+
+/**
+ * The previews for a turn that may be asked about as a batch. Any other call is previewed in its own claim, where a slow
+ * preview holds up nothing else. It may start the transaction again, and gives the same answer each time that it is called.
+ */
+export async function previewBatch(
+  change: RunChange,
+  judging: Judging,
+  authority: RunAuthority,
+  turn: Omit<JudgedCall, 'row'>[],
+): Promise<Map<object, Previewed | undefined>> {
+  const isBatch = authority.approval.batch && turn.some(({ verdict }) => verdict.kind === 'ask');
+  if (!isBatch || change.run.rehearsal !== null) return new Map();
+  const calls = turn.filter(({ verdict }) => !previewerOf(judging.config, verdict.tool)?.usesFiles);
+  const previews = await previewCalls(change, judging, calls.map(proposalOf));
+  return new Map(calls.map((call, at) => [call, previews[at]]));
+}
 
 /** Opens the approvals that a turn's calls need: one for each, or one for them all. A rehearsal asks nobody. */
 export async function askApprovals(
@@ -52,23 +81,25 @@ export async function askApprovals(
   turn: JudgedCall[],
 ): Promise<void> {
   if (change.run.rehearsal !== null) return;
+  const previews = await previewBatch(change, judging, authority, turn);
+  const isAsked = ({ verdict, row }: JudgedCall) => verdict.kind === 'ask' && !row.waived;
   // A review is of the files that the earlier calls leave, so such a call asks when its turn comes.
   // So does one that a related run has made, since its claim decides whether it is to be made at all,
-  // and one that is past an allowance, so that one approval gives every reason.
+  // and one that is past an allowance, so that one approval gives every reason, and one that has yet to be previewed.
   const calls: JudgedCall[] = [];
   for (const call of turn) {
     const wanted = { ...call, ...call.verdict, locks: false };
     const asksLater =
       call.verdict.tool.always_asks ||
+      (isAsked(call) && previewerOf(judging.config, call.verdict.tool) && !previews.has(call)) ||
       (await findRepeat(change, call.row, wanted))?.made ||
       (await planDraw(change, judging.config, call.row, wanted)).exceeded.length > 0;
     if (!asksLater) calls.push(call);
   }
-  const isAsked = ({ verdict, row }: JudgedCall) => verdict.kind === 'ask' && !row.waived;
   if (!calls.some(isAsked)) return;
-  const preview = previewOf(change, judging);
+  const describe = await describerOf(change, judging);
   const described = [];
-  for (const call of calls) described.push({ ...call, diff: await preview(call) });
+  for (const call of calls) described.push({ ...call, ...(await describe(call, previews.get(call))) });
 
   const together = authority.approval.batch
     ? described.filter(({ verdict }) => verdict.tool.asks !== 'question')
@@ -81,18 +112,21 @@ export async function askApprovals(
   const isBatch = first && rest.length > 0 && together.some(isAsked) && approvers?.length !== 0;
   if (isBatch) {
     for (const { row, verdict } of together.filter(isAsked)) await auditVerdict(change, row, verdict);
-    await openApproval(change, authority, {
+    await openApproval(change, judging, authority, {
       kind: 'tool_call',
       tool: 'batch',
       arguments: {},
       approvers,
       rows: [first.row, ...rest.map(({ row }) => row)],
       detail: [...new Set(together.filter(isAsked).map(({ verdict }) => verdict.reason))].join('; '),
+      why: [...new Set(together.filter(isAsked).map(whyOf))].join(' '),
       calls: together.map((call) => ({
         step: call.row.step,
         tool: call.verdict.tool.name,
         arguments: call.arguments,
         diff: call.diff ?? null,
+        shown: call.shown ?? null,
+        preview: call.preview ?? null,
       })),
     });
   }
@@ -100,7 +134,7 @@ export async function askApprovals(
   const alone = authority.tool_graph
     ? []
     : described.filter((call) => isAsked(call) && !(isBatch && together.includes(call)));
-  for (const call of alone) await askAbout(change, authority, call, call.diff);
+  for (const call of alone) await askAbout(change, judging, authority, call);
   await refreshWaiting(change);
 }
 
@@ -111,15 +145,18 @@ export async function askApproval(
   authority: RunAuthority,
   call: JudgedCall,
 ): Promise<Gate | { fault: string }> {
-  const { tool } = call.verdict;
-  let diff: string | undefined;
+  const [previewed] = await previewCalls(change, judging, [proposalOf(call)]);
+  if (previewed?.fault !== undefined) return { fault: previewed.fault };
+  let description: Description;
   try {
-    diff = await (tool.always_asks ? reviewOf(change, judging, call) : previewOf(change, judging)(call));
+    description = await (await describerOf(change, judging))(call, previewed);
   } catch (error) {
     if (!(error instanceof WorkspaceError)) throw error;
     return { fault: error.message };
   }
-  const gate = await askAbout(change, authority, call, diff);
+  if (previewerOf(judging.config, call.verdict.tool)?.usesFiles)
+    await writeStep(change, call.row, { memo: packed(previewed?.memo) });
+  const gate = await askAbout(change, judging, authority, { ...call, ...description });
   await refreshWaiting(change);
   return gate;
 }
@@ -127,19 +164,18 @@ export async function askApproval(
 /** A `retry` sends the call, so whoever may say it must be someone who could have approved it. */
 export async function askOutcome(
   change: RunChange,
+  judging: Judging,
   authority: RunAuthority,
-  {
-    row,
-    arguments: args,
-    detail,
-    approvers,
-    alreadyMade,
-    allowances,
-  }: Omit<JudgedCall, 'verdict'> & Pick<Question, 'detail' | 'approvers'>,
+  call: Omit<JudgedCall, 'verdict'> & Pick<Question, 'detail' | 'approvers'>,
 ): Promise<Gate> {
-  const gate = await openApproval(change, authority, {
+  const { row, arguments: args, detail, approvers, alreadyMade, allowances } = call;
+  const tool = authority.tools.find(({ name }) => name === unpack(row.name));
+  const { redact } = await secretsOf(change, judging);
+  const gate = await openApproval(change, judging, authority, {
+    ...(tool && (await captionOf(change, judging.config, { tool, arguments: args }, redact))),
     arguments: args,
     detail,
+    why: `Nobody knows whether this call took effect, so it is not sent again unless a person says so. ${asSentence(detail)}`,
     alreadyMade,
     allowances,
     kind: 'unknown_outcome',
@@ -153,58 +189,60 @@ export async function askOutcome(
 
 async function askAbout(
   change: RunChange,
+  judging: Judging,
   authority: RunAuthority,
-  { row, verdict, arguments: args, alreadyMade, allowances }: JudgedCall,
-  diff: string | undefined,
+  call: JudgedCall & Description,
 ): Promise<Gate> {
+  const { row, verdict, ...about } = call;
   await auditVerdict(change, row, verdict);
   const kind: ApprovalKind = verdict.tool.asks === 'question' ? 'question' : 'tool_call';
-  const approvers = verdict.kind === 'ask' ? verdict.approvers : undefined;
-  return openApproval(change, authority, {
+  return openApproval(change, judging, authority, {
+    ...about,
     kind,
     tool: verdict.tool.name,
     rows: [row],
-    arguments: args,
     detail: verdict.reason,
-    approvers,
-    diff,
-    alreadyMade,
-    allowances,
+    why: whyOf(call),
+    approvers: verdict.kind === 'ask' ? verdict.approvers : undefined,
   });
 }
 
-async function reviewOf(change: RunChange, judging: Judging, { verdict, arguments: args }: JudgedCall) {
-  const review = await judging.config.tools
-    .sourceOf(verdict.tool)
-    .review?.(verdict.tool, args, filesOf(change));
-  return review && (await redactorOf(change, judging))(review, { keepsLines: true });
+function whyOf({ verdict }: JudgedCall): string {
+  return verdict.kind === 'ask' ? verdict.why : verdict.reason;
 }
 
-function filesOf({ blobs, run }: RunChange): Snapshot {
-  return new Snapshot(blobs, unpack(run.workspace).tree);
+function proposalOf({ verdict, arguments: args, given }: Omit<JudgedCall, 'row'>) {
+  return { tool: verdict.tool, arguments: args, given };
 }
 
-async function redactorOf({ db, run }: RunChange, { config, vault }: Judging): Promise<Redact> {
-  return config.secrets.with(await vault.open(run.tenant, db)).redact;
+function packed<T>(value: T | undefined) {
+  return value === undefined ? null : pack(value);
 }
 
 /** For calls in call order: each edit is shown against the files as the earlier edits would leave them. */
-function previewOf(change: RunChange, judging: Judging): (call: JudgedCall) => Promise<string | undefined> {
-  let preview: EditPreview | undefined;
-  return async ({ verdict, arguments: args }) => {
-    const edit = judging.config.tools.sourceOf(verdict.tool).edit?.(verdict.tool, args);
-    return (
-      edit && (preview ??= new EditPreview(filesOf(change), await redactorOf(change, judging))).diff(edit)
-    );
+async function describerOf(change: RunChange, judging: Judging) {
+  const { redact } = await secretsOf(change, judging);
+  const edits = new EditPreview(filesOf(change), redact);
+  const diffOf = async ({ verdict: { tool }, arguments: args }: JudgedCall) => {
+    const source = judging.config.tools.sourceOf(tool);
+    const review = tool.always_asks && (await source.review?.(tool, args, filesOf(change)));
+    if (review) return redact(review, { keepsLines: true });
+    const edit = source.edit?.(tool, args);
+    return edit && edits.diff(edit);
+  };
+  return async (call: JudgedCall, previewed: Previewed | undefined): Promise<Description> => {
+    const { shown, preview } = await captionOf(change, judging.config, proposalOf(call), redact);
+    return { shown, preview: previewed?.text || preview, diff: previewed?.diff || (await diffOf(call)) };
   };
 }
 
 async function openApproval(
   change: RunChange,
+  judging: Judging,
   { approval: { timeout } }: RunAuthority,
   { rows, kind, tool, ...question }: Question,
 ): Promise<Gate> {
-  const packed = <T>(value: T | undefined) => (value === undefined ? null : pack(value));
+  const { task, said } = await storyOf(change, rows[0], (await secretsOf(change, judging)).redact);
   const approval: ApprovalRow = {
     id: newId('apr'),
     ...change.owner,
@@ -214,7 +252,13 @@ async function openApproval(
     tool,
     status: 'pending',
     arguments: pack(question.arguments),
+    agent: change.run.agent,
+    task: pack(task),
+    said: packed(said),
+    why: pack(question.why),
     detail: pack(question.detail),
+    shown: packed(question.shown),
+    preview: packed(question.preview),
     approvers: packed(question.approvers),
     diff: packed(question.diff),
     calls: packed(question.calls),

@@ -1,31 +1,15 @@
 // A Temporal signal says nothing of its sender. A token ties one to a key, for one approval or one run.
 import { createHmac, timingSafeEqual } from 'node:crypto';
-import type { Approval } from '../../domain/approval.js';
 import { markRounded } from '../../domain/numbers.js';
 import { Refusal } from '../../domain/refusal.js';
 import type { Store } from '../../platform/store/store.js';
-import type { ApprovalRow, Db } from '../../platform/store/tables.js';
+import type { Db } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
 import type { Caller } from '../tenants/caller.js';
 import { digest, holderById } from '../tenants/keys.js';
-import { viewApproval } from './approvals.js';
-import { mayDecide } from './vet-decision.js';
 
 export function signalTokenOf({ signalKey }: Store, subjectId: string, keyId: string): string {
   return `${keyId}.${createHmac('sha256', signalKey).update(`${subjectId} ${keyId}`).digest('hex')}`;
-}
-
-/** The approval as this key sees it: with a token, if it may decide it. */
-export async function viewApprovalFor(
-  store: Store,
-  caller: Caller,
-  approval: ApprovalRow,
-): Promise<Approval> {
-  const view = viewApproval(approval);
-  // A signal would act as the key itself, so a browser's token never gets this.
-  if (approval.status !== 'pending' || caller.token || !(await mayDecide(store.db, approval, caller)))
-    return view;
-  return { ...view, signal_token: signalTokenOf(store, approval.id, caller.keyId) };
 }
 
 /**

@@ -4,18 +4,17 @@ import type { ToolSpec } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import { judgeCall } from '../../domain/policy/judge-call.js';
 import { Refusal } from '../../domain/refusal.js';
-import type { TokenTerms } from '../../domain/token.js';
 import type { Accepted } from '../../domain/tool-schema.js';
 import type { RunChange } from '../../platform/store/store.js';
-import { type ApprovalRow, type Db, unpack } from '../../platform/store/tables.js';
+import { type ApprovalRow, unpack } from '../../platform/store/tables.js';
 import type { Config } from '../config/config.js';
-import { definitionOf } from '../journal/definitions.js';
 import { getStep } from '../journal/steps.js';
 import { authorityOf } from '../policy/authority.js';
 import { acceptAll } from '../policy/vet.js';
-import { type Caller, hasRole } from '../tenants/caller.js';
+import type { Caller } from '../tenants/caller.js';
 import { requireOnly } from '../tenants/subjects.js';
 import { requireChecked } from '../tools/toolbox.js';
+import { requireApprover, requireDecider } from './deciders.js';
 
 /** A token takes a call as it is. It cannot edit it, allow later ones, or sign as someone else. */
 const DECIDED_BY_TOKENS = new Set(['decision', 'answer', 'reason']);
@@ -99,68 +98,4 @@ async function acceptEdit(
   throw Refusal.ofFields(
     errors.map(({ field, message }) => ({ field: field ? `arguments.${field}` : 'arguments', message })),
   );
-}
-
-export async function mayDecide(db: Db, approval: ApprovalRow, caller: Caller): Promise<boolean> {
-  if (!caller.token && !hasRole(caller, 'approve')) return false;
-  try {
-    await requireDecider(db, approval, caller);
-    return true;
-  } catch (error) {
-    if (error instanceof Refusal) return false;
-    throw error;
-  }
-}
-
-/** Throws a `Refusal` unless the approval's rules let this caller decide it. */
-async function requireDecider(db: Db, approval: ApprovalRow, caller: Caller | undefined): Promise<void> {
-  if (caller?.token && !isLeftTo(caller.token, approval)) throw notForTokens();
-  requireApprover(unpack(approval.approvers), caller);
-  if (!APPROVAL_KINDS[approval.kind].isGate) return;
-  const { lineage } = await db
-    .selectFrom('runs')
-    .select('lineage')
-    .where('id', '=', approval.run_id)
-    .executeTakeFirstOrThrow();
-  const ids = [...unpack(lineage), approval.run_id];
-  const runs = await db
-    .selectFrom('runs')
-    .select(['tenant', 'definition_hash'])
-    .where('id', 'in', ids)
-    .execute();
-  for (const run of runs)
-    if ((await definitionOf(db, run)).approval.separate_approver)
-      return requireAnotherKey(db, ids[0] ?? '', caller);
-}
-
-/** An unknown outcome, a repeat of a call that was made, and a call past an allowance are the operator's to decide. */
-function isLeftTo({ approve }: TokenTerms, approval: ApprovalRow): boolean {
-  if (approval.approvers !== null) return false;
-  if (approval.kind === 'question') return true;
-  if (approval.kind !== 'tool_call' || approval.already_made || unpack(approval.allowances)?.length)
-    return false;
-  return (unpack(approval.calls) ?? [approval]).every(({ tool }) => approve.includes(tool));
-}
-
-function notForTokens(): Refusal {
-  return new Refusal('forbidden', 'This token may not decide this. It waits for someone with an API key.');
-}
-
-function requireApprover(approvers: string[] | null | undefined, caller: Caller | undefined): void {
-  if (!approvers || (caller && (approvers.includes(caller.key) || approvers.includes(caller.keyId)))) return;
-  throw new Refusal('forbidden', `Only these keys may decide this call: ${approvers.join(', ')}.`);
-}
-
-async function requireAnotherKey(db: Db, rootId: string, caller: Caller | undefined): Promise<void> {
-  if (caller?.token) throw notForTokens();
-  const { submitters } = await db
-    .selectFrom('run_requests')
-    .select('submitters')
-    .where('run_id', '=', rootId)
-    .executeTakeFirstOrThrow();
-  if (!caller || unpack(submitters).includes(caller.keyId))
-    throw new Refusal(
-      'forbidden',
-      'This must be decided by another key than the one that submitted the run.',
-    );
 }

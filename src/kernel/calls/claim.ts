@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { CallRef, ToolVerdict } from '../../domain/control.js';
 import type { ToolSpec } from '../../domain/definition.js';
+import { asSentence } from '../../domain/policy/explain.js';
 import type { Verdict } from '../../domain/policy/judge-call.js';
 import type { Accepted } from '../../domain/tool-schema.js';
 import type { RunChange } from '../../platform/store/store.js';
@@ -160,7 +161,7 @@ async function judgeAndClaim(
     alreadyMade: repeat?.made,
   };
   const allowances = draw.exceeded.length > 0 ? draw.exceeded.map(({ name }) => name) : undefined;
-  const question = { ...known, row, arguments: args, allowances };
+  const question = { ...known, ...accepted, row, allowances };
 
   // The tool may be declared differently from when the call went out. The stricter declaration counts.
   const mayHaveActed =
@@ -168,12 +169,15 @@ async function judgeAndClaim(
     (row.in_doubt !== null && verdict.kind !== 'deny' && verdict.effect === 'external');
   if (mayHaveActed && !mayResend) {
     const detail = (lostBecause ?? NO_RESULT) + (repeat?.made || allowances ? ` ${concerns}.` : '');
-    return { kind: 'wait', gate: await askOutcome(change, authority, { ...question, detail }) };
+    return { kind: 'wait', gate: await askOutcome(change, judging, authority, { ...question, detail }) };
   }
   if (verdict.kind === 'deny') return finish(change, row, denied(verdict));
   if (isNews || (verdict.kind === 'ask' && !approval && !(verdict.isWaivable && row.waived))) {
     const source = allowances ? 'allowance' : verdict.source;
-    const asking = isNews ? ({ ...verdict, kind: 'ask', source, reason: concerns } as const) : verdict;
+    const why = [repeat?.why, ...draw.exceeded.map(({ reason }) => asSentence(reason))]
+      .filter(Boolean)
+      .join(' ');
+    const asking = isNews ? ({ ...verdict, kind: 'ask', source, reason: concerns, why } as const) : verdict;
     const asked = await askApproval(change, judging, authority, { ...question, verdict: asking });
     return 'fault' in asked
       ? finish(change, row, { status: 'failed', text: asked.fault })

@@ -29,6 +29,7 @@ import { parkCall } from '../journal/waits.js';
 import { giveBack } from '../money/allowances.js';
 import { auditVerdict } from '../policy/authority.js';
 import { placeOf } from '../rehearsal/terms.js';
+import type { Vault } from '../tenants/vault.js';
 import type { Endpoint } from '../tools/toolbox.js';
 import {
   type CallEnding,
@@ -49,7 +50,12 @@ const CLAIM_AGAIN: Parked = { kind: 'parked', reason: 'time', retryAfterMs: 0 };
 
 export async function commitToolStep(
   change: RunChange,
-  { deltas, plugins, log }: { deltas: DeltaWriter; plugins: readonly CallPlugin[]; log: Log },
+  {
+    deltas,
+    plugins,
+    vault,
+    log,
+  }: { deltas: DeltaWriter; plugins: readonly CallPlugin[]; vault: Vault; log: Log },
   claimed: ClaimedToolStep,
   ended: CallEnding,
 ): Promise<ToolVerdict | Retry> {
@@ -111,7 +117,9 @@ export async function commitToolStep(
     await releaseStep(change, row, { status: 'pending' });
     // Its result may have come by another way meanwhile.
     if ((await resume())?.kind === 'resumed') return retryNow('resumed');
-    return { kind: 'wait', gate: await askOutcome(change, claimed.definition, { ...claimed, row, detail }) };
+    const judging = { config: claimed.config, vault };
+    const gate = await askOutcome(change, judging, claimed.definition, { ...claimed, row, detail });
+    return { kind: 'wait', gate };
   }
   const isTransient = ['unknown', 'not_carried_out', 'unavailable'].includes(ending.kind);
   if (isTransient && !isExternal && claimed.attempt < MAX_SAFE_ATTEMPTS) {

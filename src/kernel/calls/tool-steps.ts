@@ -104,7 +104,7 @@ export class ToolSteps {
   commit(change: RunChange, claimed: ClaimedToolStep, ending: CallEnding): Promise<ToolVerdict | Retry> {
     return commitToolStep(
       change,
-      { deltas: this.deltas, plugins: this.plugins, log: this.log },
+      { deltas: this.deltas, plugins: this.plugins, vault: this.vault, log: this.log },
       claimed,
       ending,
     );

@@ -82,7 +82,7 @@ async function checkTurn(
   { definition: { output_schema: schema }, tenant }: ClaimedModelStep,
   reply: ModelReply,
 ): Promise<CheckedTurn> {
-  if (reply.calls.length > 0) return { calls: await vetReply(committing.config, change, reply) };
+  if (reply.calls.length > 0) return { calls: await vetReply(committing, change, reply) };
   if (!schema || reply.stop !== 'end') return {};
   return { answer: change.tx.outside('answer', () => readOutput(reply.text, schema, tenant)) };
 }

@@ -114,7 +114,7 @@ async function takeNextStep(
   const heard = isTurn ? await throughHooks(change, judging, { definition, recorded, step }) : undefined;
   if (heard && 'error' in heard) return failRun(change, heard.error);
   const reply = heard?.reply ?? unpack(recorded.reply);
-  const calls = isTurn && reply?.calls.length ? await vetReply(judging.config, change, reply) : undefined;
+  const calls = isTurn && reply?.calls.length ? await vetReply(judging, change, reply) : undefined;
   await markMessagesRead(change, step);
   await openStep(change, {
     step,

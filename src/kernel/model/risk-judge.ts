@@ -50,7 +50,8 @@ async function callsToRate(
   for (const row of rows) {
     const args = unpack(row.arguments) ?? {};
     const verdict = await judge(change, config, authority, { name: unpack(row.name), arguments: args });
-    if (verdict.kind !== 'deny') calls.push({ row, arguments: args, verdict });
+    if (verdict.kind !== 'deny')
+      calls.push({ row, arguments: args, given: unpack(row.given) ?? undefined, verdict });
   }
   return calls;
 }

@@ -3,7 +3,7 @@ import type { AgentDefinition, ToolSpec } from '../../domain/definition.js';
 import type { ModelReply } from '../../domain/transcript.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type StepRow, pack, unpack } from '../../platform/store/tables.js';
-import { type JudgedCall, type Judging, askApprovals } from '../approvals/ask.js';
+import { type JudgedCall, type Judging, askApprovals, previewBatch } from '../approvals/ask.js';
 import type { Config } from '../config/config.js';
 import { definitionOf } from '../journal/definitions.js';
 import { hasUnreadMessage } from '../journal/messages.js';
@@ -17,11 +17,18 @@ export interface VettedReply {
 }
 
 /** It writes nothing, and may start the transaction again, so it comes first in a commit. */
-export async function vetReply(config: Config, change: RunChange, reply: ModelReply): Promise<VettedReply> {
+export async function vetReply(judging: Judging, change: RunChange, reply: ModelReply): Promise<VettedReply> {
+  const { config } = judging;
   const authority = await authorityOf(change, config);
   const read = reply.calls.map((call) => readCall(config, authority, reply, call));
   const names = reply.calls.map((call) => config.tools.unwrap(authority.tools, call).name);
   const vetted = await vetCalls(change, config, authority, read);
+  const open = vetted.flatMap((each) =>
+    'verdict' in each && 'arguments' in each && each.verdict ? [{ ...each, verdict: each.verdict }] : [],
+  );
+  // Its approval will need these, when it is too late to start again. Under `smart`, the judge's step opens that.
+  if (!open.some(({ verdict }) => verdict.kind === 'ask' && verdict.isWaivable))
+    await previewBatch(change, judging, authority, open);
   return { authority, calls: vetted.map((each, at) => ({ name: names[at] ?? '', vetted: each })) };
 }
 

@@ -16,6 +16,8 @@ type Wanted = Accepted & { tool: ToolSpec; effect: Effect };
 /** Why a person must be asked about a call, whatever the policy. */
 export interface Repeat {
   reason: string;
+  /** The reason in plain words. */
+  why: string;
   made?: Made;
 }
 
@@ -29,10 +31,14 @@ export async function findRepeat(change: RunChange, row: StepRow, call: Wanted):
   if (shown) {
     const { run_id, step, status } = shown;
     const reason = `${run_id} ${status === 'completed' ? 'has already made' : 'may have made'} this same call, at step ${step}`;
-    return { reason, made: { run_id, step, count: earlier.length } };
+    const why = `A related run ${status === 'completed' ? 'has already made' : 'may have made'} this same call, so it could happen twice.`;
+    return { reason, why, made: { run_id, step, count: earlier.length } };
   }
   return effects === 'ask_always'
-    ? { reason: 'the original was restored from a backup, and may have made this call after that was taken' }
+    ? {
+        reason: 'the original was restored from a backup, and may have made this call after that was taken',
+        why: 'The run that this one replays was restored from a backup, and may have made this call since that was taken.',
+      }
     : undefined;
 }
 

@@ -14,6 +14,7 @@ import { type Tool, ToolUnavailable } from '../../domain/tool.js';
 import { type Accepted, NO_PARAMETERS, isZod, toJsonSchema } from '../../domain/tool-schema.js';
 import type { ToolCall } from '../../domain/transcript.js';
 import type { OutageSettings } from '../../domain/wait.js';
+import type { TenantSecrets } from '../../platform/secrets/secrets.js';
 import type { RunChange } from '../../platform/store/store.js';
 import type { Edit } from '../../platform/workspace/describe.js';
 import type { Snapshot } from '../../platform/workspace/snapshot.js';
@@ -30,6 +31,33 @@ export type Strictness = Pick<ToolSpec, 'effect' | 'requires_approval'>;
 /** Calls of one tenant that have the same `address` share what they learn of an outage. */
 export interface Endpoint extends OutageSettings {
   address: unknown;
+}
+
+/** A call that a person is about to be asked about. */
+export interface PreviewedCall extends Accepted {
+  tenant: string;
+  runId: string;
+  context: JsonObject;
+  secrets: TenantSecrets;
+  files: Snapshot;
+  /** Aborts when the time for the preview is up. */
+  signal: AbortSignal;
+}
+
+export interface Preview {
+  text: string;
+  diff?: string;
+  /** From a previewer that `usesFiles`: the call finds this on its step, and can hold itself to what was shown. */
+  memo?: JsonObject;
+}
+
+/** Code that says what a call would do. It runs outside any transaction, and must change nothing. */
+export interface Previewer {
+  /** The call is asked about alone, once the earlier calls have left their files. */
+  usesFiles?: boolean;
+  timeoutMs: number;
+  /** Must end when the signal aborts. If it throws a `WorkspaceError`, the call fails and nobody is asked. */
+  run(call: PreviewedCall): Promise<Preview>;
 }
 
 /** What the kernel needs to know to judge the calls of one source of tools. The source's `Executor` makes them. */
@@ -55,6 +83,9 @@ export interface ToolSource<Spec extends ToolSpec = ToolSpec> {
   concern?(tool: Spec, args: JsonObject, run: CallingRun): Promise<string | undefined> | undefined;
   /** What the call would do to a file, so that an approver can be shown a diff. */
   edit?(tool: Spec, args: JsonObject): Edit | undefined;
+  /** For an approver: the bound values that the tool marks as shown, and a preview that takes no code to make. */
+  caption?(tool: Spec, args: JsonObject, context: JsonObject): { shown?: JsonObject; preview?: string };
+  previewerOf?(tool: Spec): Previewer | undefined;
   /** What the approver of a tool that `always_asks` is shown. Throws a `WorkspaceError` if the call could not succeed. */
   review?(tool: Spec, args: JsonObject, files: Snapshot): Promise<string> | undefined;
 }

@@ -65,18 +65,19 @@ export function showStep({ token }: Caller, run: Placed, step: Step): object {
   };
 }
 
+/** `why` tells of rules and allowances, and `shown` and `preview` may hold the context, so a token gets none of them. */
 export function showApproval({ token }: Caller, approval: Approval): object {
   if (!token) return approval;
   return {
     ...pick(approval, 'id', 'run_id', 'step', 'kind', 'status', 'tool', 'decision'),
-    ...pick(approval, 'created_at', 'expires_at', 'decided_at'),
+    ...pick(approval, 'agent', 'task', 'may_decide', 'created_at', 'expires_at', 'decided_at'),
     calls:
       approval.calls?.map((call) => ({
         ...pick(call, 'step', 'tool'),
         ...(token.show_tools && pick(call, 'arguments', 'diff')),
       })) ?? null,
     ...(approval.kind === 'question' && { arguments: pick(approval.arguments, 'question') }),
-    ...(token.show_tools && pick(approval, 'arguments', 'edited_arguments', 'diff', 'answer')),
+    ...(token.show_tools && pick(approval, 'arguments', 'edited_arguments', 'diff', 'answer', 'said')),
   };
 }
 

@@ -15,6 +15,7 @@ import { browsers } from './migrations/0011-browsers.js';
 import { rehearsals } from './migrations/0012-rehearsals.js';
 import { setups } from './migrations/0013-setups.js';
 import { messageKeys } from './migrations/0014-message-keys.js';
+import { approvalBackground } from './migrations/0015-approval-background.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -33,6 +34,7 @@ const MIGRATIONS = {
   '0012-rehearsals': rehearsals,
   '0013-setups': setups,
   '0014-message-keys': messageKeys,
+  '0015-approval-background': approvalBackground,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

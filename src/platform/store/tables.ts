@@ -376,7 +376,15 @@ export interface Tables {
     detail: Stored<string> | null;
     approvers: Stored<string[]> | null;
     diff: Stored<string> | null;
-    calls: Stored<BatchedCall[]> | null;
+    /** The agent that made the call, and the task of its root run. */
+    agent: string;
+    task: Stored<string> | null;
+    /** An approval of version 0.1 has none of these four, and nor have the calls of its batch. */
+    said: Stored<string> | null;
+    why: Stored<string> | null;
+    shown: Stored<JsonObject> | null;
+    preview: Stored<string> | null;
+    calls: Stored<(Omit<BatchedCall, 'shown' | 'preview'> & Partial<BatchedCall>)[]> | null;
     /** `count` is how many such calls there were, so that one which is made later is asked about again. */
     already_made: Stored<AlreadyMade & { count: number }> | null;
     /** The allowances that its decider was told the call does not fit. */

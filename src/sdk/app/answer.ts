@@ -5,11 +5,19 @@ import {
   type CallRequest,
   type CheckReply,
   OwnEffect,
+  type PreviewReply,
+  type PreviewRequest,
 } from '../../domain/app-protocol.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { type Redact, redactor } from '../../domain/redaction.js';
 import { knownNames, messageOf } from '../../domain/text.js';
-import { type DeferrableCall, type Tool, ToolError, type ToolUnavailable } from '../../domain/tool.js';
+import {
+  type DeferrableCall,
+  type PreviewContext,
+  type Tool,
+  ToolError,
+  type ToolUnavailable,
+} from '../../domain/tool.js';
 import { ArgumentsChanged, isZod, parseArguments, toJsonText, valuesFor } from '../../domain/tool-schema.js';
 import type { Agent } from './agent.js';
 import { describeApp } from './describe.js';
@@ -25,6 +33,7 @@ export function answerFor(agents: Record<string, Agent>, tools: Record<string, A
     if (request.type === 'describe') return description;
     const tool = byName.get(request.tool);
     if (!tool) return { outcome: 'outdated', message: `It has no tool "${request.tool}".` };
+    if (request.type === 'preview') return previewCall(tool, request, signal);
     return request.type === 'check' ? checkCall(tool, request.arguments) : makeCall(tool, request, signal);
   };
 }
@@ -42,14 +51,31 @@ async function checkCall({ parameters }: AnyTool, args: JsonObject): Promise<Che
   }
 }
 
+async function previewCall(
+  tool: AnyTool,
+  request: PreviewRequest,
+  signal: AbortSignal,
+): Promise<PreviewReply> {
+  if (!tool.preview) return { outcome: 'outdated', message: `"${request.tool}" no longer has one.` };
+  try {
+    const text = await tool.preview(await valuesOf(tool, request), contextOf(request, signal));
+    return { outcome: 'preview', text: await textOf(text) };
+  } catch (error) {
+    const reply = replyToError(error);
+    return { outcome: 'error', message: 'message' in reply ? reply.message : 'Its schema has changed.' };
+  }
+}
+
+async function valuesOf({ parameters }: AnyTool, request: PreviewRequest | CallRequest): Promise<unknown> {
+  return parameters && isZod(parameters) ? valuesFor(parameters, request) : request.arguments;
+}
+
 async function makeCall(tool: AnyTool, request: CallRequest, signal: AbortSignal): Promise<CallReply> {
   if (isStricter(tool, request))
     return { outcome: 'outdated', message: `"${request.tool}" is stricter than when the call was judged.` };
   const made = { images: [] as string[], isDeferred: false };
   try {
-    const { parameters } = tool;
-    const values = parameters && isZod(parameters) ? await valuesFor(parameters, request) : request.arguments;
-    const result = await tool.run(values, callOf(request, signal, made));
+    const result = await tool.run(await valuesOf(tool, request), callOf(request, signal, made));
     if (made.isDeferred) return { outcome: 'deferred' };
     return { outcome: 'result', text: await textOf(result), images: made.images };
   } catch (error) {
@@ -74,18 +100,11 @@ function isStricter({ effect = 'external', requires_approval }: AnyTool, judged:
   );
 }
 
-function callOf(
-  request: CallRequest,
-  signal: AbortSignal,
-  made: { images: string[]; isDeferred: boolean },
-): DeferrableCall {
+function contextOf(request: PreviewRequest | CallRequest, signal: AbortSignal): PreviewContext {
   const secrets = new Map(Object.entries(request.secrets));
-  let redact: Redact | undefined;
   return {
     tenant: request.tenant,
     runId: request.run_id,
-    step: request.step,
-    idempotencyKey: request.idempotency_key,
     context: request.context,
     signal,
     secret(name) {
@@ -93,8 +112,23 @@ function callOf(
       if ('error' in found) throw new Error(found.error);
       return found.value;
     },
+  };
+}
+
+function callOf(
+  request: CallRequest,
+  signal: AbortSignal,
+  made: { images: string[]; isDeferred: boolean },
+): DeferrableCall {
+  let redact: Redact | undefined;
+  return {
+    ...contextOf(request, signal),
+    step: request.step,
+    idempotencyKey: request.idempotency_key,
     redact(text, options) {
-      redact ??= redactor([...secrets.values()].flatMap((each) => ('value' in each ? each.value : [])));
+      redact ??= redactor(
+        Object.values(request.secrets).flatMap((each) => ('value' in each ? each.value : [])),
+      );
       return redact(text, options);
     },
     showImage: (bytes) => void made.images.push(Buffer.from(bytes).toString('base64')),

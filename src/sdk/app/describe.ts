@@ -9,19 +9,27 @@ import type { Tool } from '../../domain/tool.js';
 import { NO_PARAMETERS, type ToolParameters, isZod, toJsonSchema } from '../../domain/tool-schema.js';
 import type { Agent } from './agent.js';
 
+const Code = z.custom((code) => typeof code === 'function', 'expected a function');
+
 const ToolInCode = DeclaredTraits.extend({
   // Its key names the tool, but it is natural to write a name here too.
   name: z.string().optional(),
   parameters: z.custom<ToolParameters>(isJsonObject, 'expected a Zod object or a JSON Schema').optional(),
-  run: z.custom((run) => typeof run === 'function', 'expected a function'),
+  preview: Code.optional(),
+  run: Code,
 });
 
 /** Throws if it is not a valid tool. */
 export function describeTool(tool: unknown): ToolDescription {
   const checked = check(ToolInCode, tool);
   if (!checked.ok) throw new Error(describeFields(checked.errors).join('; '));
-  const { name: _name, run: _run, parameters = NO_PARAMETERS, ...traits } = checked.value;
-  return { ...traits, parameters: schemaToSend('parameters', parameters), checks: isZod(parameters) };
+  const { name: _name, run: _run, preview, parameters = NO_PARAMETERS, ...traits } = checked.value;
+  return {
+    ...traits,
+    parameters: schemaToSend('parameters', parameters),
+    checks: isZod(parameters),
+    ...(preview !== undefined && { previews: true }),
+  };
 }
 
 function schemaToSend(field: string, schema: ToolParameters): JsonObject {

@@ -1,7 +1,7 @@
 // It runs wherever `fetch` does. Of the service it imports only types, so that none of it is loaded.
 import type { AgentInfo } from '../../domain/agent.js';
 import type { Allowance, AllowanceQuery } from '../../domain/allowance.js';
-import type { Approval, ApprovalQuery, Decision } from '../../domain/approval.js';
+import type { Approval, ApprovalCounts, ApprovalQuery, Decision } from '../../domain/approval.js';
 import type {
   Backtest,
   BacktestEstimate,
@@ -390,6 +390,11 @@ export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
 
   approvals(filter: Partial<ApprovalQuery> = {}): Promise<Page<Approval>> {
     return this.request('GET', '/v1/approvals', { query: filter });
+  }
+
+  /** How many approvals are pending, in all and by tool. */
+  approvalCounts(): Promise<ApprovalCounts> {
+    return this.request('GET', '/v1/approvals/counts');
   }
 
   decide(approvalId: string, decision: Decision): Promise<Approval> {

@@ -1,7 +1,7 @@
 import { Injectable } from '@nestjs/common';
 import { stringify } from 'safe-stable-stringify';
 import type { Intervention, RecordedRun, Recording } from '../../../domain/recording.js';
-import type { Redact } from '../../../domain/redaction.js';
+import { type Redact, redactData } from '../../../domain/redaction.js';
 import type { Difference } from '../../../domain/verification.js';
 import {
   Finalizer,
@@ -19,7 +19,6 @@ import { RemoteTools } from '../../remote/remote-tools.js';
 import type { ToolServer } from '../../remote/server.js';
 import { DirectedRuns } from '../../strategies/direct.js';
 import { Assigner } from '../../sub-agents/assign.js';
-import { redactData } from '../redact.js';
 
 /** What a workflow would drive. Verifying stands in for the workflow, and drives them itself. */
 @Injectable()
