@@ -14,6 +14,7 @@ import { failures } from '../features/failures/feature.js';
 import { git } from '../features/git/feature.js';
 import { housekeeping } from '../features/housekeeping/feature.js';
 import { middleware } from '../features/middleware/feature.js';
+import { overview } from '../features/overview/feature.js';
 import { recordings } from '../features/recordings/feature.js';
 import { remote } from '../features/remote/feature.js';
 import { runSearch } from '../features/run-search/feature.js';
@@ -53,6 +54,7 @@ export const FEATURES: Feature[] = [
   schedules,
   webhooks,
   failures,
+  overview,
   runSearch,
   recordings,
   feedback,

@@ -128,6 +128,8 @@ async function start(
   teardown.defer(() => closeHttp(app));
   const [store, vault] = [app.get(Store), app.get(Vault)];
   redaction.redact = (text) => live.current.secrets.redact(vault.redactOpened(text));
+  // Whoever follows changes is among those who are woken, and then reads the agents and skills again.
+  live.onReload = () => store.wakeups.wakeAll();
   await checkBlobs(store, log, role !== 'all' && !env.PERDURE_BLOB_URL && !env.PERDURE_BLOB_DIR);
   for (const feature of FEATURES) feature.serve?.(app);
   configureHttp(app, key.value);

@@ -1,6 +1,7 @@
 // The options that choose runs. Every command about many runs takes the same ones.
 import { type Command, Option } from 'commander';
-import { RunFilter, RunStatus } from '../domain/run.js';
+import { RunFilter } from '../domain/run.js';
+import { RunStatus } from '../domain/status.js';
 import { knownNames, matchesPattern } from '../domain/text.js';
 import { WaitReason } from '../domain/wait.js';
 import type { Perdure } from '../sdk/client/index.js';

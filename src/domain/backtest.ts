@@ -4,7 +4,8 @@ import { hasFilter } from './bulk.js';
 import { Budget } from './budget.js';
 import { JsonObject } from './json.js';
 import { Candidate } from './rehearsal.js';
-import { RunFilter, RunStatus, Submission } from './run.js';
+import { RunFilter, Submission } from './run.js';
+import { RunStatus } from './status.js';
 import { Failure, Name, PageLimit, Timestamp, idOf } from './scalars.js';
 import { VerdictKind } from './step.js';
 
@@ -221,6 +222,7 @@ export type Backtest = z.infer<typeof Backtest>;
 
 export const BacktestQuery = z.strictObject({
   verdict: BacktestVerdict.optional().describe('Only these runs are listed'),
+  run_id: idOf('run').optional().describe('Only this run is listed'),
   limit: z.coerce.number().int().min(0).max(1000).default(1000).describe('Of the runs that are listed'),
   cursor: idOf('run').optional(),
   wait: z.coerce.number().min(0).max(3600).default(0).describe('Seconds to hold while it has not ended'),

@@ -8,6 +8,12 @@ const MAX_CANCELLED = 10_000;
 const MAX_DECIDED = 1000;
 
 const dry_run = z.boolean().default(false).describe('Only lists them');
+const run_ids = z
+  .array(idOf('run'))
+  .min(1)
+  .max(MAX_CANCELLED)
+  .optional()
+  .describe('Only these among the runs that match, such as those that a dry run listed');
 const refusal = Failure.nullable().describe('What a request for this one alone would have been told');
 
 /** Whether a request names any runs in particular. */
@@ -21,6 +27,7 @@ export const BulkReplay = RunFilter.omit({ parent_run_id: true }).extend({
   model: ReplayRequest.shape.model,
   budget: ReplayRequest.shape.budget,
   effects: ReplayRequest.shape.effects,
+  run_ids,
   dry_run,
   per_minute: z.number().min(1).max(60_000).default(60).describe('How fast the replays start'),
   limit: z.int().min(1).max(1000).default(100),
@@ -31,6 +38,7 @@ export type BulkReplay = z.infer<typeof BulkReplay>;
 export const Replayed = z.object({
   run_id: z.string(),
   agent: z.string(),
+  task: Run.shape.task,
   status: Run.shape.status,
   error: Failure.nullable().describe('Null unless the run failed'),
   failed_at: Timestamp.nullable().describe('When the run failed, or else the call'),
@@ -47,11 +55,12 @@ export type Replayed = z.infer<typeof Replayed>;
 export const BulkCancel = RunFilter.extend({
   status: Run.shape.status.extract(['queued', 'running', 'waiting']).optional(),
   all: z.boolean().default(false).describe('Needed to cancel with no filter'),
+  run_ids,
   dry_run,
   limit: z.int().min(1).max(MAX_CANCELLED).default(MAX_CANCELLED),
   cursor: idOf('run').optional(),
 }).refine(
-  (request) => request.all || request.dry_run || hasFilter(request),
+  (request) => request.all || request.dry_run || request.run_ids !== undefined || hasFilter(request),
   'give a filter, or "all": true to cancel every live run',
 );
 export type BulkCancel = z.infer<typeof BulkCancel>;

@@ -6,7 +6,7 @@ import { Effect, Overrides } from './definition.js';
 import { Mode } from './environment.js';
 import { JsonObject } from './json.js';
 import { OfferedTool } from './prompt.js';
-import { RunStatus } from './run.js';
+import { RunStatus } from './status.js';
 import { Failure, Name, Timestamp } from './scalars.js';
 import { Stated } from './stated.js';
 import { Purpose, StepStatus } from './step.js';

@@ -7,6 +7,7 @@ const STATUS_BY_CODE = {
   forbidden: 403,
   not_found: 404,
   idempotency_conflict: 409,
+  outcome_unknown: 409,
   approval_closed: 409,
   call_ended: 409,
   run_ended: 409,

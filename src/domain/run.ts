@@ -5,13 +5,11 @@ import { Overrides } from './definition.js';
 import { Mode } from './environment.js';
 import { JsonObject } from './json.js';
 import { Failure, Name, PageLimit, Timestamp, idOf, toIsoTime } from './scalars.js';
+import { RunStatus } from './status.js';
 import { OnBusy } from './thread.js';
 import { SubjectName } from './token.js';
 import { RunWait, WaitReason } from './wait.js';
 import { FileInfo } from './workspace.js';
-
-export const RunStatus = z.enum(['queued', 'running', 'waiting', 'completed', 'failed', 'cancelled']);
-export type RunStatus = z.infer<typeof RunStatus>;
 
 export const LIVE_STATUSES: RunStatus[] = ['queued', 'running', 'waiting'];
 
@@ -33,6 +31,12 @@ export const Submission = z.strictObject({
   input: Input.describe('The task'),
   thread_id: z.string().max(256).optional().describe('Continues that thread’s transcript and workspace'),
   on_busy: OnBusy.optional().describe('If the thread has a live run. Default: `enqueue`'),
+  chat: z
+    .boolean()
+    .optional()
+    .describe(
+      'Lists its thread as a chat, and takes the settings that it leaves out from the thread’s newest run',
+    ),
   start_at: z
     .string()
     .overwrite(toIsoTime)
@@ -63,6 +67,14 @@ export type Submission = z.infer<typeof Submission>;
 
 export const Message = z.strictObject({ input: Input.describe('The model sees it at its next turn') });
 
+export const RunInput = z.object({
+  text: z.string(),
+  files: z.array(z.string()).describe('The paths of the first 100 files that came with it'),
+  images: z.int().describe('How many the model was shown with it'),
+  step: z.int().nullable().describe('The model step that first read it'),
+});
+export type RunInput = z.infer<typeof RunInput>;
+
 export const Effects = z
   .enum(['ask', 'reuse', 'repeat'])
   .describe(
@@ -92,6 +104,7 @@ export const Run = z.object({
   mode: Mode,
   status: RunStatus,
   waiting_for: z.array(WaitReason),
+  waiting_since: Timestamp.nullable().describe('Since when `waiting_for` has not been empty'),
   waits: z.array(RunWait).describe('Everything that holds it up, in its sub-agents too'),
   pending_approvals: z.array(z.string()),
   granted: z

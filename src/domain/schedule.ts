@@ -33,7 +33,7 @@ const TimeZone = z
 export const ScheduleSettings = z.strictObject({
   cron: CronText,
   time_zone: TimeZone.default('UTC'),
-  run: Submission.omit({ images: true, on_busy: true, setup: true, left_out: true }).describe(
+  run: Submission.omit({ images: true, on_busy: true, chat: true, setup: true, left_out: true }).describe(
     'What is submitted each time, with its budget',
   ),
   overlap: z
@@ -57,6 +57,7 @@ export const Schedule = z.object({
   next_run_at: Timestamp.nullable(),
   last_skipped: z.string().nullable().describe('Why no run was submitted when it last came due'),
   total_usd: z.number().describe('Spent by its runs, or allowed to those that are live'),
+  reserved_usd: z.number().describe('The part of `total_usd` that its live runs have not spent'),
   updated_at: Timestamp,
 });
 export type Schedule = z.infer<typeof Schedule>;

@@ -1,7 +1,10 @@
 import { z } from 'zod';
+import { BudgetChange } from './budget.js';
 import { Mode } from './environment.js';
 import { JsonObject, isJsonObject } from './json.js';
 import { PageLimit, Timestamp, idOf } from './scalars.js';
+import { RunStatus } from './status.js';
+import { WaitReason } from './wait.js';
 import type { Upload } from './workspace.js';
 
 export const OnBusy = z.enum(['enqueue', 'reject', 'interrupt']);
@@ -15,6 +18,21 @@ export interface Entry {
 
 export const Thread = z.object({
   id: z.string(),
+  title: z.string().nullable().describe('The start of its first run’s input'),
+  runs: z.int(),
+  newest: z
+    .object({
+      id: z.string(),
+      agent: z.string(),
+      status: RunStatus,
+      waiting_for: z.array(WaitReason),
+      created_at: Timestamp,
+      model: z.string().nullable().describe('Null if it took the agent’s'),
+      budget: BudgetChange.describe('The limits that it was submitted with'),
+      has_context: z.boolean(),
+    })
+    .nullable()
+    .describe('Its newest run, with the settings that a submission with `chat` would take from it'),
   latest_run_id: z.string().nullable().describe('The latest run that has had its turn'),
   queued_run_ids: z.array(z.string()).describe('The runs that wait for theirs, in order'),
   forked_from: z.string().nullable().describe('The run after which it was forked'),
@@ -25,7 +43,11 @@ export const Thread = z.object({
 });
 export type Thread = z.infer<typeof Thread>;
 
-export const ThreadQuery = z.strictObject({ limit: PageLimit, cursor: idOf('thr').optional() });
+export const ThreadQuery = z.strictObject({
+  chat: z.stringbool().optional().describe('Only chats, the one that was last written to first'),
+  limit: PageLimit,
+  cursor: z.union([idOf('thr'), idOf('run')], 'expected a page’s `next_cursor`').optional(),
+});
 export type ThreadQuery = z.infer<typeof ThreadQuery>;
 
 export const NewThread = z.strictObject({ state: JsonObject.default({}) });

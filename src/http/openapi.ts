@@ -57,6 +57,8 @@ function describe(app: NestFastifyApplication): OpenAPIObject {
     for (const operation of [get, post, put, patch, remove].filter((each) => each !== undefined)) {
       operation.responses.default ??= problem;
       operation.parameters = operation.parameters?.map(tidyParameter);
+      if (operation !== get && takesIdempotencyKey(operation))
+        (operation.parameters ??= []).push(IDEMPOTENCY_KEY);
     }
   }
   return document;
@@ -74,7 +76,22 @@ function dtosOf(controller: Type): { name: string; schema: z.ZodType }[] {
   return types.filter((type) => typeof type === 'function' && 'schema' in type) as ReturnType<typeof dtosOf>;
 }
 
-type Parameter = NonNullable<NonNullable<OpenAPIObject['paths'][string]['get']>['parameters']>[number];
+type Described = NonNullable<OpenAPIObject['paths'][string]['get']>;
+type Parameter = NonNullable<Described['parameters']>[number];
+
+const IDEMPOTENCY_KEY = {
+  name: 'Idempotency-Key',
+  in: 'header',
+  required: false,
+  description: 'A request with the same key is carried out only once',
+  schema: { type: 'string', minLength: 1, maxLength: 255 },
+} satisfies Parameter;
+
+/** Public routes take none, and the protocols that stream describe their own. */
+function takesIdempotencyKey({ security, parameters = [], responses }: Described): boolean {
+  const hasOwn = parameters.some((each) => 'name' in each && each.name === IDEMPOTENCY_KEY.name);
+  return !security && !hasOwn && !JSON.stringify(responses).includes('text/event-stream');
+}
 
 /** Swagger leaves the keywords that it does not know beside a parameter's schema, where they are not allowed. */
 function tidyParameter(parameter: Parameter): Parameter {

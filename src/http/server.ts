@@ -14,8 +14,10 @@ import { ThisProcess } from '../platform/service/process.js';
 import { Store } from '../platform/store/store.js';
 import { serveConsole } from './console.js';
 import { serveOpenApi } from './openapi.js';
+import { answerRepeats } from './repeats.js';
 import { AdminController } from './routes/admin.controller.js';
 import { ApprovalsController } from './routes/approvals.controller.js';
+import { ChangesController, announceRequests } from './routes/changes.controller.js';
 import { FilesController } from './routes/files.controller.js';
 import { JournalController } from './routes/journal.controller.js';
 import { LimitsController } from './routes/limits.controller.js';
@@ -43,6 +45,7 @@ export const KERNEL_CONTROLLERS: Type[] = [
   FilesController,
   ThreadsController,
   ApprovalsController,
+  ChangesController,
   LimitsController,
   ProvidersController,
   AdminController,
@@ -62,12 +65,14 @@ export function createAdapter(log: Logger): FastifyAdapter {
   });
 }
 
-/** Adds what every route shares: keys, parsing, errors and the OpenAPI document. */
+/** Adds what every route shares: keys, repeats, parsing, errors and the OpenAPI document. */
 export function configureHttp(app: NestFastifyApplication, adminKey: string): void {
   app.useGlobalPipes(new DtoPipe()).useGlobalFilters(new ProblemFilter());
   const fastify: FastifyInstance = app.getHttpAdapter().getInstance();
   const store = app.get(Store);
   requireKey(fastify, store.db, adminKey);
+  answerRepeats(fastify, store.db);
+  announceRequests(fastify, store);
   readBodiesAsJson(fastify);
   readSubmissionForms(fastify, store, app.get(LiveConfig));
   serveOpenApi(app);

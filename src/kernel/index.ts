@@ -180,11 +180,12 @@ export {
   showEvents,
   showFile,
   showFileChange,
+  showInput,
   showRun,
   showStep,
   showThread,
   showThreadMessage,
 } from './views/shown.js';
 export { findWholeResult, getWholeResult, listSteps } from './views/steps.js';
-export { getThread, inputsOf, listMessages, listThreads } from './views/threads.js';
+export { getThread, inputsOf, listInputs, listMessages, listThreads } from './views/threads.js';
 export { indexWords } from './journal/words.js';

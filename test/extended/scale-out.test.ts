@@ -4,6 +4,7 @@ import { type Socket, connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { objectsOf } from '../../src/platform/store/store.js';
+import { Perdure } from '../../src/sdk/client/index.js';
 import { createDatabase, describeWithPostgres } from '../support/databases.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { describeWithS3 } from '../support/needs.js';
@@ -60,6 +61,19 @@ describeWithPostgres('with PostgreSQL', () =>
         general.start('--role', 'worker'),
         special.start('--role', 'worker', '--pool', 'intranet'),
       ]);
+    });
+
+    test('an API’s stream of changes tells of what a worker has done', async () => {
+      const changes = new Perdure({ url: api.url, key: API_KEY }).changes();
+      await changes.next();
+      const run = await api.submit(outside.task(use('ask_human', { question: 'Well?' })), { agent: 'free' });
+      const seen = new Set<string>();
+      for await (const subjects of changes) {
+        for (const subject of subjects) seen.add(subject);
+        if (seen.has('approvals') || seen.has('everything')) break;
+      }
+      expect([...seen]).toEqual(['runs', 'approvals']);
+      await api.post(`/v1/runs/${run.id}/cancel`);
     });
 
     test('pass files between pools, and an API streams a run that it does not work on', async () => {

@@ -24,6 +24,8 @@ export class WatchedConfig implements LiveConfig {
   #reloading = Promise.resolve();
   #failures = 0;
   #isStopped = false;
+  /** Called after each reload that succeeds. */
+  onReload: (() => void) | undefined;
 
   constructor(
     public current: LoadedConfig,
@@ -101,6 +103,7 @@ export class WatchedConfig implements LiveConfig {
     this.#failures = 0;
     this.status = this.#noteLoaded();
     this.#watchOnly(this.current.sources);
+    this.onReload?.();
     this.log.info({ agents: [...this.current.file.agents.keys()] }, 'the config was reloaded');
     if (!isDeepStrictEqual(before.file.sandbox, this.current.file.sandbox))
       this.log.warn('changes under "sandbox" take effect at the next start');

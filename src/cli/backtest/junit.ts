@@ -2,9 +2,10 @@
 import { oneLine } from '../../sdk/client/format.js';
 import type { Backtest, BacktestRun } from '../../sdk/client/index.js';
 import { newJunitReport, xmlText } from '../junit.js';
-import { findingsOf } from './findings.js';
+import { describeJudgement, describeTried } from '../../sdk/client/figures.js';
+import { findingsOf } from '../../sdk/client/findings.js';
 import type { Outcome } from './outcome.js';
-import { describeJudgement, describeSummary, describeTried } from './report.js';
+import { describeSummary } from './report.js';
 
 /** It has a case for the backtest as a whole, and one for each run. */
 export function junitOf(backtest: Backtest, { faults, isTolerated }: Outcome): string {

@@ -1,5 +1,5 @@
 // Decides whether a backtest passes.
-import { count, usdLimit } from '../../sdk/client/format.js';
+import { count, percent, usdLimit } from '../../sdk/client/format.js';
 import type { Backtest } from '../../sdk/client/index.js';
 import { EXIT } from '../options.js';
 
@@ -11,12 +11,6 @@ export interface Outcome {
   /** Whether few enough runs differ. */
   isTolerated: boolean;
   exitCode: number;
-}
-
-/** Has a decimal only where the share would otherwise read as none or all. */
-export function percent(share: number): string {
-  const isAtEdge = share < 0.01 || share > 0.99;
-  return share.toLocaleString('en', { style: 'percent', maximumFractionDigits: isAtEdge ? 2 : 0 });
 }
 
 /** `tolerated` is the share of the compared runs that may have changed or failed. */

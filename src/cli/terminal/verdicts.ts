@@ -1,12 +1,5 @@
 import type { VerdictKind } from '../../domain/step.js';
-import { oneLine } from '../../sdk/client/format.js';
-
-/** What becomes of a call that gets each verdict. */
-export const VERDICT_WORDS: Record<VerdictKind, string> = {
-  allow: 'allowed',
-  ask: 'asked about',
-  deny: 'denied',
-};
+import { VERDICT_WORDS, oneLine } from '../../sdk/client/format.js';
 
 /** A sentence about a rehearsal's call. */
 export function describeVerdict(verdict: VerdictKind, reason: string | null): string {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Body, Controller, Delete, Get, Param, Post, Query, Res } from '@nestjs/common';
-import { ApiHeader, ApiOkResponse } from '@nestjs/swagger';
+import { ApiOkResponse } from '@nestjs/swagger';
 import type { FastifyReply } from 'fastify';
 import {
   Backtest,
@@ -38,14 +38,9 @@ export class BacktestsController {
   ) {}
 
   @Post()
-  @Needs('submit')
+  @Needs('submit', { dedupesItself: true })
   @Operation('Rehearse past runs under a changed agent, and compare', BacktestInfoDto, 202)
   @ApiOkResponse({ type: BacktestEstimateDto, description: 'With `dry_run`' })
-  @ApiHeader({
-    name: 'Idempotency-Key',
-    required: false,
-    description: 'The same key gives the same backtest',
-  })
   async start(
     @Who() caller: Caller,
     @Body() body: NewBacktestDto,

@@ -126,7 +126,7 @@ function againstControl(count: (matches: (group: Group) => boolean) => number): 
 export async function listTrials(
   db: Db,
   id: string,
-  { verdict, limit, cursor = '' }: BacktestQuery,
+  { verdict, run_id: only, limit, cursor = '' }: BacktestQuery,
 ): Promise<Pick<Backtest, 'runs' | 'next_cursor'>> {
   let query = db
     .selectFrom('backtest_runs')
@@ -136,6 +136,7 @@ export async function listTrials(
     .where('backtest_id', '=', id)
     .where('run_id', '>', cursor);
   if (verdict) query = query.where('verdict', '=', verdict);
+  if (only) query = query.where('run_id', '=', only);
   const rows = await query
     .orderBy('run_id')
     .limit(limit + 1)

@@ -64,8 +64,10 @@ export class BacktestRunner implements WorkerPlugin {
     for (const backtest of backtests) {
       const isNext = !served.has(backtest.tenant);
       served.add(backtest.tenant);
-      if ((isNext || backtest.is_cancelled) && (await this.#hold(backtest)))
+      if ((isNext || backtest.is_cancelled) && (await this.#hold(backtest))) {
         await this.#work(backtest, signal);
+        this.store.announce(backtest.tenant, 'backtests');
+      }
     }
   }
 

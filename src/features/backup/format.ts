@@ -22,7 +22,7 @@ export type Manifest = z.infer<typeof Manifest>;
 
 /** The tables, in an order that satisfies foreign keys, each with its auto-increment column if it has one. */
 export const TABLES: Record<
-  Exclude<keyof Tables, 'installation' | 'leases' | 'outages' | 'outbox' | 'sessions'>,
+  Exclude<keyof Tables, 'installation' | 'leases' | 'outages' | 'outbox' | 'sessions' | 'replies'>,
   string | null
 > = {
   definitions: null,

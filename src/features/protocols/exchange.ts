@@ -46,7 +46,7 @@ const asParseError: Reword = ({ code, status, detail }) =>
     : undefined;
 
 /** Marks a route that takes any key, since the role that is needed depends on the method in the body. */
-export const JsonRpc = () => RouteConfig({ role: 'any', reword: asParseError });
+export const JsonRpc = () => RouteConfig({ role: 'any', reword: asParseError, dedupesItself: true });
 
 /** These protocols' lists have no pages, or none that clients follow. */
 const MAX_LISTED = 1000;

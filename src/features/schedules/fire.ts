@@ -78,6 +78,8 @@ export class Fires implements WorkerPlugin {
         .execute();
       this.log.warn({ tenant, schedule: name }, `A scheduled run was skipped: ${error.message}`);
       return false;
+    } finally {
+      store.announce(tenant, 'schedules');
     }
   }
 

@@ -3,11 +3,19 @@ import { sql } from 'kysely';
 import { requirePrices } from '../../domain/budget.js';
 import type { ScheduleRef } from '../../domain/control.js';
 import { nextTime } from '../../domain/cron.js';
+import type { JsonObject } from '../../domain/json.js';
 import { nanosToUsd } from '../../domain/money.js';
 import { type OrdinalPageQuery, type Page, pageOf } from '../../domain/page.js';
 import { Refusal } from '../../domain/refusal.js';
 import { Name, timestamp } from '../../domain/scalars.js';
-import type { Schedule, ScheduleFire, ScheduleQuery, ScheduleSettings } from '../../domain/schedule.js';
+import {
+  type Schedule,
+  type ScheduleFire,
+  type ScheduleQuery,
+  ScheduleSettings,
+} from '../../domain/schedule.js';
+import { mergePatch } from '../../domain/thread.js';
+import { parseOrRefuse } from '../../http/shared/dto.js';
 import { type Caller, Freezer, audit, findThread } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import { type Db, type ScheduleRow, pack, unpack } from '../../platform/store/tables.js';
@@ -53,7 +61,7 @@ export class Schedules {
   ) {}
 
   /** Only stores the schedule. A sweep tells Temporal, so this works while Temporal is down. */
-  async save(by: Caller, name: string, settings: ScheduleSettings): Promise<Schedule> {
+  async save(by: Caller, name: string, settings: ScheduleSettings, ifVersion?: number): Promise<Schedule> {
     const { tenant, key, keyId: key_id } = by;
     // A submission that every fire would fail on is refused now.
     const {
@@ -74,6 +82,8 @@ export class Schedules {
     return this.store.transact(async (tx) => {
       const { db } = tx;
       await tx.lockName(`schedules ${tenant}`);
+      if (ifVersion !== undefined && (await requireSchedule(db, { tenant, name })).version !== ifVersion)
+        throw new Refusal('version_conflict', `The schedule "${name}" was changed meanwhile. Try again.`);
       const others = schedulesOf(db, tenant).where('name', '!=', name).clearSelect().select('name');
       const isFull = await others
         .limit(1)
@@ -103,8 +113,17 @@ export class Schedules {
     });
   }
 
-  /** Pauses or resumes. `save` cannot serve for this, since callers are never shown the `context` to send back. */
-  pause(by: Caller, name: string, paused: boolean): Promise<Schedule> {
+  /** Merges the patch into the schedule, so that its `context`, which callers are never shown, is kept. */
+  async edit(by: Caller, name: string, patch: JsonObject): Promise<Schedule> {
+    const { paused, ...others } = patch;
+    if (typeof paused === 'boolean' && Object.keys(others).length === 0) return this.#pause(by, name, paused);
+    const row = await requireSchedule(this.store.db, { tenant: by.tenant, name });
+    const settings = parseOrRefuse(ScheduleSettings, mergePatch(unpack(row.settings), patch));
+    return this.save(by, name, settings, row.version);
+  }
+
+  /** It checks nothing, so that a schedule whose agent has gone can still be paused. */
+  #pause(by: Caller, name: string, paused: boolean): Promise<Schedule> {
     const { tenant } = by;
     return this.store.transact(async (tx) => {
       await tx.lockName(`schedules ${tenant}`);
@@ -184,6 +203,18 @@ export async function totalNanosOf(db: Db, { tenant, name }: ScheduleRef): Promi
   return (await fires.select(sum).executeTakeFirstOrThrow()).sum ?? 0;
 }
 
+/** What its live runs may still spend of what was set aside for them. */
+async function reservedNanosOf(db: Db, { tenant, name }: ScheduleRef): Promise<number> {
+  const live = await db
+    .selectFrom('schedule_fires as fires')
+    .innerJoin('runs', 'runs.id', 'fires.run_id')
+    .select(['fires.nanos', 'runs.cost_nanos'])
+    .where((eb) => eb.and({ 'fires.tenant': tenant, 'fires.name': name }))
+    .where('runs.ended_at', 'is', null)
+    .execute();
+  return live.reduce((sum, { nanos, cost_nanos }) => sum + Math.max(0, (nanos ?? 0) - cost_nanos), 0);
+}
+
 async function viewSchedule(db: Db, row: ScheduleRow): Promise<Schedule> {
   const settings = unpack(row.settings);
   const { context: _context, ...run } = settings.run;
@@ -195,6 +226,7 @@ async function viewSchedule(db: Db, row: ScheduleRow): Promise<Schedule> {
     next_run_at: settings.paused ? null : (nextTime(settings)?.toISOString() ?? null),
     last_skipped: unpack(last?.skipped ?? null),
     total_usd: nanosToUsd(await totalNanosOf(db, row)),
+    reserved_usd: nanosToUsd(await reservedNanosOf(db, row)),
     updated_at: timestamp(row.updated_at),
   };
 }

@@ -10,7 +10,12 @@ import { Store } from '../../platform/store/store.js';
 import { Schedules, getSchedule, listFires, listSchedules } from './manage.js';
 
 class ScheduleSettingsDto extends dto(ScheduleSettings) {}
-class PauseDto extends dto(z.strictObject({ paused: z.boolean() })) {}
+class SchedulePatchDto extends dto(
+  z
+    .partialRecord(ScheduleSettings.keyof(), z.unknown())
+    .refine((patch) => Object.keys(patch).length > 0, 'give at least one setting, such as paused')
+    .describe('A JSON Merge Patch of the settings: objects merge, and null removes a key'),
+) {}
 class ScheduleQueryDto extends dto(ScheduleQuery) {}
 class ScheduleDto extends dto(Schedule) {}
 class SchedulePageDto extends dto(pageSchema(Schedule)) {}
@@ -46,9 +51,9 @@ export class SchedulesController {
 
   @Patch(':name')
   @Needs('submit')
-  @Operation('Pause a schedule, or resume it', ScheduleDto)
-  pause(@Who() caller: Caller, @Param('name') name: string, @Body() { paused }: PauseDto) {
-    return this.schedules.pause(caller, name, paused);
+  @Operation('Change some of a schedule’s settings, or pause or resume it', ScheduleDto)
+  edit(@Who() caller: Caller, @Param('name') name: string, @Body() patch: SchedulePatchDto) {
+    return this.schedules.edit(caller, name, { ...patch });
   }
 
   @Get(':name/fires')

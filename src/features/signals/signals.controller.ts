@@ -1,5 +1,4 @@
 import { Body, Controller, Get, Param, Post } from '@nestjs/common';
-import { ApiHeader } from '@nestjs/swagger';
 import { z } from 'zod';
 import { NewSignal, SentSignal } from '../../domain/signal.js';
 import { Needs, Who } from '../../http/shared/auth.js';
@@ -20,9 +19,8 @@ export class SignalsController {
   ) {}
 
   @Post('signals')
-  @Needs('submit')
+  @Needs('submit', { dedupesItself: true })
   @Operation('Send a signal to every run that waits for it, now or later', SentSignalDto, 202)
-  @ApiHeader({ name: 'Idempotency-Key', required: false })
   send(@Who() caller: Caller, @Body() body: NewSignalDto, @IdempotencyKey() key?: string) {
     return this.signals.send(caller, body, key);
   }

@@ -5,7 +5,7 @@ import { z } from 'zod';
 import { RunEvent } from '../../domain/event.js';
 import { OrdinalPageQuery, mapPage, pageSchema } from '../../domain/page.js';
 import { ModelRequest } from '../../domain/prompt.js';
-import { hasEnded } from '../../domain/run.js';
+import { RunInput, hasEnded } from '../../domain/run.js';
 import { Ordinal } from '../../domain/scalars.js';
 import { Step } from '../../domain/step.js';
 import {
@@ -16,12 +16,13 @@ import {
   getPlan,
   getRequest,
   getWholeResult,
-  inputsOf,
   listEvents,
+  listInputs,
   listSteps,
   requireRootFor,
   requireToolsShown,
   showEvents,
+  showInput,
   showStep,
 } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
@@ -43,7 +44,7 @@ class EventQueryDto extends dto(
       .describe('Of a list: only this type'),
   }),
 ) {}
-class InputPageDto extends dto(pageSchema(z.object({ text: z.string() }))) {}
+class InputPageDto extends dto(pageSchema(RunInput)) {}
 class ModelRequestDto extends dto(ModelRequest) {}
 
 @Controller('v1/runs/:id')
@@ -98,8 +99,8 @@ export class JournalController {
   async inputs(@Who() caller: Caller, @Param('id') id: string) {
     const { db } = this.store;
     requireRootFor(caller, await findRun(db, caller.tenant, id));
-    const texts = await inputsOf(db, id);
-    return { data: texts.map((text) => ({ text })), next_cursor: null };
+    const inputs = await listInputs(db, id);
+    return { data: inputs.map((input) => showInput(caller, input)), next_cursor: null };
   }
 
   @Get('plan')

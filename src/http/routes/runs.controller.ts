@@ -1,5 +1,5 @@
 import { Body, Controller, Delete, Get, HttpCode, Param, Post, Query, Res } from '@nestjs/common';
-import { ApiAcceptedResponse, ApiHeader, ApiOperation } from '@nestjs/swagger';
+import { ApiAcceptedResponse, ApiOperation } from '@nestjs/swagger';
 import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { BudgetChange } from '../../domain/budget.js';
@@ -64,12 +64,6 @@ class RunQueryDto extends dto(RunQuery) {}
 class RunDto extends dto(Run) {}
 class RunPageDto extends dto(pageSchema(Run)) {}
 
-const IdempotencyHeader = ApiHeader({
-  name: 'Idempotency-Key',
-  required: false,
-  description: 'A request with the same key is carried out only once',
-});
-
 @Controller('v1/runs')
 export class RunsController {
   constructor(
@@ -82,13 +76,12 @@ export class RunsController {
   ) {}
 
   @Post()
-  @Needs('submit', { token: 'filtered' })
+  @Needs('submit', { token: 'filtered', dedupesItself: true })
   @HttpCode(202)
   @ApiOperation({
     summary: 'Submit a task',
     description: 'For binary or large files, send the same fields as `multipart/form-data`.',
   })
-  @IdempotencyHeader
   @ApiAcceptedResponse({ type: RunDto })
   async submit(
     @Who() caller: Caller,
@@ -137,9 +130,8 @@ export class RunsController {
   }
 
   @Post(':id/messages')
-  @Needs('submit', { token: 'run' })
+  @Needs('submit', { token: 'run', dedupesItself: true })
   @Operation('Steer a live run', RunDto, 202)
-  @IdempotencyHeader
   async message(
     @Who() caller: Caller,
     @Param('id') id: string,
@@ -175,9 +167,8 @@ export class RunsController {
   }
 
   @Post(':id/replay')
-  @Needs('submit')
+  @Needs('submit', { dedupesItself: true })
   @Operation('Start a new run from the steps of this one', RunDto, 202)
-  @IdempotencyHeader
   async replay(
     @Who() caller: Caller,
     @Param('id') runId: string,

@@ -31,6 +31,8 @@ declare module 'fastify' {
     /** With `any`, the handler asks for a role, as that depends on the body. */
     role?: Role | 'any';
     token?: TokenAccess;
+    /** Its handler has its own way to tell a repeated request, so its reply is not kept for one. */
+    dedupesItself?: boolean;
   }
   interface FastifyRequest {
     caller?: Caller;
@@ -41,9 +43,12 @@ declare module 'fastify' {
 // A route with none of these marks is for admins alone, and no route takes a token unless it says so.
 export const Public = () => applyDecorators(RouteConfig({ isPublic: true }), ApiSecurity({}));
 export const Signed = () => applyDecorators(RouteConfig({ isPublic: true, isSigned: true }), ApiSecurity({}));
-export const Needs = (role: Role, { token }: { token?: TokenAccess } = {}) =>
+export const Needs = (
+  role: Role,
+  { token, dedupesItself }: { token?: TokenAccess; dedupesItself?: boolean } = {},
+) =>
   applyDecorators(
-    RouteConfig({ role, token }),
+    RouteConfig({ role, token, dedupesItself }),
     ApiExtension('x-role', role),
     ...(token ? [ApiExtension('x-takes-tokens', true)] : []),
   );
@@ -56,6 +61,11 @@ export const Presented = createParamDecorator(
   (_data: unknown, context: ExecutionContext) =>
     context.switchToHttp().getRequest<FastifyRequest>().credential,
 );
+
+/** Whether it comes from a known caller, by a method that may change something. */
+export function isChanging({ caller, method }: FastifyRequest): boolean {
+  return caller !== undefined && ['POST', 'PUT', 'PATCH', 'DELETE'].includes(method);
+}
 
 /** A hook and not a guard: it runs before a body is read, and for routes that Nest does not own. */
 export function requireKey(fastify: FastifyInstance, db: Db, rootKey: string): void {

@@ -57,9 +57,12 @@ function nestLabels(query: object): object {
 
 const IdempotencyKeyHeader = z.string().min(1).max(255).optional();
 
-export const IdempotencyKey = createParamDecorator((_data: unknown, context: ExecutionContext) => {
-  const { headers } = context.switchToHttp().getRequest<FastifyRequest>();
-  return parseOrRefuse(IdempotencyKeyHeader, headers['idempotency-key'], 'Idempotency-Key');
-});
+export const idempotencyKeyOf = ({ headers }: FastifyRequest) =>
+  parseOrRefuse(IdempotencyKeyHeader, headers['idempotency-key'], 'Idempotency-Key');
+
+/** For a route that is marked with `dedupesItself`. */
+export const IdempotencyKey = createParamDecorator((_data: unknown, context: ExecutionContext) =>
+  idempotencyKeyOf(context.switchToHttp().getRequest<FastifyRequest>()),
+);
 
 export const MAX_BODY_BYTES = 8 * 1024 * 1024;

@@ -30,6 +30,7 @@ export class BulkCancels {
       cursor,
       limit: limit + 1,
       where,
+      among: request.run_ids,
     });
     const page = pageOf(ids, limit, (id) => id);
     const data: Cancelled[] = [];

@@ -27,7 +27,8 @@ export class BulkReplays {
     const { model, budget, effects, dry_run, per_minute, limit, cursor, failed_tool } = request;
     if (model !== undefined) this.live.current.models.find(model);
     const status = request.status ?? (failed_tool === undefined ? 'failed' : undefined);
-    const search = { order: 'asc' as const, cursor, limit: limit + 1, where: sql<boolean>`was_replayed = 0` };
+    const where = sql<boolean>`was_replayed = 0`;
+    const search = { order: 'asc' as const, cursor, limit: limit + 1, where, among: request.run_ids };
     const ids = await findRunIds(this.store, caller.tenant, { ...request, status }, search);
     const page = pageOf(ids, limit, (id) => id);
     const gapMs = 60_000 / per_minute;
@@ -64,6 +65,7 @@ function describe(run: RunRow, call: FailedCall | undefined): Replayed {
   return {
     run_id: run.id,
     agent: run.agent,
+    task: unpack(run.task) ?? '',
     status: run.status,
     error: hasFailed ? { code: run.error_code ?? '', message: unpack(run.error_message) ?? '' } : null,
     failed_at: timestamp(hasFailed ? run.ended_at : (call?.at ?? null)),

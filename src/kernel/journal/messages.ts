@@ -1,4 +1,5 @@
 import type { Budget } from '../../domain/budget.js';
+import { MAX_LISTED_FILES } from '../../domain/listed.js';
 import { sliceText } from '../../domain/text.js';
 import type { Image, MessageKind, TranscriptEntry } from '../../domain/transcript.js';
 import type { RunChange } from '../../platform/store/store.js';
@@ -35,7 +36,7 @@ export async function addMessage(
   kind: MessageKind,
   text: string,
   images: Image[] = [],
-  senderKey?: string,
+  { senderKey, files = [] }: { senderKey?: string; files?: string[] } = {},
 ): Promise<void> {
   if (kind === 'input' && change.run.task === null)
     change.update({ task: pack(sliceText(text, 0, TASK_CHARS).text) });
@@ -52,6 +53,7 @@ export async function addMessage(
       kind,
       text: pack(text),
       images: images.length > 0 ? pack(images) : null,
+      files: files.length > 0 ? pack(files.slice(0, MAX_LISTED_FILES)) : null,
       sender_key: senderKey,
     })
     .execute();

@@ -58,7 +58,8 @@ export async function refreshWaiting(change: RunChange): Promise<void> {
   ]);
   const reasons = WaitReason.options.filter((reason) => kinds.has(reason));
   if (pack(reasons) === run.waiting_for) return;
-  change.update({ waiting_for: pack(reasons) });
+  const waiting_since = reasons.length > 0 ? (run.waiting_since ?? change.now) : null;
+  change.update({ waiting_for: pack(reasons), waiting_since });
   // A run that has not started stays queued, whatever it waits for.
   if (run.status !== 'queued') change.update({ status: reasons.length > 0 ? 'waiting' : 'running' });
   if (reasons.length > 0) change.emit('run.waiting', { waiting_for: reasons });

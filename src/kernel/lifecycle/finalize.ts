@@ -1,4 +1,5 @@
 import type { Outcome } from '../../domain/control.js';
+import { MAX_LISTED_FILES } from '../../domain/listed.js';
 import { hasEnded } from '../../domain/run.js';
 import type { FileInfo } from '../../domain/workspace.js';
 import type { Log } from '../../platform/service/log.js';
@@ -28,8 +29,6 @@ import { lockThreadName } from '../threads/find.js';
 import { wakeNext } from '../threads/line.js';
 import { queueWords } from '../journal/words.js';
 import type { LifecyclePlugin } from './plugin.js';
-
-const MAX_ARTIFACTS = 100;
 
 /** Every run ends here, however it ends. */
 export class Finalizer {
@@ -70,6 +69,7 @@ export class Finalizer {
         status: outcome.status,
         ended_at: change.now,
         waiting_for: pack([]),
+        waiting_since: null,
         ...NO_WAIT,
         shortfall: null,
         retrying: null,
@@ -106,7 +106,7 @@ async function findArtifacts({ blobs }: Store, run: RunRow): Promise<FileInfo[]>
     given: givenFiles(blobs, start),
   };
   const artifacts: FileInfo[] = [];
-  for await (const file of artifactsOf(comparison)) if (artifacts.push(file) === MAX_ARTIFACTS) break;
+  for await (const file of artifactsOf(comparison)) if (artifacts.push(file) === MAX_LISTED_FILES) break;
   return artifacts;
 }
 

@@ -151,7 +151,7 @@ export async function requestCancel(change: RunChange, by: Caller): Promise<void
 
 /** A directed run has no model of its own to read it, so its sub-agents do. */
 async function deliver(change: RunChange, input: string, senderKey?: string): Promise<void> {
-  await addMessage(change, 'input', input, [], senderKey);
+  await addMessage(change, 'input', input, [], { senderKey });
   change.emit('message.received', { preview: cutMiddle(input, 200) });
   if (!isDirected(await definitionOf(change.db, change.run))) return;
   for (const child of await lockLiveRunsBelow(change))

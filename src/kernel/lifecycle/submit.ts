@@ -13,6 +13,7 @@ import { showRunWait } from '../journal/waits.js';
 import type { Caller } from '../tenants/caller.js';
 import { admitSubject, belongingOf, requireSubmittable } from '../tenants/subjects.js';
 import { prepareAttachments } from '../threads/attachments.js';
+import { markChat, withKeptSettings } from '../threads/chat.js';
 import { type LockedThread, liveRunsOf, lockThread, requireIdle } from '../threads/find.js';
 import { beginningAfter, createThread } from '../threads/lifecycle.js';
 import { enterThread } from '../threads/line.js';
@@ -44,6 +45,13 @@ export class Submissions {
     const config = this.live.current;
     const { tenant, token } = caller;
     await requireSubmittable(store.db, caller, submission);
+    const idempotency = keptApart(
+      caller,
+      typeof idempotencyKey === 'object' ? idempotencyKey : idempotencyOf(idempotencyKey, submission),
+    );
+    const repeated = await findEarlierRun({ db: store.db }, tenant, idempotency);
+    if (repeated) return repeated;
+
     const {
       agent,
       input,
@@ -54,16 +62,10 @@ export class Submissions {
       start_at,
       rehearse,
       mode,
+      chat,
       ...rest
-    } = submission;
+    } = await withKeptSettings(store.db, tenant, submission);
     const { files = {}, uploads = [], images = [], earlier, ...overrides } = rest;
-    const idempotency = keptApart(
-      caller,
-      typeof idempotencyKey === 'object' ? idempotencyKey : idempotencyOf(idempotencyKey, submission),
-    );
-    const repeated = await findEarlierRun({ db: store.db }, tenant, idempotency);
-    if (repeated) return repeated;
-
     const startsAt = start_at === undefined ? 0 : Date.parse(start_at);
     const fault = start_at && faultOfWakeTime(startsAt, Date.now());
     if (fault) throw Refusal.ofField('start_at', fault);
@@ -95,8 +97,11 @@ export class Submissions {
         submitters: [caller.keyId],
         rehearsal: rehearse ? {} : undefined,
       });
-      await addMessage(change, 'input', input, attached?.images);
       const entry = { uploads: attached?.uploads ?? [], mode };
+      await addMessage(change, 'input', input, attached?.images, {
+        files: entry.uploads.map(({ path }) => path),
+      });
+      if (chat) await markChat(tx.db, change.run);
       // Until its time, a run does not hold up its thread.
       const isForLater = startsAt > change.now;
       if (isForLater) {

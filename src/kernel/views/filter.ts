@@ -38,6 +38,8 @@ export interface RunSearch extends Range {
   limit: number;
   /** A further condition on a row of `runs`. */
   where?: Expression<SqlBool>;
+  /** The only runs that may match. */
+  among?: string[];
 }
 
 /** The ids of up to `limit` runs that match, in order. */
@@ -45,10 +47,11 @@ export async function findRunIds(
   store: Store,
   tenant: string,
   filter: RunFilter,
-  { limit, where, ...range }: RunSearch,
+  { limit, where, among: named, ...range }: RunSearch,
 ): Promise<string[]> {
   const runsAfter = (cursor?: string) => {
-    const runs = runsMatching(store.db, tenant, filter, { ...range, cursor });
+    let runs = runsMatching(store.db, tenant, filter, { ...range, cursor });
+    if (named) runs = runs.where('runs.id', 'in', named);
     return where ? runs.where(where) : runs;
   };
   if (filter.q === undefined) return idsOf(runsAfter(range.cursor).limit(limit));

@@ -99,6 +99,7 @@ function viewRun(row: RunRow, related: Awaited<ReturnType<typeof relatedTo>>): R
     mode: row.mode,
     status: row.status,
     waiting_for: unpack(row.waiting_for),
+    waiting_since: timestamp(row.waiting_since),
     waits: waits.map(({ wait }) => wait),
     pending_approvals: waits.flatMap(({ approvalId }) => approvalId ?? []),
     granted: grantedTools(row),

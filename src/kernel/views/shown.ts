@@ -3,7 +3,7 @@
 import type { Approval } from '../../domain/approval.js';
 import type { RunError } from '../../domain/control.js';
 import type { RunEvent, TypedEvent } from '../../domain/event.js';
-import type { Run } from '../../domain/run.js';
+import type { Run, RunInput } from '../../domain/run.js';
 import type { Step } from '../../domain/step.js';
 import type { Thread, ThreadMessage } from '../../domain/thread.js';
 import type { TokenTerms } from '../../domain/token.js';
@@ -87,6 +87,10 @@ export function showThread({ token }: Caller, thread: Thread): object {
 
 export function showThreadMessage({ token }: Caller, message: ThreadMessage): object {
   return token ? pick(message, 'role', 'run_id', 'text') : message;
+}
+
+export function showInput({ token }: Caller, input: RunInput): object {
+  return token ? pick(input, 'text') : input;
 }
 
 export function showFile({ token }: Caller, file: FileInfo): object {

@@ -1,8 +1,9 @@
 import { type Page, pageOf } from '../../domain/page.js';
+import type { RunInput } from '../../domain/run.js';
 import { timestamp } from '../../domain/scalars.js';
 import type { Thread, ThreadMessage, ThreadQuery } from '../../domain/thread.js';
 import type { TokenTerms } from '../../domain/token.js';
-import { type Db, unpack } from '../../platform/store/tables.js';
+import { type Db, pack, unpack } from '../../platform/store/tables.js';
 import { outputOf } from '../journal/steps.js';
 import { belongingOf } from '../tenants/subjects.js';
 import { THREAD_COLUMNS, type ThreadHead, findThread, runsInLine } from '../threads/find.js';
@@ -18,24 +19,26 @@ export async function getThread(db: Db, tenant: string, id: string): Promise<Thr
 export async function listThreads(
   db: Db,
   tenant: string,
-  { limit, cursor }: ThreadQuery,
+  { chat, limit, cursor }: ThreadQuery,
   token?: TokenTerms,
 ): Promise<Page<Thread>> {
+  const order = chat ? 'chat_run_id' : 'id';
   let query = db
     .selectFrom('threads')
-    .select(THREAD_COLUMNS)
+    .select([...THREAD_COLUMNS, 'chat_run_id'])
     .where('tenant', '=', tenant)
     .where('parent_thread_id', 'is', null)
     .where('is_rehearsal', '=', 0);
   if (token) query = query.where((eb) => eb.and(belongingOf({ token })));
-  if (cursor) query = query.where('id', '<', cursor);
+  if (chat) query = query.where('chat_run_id', 'is not', null);
+  if (cursor) query = query.where(order, '<', cursor);
   const page = pageOf(
     await query
-      .orderBy('id', 'desc')
+      .orderBy(order, 'desc')
       .limit(limit + 1)
       .execute(),
     limit,
-    (last) => last.id,
+    (last) => last[order] ?? '',
   );
   return { ...page, data: page.data.length > 0 ? page.data.map(await viewerOf(db, page.data)) : [] };
 }
@@ -55,8 +58,10 @@ async function viewerOf(db: Db, threads: Row[]): Promise<(thread: Row) => Thread
     )
     .execute();
   const modes = new Map(latest.map(({ id, mode }) => [id, mode]));
+  const summaries = await summarize(db, threads);
   return ({ id, latest_run_id, forked_from, mode, state, state_version, created_at }) => ({
     id,
+    ...(summaries.get(id) ?? { title: null, runs: 0, newest: null }),
     latest_run_id,
     queued_run_ids: waiting.filter((run) => run.thread_id === id).map((run) => run.id),
     forked_from,
@@ -65,6 +70,49 @@ async function viewerOf(db: Db, threads: Row[]): Promise<(thread: Row) => Thread
     state_version,
     created_at: timestamp(created_at),
   });
+}
+
+/** What each thread that has runs is about, by its id. */
+async function summarize(
+  db: Db,
+  threads: Row[],
+): Promise<Map<string, Pick<Thread, 'title' | 'runs' | 'newest'>>> {
+  const ends = db
+    .selectFrom('runs')
+    .select(({ fn }) => [
+      fn.min('id').as('first_id'),
+      fn.max('id').as('newest_id'),
+      fn.countAll<number>().as('runs'),
+    ])
+    .where(
+      'thread_id',
+      'in',
+      threads.map(({ id }) => id),
+    )
+    .groupBy('thread_id');
+  const rows = await db
+    .selectFrom(ends.as('ends'))
+    .innerJoin('runs as first', 'first.id', 'ends.first_id')
+    .innerJoin('runs as newest', 'newest.id', 'ends.newest_id')
+    .innerJoin('run_requests', 'run_requests.run_id', 'newest.id')
+    .select(['ends.runs', 'first.task', 'newest.id', 'newest.thread_id', 'newest.agent', 'newest.status'])
+    .select(['newest.waiting_for', 'newest.created_at', 'overrides'])
+    .select((eb) => eb('context', '!=', pack({})).as('has_context'))
+    .execute();
+  return new Map(
+    rows.map(({ thread_id, runs, task, overrides, ...run }) => {
+      const { model = null, budget = {} } = unpack(overrides);
+      const newest = {
+        ...run,
+        waiting_for: unpack(run.waiting_for),
+        created_at: timestamp(run.created_at),
+        model,
+        budget,
+        has_context: Boolean(run.has_context),
+      };
+      return [thread_id, { title: unpack(task), runs, newest }];
+    }),
+  );
 }
 
 /** What was asked and answered, oldest first. A page has `limit` runs, less those that a replay has taken the place of. */
@@ -115,13 +163,22 @@ export async function listMessages(
 }
 
 /** A run's task, and the messages that steered it. */
-export async function inputsOf(db: Db, runId: string): Promise<string[]> {
+export async function listInputs(db: Db, runId: string): Promise<RunInput[]> {
   const inputs = await db
     .selectFrom('messages')
-    .select('text')
+    .select(['text', 'files', 'images', 'step'])
     .where('run_id', '=', runId)
     .where('kind', '=', 'input')
     .orderBy('position')
     .execute();
-  return inputs.map(({ text }) => unpack(text));
+  return inputs.map(({ text, files, images, step }) => ({
+    text: unpack(text),
+    files: unpack(files) ?? [],
+    images: unpack(images)?.length ?? 0,
+    step,
+  }));
+}
+
+export async function inputsOf(db: Db, runId: string): Promise<string[]> {
+  return (await listInputs(db, runId)).map(({ text }) => text);
 }

@@ -16,6 +16,7 @@ import { rehearsals } from './migrations/0012-rehearsals.js';
 import { setups } from './migrations/0013-setups.js';
 import { messageKeys } from './migrations/0014-message-keys.js';
 import { approvalBackground } from './migrations/0015-approval-background.js';
+import { chatsAndReplies } from './migrations/0016-chats-and-replies.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -35,6 +36,7 @@ const MIGRATIONS = {
   '0013-setups': setups,
   '0014-message-keys': messageKeys,
   '0015-approval-background': approvalBackground,
+  '0016-chats-and-replies': chatsAndReplies,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

@@ -12,7 +12,7 @@ import { FolderObjects, type Objects } from './objects/objects.js';
 import { openPostgres } from './postgres.js';
 import { openSqlite } from './sqlite.js';
 import { type Db, type OutboxMessage, type RunRow, pack, unpack } from './tables.js';
-import { Wakeups, changesOf, haltOf, statusOf } from './wakeups.js';
+import { Wakeups, changesOf, haltOf, newsOf, statusOf } from './wakeups.js';
 
 export type DatabaseLocation = { postgresUrl: string } | { sqliteFile: string };
 
@@ -31,6 +31,8 @@ const OUTBOX_GRACE_MS = 2000;
 const ROWS_PER_INSERT = 500;
 /** Any more runs' messages of one transaction are paced. */
 const MAX_SENT_AT_ONCE = 25;
+/** How long news is gathered before other processes are told of it. */
+const NEWS_GAP_MS = 100;
 /** The `due_at` of an outbox row that is sent only as fast as the workers take such rows up. */
 export const PACED = 0;
 
@@ -65,6 +67,7 @@ export class Store {
   readonly search: SearchEngine;
   readonly #identities = new LRUCache<string, RunIdentity>({ max: 10_000 });
   readonly #listeners = new Set<CommitListener>();
+  readonly #unsentNews = new Set<string>();
 
   constructor(
     private readonly engine: DatabaseEngine,
@@ -168,9 +171,28 @@ export class Store {
     });
 
     for (const topic of topics()) this.wakeups.wake(topic);
+    for (const { run, subjects } of changes.values())
+      for (const subject of subjects) this.announce(run.tenant, subject);
     for (const change of changes.values()) for (const each of this.#listeners) each.onCommit?.(change);
     for (const runId of mailed) for (const each of this.#listeners) each.onMail?.(runId);
     return result;
+  }
+
+  /**
+   * Tells whoever follows the tenant's changes, in any process, that something of this kind has been committed.
+   * Changes to runs and requests over HTTP are announced already. News is only a hint, and a crash may lose it.
+   */
+  announce(tenant: string, subject: string): void {
+    const topic = newsOf(tenant, subject);
+    this.wakeups.wake(topic);
+    if (this.isExclusive) return;
+    const send = () => {
+      const topics = [...this.#unsentNews];
+      this.#unsentNews.clear();
+      this.engine.broadcast(this.db, topics).catch(() => undefined);
+    };
+    if (this.#unsentNews.size === 0) setTimeout(send, NEWS_GAP_MS).unref();
+    this.#unsentNews.add(topic);
   }
 
   changeRun<T>(runId: string, work: (change: RunChange) => Promise<T>): Promise<T> {
@@ -290,6 +312,14 @@ export class RunChange {
 
   lockName(name: string): Promise<void> {
     return this.tx.lockName(name);
+  }
+
+  /** The kinds of thing that have changed, for `Store.announce`. Streamed text alone changes none. */
+  get subjects(): string[] {
+    const types = this.events.map(({ type }) => type);
+    if (this.topics.size === 0 || (types.length > 0 && types.every((type) => type.endsWith('.delta'))))
+      return [];
+    return types.some((type) => type.startsWith('approval.')) ? ['runs', 'approvals'] : ['runs'];
   }
 
   get run(): Readonly<RunRow> {

@@ -28,7 +28,8 @@ import type { SourceKind } from '../../domain/memory.js';
 import type { Sent, Size } from '../../domain/prompt.js';
 import type { Recovery } from '../../domain/recovery.js';
 import type { Candidate, RehearsalTerms, Rehearsed } from '../../domain/rehearsal.js';
-import type { Effects, Labels, RunStatus, Trace } from '../../domain/run.js';
+import type { Effects, Labels, Trace } from '../../domain/run.js';
+import type { RunStatus } from '../../domain/status.js';
 import type { ScheduleSettings } from '../../domain/schedule.js';
 import type { Purpose, StepStatus } from '../../domain/step.js';
 import type { AuditType, Role, VerdictSource } from '../../domain/tenancy.js';
@@ -38,6 +39,7 @@ import type { Image, MessageKind, ModelReply, TranscriptEntry } from '../../doma
 import type { Wait, WaitReason } from '../../domain/wait.js';
 import type { Attempt, DeliveryStatus, Webhook, WebhookEvent } from '../../domain/webhook.js';
 import type { FileInfo, WorkspaceState } from '../../domain/workspace.js';
+import type { Sealed } from '../secrets/keyring.js';
 import type { Blob } from './blobs.js';
 
 declare const holds: unique symbol;
@@ -114,6 +116,8 @@ export interface Tables {
     inherited: Stored<TranscriptEntry[]> | null;
     /** Its transcript may tell of calls that were never made, so no real run may go on from it. */
     is_rehearsal: Generated<Flag>;
+    /** The latest run that was submitted with `chat`, which may since have been deleted. */
+    chat_run_id: string | null;
     created_at: number;
   };
   /** The part of a run that changes. What is large and fixed is in `run_requests`. It belongs as its thread does. */
@@ -171,6 +175,8 @@ export interface Tables {
     temporal_id: string | null;
     status: RunStatus;
     waiting_for: Stored<WaitReason[]>;
+    /** Since when `waiting_for` has not been empty. */
+    waiting_since: number | null;
     /** Why the run cannot take its next step, and the topic that wakes it. A lack of money is in `shortfall`. */
     wait: Stored<Wait> | null;
     wait_topic: string | null;
@@ -270,6 +276,8 @@ export interface Tables {
     step: number | null;
     text: Stored<string>;
     images: Stored<Image[]> | null;
+    /** The paths of the first files that came with a task. */
+    files: Stored<string[]> | null;
     /** A hash of who sent it and of their idempotency key, if they gave one. */
     sender_key: string | null;
   };
@@ -422,6 +430,8 @@ export interface Tables {
   leases: { name: string; holder: string; until: number; done_at: number };
   /** Tokens that stand for a key. A link is good only for starting one session. */
   sessions: { hash: string; kind: 'link' | 'session'; key_hash: string; expires_at: number };
+  /** The reply to each request that had an Idempotency-Key. `sealed` is null until it has been answered. */
+  replies: { id: string; request_hash: string; created_at: number; sealed: Stored<Sealed> | null };
   /** Browsers' tokens. */
   tokens: {
     hash: string;

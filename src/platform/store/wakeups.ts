@@ -4,13 +4,18 @@ export const changesOf = (runId: string) => `changed:${runId}`;
 export const statusOf = (runId: string) => `status:${runId}`;
 /** The run's attempts may have to stop. */
 export const haltOf = (runId: string) => `halt:${runId}`;
+/** Something of the tenant's has changed. Those who listen to the tenant's news are told the subject. */
+export const newsOf = (tenant: string, subject?: string) => `news:${tenant}${subject ? `#${subject}` : ''}`;
 
-/** Hints that it is worth reading the store again. They carry nothing, and some are spurious. */
+/** It is given what follows a `#` in the topic that was woken. */
+type Listener = (detail?: string) => void;
+
+/** Hints that it is worth reading the store again. Some are spurious. */
 export class Wakeups {
-  readonly #listeners = new Map<string, Set<() => void>>();
+  readonly #listeners = new Map<string, Set<Listener>>();
 
   /** Returns the function that stops listening. */
-  listen(topic: string, listener: () => void): () => void {
+  listen(topic: string, listener: Listener): () => void {
     const listeners = this.#listeners.get(topic) ?? new Set();
     this.#listeners.set(topic, listeners.add(listener));
     return () => {
@@ -18,8 +23,9 @@ export class Wakeups {
     };
   }
 
-  wake(topic: string): void {
-    for (const listener of [...(this.#listeners.get(topic) ?? [])]) listener();
+  wake(woken: string): void {
+    const [topic = woken, detail] = woken.split('#');
+    for (const listener of [...(this.#listeners.get(topic) ?? [])]) listener(detail);
   }
 
   wakeAll(): void {

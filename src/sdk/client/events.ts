@@ -1,7 +1,7 @@
 import { createParser } from 'eventsource-parser';
 import { backoffMs } from '../../domain/backoff.js';
 import type { TypedEvent } from '../../domain/event.js';
-import { type Http, isTransient, path } from './http.js';
+import { type Http, type RequestOptions, isTransient, path } from './http.js';
 
 /** The service sends something every 15 s, so a longer silence is a dead connection. */
 const SILENCE_MS = 45_000;
@@ -33,7 +33,8 @@ export async function* followEvents(
 ): AsyncGenerator<TypedEvent> {
   for (let after = options.after ?? 0, failures = 0; ;) {
     try {
-      for await (const event of readStream(http, runId, after, options.signal)) {
+      const request = { headers: { 'last-event-id': String(after) }, signal: options.signal };
+      for await (const event of readStream<TypedEvent>(http, path`/v1/runs/${runId}/events`, request)) {
         if (event === 'ended') return;
         after = event.id;
         failures = 0;
@@ -41,6 +42,21 @@ export async function* followEvents(
         if (isLastEvent(event)) return;
       }
       throw new Error('The stream ended before the run did.');
+    } catch (error) {
+      await pauseOrThrow(error, ++failures, options);
+    }
+  }
+}
+
+/** The subjects of each change, until `signal` aborts. After a lost connection they are `everything`. */
+export async function* followChanges(http: Http, options: RetryOptions = {}): AsyncGenerator<string[]> {
+  for (let failures = 0; ;) {
+    try {
+      for await (const change of readStream<{ subjects: string[] }>(http, '/v1/changes', options)) {
+        failures = 0;
+        if (change !== 'ended') yield change.subjects;
+      }
+      throw new Error('The stream ended.');
     } catch (error) {
       await pauseOrThrow(error, ++failures, options);
     }
@@ -67,12 +83,11 @@ export async function pauseOrThrow(
   });
 }
 
-async function* readStream(
+async function* readStream<Event>(
   http: Http,
-  runId: string,
-  after: number,
-  signal?: AbortSignal,
-): AsyncGenerator<TypedEvent | 'ended', void, void> {
+  route: string,
+  { signal, headers: own }: Pick<RequestOptions, 'signal' | 'headers'>,
+): AsyncGenerator<Event | 'ended', void, void> {
   const connection = new AbortController();
   const hangUp = () => connection.abort();
   // The timer runs only while we wait for the service: the reader may take as long as it likes.
@@ -83,13 +98,13 @@ async function* readStream(
   signal?.throwIfAborted();
   signal?.addEventListener('abort', hangUp);
   try {
-    const headers = { accept: 'text/event-stream', 'last-event-id': String(after) };
+    const headers = { accept: 'text/event-stream', ...own };
     const { status, body } = await unlessSilent(
-      http.send('GET', path`/v1/runs/${runId}/events`, { headers, signal: connection.signal }),
+      http.send('GET', route, { headers, signal: connection.signal }),
     );
     if (status === 204 || !body) return yield 'ended';
-    const events: TypedEvent[] = [];
-    const parser = createParser({ onEvent: ({ data }) => events.push(JSON.parse(data) as TypedEvent) });
+    const events: Event[] = [];
+    const parser = createParser({ onEvent: ({ data }) => events.push(JSON.parse(data) as Event) });
     const reader = body.pipeThrough(new TextDecoderStream()).getReader();
     for (let chunk; !(chunk = await unlessSilent(reader.read())).done;) {
       parser.feed(chunk.value);

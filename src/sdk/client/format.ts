@@ -1,7 +1,7 @@
 // Words and figures that the command line and the console show alike.
 import type { Approval } from '../../domain/approval.js';
 import type { Run } from '../../domain/run.js';
-import type { Step } from '../../domain/step.js';
+import type { Step, VerdictKind } from '../../domain/step.js';
 import type { RunWait, WaitKind } from '../../domain/wait.js';
 
 export function usd(amount: number): string {
@@ -15,6 +15,12 @@ export function usd(amount: number): string {
 /** A limit is what someone has set, so it is never rounded. */
 export function usdLimit(amount: number): string {
   return `$${amount.toLocaleString('en', { minimumFractionDigits: 2, maximumFractionDigits: 9 })}`;
+}
+
+/** Has a decimal only where the share would otherwise read as none or all. */
+export function percent(share: number): string {
+  const isAtEdge = share < 0.01 || share > 0.99;
+  return share.toLocaleString('en', { style: 'percent', maximumFractionDigits: isAtEdge ? 2 : 0 });
 }
 
 export function duration(ms: number): string {
@@ -114,6 +120,13 @@ export function describeWait({ run_id, kind, until, detail }: RunWait, runId = r
   if (until === null) return `${what}.`;
   return `${what}, until ${localTime(until)}${kind === 'time' ? '' : ' at the latest'} (${relativeTime(until)}).`;
 }
+
+/** What becomes of a call that gets each verdict. */
+export const VERDICT_WORDS: Record<VerdictKind, string> = {
+  allow: 'allowed',
+  ask: 'asked about',
+  deny: 'denied',
+};
 
 export function headlineOf({ kind, tool, calls }: Approval): string {
   if (kind === 'question') return 'The agent has a question';

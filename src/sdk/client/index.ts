@@ -24,10 +24,11 @@ import type { Mode } from '../../domain/environment.js';
 import type { TypedEvent } from '../../domain/event.js';
 import type { FailureGroup, FailureQuery } from '../../domain/failures.js';
 import type { Feedback, NewFeedback } from '../../domain/feedback.js';
+import type { Overview } from '../../domain/overview.js';
 import type { Page } from '../../domain/page.js';
 import type { ModelRequest } from '../../domain/prompt.js';
 import type { Recording } from '../../domain/recording.js';
-import type { ReplayRequest, Run, RunFilter, RunQuery, Submission } from '../../domain/run.js';
+import type { ReplayRequest, Run, RunFilter, RunInput, RunQuery, Submission } from '../../domain/run.js';
 import type { Schedule } from '../../domain/schedule.js';
 import type { NewSignal, SentSignal } from '../../domain/signal.js';
 import type { SkillDetail, SkillInfo } from '../../domain/skills.js';
@@ -37,7 +38,7 @@ import type { Thread, ThreadMessage } from '../../domain/thread.js';
 import type { NewToken } from '../../domain/token.js';
 import type { NewPause, Pause, RunWait, WaitReason } from '../../domain/wait.js';
 import type { FileChange, FileInfo, UndoRequest } from '../../domain/workspace.js';
-import { type EventOptions, type RetryOptions, followEvents, pauseOrThrow } from './events.js';
+import { type EventOptions, type RetryOptions, followChanges, followEvents, pauseOrThrow } from './events.js';
 import { Http, type Query, path, segment } from './http.js';
 import type { AgentName, AnyAgents, OutputOf, RunId, SubmissionTo, TypedRun, WithAgents } from './typed.js';
 
@@ -93,6 +94,8 @@ export type {
   NewSignal,
   /** Whom a browser's token is for, and what it allows. */
   NewToken,
+  /** How many runs are live, what they wait for, and the spend against the quotas. */
+  Overview,
   /** One page of a list, with the cursor of the next. */
   Page,
   /** A hold on new steps, until it is lifted. */
@@ -109,6 +112,8 @@ export type {
   TypedEvent as RunEvent,
   /** Which runs are meant. A run must match every field. */
   RunFilter,
+  /** A run's task, or a message that steered it. */
+  RunInput,
   /** One thing that holds up a run. */
   RunWait,
   /** A submission that is made by the clock. */
@@ -234,8 +239,21 @@ export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
     return followEvents(this, id, options);
   }
 
+  /**
+   * The kinds of thing that may have changed, such as `runs` or `approvals`, for as long as it is read. The first is
+   * `everything`, which also comes once a minute and after a lost connection.
+   * @example for await (const subjects of perdure.changes()) await redraw(subjects);
+   */
+  changes(options?: RetryOptions): AsyncGenerator<string[]> {
+    return followChanges(this, options);
+  }
+
   steps(id: string, { after = 0 } = {}): Promise<Step[]> {
     return this.all(path`/v1/runs/${id}/steps`, { ...WHOLE_PAGES, cursor: after });
+  }
+
+  inputs(id: string): Promise<RunInput[]> {
+    return this.all(path`/v1/runs/${id}/messages`);
   }
 
   modelRequest(id: string, step: number): Promise<ModelRequest> {
@@ -374,6 +392,10 @@ export class Perdure<Own extends WithAgents = AnyAgents> extends Http {
   /** The token with which this key can signal the run's workflow through Temporal. */
   async signalToken(id: string): Promise<string> {
     return (await this.request<{ token: string }>('GET', path`/v1/runs/${id}/signal-token`)).token;
+  }
+
+  overview(): Promise<Overview> {
+    return this.request('GET', '/v1/overview');
   }
 
   allowances(filter: AllowanceQuery = {}): Promise<Allowance[]> {

@@ -17,7 +17,7 @@ export class AgUiController {
   constructor(private readonly exchanges: Exchanges) {}
 
   @Post()
-  @Needs('submit', { token: 'filtered' })
+  @Needs('submit', { token: 'filtered', dedupesItself: true })
   @Streams('Send a message, resume from interrupts or rejoin a chat, in AG-UI 1.0')
   async run(
     @Who() caller: Caller,

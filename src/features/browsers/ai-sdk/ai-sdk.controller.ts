@@ -21,7 +21,7 @@ export class AiSdkController {
   constructor(private readonly exchanges: Exchanges) {}
 
   @Post()
-  @Needs('submit', { token: 'filtered' })
+  @Needs('submit', { token: 'filtered', dedupesItself: true })
   @Streams('Send a message or a decision from `useChat`, and stream the answer')
   async send(
     @Who() caller: Caller,

@@ -17,7 +17,7 @@ class ChatRequestDto extends dto(ChatRequest) {}
 
 const OpenAiRoute = (role: Role, summary: string) =>
   applyDecorators(
-    RouteConfig({ role, reword: asOpenAiError }),
+    RouteConfig({ role, reword: asOpenAiError, dedupesItself: true }),
     ApiExtension('x-role', role),
     ApiOperation({ summary }),
     ApiOkResponse({ description: 'As in OpenAI’s API' }),

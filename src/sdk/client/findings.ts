@@ -1,12 +1,12 @@
 // Puts the differences between a run and its rehearsal into words, and groups those that are alike.
-import { isDeepStrictEqual } from 'node:util';
+import stringify from 'safe-stable-stringify';
 import { type ChangedAction, pairActions } from '../../domain/actions.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { sliceText } from '../../domain/text.js';
-import { count, oneLine } from '../../sdk/client/format.js';
-import type { BacktestRun } from '../../sdk/client/index.js';
-import type { Style } from '../terminal/output.js';
-import { VERDICT_WORDS } from '../terminal/verdicts.js';
+import { VERDICT_WORDS, count, oneLine } from './format.js';
+import type { BacktestRun } from './index.js';
+
+type Style = 'green' | 'yellow' | 'red';
 
 const MAX_VALUE_CHARS = 60;
 const MAX_DETAIL_CHARS = 200;
@@ -172,8 +172,8 @@ function ofFiles({ files }: BacktestRun): Finding[] {
   ];
 }
 
-function changesBetween(before: unknown, after: unknown, path: string[] = []): Change[] {
-  if (isDeepStrictEqual(before, after)) return [];
+export function changesBetween(before: unknown, after: unknown, path: string[] = []): Change[] {
+  if (stringify(before) === stringify(after)) return [];
   if (!isJsonObject(before) || !isJsonObject(after))
     return [{ path: path.join('.') || 'value', before, after }];
   const [was, now] = [new Map(Object.entries(before)), new Map(Object.entries(after))];
