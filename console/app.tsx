@@ -1,18 +1,23 @@
-import { Link, Redirect, Route, Switch, useRoute } from 'wouter';
+import { Link, Route, Switch, useRoute } from 'wouter';
 import { SessionProvider, useToken } from './data/session.js';
 import { Agents } from './pages/agents.js';
 import { Inbox, OneApproval } from './pages/approvals/inbox.js';
+import { Comparison } from './pages/backtests/comparison.js';
+import { Backtests } from './pages/backtests/list.js';
+import { BacktestPage } from './pages/backtests/report.js';
 import { Chats } from './pages/chat/chats.js';
 import { Thread } from './pages/chat/thread.js';
+import { Home } from './pages/home/home.js';
+import { Keys } from './pages/keys.js';
 import { NewTask } from './pages/new-task.js';
 import { RunPage } from './pages/run/run.js';
-import { Runs } from './pages/runs.js';
-import { Schedules } from './pages/schedules.js';
+import { Runs } from './pages/runs/runs.js';
+import { Schedules } from './pages/schedules/schedules.js';
 import { SignIn } from './pages/sign-in.js';
 import { Skill, Skills } from './pages/skills.js';
 import { UsagePage } from './pages/usage.js';
 import { Page } from './parts/page.js';
-import { Shell } from './parts/shell.js';
+import { MoreSections, Shell } from './parts/shell.js';
 import { Empty } from './parts/states.js';
 
 export function App() {
@@ -24,14 +29,10 @@ export function App() {
       <Shell>
         <Switch>
           <Route path="/">
-            <Redirect to="/runs" replace />
+            <Home />
           </Route>
           <Route path="/new/:agent?">{({ agent }) => <NewTask agent={agent} />}</Route>
-          <Route path="/runs">
-            <Runs />
-          </Route>
-          <Route path="/runs/is/:status">{({ status }) => <Runs status={status} />}</Route>
-          <Route path="/runs/of/:agent/:status?">{(filter) => <Runs {...filter} />}</Route>
+          <Route path={/^\/runs(\/where\/.*|\/)?$/s}>{() => <Runs />}</Route>
           <Route<{ id: string; tab?: string; step?: string }> path="/runs/:id/:tab?/:step?">
             {(at) => <RunPage key={at.id} {...at} />}
           </Route>
@@ -39,10 +40,21 @@ export function App() {
             <Inbox />
           </Route>
           <Route path="/approvals/:id">{({ id }) => <OneApproval key={id} id={id} />}</Route>
-          <Route path="/chat">
-            <Chats />
-          </Route>
+          <Route path={/^\/chat(?<all>\/all)?\/?$/}>{({ all }) => <Chats isAll={all !== undefined} />}</Route>
           <Route path="/chat/:id">{({ id }) => <Thread key={id} id={id} />}</Route>
+          <Route path="/backtests">
+            <Backtests />
+          </Route>
+          <Route path="/backtests/:id/runs/:runId">{(at) => <Comparison key={at.runId} {...at} />}</Route>
+          <Route<{ id: string; verdict?: string }> path="/backtests/:id/:verdict?">
+            {(at) => <BacktestPage key={at.id} {...at} />}
+          </Route>
+          <Route path="/keys">
+            <Keys />
+          </Route>
+          <Route path="/more">
+            <MoreSections />
+          </Route>
           <Route path="/usage">
             <UsagePage />
           </Route>

@@ -2,7 +2,8 @@ import { useEffect, useState, useSyncExternalStore } from 'react';
 import { pauseOrThrow } from '../../src/sdk/client/events.js';
 import { path } from '../../src/sdk/client/http.js';
 import { type Perdure, type Run, type RunEvent, type Step, hasEnded } from '../../src/sdk/client/index.js';
-import { POLL_MS } from './queries.js';
+import { useIsHidden } from './changes.js';
+import { useRead } from './queries.js';
 import { useClient } from './session.js';
 
 /** How far back a page that has just opened first looks, for the output of steps that are under way. */
@@ -68,8 +69,7 @@ class RunFeed {
     for (let failures = 0; !signal.aborted;) {
       try {
         const run = await this.#read(signal);
-        if (hasEnded(run)) return;
-        await whileLive(run);
+        if (!hasEnded(run)) await whileLive(run);
         failures = 0;
         await this.#untilDue();
       } catch (error) {
@@ -82,6 +82,10 @@ class RunFeed {
     const { client, id, state } = this;
     // The run first: the steps are then no older than its last event.
     const run = await client.run(id);
+    if (state.run && hasEnded(state.run)) {
+      this.#set({ run, error: undefined });
+      return run;
+    }
     // Its end closes the open steps without an event for each.
     const closed = hasEnded(run) ? state.steps.find(isOpen)?.step : undefined;
     const from = Math.min(this.#staleFrom, closed ?? state.steps.at(-1)?.step ?? 1);
@@ -118,6 +122,10 @@ class RunFeed {
     if (type === 'model.started' || type === 'tool.started') this.#stream(data.step, '');
     if (type === 'plan.updated') this.#set({ plan: data.plan });
     if ('step' in data) this.#staleFrom = Math.min(this.#staleFrom, Math.max(1, data.step));
+    this.refresh();
+  }
+
+  refresh(): void {
     this.#isDue = true;
     this.#wake?.();
   }
@@ -126,13 +134,8 @@ class RunFeed {
     this.#set({ live: new Map(this.state.live).set(step, text.slice(-MAX_LIVE_CHARS)) });
   }
 
-  /** Also after a while with no event, since a sub-agent's spending makes none here. */
   async #untilDue(): Promise<void> {
-    if (!this.#isDue)
-      await new Promise<void>((resolve) => {
-        this.#wake = resolve;
-        setTimeout(resolve, POLL_MS);
-      });
+    if (!this.#isDue) await new Promise<void>((resolve) => (this.#wake = resolve));
     await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
     this.#isDue = false;
   }
@@ -143,17 +146,16 @@ class RunFeed {
   }
 }
 
-function watchVisibility(onChange: () => void) {
-  document.addEventListener('visibilitychange', onChange);
-  return () => document.removeEventListener('visibilitychange', onChange);
-}
-
 /** For one `id`: the caller's `key` must change with it. */
 export function useFeed(id: string): Feed {
   const client = useClient();
   const [feed] = useState(() => new RunFeed(client, id));
-  // A browser opens six connections to a host, so hidden tabs must not hold streams.
-  const isHidden = useSyncExternalStore(watchVisibility, () => document.hidden);
+  const isHidden = useIsHidden();
+  // Some changes make no event on this run, such as a sub-agent's spending, feedback or a replay.
+  useRead(['feed', id], () => {
+    feed.refresh();
+    return Promise.resolve(null);
+  });
   useEffect(() => {
     if (isHidden) return;
     const leaving = new AbortController();

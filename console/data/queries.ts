@@ -7,35 +7,34 @@ import {
 } from '@tanstack/react-query';
 import { useRef } from 'react';
 import type { Query } from '../../src/sdk/client/http.js';
-import type { Approval, Page, Perdure } from '../../src/sdk/client/index.js';
-import { useClient } from './session.js';
+import { type Approval, type Page, type Perdure, PerdureError } from '../../src/sdk/client/index.js';
+import { type Dependence, refresh } from './changes.js';
+import { useClient, useSession } from './session.js';
 
-export const POLL_MS = 3000;
-
-interface Freshness {
-  refetchInterval?: number | false;
-  staleTime?: number;
+interface Freshness extends Pick<Dependence, 'on' | 'isFixed'> {
   enabled?: boolean;
   /** Shows what was there for another key until the new data has come. */
   keepsPrevious?: boolean;
 }
 
+/** It is read again whenever what it depends on may have changed. */
 export function useRead<T>(
   key: QueryKey,
   read: (client: Perdure) => Promise<T>,
-  { keepsPrevious, ...freshness }: Freshness = {},
+  { keepsPrevious, enabled, ...meta }: Freshness = {},
 ) {
   const client = useClient();
   return useQuery<T>({
     queryKey: key,
     queryFn: () => read(client),
     placeholderData: keepsPrevious ? (previous) => previous : undefined,
-    ...freshness,
+    enabled,
+    meta,
   });
 }
 
 /** A list that grows a page at a time. */
-export function usePages<T>(route: string, query: Query, freshness: Pick<Freshness, 'refetchInterval'> = {}) {
+export function usePages<T>(route: string, query: Query, meta: Dependence = {}) {
   const client = useClient();
   return useInfiniteQuery({
     queryKey: [route, query],
@@ -44,20 +43,21 @@ export function usePages<T>(route: string, query: Query, freshness: Pick<Freshne
     initialPageParam: undefined as string | undefined,
     getNextPageParam: (page) => page.next_cursor,
     select: ({ pages }) => pages.flatMap((page) => page.data),
-    ...freshness,
+    meta,
   });
 }
 
 /**
- * Anything may have changed after it, so whatever is on screen is read again. The same input keeps its idempotency
- * key until it has succeeded, so an action whose answer was lost can be tried again without acting twice.
+ * Anything may have changed after it, so whatever is on screen is read again. Each request that it makes has an
+ * idempotency key. The same input keeps its keys until the service has answered, so an action whose answer was lost
+ * can be tried again without acting twice.
  */
 export function useAction<Result, Input = void>(
-  act: (client: Perdure, input: Input, once: { idempotencyKey: string }) => Promise<Result>,
+  act: (client: Perdure, input: Input) => Promise<Result>,
   onDone?: (result: Result, input: Input) => void,
   onFailed?: (error: Error) => void,
 ) {
-  const [client, cache] = [useClient(), useQueryClient()];
+  const [{ clientOnce }, cache] = [useSession(), useQueryClient()];
   const attempt = useRef<{ of: string; idempotencyKey: string }>(undefined);
   return useMutation({
     mutationFn: (input: Input) => {
@@ -65,18 +65,21 @@ export function useAction<Result, Input = void>(
       // Outside TLS, a browser has no `randomUUID`.
       if (attempt.current?.of !== of)
         attempt.current = { of, idempotencyKey: crypto.getRandomValues(new Uint32Array(4)).join('-') };
-      return act(client, input, { idempotencyKey: attempt.current.idempotencyKey });
+      return act(clientOnce(attempt.current.idempotencyKey), input);
     },
     onSuccess: (result, input) => {
       attempt.current = undefined;
       onDone?.(result, input);
     },
-    onError: onFailed,
-    onSettled: () => void cache.invalidateQueries(),
+    onError: (error) => {
+      if (error instanceof PerdureError && error.status < 500) attempt.current = undefined;
+      onFailed?.(error);
+    },
+    onSettled: () => void refresh(cache),
   });
 }
 
-export const useAgents = () => useRead(['agents'], (client) => client.agents());
+export const useAgents = () => useRead(['agents'], (client) => client.agents(), { on: ['agents'] });
 
 export const useInbox = () =>
-  usePages<Approval>('/v1/approvals', { status: 'pending', limit: 100 }, { refetchInterval: POLL_MS });
+  usePages<Approval>('/v1/approvals', { status: 'pending', limit: 100 }, { on: ['approvals'] });

@@ -2,6 +2,7 @@ import { QueryClient, QueryClientProvider, useQuery } from '@tanstack/react-quer
 import { type ReactNode, createContext, use, useState, useSyncExternalStore } from 'react';
 import { isTransient } from '../../src/sdk/client/http.js';
 import { type Identity, Perdure } from '../../src/sdk/client/index.js';
+import { useChanges } from './changes.js';
 import { Loaded } from '../parts/states.js';
 
 // The browser keeps a session's token, never a key. It is no cookie, so no other site can make it be sent.
@@ -30,7 +31,31 @@ function watchToken(onChange: () => void) {
 
 export const useToken = () => useSyncExternalStore(watchToken, () => localStorage.getItem(STORED));
 
-const Session = createContext<{ client: Perdure; identity: Identity } | null>(null);
+interface SignedIn {
+  client: Perdure;
+  /** A client whose requests have idempotency keys, which come of this one. */
+  clientOnce: (idempotencyKey: string) => Perdure;
+  identity: Identity;
+  /** The service cannot be reached, so what is on screen may be old. */
+  isCutOff: boolean;
+}
+
+const Session = createContext<SignedIn | null>(null);
+
+function clientOfSession(token: string, idempotencyKey?: string): Perdure {
+  let changes = 0;
+  return clientFor(token, async (url, request) => {
+    const headers = new Headers(request?.headers);
+    if (idempotencyKey && request?.method !== 'GET')
+      headers.set('idempotency-key', `${idempotencyKey}-${++changes}`);
+    const response = await fetch(url, { ...request, headers });
+    if (response.status === 401 && localStorage.getItem(STORED) === token) {
+      sessionStorage.setItem(HAS_ENDED, 'true');
+      setToken(null);
+    }
+    return response;
+  });
+}
 
 export function SessionProvider({ token, children }: { token: string; children: ReactNode }) {
   const [cache] = useState(
@@ -38,26 +63,26 @@ export function SessionProvider({ token, children }: { token: string; children: 
       new QueryClient({
         defaultOptions: {
           // The service may be on this very machine, whatever the browser makes of the network.
-          queries: { networkMode: 'always', retry: (failures, error) => failures < 2 && isTransient(error) },
+          queries: {
+            networkMode: 'always',
+            refetchOnWindowFocus: false,
+            retry: (failures, error) => failures < 2 && isTransient(error),
+          },
           mutations: { networkMode: 'always' },
         },
       }),
   );
-  const [client] = useState(() =>
-    clientFor(token, async (...request) => {
-      const response = await fetch(...request);
-      if (response.status === 401 && localStorage.getItem(STORED) === token) {
-        sessionStorage.setItem(HAS_ENDED, 'true');
-        setToken(null);
-      }
-      return response;
-    }),
+  const [client] = useState(() => clientOfSession(token));
+  const clientOnce = (idempotencyKey: string) => clientOfSession(token, idempotencyKey);
+  const isCutOff = useChanges(client, cache);
+  const identity = useQuery(
+    { queryKey: ['identity'], queryFn: () => client.identity(), meta: { isFixed: true } },
+    cache,
   );
-  const identity = useQuery({ queryKey: ['identity'], queryFn: () => client.identity() }, cache);
   return (
     <QueryClientProvider client={cache}>
       <Loaded query={identity}>
-        {(identity) => <Session value={{ client, identity }}>{children}</Session>}
+        {(identity) => <Session value={{ client, clientOnce, identity, isCutOff }}>{children}</Session>}
       </Loaded>
     </QueryClientProvider>
   );
@@ -72,7 +97,7 @@ export function useSession() {
 export const useClient = () => useSession().client;
 
 /** Only to hide what would be refused: the service decides. */
-export function useMay(role: 'submit' | 'approve'): boolean {
+export function useMay(role: 'submit' | 'approve' | 'admin'): boolean {
   const { roles } = useSession().identity;
   return roles.includes(role) || roles.includes('admin');
 }

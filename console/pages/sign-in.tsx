@@ -18,7 +18,7 @@ export function SignIn({ link }: { link?: string }) {
 
   function enter({ token }: { token: string }) {
     setToken(token);
-    if (link) navigate('/runs', { replace: true });
+    if (link) navigate('/', { replace: true });
   }
 
   useEffect(() => {
@@ -27,7 +27,7 @@ export function SignIn({ link }: { link?: string }) {
     isSpent.current = true;
     clientFor('')
       .request<{ token: string }>('POST', '/v1/session/from-link', { body: { token: link } })
-      .then(enter, (error: Error) => (isSignedIn ? navigate('/runs', { replace: true }) : fail(error)));
+      .then(enter, (error: Error) => (isSignedIn ? navigate('/', { replace: true }) : fail(error)));
   });
 
   function mutate({ key = '' }: Fields) {

@@ -50,7 +50,7 @@ export function Skills() {
 export function Skill({ name }: { name: string }) {
   return (
     <Page title={name} trail={<Link to="/skills">Skills</Link>} isNarrow>
-      <Loaded query={useRead(['skill', name], (client) => client.skill(name))}>
+      <Loaded query={useRead(['skill', name], (client) => client.skill(name), { on: ['skills'] })}>
         {({ description, body, memory, files, installed }) => (
           <>
             <p className="muted">

@@ -1,8 +1,16 @@
 import { Paperclip, X } from 'lucide-react';
 import { type ReactNode, useRef, useState } from 'react';
-import type { Mode, Run, Submission, Upload } from '../../src/sdk/client/index.js';
+import { usdLimit } from '../../src/sdk/client/format.js';
+import {
+  type Mode,
+  PerdureError,
+  type Run,
+  type Submission,
+  type Thread,
+  type Upload,
+} from '../../src/sdk/client/index.js';
 import { useDraft } from '../data/drafts.js';
-import { useAction } from '../data/queries.js';
+import { useAction, useAgents } from '../data/queries.js';
 import {
   AgentField,
   Field,
@@ -33,8 +41,10 @@ interface Props {
   label: string;
   button: string;
   agent?: string;
-  /** Its agent is then among the options, and Enter sends. */
-  threadId?: string;
+  /** Its runs are listed as a chat. */
+  isChat?: boolean;
+  /** The chat that it goes on with. Its agent is then among the options, and Enter sends. */
+  thread?: Thread;
   /** What is written goes to this run, not to a new one. */
   steered?: Run;
   actions?: ReactNode;
@@ -42,7 +52,11 @@ interface Props {
 }
 
 /** Where a task, or the next message of a thread, is written. */
-export function Composer({ label, button, agent, threadId, steered, actions, onSent }: Props) {
+export function Composer({ label, button, agent, isChat, thread, steered, actions, onSent }: Props) {
+  const threadId = thread?.id;
+  const kept = thread?.newest;
+  const agents = useAgents().data;
+  const isAgentGone = kept && agents?.every(({ name, problem }) => name !== kept.agent || problem);
   const draft = useDraft(threadId ?? label);
   const [files, setFiles] = useState<File[]>([]);
   const picker = useRef<HTMLInputElement>(null);
@@ -56,17 +70,22 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
   // A message with files starts a run of its own, behind the live one.
   const target = files.length === 0 ? steered : undefined;
   const send = useAction(
-    (client, { fields, input, runId }: Sent, once) =>
-      runId
-        ? client.steer(runId, input, once)
-        : client.submit(submissionOf(fields, input, threadId), {
-            uploads: files.map((file): Upload => ({
-              path: file.name,
-              content: file,
-              as: fields.show_images && SHOWN_TO_MODELS.test(file.type) ? 'image' : undefined,
-            })),
-            ...once,
-          }),
+    async (client, { fields, input, runId }: Sent) => {
+      const steeredRun =
+        runId &&
+        (await client.steer(runId, input).catch((error: unknown) => {
+          // The run has answered meanwhile, so the message starts the next.
+          if (!(error instanceof PerdureError && error.code === 'run_ended')) throw error;
+        }));
+      if (steeredRun) return steeredRun;
+      const uploads = files.map((file): Upload => ({
+        path: file.name,
+        content: file,
+        as: fields.show_images && SHOWN_TO_MODELS.test(file.type) ? 'image' : undefined,
+      }));
+      const submission = submissionOf({ agent: kept?.agent, ...fields }, input);
+      return client.submit({ ...submission, thread_id: threadId, chat: isChat }, { uploads });
+    },
     (run, { input, stamps }) => {
       draft.dropSent(input);
       setFiles((now) => now.filter((file) => !stamps.includes(stampOf(file))));
@@ -96,7 +115,12 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
         );
       }}
     >
-      {!threadId && <AgentField defaultValue={agent} />}
+      {!threadId && <AgentField initial={agent} />}
+      {isAgentGone && !target && (
+        <p className="notice warn" role="status">
+          The agent {kept.agent} is no longer available. Choose another to go on with this chat.
+        </p>
+      )}
       <Field label={label}>
         <textarea
           required
@@ -137,13 +161,14 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
       )}
       {/* A live run has its settings already. */}
       <fieldset className="bare" hidden={target !== undefined} disabled={target !== undefined}>
-        <details>
-          <summary>Options</summary>
+        {/* Once a message has been sent, what was typed here is the thread's own. */}
+        <details key={kept && describeKept(kept)} open={isAgentGone ? true : undefined}>
+          <summary>Options {kept && <small>{describeKept(kept)}</small>}</summary>
           <div className="fields">
-            {threadId && <AgentField defaultValue={agent} />}
-            <ModelField placeholder="The agent’s" />
+            {threadId && <AgentField initial={kept?.agent} />}
+            <ModelField placeholder={kept?.model ?? 'The agent’s'} />
             <Field label="Spend at most" hint="USD">
-              <UsdInput name="max_usd" placeholder="The agent’s cap" />
+              <UsdInput name="max_usd" placeholder={capOf(kept?.budget.max_usd) ?? 'The agent’s cap'} />
             </Field>
             <Field label="Mode">
               <select name="mode">
@@ -154,7 +179,13 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
             </Field>
           </div>
           <Field label="Context" hint="JSON that reaches tools, never the model">
-            <textarea name="context" className="code" rows={2} spellCheck={false} />
+            <textarea
+              name="context"
+              className="code"
+              rows={2}
+              spellCheck={false}
+              placeholder={kept?.has_context ? 'As before. Write {} for none.' : undefined}
+            />
           </Field>
         </details>
       </fieldset>
@@ -182,15 +213,26 @@ export function Composer({ label, button, agent, threadId, steered, actions, onS
   );
 }
 
-function submissionOf(
-  { agent = '', model, max_usd, mode, context }: Fields,
-  input: string,
-  threadId?: string,
-): Submission {
+function capOf(max_usd: number | null | undefined): string | undefined {
+  if (max_usd === undefined) return undefined;
+  return max_usd === null ? 'no cap' : usdLimit(max_usd);
+}
+
+/** What the next message runs under, unless it says otherwise. */
+function describeKept({
+  agent,
+  model,
+  budget: { max_usd },
+  has_context,
+}: NonNullable<Thread['newest']>): string {
+  const cap = max_usd === undefined ? undefined : `${capOf(max_usd)} for each message`;
+  return [agent, model, cap, has_context && 'with context'].filter(Boolean).join(' · ');
+}
+
+function submissionOf({ agent = '', model, max_usd, mode, context }: Fields, input: string): Submission {
   return {
     agent,
     input,
-    thread_id: threadId,
     model: model?.trim(),
     mode: mode as Mode | undefined,
     budget: max_usd === undefined ? undefined : { max_usd: Number(max_usd) },

@@ -1,4 +1,12 @@
-import { type ComponentProps, type KeyboardEvent, type ReactNode, useEffect, useId, useRef } from 'react';
+import {
+  type ComponentProps,
+  type KeyboardEvent,
+  type ReactNode,
+  useEffect,
+  useId,
+  useRef,
+  useState,
+} from 'react';
 import { requireExactNumbers } from '../../src/domain/numbers.js';
 import { useAgents, useRead } from '../data/queries.js';
 import { useSession } from '../data/session.js';
@@ -85,15 +93,24 @@ export const UsdInput = (props: ComponentProps<'input'>) => (
   <input type="number" min={0} step="any" inputMode="decimal" {...props} />
 );
 
-export function AgentField(props: ComponentProps<'select'>) {
-  const agents = useAgents().data?.filter(({ problem }) => !problem) ?? [];
-  const first = agents.some(({ name }) => name === 'default') ? 'default' : agents[0]?.name;
+/** If the chosen agent is deleted, the field says so and stays empty. No other takes its place unasked. */
+export function AgentField({ initial }: { initial?: string }) {
+  const agents = useAgents().data?.filter(({ problem }) => !problem);
+  const names = agents?.map(({ name }) => name) ?? [];
+  const [chosen, choose] = useState(initial);
+  const first = names.includes('default') ? 'default' : names[0];
+  if (chosen === undefined && first) choose(first);
+  const isGone = agents && chosen !== undefined && !names.includes(chosen);
   return (
     <Field label="Agent">
-      <select key={first} name="agent" required {...props} defaultValue={props.defaultValue ?? first}>
-        {agents.map(({ name }) => (
-          <option key={name}>{name}</option>
-        ))}
+      <select
+        name="agent"
+        required
+        value={isGone ? '' : chosen}
+        onChange={({ target }) => choose(target.value)}
+      >
+        {isGone && <option value="">{chosen} is gone: choose another</option>}
+        {(agents ? names : [chosen]).map((name) => name && <option key={name}>{name}</option>)}
       </select>
     </Field>
   );
@@ -108,6 +125,7 @@ export function ModelField({ placeholder }: { placeholder: string }) {
     (client) => client.all<{ models: { name: string }[] }>('/v1/providers'),
     {
       enabled: roles.includes('admin'),
+      on: [],
     },
   );
   const named = providers.data?.flatMap(({ models }) => models.map(({ name }) => name)) ?? [];

@@ -4,7 +4,11 @@ import {
   Bot,
   CalendarClock,
   ChartColumn,
+  Ellipsis,
+  FlaskConical,
+  House,
   Inbox,
+  KeyRound,
   LogOut,
   MessagesSquare,
   Plus,
@@ -14,21 +18,51 @@ import { Link, useLocation } from 'wouter';
 import { useAction, useInbox } from '../data/queries.js';
 import { setToken, useMay, useSession } from '../data/session.js';
 import icon from '../icon.svg';
+import { Page } from './page.js';
 import { Boundary } from './states.js';
 import { ThemeButton } from './theme.js';
 
 const SECTIONS = [
+  ['/', 'Home', House],
   ['/runs', 'Runs', Activity],
   ['/approvals', 'Approvals', Inbox],
   ['/chat', 'Chat', MessagesSquare],
+  ['/backtests', 'Backtests', FlaskConical],
   ['/usage', 'Usage', ChartColumn],
   ['/agents', 'Agents', Bot],
   ['/skills', 'Skills', BookOpen],
   ['/schedules', 'Schedules', CalendarClock],
+  ['/keys', 'Keys', KeyRound],
 ] as const;
 
+/** A phone's bar has room for this many sections. The rest are on a page of their own. */
+const IN_THE_BAR = 4;
+
+function useSections() {
+  const isAdmin = useMay('admin');
+  return SECTIONS.filter(([to]) => to !== '/keys' || isAdmin);
+}
+
+export function MoreSections() {
+  return (
+    <Page title="More" isNarrow>
+      <ul className="list">
+        {useSections()
+          .slice(IN_THE_BAR)
+          .map(([to, name, Icon]) => (
+            <li key={to}>
+              <Link to={to} className="row pad">
+                <Icon /> {name}
+              </Link>
+            </li>
+          ))}
+      </ul>
+    </Page>
+  );
+}
+
 export function Shell({ children }: { children: ReactNode }) {
-  const { identity } = useSession();
+  const { identity, isCutOff } = useSession();
   const [location] = useLocation();
   const inbox = useInbox();
   const waiting = inbox.data?.length ?? 0;
@@ -42,7 +76,7 @@ export function Shell({ children }: { children: ReactNode }) {
   return (
     <div className="shell">
       <header className="side">
-        <Link to="/runs" className="brand">
+        <Link to="/" className="brand">
           <img src={icon} alt="" /> Perdure
         </Link>
         {useMay('submit') && (
@@ -51,8 +85,13 @@ export function Shell({ children }: { children: ReactNode }) {
           </Link>
         )}
         <nav aria-label="Sections">
-          {SECTIONS.map(([to, name, Icon]) => (
-            <Link key={to} to={to} aria-current={location.startsWith(to) ? 'page' : undefined}>
+          {useSections().map(([to, name, Icon], index) => (
+            <Link
+              key={to}
+              to={to}
+              className={index < IN_THE_BAR ? undefined : 'when-wide'}
+              aria-current={`/${location.split('/')[1]}` === to ? 'page' : undefined}
+            >
               <Icon /> <span className="name">{name}</span>
               {to === '/approvals' && waiting > 0 && (
                 <span className="count">
@@ -63,6 +102,9 @@ export function Shell({ children }: { children: ReactNode }) {
               )}
             </Link>
           ))}
+          <Link to="/more" className="when-narrow" aria-current={location === '/more' ? 'page' : undefined}>
+            <Ellipsis /> <span className="name">More</span>
+          </Link>
         </nav>
         <div className="account">
           <span className="who">
@@ -86,7 +128,7 @@ export function Shell({ children }: { children: ReactNode }) {
             You are still signed in, because the service could not end your session. Try again.
           </p>
         )}
-        {inbox.isError && (
+        {isCutOff && (
           <p className="notice warn offline" role="status">
             The service cannot be reached. What you see may be old; still trying…
           </p>

@@ -1,8 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from '@jest/globals';
-import type { Page } from 'playwright-core';
 import { NARROW, NO_CHROMIUM, inspect, useBrowser } from '../support/browser.js';
-import { button, link, sees, signingIn } from '../support/console.js';
+import { button, link, loseReply, sees, signingIn } from '../support/console.js';
 import { useOutside } from '../support/hooks.js';
 import { describeUnless } from '../support/needs.js';
 import { answer, use } from '../support/outside.js';
@@ -28,16 +27,6 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
   const cancel = (run: { id: string }) => service.post(`/v1/runs/${run.id}/cancel`, {});
   const inputsOf = async (run: { id: string }) =>
     (await service.get(`/v1/runs/${run.id}/messages`)).data.map(({ text }: any) => text);
-  /** The service gets the page's next POST to this route, and the page gets no reply. */
-  async function loseReply(page: Page, route: string): Promise<void> {
-    let isLost = false;
-    await page.route(`**/${route}`, async (each) => {
-      if (isLost || each.request().method() !== 'POST') return each.continue();
-      isLost = true;
-      await each.fetch();
-      await each.abort();
-    });
-  }
 
   describe('a control does what it shows', () => {
     test('a replay runs under the cap in its form', async () => {
@@ -109,6 +98,33 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
       await button(page, 'Start the replay').click();
       await link(page, 'The run it replays').waitFor();
       expect((await service.get(`/v1/runs/${run.id}`)).replayed_by).toHaveLength(1);
+    });
+
+    test('a new key, which is then shown', async () => {
+      const page = await signedIn('/keys');
+      await loseReply(page, 'v1/keys');
+      await button(page, 'New key').click();
+      await page.getByLabel('Name').fill('only-one');
+      await button(page, 'Make the key').click();
+      await sees(page, 'The service cannot be reached.');
+      await button(page, 'Make the key').click();
+      const key = await page.getByLabel('Copy it now').inputValue();
+      expect((await service.get('/v1/session', { authorization: `Bearer ${key}` })).key).toBe('only-one');
+      const { data } = await service.get('/v1/keys');
+      expect(data.filter(({ name }: any) => name === 'only-one')).toHaveLength(1);
+    });
+
+    test('a pause, so that one Resume lifts it', async () => {
+      const page = await signedIn('/');
+      await loseReply(page, 'v1/pauses');
+      await button(page, 'Pause').click();
+      await button(page, 'Pause now').click();
+      await sees(page, 'The service cannot be reached.');
+      await button(page, 'Pause now').click();
+      await page.getByRole('dialog').waitFor({ state: 'detached' });
+      const { data } = await service.get('/v1/pauses');
+      for (const { id } of data) await service.request('DELETE', `/v1/pauses/${id}`);
+      expect(data).toHaveLength(1);
     });
 
     test('a chat’s message, which has started a run by the time that it is sent again', async () => {

@@ -45,8 +45,11 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
   test('the printed link signs in once, and a key signs in too', async () => {
     const [url] = await until('the banner', () => /http\S+#\/sign-in\/\S+/.exec(service.stdout));
     const first = await open(url);
+    await sees(first, 'No run is waiting');
+    expect(first.url()).toBe(`${service.url}/#/`);
+    await inspect(first, 'home-empty');
+    await link(first, 'Runs').click();
     await sees(first, 'No runs yet');
-    expect(first.url()).toBe(`${service.url}/#/runs`);
     await inspect(first, 'runs-empty');
 
     const second = await open(url);

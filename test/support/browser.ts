@@ -54,7 +54,14 @@ export async function inspect(page: Page, name: string): Promise<void> {
     await page.emulateMedia({ colorScheme });
     await page.locator('.loading:not(.inline)').first().waitFor({ state: 'detached' });
     const folder = process.env.PERDURE_SCREENSHOTS;
-    if (folder) await page.screenshot({ path: join(folder, `${name}-${size.width}.png`), caret: 'initial' });
+    if (folder)
+      for (const scheme of [colorScheme === 'light' ? 'dark' : 'light', colorScheme] as const) {
+        await page.emulateMedia({ colorScheme: scheme });
+        await page.screenshot({
+          path: join(folder, `${name}-${size.width}-${scheme}.png`),
+          caret: 'initial',
+        });
+      }
     const { violations } = await new AxeBuilder({ page })
       .setLegacyMode()
       .options({ preload: false, resultTypes: ['violations'] })

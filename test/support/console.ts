@@ -16,3 +16,14 @@ export function signingIn(service: Service, open: ReturnType<typeof useBrowser>)
     return open(`${service.url}/#${route}`, { storageState: { cookies: [], origins }, ...options });
   };
 }
+
+/** The service gets the page's next POST to this route, and the page gets no reply. */
+export async function loseReply(page: Page, route: string): Promise<void> {
+  let isLost = false;
+  await page.route(`**/${route}`, async (each) => {
+    if (isLost || each.request().method() !== 'POST') return each.continue();
+    isLost = true;
+    await each.fetch();
+    await each.abort();
+  });
+}

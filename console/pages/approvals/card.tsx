@@ -223,7 +223,15 @@ const DECIDED: Record<string, string> = {
   abandon: 'Given up',
 };
 
-function outcomeOf({ status, decision, edited_arguments, actor, key, answer, reason }: Approval): string {
+export function outcomeOf({
+  status,
+  decision,
+  edited_arguments,
+  actor,
+  key,
+  answer,
+  reason,
+}: Approval): string {
   if (status === 'expired') return 'It expired with no decision.';
   if (status === 'cancelled') return 'Its run no longer needs a decision.';
   const [who, words] = [actor ?? key, answer ?? reason];

@@ -1,7 +1,7 @@
 import { type KeyboardEvent, useEffect, useRef } from 'react';
 import { Link } from 'wouter';
 import type { Approval } from '../../../src/sdk/client/index.js';
-import { POLL_MS, useInbox, useRead } from '../../data/queries.js';
+import { useInbox, useRead } from '../../data/queries.js';
 import { Page } from '../../parts/page.js';
 import { Loaded, More } from '../../parts/states.js';
 import { ApprovalCard, isShortcut } from './card.js';
@@ -47,7 +47,7 @@ function Cards({ approvals, pending }: { approvals: Approval[]; pending: Set<str
 }
 
 export function OneApproval({ id }: { id: string }) {
-  const approval = useRead(['approval', id], (client) => client.approval(id), { refetchInterval: POLL_MS });
+  const approval = useRead(['approval', id], (client) => client.approval(id));
   return (
     <Page title="Approval" trail={<Link to="/approvals">Approvals</Link>} isNarrow>
       <Loaded query={approval}>{(approval) => <ApprovalCard approval={approval} showsRun />}</Loaded>

@@ -57,7 +57,7 @@ export function Files({ run, steps, step: asked }: { run: Run; steps: Step[]; st
 
 function Browser({ runId, step }: { runId: string; step: number }) {
   const [chosen, setChosen] = useState<string>();
-  const pages = usePages<FileInfo>(path`/v1/runs/${runId}/files`, { step, limit: 500 });
+  const pages = usePages<FileInfo>(path`/v1/runs/${runId}/files`, { step, limit: 500 }, { on: [] });
   const files = pages.data?.filter(({ type }) => type !== 'dir');
   const file = files?.find(({ path }) => path === chosen) ?? files?.[0];
   // On a narrow screen, the preview is below the list.
@@ -88,7 +88,7 @@ function Browser({ runId, step }: { runId: string; step: number }) {
 }
 
 export function Changes({ runId, from, step }: { runId: string; from: number; step: number }) {
-  const pages = usePages<FileChange>(path`/v1/runs/${runId}/diff`, { from, step, limit: 30 });
+  const pages = usePages<FileChange>(path`/v1/runs/${runId}/diff`, { from, step, limit: 30 }, { on: [] });
   return (
     <>
       <Loaded query={pages}>

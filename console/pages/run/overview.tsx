@@ -1,5 +1,6 @@
 import { Download } from 'lucide-react';
 import { Link } from 'wouter';
+import { MAX_LISTED_FILES } from '../../../src/domain/listed.js';
 import { gistOf, nameOfStep } from '../../../src/sdk/client/format.js';
 import { path } from '../../../src/sdk/client/http.js';
 import { type Run, type RunEvent, hasEnded } from '../../../src/sdk/client/index.js';
@@ -13,16 +14,13 @@ import { bytes } from '../../parts/labels.js';
 import { Problem } from '../../parts/states.js';
 import { Arguments, Markdown, Plain } from '../../parts/text.js';
 import { Answer } from './answer.js';
+import { RunFeedback } from './feedback.js';
 
 const SHOWN_AT_ONCE = 5;
-/** A run lists no more than this. */
-const LISTED_ARTIFACTS = 100;
 
 /** Beside the steps, while none is chosen. */
 export function Overview({ run, feed }: { run: Run; feed: Feed }) {
-  const inputs = useRead(['inputs', run.id], (client) =>
-    client.all<{ text: string }>(path`/v1/runs/${run.id}/messages`),
-  );
+  const inputs = useRead(['inputs', run.id], (client) => client.inputs(run.id));
   const warnings = useRead(['warnings', run.id, run.status], (client) =>
     client.request<{ data: Extract<RunEvent, { type: 'warning' }>[] }>(
       'GET',
@@ -64,6 +62,9 @@ export function Overview({ run, feed }: { run: Run; feed: Feed }) {
         </>
       )}
       {maySteer && <Steer run={run} />}
+      {!run.parent_run_id && !run.rehearsal && (hasEnded(run) || run.score !== null) && (
+        <RunFeedback run={run} />
+      )}
     </section>
   );
 }
@@ -108,8 +109,8 @@ export function Artifacts({ run }: { run: Run }) {
               <Download /> <span className="clip">{path}</span> <small>{bytes(size)}</small>
             </button>
           ))}
-        {run.artifacts.length >= LISTED_ARTIFACTS && (
-          <Link to={`/runs/${run.id}/files`}>These are the first {LISTED_ARTIFACTS}. See all the files</Link>
+        {run.artifacts.length >= MAX_LISTED_FILES && (
+          <Link to={`/runs/${run.id}/files`}>These are the first {MAX_LISTED_FILES}. See all the files</Link>
         )}
       </div>
       <Problem error={download.error} />
@@ -120,7 +121,7 @@ export function Artifacts({ run }: { run: Run }) {
 function Steer({ run }: { run: Run }) {
   const draft = useDraft(run.id);
   const steer = useAction(
-    (client, input: string, once) => client.steer(run.id, input, once),
+    (client, input: string) => client.steer(run.id, input),
     (_run, input) => draft.dropSent(input),
   );
   return (

@@ -80,14 +80,18 @@ export function Picture({
   alt: string;
 }) {
   // A `data:` URL has no origin. An SVG at a `blob:` URL would have ours, if it were opened in a tab.
-  const picture = useRead(['picture', runId, step, path], async (client) => {
-    const reader = new FileReader();
-    reader.readAsDataURL(
-      new Blob([await client.file(runId, path, { step })], { type: `image/${pictureType(path)}` }),
-    );
-    await new Promise((resolve) => (reader.onloadend = resolve));
-    return reader.result as string;
-  });
+  const picture = useRead(
+    ['picture', runId, step, path],
+    async (client) => {
+      const reader = new FileReader();
+      reader.readAsDataURL(
+        new Blob([await client.file(runId, path, { step })], { type: `image/${pictureType(path)}` }),
+      );
+      await new Promise((resolve) => (reader.onloadend = resolve));
+      return reader.result as string;
+    },
+    { isFixed: true },
+  );
   return picture.data ? (
     <img className="picture" src={picture.data} alt={alt} />
   ) : (
@@ -107,8 +111,10 @@ function textOf(bytes: ArrayBuffer): string | null {
 
 function TextFile({ runId, step, path }: Place & { path: string }) {
   const [isSource, setSource] = useState(false);
-  const text = useRead(['text', runId, step, path], async (client) =>
-    textOf(await (await client.file(runId, path, { step })).arrayBuffer()),
+  const text = useRead(
+    ['text', runId, step, path],
+    async (client) => textOf(await (await client.file(runId, path, { step })).arrayBuffer()),
+    { isFixed: true },
   );
   const image = useCallback(
     (source: string, alt: string) => (

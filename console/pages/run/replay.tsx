@@ -8,17 +8,13 @@ export function ReplayDialog({ run, from, onClose }: { run: Run; from?: number; 
   // A run that completed has no unfinished step to go on from.
   const from_step = from ?? (run.status === 'completed' ? 1 : undefined);
   const replay = useAction(
-    (client, { model, input, max_usd }: Fields, once) =>
-      client.replay(
-        run.id,
-        {
-          from_step,
-          model: model?.trim(),
-          input,
-          budget: max_usd === undefined ? undefined : { max_usd: Number(max_usd) },
-        },
-        once,
-      ),
+    (client, { model, input, max_usd }: Fields) =>
+      client.replay(run.id, {
+        from_step,
+        model: model?.trim(),
+        input,
+        budget: max_usd === undefined ? undefined : { max_usd: Number(max_usd) },
+      }),
     ({ id }) => navigate(`/runs/${id}`),
   );
   return (

@@ -39,6 +39,11 @@ export function RunPage({ id, tab = 'steps', step }: { id: string; tab?: string;
           {run.agent} on {run.model}
         </span>
         <When at={run.created_at} />
+        {run.waiting_since && (
+          <span>
+            began to wait <When at={run.waiting_since} />
+          </span>
+        )}
         {run.ended_at && run.started_at && <span>took {elapsed(run)}</span>}
         <span title={`${input_tokens} in, ${output_tokens} out`}>
           {count(input_tokens + output_tokens, 'token')}

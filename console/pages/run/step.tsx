@@ -143,7 +143,7 @@ function ModelCall({ run, step, live }: { run: Run; step: Of<'model'>; live?: st
 }
 
 function SentRequest({ runId, step, isRaw }: { runId: string; step: number; isRaw: boolean }) {
-  const request = useRead(['request', runId, step], (client) => client.modelRequest(runId, step));
+  const request = useRead(['request', runId, step], (client) => client.modelRequest(runId, step), { on: [] });
   return (
     <Loaded query={request}>
       {({ body, instructions, tools, messages }) =>

@@ -1,9 +1,9 @@
 import { useState } from 'react';
 import { Link } from 'wouter';
 import { asText, costOf, visible } from '../../../src/sdk/client/format.js';
-import { type Run, hasEnded } from '../../../src/sdk/client/index.js';
+import type { Run } from '../../../src/sdk/client/index.js';
 import type { Task } from '../../../src/features/strategies/planner/tree.js';
-import { POLL_MS, usePages } from '../../data/queries.js';
+import { usePages } from '../../data/queries.js';
 import { Badge, RunBadge } from '../../parts/labels.js';
 import { Boundary, Loaded, More } from '../../parts/states.js';
 import { Plain } from '../../parts/text.js';
@@ -144,11 +144,7 @@ function Tasks({ runId, tasks }: { runId: string; tasks: Task[] }) {
 }
 
 function SubAgents({ of }: { of: Run }) {
-  const pages = usePages<Run>(
-    '/v1/runs',
-    { parent_run_id: of.id },
-    { refetchInterval: !hasEnded(of) && POLL_MS },
-  );
+  const pages = usePages<Run>('/v1/runs', { parent_run_id: of.id });
   return (
     <>
       <Loaded query={pages}>

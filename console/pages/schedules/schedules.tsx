@@ -1,17 +1,15 @@
 import { useState } from 'react';
 import { Link } from 'wouter';
-import { oneLine, usd, usdLimit } from '../../src/sdk/client/format.js';
-import { path } from '../../src/sdk/client/http.js';
-import type { Schedule } from '../../src/sdk/client/index.js';
-import type { ScheduleFire } from '../../src/domain/schedule.js';
-import { useAction, usePages, useRead } from '../data/queries.js';
-import { useMay } from '../data/session.js';
-import { AgentField, Dialog, Field, type Fields, Form, UsdInput } from '../parts/forms.js';
-import { Badge, When } from '../parts/labels.js';
-import { Page } from '../parts/page.js';
-import { Loaded, More, Problem } from '../parts/states.js';
-
-const routeOf = (name: string) => path`/v1/schedules/${name}`;
+import { oneLine, usd, usdLimit } from '../../../src/sdk/client/format.js';
+import type { Schedule } from '../../../src/sdk/client/index.js';
+import type { ScheduleFire } from '../../../src/domain/schedule.js';
+import { useAction, usePages, useRead } from '../../data/queries.js';
+import { useMay } from '../../data/session.js';
+import { Dialog, type Fields, Form } from '../../parts/forms.js';
+import { Badge, When } from '../../parts/labels.js';
+import { Page } from '../../parts/page.js';
+import { Loaded, More, Problem } from '../../parts/states.js';
+import { ScheduleForm, routeOf } from './form.js';
 
 export function Schedules() {
   const [isAdding, setAdding] = useState(false);
@@ -25,7 +23,7 @@ export function Schedules() {
       <Loaded query={schedules} empty="Nothing is scheduled.">
         {(schedules) => schedules.map((schedule) => <ScheduleCard key={schedule.name} schedule={schedule} />)}
       </Loaded>
-      {isAdding && <NewSchedule onClose={() => setAdding(false)} />}
+      {isAdding && <ScheduleForm onClose={() => setAdding(false)} />}
     </Page>
   );
 }
@@ -33,7 +31,10 @@ export function Schedules() {
 function ScheduleCard({ schedule }: { schedule: Schedule }) {
   const { name, cron, time_zone, paused, run, next_run_at, last_skipped, total_usd, max_total_usd } =
     schedule;
+  const { reserved_usd } = schedule;
   const [shown, show] = useState<'fires' | 'delete'>();
+  // As it was when its form was opened.
+  const [edited, edit] = useState<Schedule>();
   const close = () => show(undefined);
   const pause = useAction((client) => client.request('PATCH', routeOf(name), { body: { paused: !paused } }));
   const remove = useAction((client, _fields: Fields) => client.request('DELETE', routeOf(name)));
@@ -56,10 +57,10 @@ function ScheduleCard({ schedule }: { schedule: Schedule }) {
           </span>
         )}
         <span>
-          {usd(total_usd)}
-          {max_total_usd !== undefined && ` of ${usdLimit(max_total_usd)}`} spent, or set aside for its live
-          runs
+          {usd(Math.max(0, total_usd - reserved_usd))}
+          {max_total_usd !== undefined && ` of ${usdLimit(max_total_usd)}`} spent
         </span>
+        {reserved_usd > 0 && <span>{usd(reserved_usd)} set aside for its live runs</span>}
       </div>
       {last_skipped && (
         <p className="words" role="status">
@@ -73,12 +74,14 @@ function ScheduleCard({ schedule }: { schedule: Schedule }) {
         {useMay('submit') && (
           <>
             <button onClick={() => pause.mutate()}>{paused ? 'Resume' : 'Pause'}</button>
+            <button onClick={() => edit(schedule)}>Edit</button>
             <button onClick={() => show('delete')}>Delete</button>
           </>
         )}
       </div>
       <Problem error={pause.error} />
       {shown === 'fires' && <Fires name={name} />}
+      {edited && <ScheduleForm of={edited} onClose={() => edit(undefined)} />}
       {shown === 'delete' && (
         <Dialog title={`Delete ${name}?`} onClose={close}>
           <Form action={remove} label="Delete it" isDanger onCancel={close}>
@@ -108,43 +111,5 @@ function Fires({ name }: { name: string }) {
       </Loaded>
       <More pages={fires} />
     </>
-  );
-}
-
-function NewSchedule({ onClose }: { onClose: () => void }) {
-  const add = useAction(async (client, { name = '', agent, input, max_total_usd, ...times }: Fields) => {
-    // The route would replace it.
-    if ((await client.schedules()).some((other) => other.name === name))
-      throw new Error(`There is already a schedule named ${name}.`);
-    const body = { ...times, run: { agent, input }, max_total_usd: max_total_usd && Number(max_total_usd) };
-    await client.request('PUT', routeOf(name), { body });
-  }, onClose);
-  return (
-    <Dialog title="New schedule" onClose={onClose}>
-      <Form action={add} label="Schedule it" onCancel={onClose}>
-        <div className="fields">
-          <Field label="Name">
-            <input name="name" required />
-          </Field>
-          <AgentField />
-          <Field label="When" hint="cron">
-            <input name="cron" className="code" required defaultValue="0 9 * * mon-fri" />
-          </Field>
-          <Field label="Time zone">
-            <input
-              name="time_zone"
-              required
-              defaultValue={Intl.DateTimeFormat().resolvedOptions().timeZone}
-            />
-          </Field>
-        </div>
-        <Field label="Task">
-          <textarea name="input" rows={3} required />
-        </Field>
-        <Field label="Spend at most" hint="USD, for all of its runs together">
-          <UsdInput name="max_total_usd" placeholder="No limit" />
-        </Field>
-      </Form>
-    </Dialog>
   );
 }
