@@ -98,6 +98,7 @@ export default ts.config(
       ],
     },
   },
+  { files: ['src/features/approval-links/page/*.js'], languageOptions: { globals: globals.browser } },
   {
     files: ['src/sdk/client/**/*.ts'],
     rules: {

@@ -1,4 +1,5 @@
 import { agents } from '../features/agents/feature.js';
+import { approvalLinks } from '../features/approval-links/feature.js';
 import { apps } from '../features/apps/feature.js';
 import { backtests } from '../features/backtests/feature.js';
 import { backup } from '../features/backup/feature.js';
@@ -7,6 +8,7 @@ import { feedback } from '../features/feedback/feature.js';
 import { orientation } from '../features/orientation/feature.js';
 import { setup } from '../features/setup/feature.js';
 import { signals } from '../features/signals/feature.js';
+import { slack } from '../features/slack/feature.js';
 import { sleep } from '../features/sleep/feature.js';
 import { codingCli } from '../features/coding-cli/feature.js';
 import { demo } from '../features/demo/feature.js';
@@ -52,7 +54,9 @@ export const FEATURES: Feature[] = [
   agents,
   middleware,
   schedules,
+  approvalLinks,
   webhooks,
+  slack,
   failures,
   overview,
   runSearch,

@@ -58,7 +58,8 @@ export const APPROVAL_KINDS: Record<ApprovalKind, KindRules> = {
   },
 };
 
-export type DecisionSource = 'api' | 'signal' | 'late_result';
+export const DecisionSource = z.enum(['api', 'slack', 'link', 'signal', 'late_result']);
+export type DecisionSource = z.infer<typeof DecisionSource>;
 
 export interface RecordedDecision {
   decision: Decision;
@@ -136,7 +137,7 @@ export const Approval = z.object({
   reason: z.string().nullable(),
   actor: z.string().nullable(),
   key: z.string().nullable(),
-  via: z.enum(['api', 'signal', 'late_result']).nullable(),
+  via: DecisionSource.nullable(),
   created_at: Timestamp,
   expires_at: Timestamp.nullable(),
   decided_at: Timestamp.nullable(),

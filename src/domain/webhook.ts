@@ -15,6 +15,12 @@ export const Subscription = z.strictObject({
   events: z.array(WebhookEvent).min(1).default(WebhookEvent.options),
   agents: z.array(Name).optional().describe('Default: all'),
   format: z.enum(['standard', 'slack']).default('standard'),
+  links_for: z
+    .array(Name)
+    .min(1)
+    .max(20)
+    .optional()
+    .describe('Names of keys. `approval.requested` carries a link for each, which decides as that key'),
 });
 
 export const NewWebhook = Subscription.extend({ url: z.url({ protocol: /^https?$/ }).max(2000) });
@@ -34,11 +40,34 @@ export type DeliveryStatus = z.infer<typeof DeliveryStatus>;
 const Attempt = z.object({ at: Timestamp, status: z.int().nullable(), error: z.string().nullable() });
 export type Attempt = z.infer<typeof Attempt>;
 
+/** The ends of an approval are delivered only to a chat that has a message to update. */
+export const DeliveryType = z.enum([
+  ...WebhookEvent.options,
+  'approval.decided',
+  'approval.expired',
+  'approval.cancelled',
+]);
+export type DeliveryType = z.infer<typeof DeliveryType>;
+
+/** The links that a delivery is to carry. They are made as it is sent, so that none is ever stored. */
+export interface WantedLinks {
+  approvalId: string;
+  approvers: string[];
+  format: z.infer<typeof Subscription>['format'];
+}
+
+const Receiver = z
+  .string()
+  .regex(
+    /^(\w+:)?[\w-]{1,64}$/,
+    'expected the id or the name of a webhook, or "slack:" and that of a channel',
+  );
+
 export const Delivery = z.object({
   id: z.string().describe('Also its `webhook-id`'),
   webhook: z.string(),
   run_id: z.string(),
-  type: WebhookEvent,
+  type: DeliveryType,
   status: DeliveryStatus,
   attempts: z.array(Attempt),
   created_at: Timestamp,
@@ -46,7 +75,7 @@ export const Delivery = z.object({
 export type Delivery = z.infer<typeof Delivery>;
 
 export const DeliveryQuery = z.strictObject({
-  webhook: Name.optional(),
+  webhook: Receiver.optional(),
   run_id: idOf('run').optional(),
   status: DeliveryStatus.optional(),
   limit: PageLimit,

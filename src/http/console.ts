@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { Refusal } from '../domain/refusal.js';
+import { PAGE_HEADERS } from './shared/page-headers.js';
 
 const BUILT = new URL('../../console/', import.meta.url);
 const ASSET_TYPES = new Map([
@@ -8,24 +9,6 @@ const ASSET_TYPES = new Map([
   ['css', 'text/css'],
   ['svg', 'image/svg+xml'],
 ]);
-
-/** Nothing inline and nothing from elsewhere, so text that gets into the page can neither run nor call out. */
-const POLICY = [
-  "default-src 'none'",
-  "script-src 'self'",
-  "style-src 'self'",
-  "connect-src 'self'",
-  "img-src 'self' data:",
-  "base-uri 'none'",
-  "form-action 'none'",
-  "frame-ancestors 'none'",
-].join('; ');
-
-const HEADERS = {
-  'content-security-policy': POLICY,
-  'x-content-type-options': 'nosniff',
-  'referrer-policy': 'no-referrer',
-};
 
 export function serveConsole(fastify: FastifyInstance): void {
   const open = { config: { isPublic: true } };
@@ -40,7 +23,7 @@ export function serveConsole(fastify: FastifyInstance): void {
 async function send(reply: FastifyReply, path: string, type: string, caching: string): Promise<void> {
   const content = await readFile(new URL(path, BUILT)).catch(missing);
   await reply
-    .headers({ ...HEADERS, 'cache-control': caching })
+    .headers({ ...PAGE_HEADERS, 'cache-control': caching })
     .type(`${type}; charset=utf-8`)
     .send(content);
 }

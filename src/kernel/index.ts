@@ -6,8 +6,8 @@ export {
   settleByLateResult,
   viewApproval,
 } from './approvals/approvals.js';
-export { Decisions } from './approvals/decide.js';
-export { mayDecide } from './approvals/deciders.js';
+export { Decisions, WAIT_FOR_WORKER_MS } from './approvals/decide.js';
+export { mayDecide, requireDecider } from './approvals/deciders.js';
 export { requireUnrounded, senderOf, signalTokenOf } from './approvals/signal-tokens.js';
 export { BulkCancels } from './bulk/cancel.js';
 export { BulkDecisions } from './bulk/decide.js';
@@ -127,7 +127,9 @@ export {
   digest,
   endSession,
   generateKey,
+  holderById,
   holderOf,
+  holdersNamed,
   issueToken,
   listKeys,
   redeemLink,

@@ -288,10 +288,16 @@ test('every route in the OpenAPI document needs a key, unless it is marked publi
           (await fetch(url, { method: method.toUpperCase(), headers: { authorization } })).status,
         );
       }
-      // A trigger wants a signature, a link a token, and a callback an outcome.
+      // A trigger and Slack want a signature, a link a token, and a callback an outcome.
       const status = operation.security
-        ? ({ '/v1/triggers/{name}': 401, '/v1/session/from-link': 422, '/v1/callbacks/{token}': 422 }[path] ??
-          200)
+        ? ({
+            '/v1/triggers/{name}': 401,
+            '/v1/session/from-link': 422,
+            '/v1/callbacks/{token}': 422,
+            '/v1/slack/interactions': 401,
+            '/v1/approval-links/open': 422,
+            '/v1/approval-links/decide': 422,
+          }[path] ?? 200)
         : 401;
       expect([path, statuses]).toEqual([path, [status, status, status]]);
       if (operation.security) open.push(path);
@@ -300,8 +306,11 @@ test('every route in the OpenAPI document needs a key, unless it is marked publi
   expect(open.sort()).toEqual([
     '/healthz',
     '/readyz',
+    '/v1/approval-links/decide',
+    '/v1/approval-links/open',
     '/v1/callbacks/{token}',
     '/v1/session/from-link',
+    '/v1/slack/interactions',
     '/v1/triggers/{name}',
   ]);
   expect(document.components.schemas.SubmissionDto.required).toEqual(['agent', 'input']);

@@ -49,6 +49,7 @@ export const TABLES: Record<
   installed_skills: null,
   webhooks: null,
   deliveries: null,
+  slack_messages: null,
   schedules: null,
   schedule_fires: null,
   memory_documents: null,

@@ -87,3 +87,9 @@ export const siteSettings = defineSettings(
   },
   ({ public_url, outbound }) => ({ public_url, outbound }),
 );
+
+/** The address at which people reach a path of the service, if the config has a `public_url`. */
+export function publicUrlOf(config: Pick<Config, 'sections'>, path: string): string | null {
+  const base = siteSettings.of(config).public_url;
+  return base ? `${base.replace(/\/+$/, '')}/${path}` : null;
+}

@@ -10,7 +10,7 @@ import { durationMs, newId, timestamp } from '../../domain/scalars.js';
 import { fillUrl, lookupFor } from '../../domain/template.js';
 import { DEFAULT_TENANT } from '../../domain/tenancy.js';
 import { cutMiddle } from '../../domain/text.js';
-import { type Attempt, WebhookEvent } from '../../domain/webhook.js';
+import { type Attempt, type WantedLinks, WebhookEvent } from '../../domain/webhook.js';
 import { type Config, LiveConfig, Vault } from '../../kernel/index.js';
 import { createDispatcher, describeNetworkError } from '../../platform/net/dispatcher.js';
 import { Egress } from '../../platform/net/egress.js';
@@ -18,8 +18,9 @@ import { Chore } from '../../platform/service/chore.js';
 import { type RunChange, Store } from '../../platform/store/store.js';
 import { type DeliveryRow, type RunRow, pack, unpack } from '../../platform/store/tables.js';
 import { TemporalAccess } from '../../platform/temporal/link.js';
+import { ApprovalLinks } from '../approval-links/links.js';
 import type { WorkerPlugin } from '../shared/feature.js';
-import { siteSettings } from '../shared/settings.js';
+import { publicUrlOf, siteSettings } from '../shared/settings.js';
 import { RETRY_AFTER, webhookSettings } from './settings.js';
 import { signerOf } from './signature.js';
 
@@ -33,6 +34,16 @@ const MAX_QUOTED_CHARS = 1000;
 
 const Credentials = z.object({ url: z.string(), secret: z.string() });
 
+/** What came of one attempt. `error` is null if it was delivered. */
+export type Sent = Omit<Attempt, 'at'> & { retryAfterMs?: number; isFinal?: boolean };
+
+/** Sends deliveries of one kind. They are stored, retried and logged alike. */
+export interface Carrier {
+  send(delivery: DeliveryRow): Promise<Sent>;
+  /** The wait after this attempt has failed, or nothing if it is the last. */
+  waitMsAfter(attempt: number, delivery: DeliveryRow): number | undefined;
+}
+
 /** Queues a delivery for each event that a webhook wants, and sends them. */
 @Injectable()
 export class Deliveries implements WorkerPlugin {
@@ -40,14 +51,29 @@ export class Deliveries implements WorkerPlugin {
   readonly chores = [new Chore('deliveries', 3000, () => this.#resume())];
   /** The id of the Temporal that has been given the pending deliveries. */
   #resumedOn: string | undefined;
+  readonly #carriers = new Map<string, Carrier>();
+  readonly #toWebhooks: Carrier = {
+    send: (delivery) => this.#send(delivery),
+    waitMsAfter: (attempt, { webhook }) => {
+      const waits = webhookSettings.of(this.live.current).webhooks.get(webhook)?.retry_after ?? RETRY_AFTER;
+      const wait = waits[attempt - 1];
+      return wait === undefined ? undefined : durationMs(wait);
+    },
+  };
 
   constructor(
     private readonly store: Store,
     private readonly live: LiveConfig,
     private readonly vault: Vault,
     private readonly temporal: TemporalAccess,
+    private readonly links: ApprovalLinks,
   ) {
     store.listen({ beforeCommit: (change) => queueDeliveries(change, live.current, notifiedIn(change)) });
+  }
+
+  /** Has another feature send the deliveries whose `webhook` is `prefix`, a colon and a name. */
+  addCarrier(prefix: string, carrier: Carrier): void {
+    this.#carriers.set(`${prefix}:`, carrier);
   }
 
   /** A Temporal that has lost its state has a new id. Starting a delivery that it already has changes nothing. */
@@ -75,13 +101,14 @@ export class Deliveries implements WorkerPlugin {
       .executeTakeFirst();
     if (!row) return null;
     const at = timestamp(Date.now());
-    const sent = await this.#send(row).catch((error: unknown): Sent => ({
+    const carrier =
+      this.#carriers.get(row.webhook.slice(0, row.webhook.indexOf(':') + 1)) ?? this.#toWebhooks;
+    const sent = await carrier.send(row).catch((error: unknown): Sent => ({
       status: null,
       error: config.secrets.redact(describeNetworkError(error)),
     }));
     const { retryAfterMs = 0, isFinal, ...outcome } = sent;
-    const waits = webhookSettings.of(config).webhooks.get(row.webhook)?.retry_after ?? RETRY_AFTER;
-    const wait = waits[attempt - 1];
+    const wait = carrier.waitMsAfter(attempt, row);
     const status =
       outcome.error === null ? 'delivered' : isFinal || wait === undefined ? 'failed' : 'pending';
     const attempts = pack([...unpack(row.attempts), { at, ...outcome }].slice(-MAX_LOGGED_ATTEMPTS));
@@ -90,14 +117,16 @@ export class Deliveries implements WorkerPlugin {
       .set({ status, attempts })
       .where((eb) => eb.and({ id, round }))
       .execute();
-    return status === 'pending' && wait
-      ? Math.max(1, durationMs(wait), Math.min(retryAfterMs, MAX_RETRY_AFTER_MS))
+    return status === 'pending' && wait !== undefined
+      ? Math.max(1, wait, Math.min(retryAfterMs, MAX_RETRY_AFTER_MS))
       : null;
   }
 
-  async #send({ id, tenant, webhook, body }: DeliveryRow): Promise<Sent> {
+  async #send(delivery: DeliveryRow): Promise<Sent> {
+    const { id, tenant, webhook } = delivery;
     const target = await this.#targetOf(tenant, webhook);
     if (!target) return { status: null, error: 'The webhook has been removed.', isFinal: true };
+    const body = await this.#withLinks(delivery, target.linksFor);
     const now = new Date();
     const signature = target.secret && (await signerOf(target.secret)).sign(id, now, body);
     const headers = {
@@ -130,6 +159,21 @@ export class Deliveries implements WorkerPlugin {
     }
   }
 
+  /** A name that has been taken off the webhook since the delivery was queued gets no link. */
+  async #withLinks({ tenant, body, links }: DeliveryRow, linksFor: string[] = []): Promise<string> {
+    const wanted = unpack(links);
+    if (!wanted) return body;
+    const names = wanted.approvers.filter((name) => linksFor.includes(name));
+    const { issued, withheld } = await this.links.issue(tenant, wanted.approvalId, names);
+    const stored = JSON.parse(body) as { text: string; data: object };
+    if (wanted.format === 'slack') {
+      const lines = issued.map(([name, url]) => `<${url}|Decide as ${name}>`);
+      return JSON.stringify({ text: [stored.text, ...lines].join('\n') });
+    }
+    const added = { links: Object.fromEntries(issued), withheld_links: Object.fromEntries(withheld) };
+    return JSON.stringify({ ...stored, data: { ...stored.data, ...added } });
+  }
+
   async #targetOf(tenant: string, webhook: string) {
     const { store, vault } = this;
     const config = this.live.current;
@@ -138,7 +182,12 @@ export class Deliveries implements WorkerPlugin {
       // The operator's vault is used, or a tenant could choose where the operator's webhook goes.
       const { get: secret } = config.secrets.with(await vault.open(DEFAULT_TENANT));
       const url = fillUrl(configured.url, lookupFor({ secret, context: {} }, config.secrets.env));
-      return { url, secret: configured.secret && secret(configured.secret), isGuarded: false };
+      return {
+        url,
+        secret: configured.secret && secret(configured.secret),
+        linksFor: configured.links_for,
+        isGuarded: false,
+      };
     }
     const row = await store.db
       .selectFrom('webhooks')
@@ -149,11 +198,9 @@ export class Deliveries implements WorkerPlugin {
     const opened = vault.unseal(row, row.id);
     if (!opened) throw new Error("No key in this worker's PERDURE_VAULT_KEY opens the webhook.");
     const { url, secret } = Credentials.parse(JSON.parse(opened));
-    return { url: new URL(url), secret, isGuarded: true };
+    return { url: new URL(url), secret, linksFor: unpack(row.settings).links_for, isGuarded: true };
   }
 }
-
-type Sent = Omit<Attempt, 'at'> & { retryAfterMs?: number; isFinal?: boolean };
 
 /** A root run also has its sub-agents' events. */
 function notifiedIn({ run, events }: RunChange): Notified[] {
@@ -164,7 +211,7 @@ function notifiedIn({ run, events }: RunChange): Notified[] {
 
 /** Queues in the events' own transaction, so none is lost. */
 export async function queueDeliveries(change: RunChange, config: Config, events: Notified[]): Promise<void> {
-  const { db, run, now } = change;
+  const { db, run } = change;
   if (events.length === 0 || run.rehearsal !== null) return;
   const own = await db
     .selectFrom('webhooks')
@@ -178,26 +225,38 @@ export async function queueDeliveries(change: RunChange, config: Config, events:
     ...own.map(({ id, settings }) => [id, unpack(settings)] as const),
   ];
   for (const event of events) {
-    for (const [webhook, { events: wanted, agents, format }] of webhooks) {
+    for (const [webhook, { events: wanted, agents, format, links_for: approvers }] of webhooks) {
       if (!wanted.includes(event.type) || agents?.includes(run.agent) === false) continue;
-      const delivery = { id: newId('msg'), round: 1 };
-      const body = JSON.stringify(bodyOf(format, event, change, siteSettings.of(config).public_url));
-      await db
-        .insertInto('deliveries')
-        .values({
-          ...delivery,
-          ...change.owner,
-          webhook,
-          type: event.type,
-          status: 'pending',
-          created_at: now,
-          attempts: pack([]),
-          body,
-        })
-        .execute();
-      await change.tellWorkflow({ kind: 'deliver', delivery });
+      const body = bodyOf(format, event, change, config);
+      const links =
+        approvers && event.type === 'approval.requested'
+          ? { approvalId: event.data.id, approvers, format }
+          : undefined;
+      await queueDelivery(change, { webhook, type: event.type, body, links });
     }
   }
+}
+
+/** Stores one delivery, and has its workflow started once the transaction has committed. */
+export async function queueDelivery(
+  change: RunChange,
+  { body, links, ...fields }: Pick<DeliveryRow, 'webhook' | 'type'> & { body: object; links?: WantedLinks },
+): Promise<void> {
+  const delivery = { id: newId('msg'), round: 1 };
+  await change.db
+    .insertInto('deliveries')
+    .values({
+      ...delivery,
+      ...change.owner,
+      ...fields,
+      status: 'pending',
+      created_at: change.now,
+      attempts: pack([]),
+      body: JSON.stringify(body),
+      links: links ? pack(links) : null,
+    })
+    .execute();
+  await change.tellWorkflow({ kind: 'deliver', delivery });
 }
 
 /** A spike is no event of one run. It is delivered under the latest run of its group. */
@@ -209,10 +268,10 @@ function bodyOf(
   format: 'standard' | 'slack',
   event: Notified,
   { run, now }: RunChange,
-  publicUrl: string | undefined,
+  config: Config,
 ): object {
   const page = event.type === 'approval.requested' ? `approvals/${event.data.id}` : `runs/${run.id}`;
-  const url = publicUrl ? `${publicUrl.replace(/\/+$/, '')}/#/${page}` : null;
+  const url = publicUrlOf(config, `#/${page}`);
   if (format === 'slack') return { text: slackText(event, run, url) };
 
   const fields = Object.entries<unknown>({ ...event.data });
@@ -245,9 +304,10 @@ function slackText(event: Notified, run: RunRow, url: string | null): string {
   const [headline, detail] = wordsFor(event);
   const text = typeof detail === 'string' ? detail : JSON.stringify(detail);
   // In a block of code, so that a model's words can neither mention anyone nor pose as a link.
-  const quoted = text && `\`\`\`${escape(cutMiddle(text, MAX_QUOTED_CHARS).replaceAll('`', 'ˋ'))}\`\`\``;
+  const quoted =
+    text && `\`\`\`${escapeForSlack(cutMiddle(text, MAX_QUOTED_CHARS).replaceAll('`', 'ˋ'))}\`\`\``;
   const link = url ? `<${url}|${event.type === 'approval.requested' ? 'Decide' : 'Open the run'}>` : run.id;
-  return [`*${run.agent}* ${escape(headline)}`, quoted, link].filter(Boolean).join('\n');
+  return [`*${run.agent}* ${escapeForSlack(headline)}`, quoted, link].filter(Boolean).join('\n');
 }
 
 function wordsFor({ type, data }: Notified): [headline: string, detail: unknown] {
@@ -278,5 +338,6 @@ function wordsFor({ type, data }: Notified): [headline: string, detail: unknown]
   }
 }
 
-const escape = (text: string) =>
+/** Slack reads these three characters as the start of a mention, a link or an entity. */
+export const escapeForSlack = (text: string) =>
   text.replaceAll('&', '&amp;').replaceAll('<', '&lt;').replaceAll('>', '&gt;');

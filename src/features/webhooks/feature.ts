@@ -1,3 +1,4 @@
+import { approvalLinks } from '../approval-links/feature.js';
 import type { Feature } from '../shared/feature.js';
 import { signals } from '../signals/feature.js';
 import { strategies } from '../strategies/feature.js';
@@ -9,7 +10,7 @@ import { WebhooksController } from './webhooks.controller.js';
 
 /** Signed events out, and signed requests in. */
 export const webhooks: Feature = {
-  uses: [signals, strategies],
+  uses: [approvalLinks, signals, strategies],
   settings: webhookSettings,
   load: checkWebhooks,
   providers: [Webhooks, Triggers],

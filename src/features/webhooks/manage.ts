@@ -7,7 +7,9 @@ import { type Caller, LiveConfig, Vault, audit, isOperator } from '../../kernel/
 import { Egress, EgressRefused } from '../../platform/net/egress.js';
 import { Store } from '../../platform/store/store.js';
 import { type Db, type DeliveryRow, type WebhookRow, pack, unpack } from '../../platform/store/tables.js';
+import { approvingKeysNamed } from '../shared/named-approver.js';
 import { siteSettings } from '../shared/settings.js';
+import { whyNoLinks } from './settings.js';
 import { newSigningSecret } from './signature.js';
 
 const MAX_WEBHOOKS = 20;
@@ -24,6 +26,7 @@ export class Webhooks {
   async create(by: Caller, { url: href, ...subscription }: NewWebhook): Promise<Webhook> {
     const { tenant } = by;
     const url = new URL(href);
+    await this.#checkLinks(tenant, subscription);
     // The address is checked again at each delivery. A name that does not resolve now may do so later.
     await Egress.forCallers(siteSettings.of(this.live.current).outbound)
       .route(url)
@@ -48,9 +51,20 @@ export class Webhooks {
         settings: pack({ origin: url.origin, ...subscription }),
       };
       await tx.db.insertInto('webhooks').values(row).execute();
-      await audit(tx.db, { tenant, type: 'webhook.created', by, data: { id, origin: url.origin } });
+      const data = { id, origin: url.origin, links_for: subscription.links_for };
+      await audit(tx.db, { tenant, type: 'webhook.created', by, data });
       return { ...viewWebhook(row), secret };
     });
+  }
+
+  /** The keys are looked up again for each delivery. This only catches a mistake early. */
+  async #checkLinks(tenant: string, subscription: Omit<NewWebhook, 'url'>): Promise<void> {
+    const fault = whyNoLinks(this.live.current, subscription);
+    if (fault) throw Refusal.ofField('links_for', fault);
+    for (const name of subscription.links_for ?? [])
+      await approvingKeysNamed(this.store.db, tenant, name).catch((error: unknown) => {
+        throw error instanceof Refusal ? Refusal.ofField('links_for', error.message) : error;
+      });
   }
 
   delete(by: Caller, id: string): Promise<void> {
@@ -124,7 +138,7 @@ export async function listDeliveries(db: Db, caller: Caller, filter: DeliveryQue
   return pageOf(rows.map(viewDelivery), filter.limit, ({ id }) => id);
 }
 
-function viewDelivery(row: Omit<DeliveryRow, 'tenant' | 'body'>): Delivery {
+function viewDelivery(row: Omit<DeliveryRow, 'tenant' | 'body' | 'links'>): Delivery {
   const { id, webhook, run_id, type, status, attempts, created_at } = row;
   return { id, webhook, run_id, type, status, attempts: unpack(attempts), created_at: timestamp(created_at) };
 }

@@ -6,8 +6,9 @@ import { SignalName } from '../../domain/signal.js';
 import { placeholdersIn, referenceOf, secretsIn } from '../../domain/template.js';
 import { DEFAULT_TENANT } from '../../domain/tenancy.js';
 import { Subscription } from '../../domain/webhook.js';
+import type { Config } from '../../kernel/index.js';
 import { badPlaceholder, unknownAgent, unknownSecret } from '../shared/faults.js';
-import { type Loading, defineSettings, namedEntries } from '../shared/settings.js';
+import { type Loading, defineSettings, namedEntries, siteSettings } from '../shared/settings.js';
 import { Condition } from '../strategies/pipeline/schema.js';
 
 /** The waits that Standard Webhooks suggests. */
@@ -65,9 +66,20 @@ export const webhookSettings = defineSettings(
   ({ webhooks, triggers }) => ({ webhooks, triggers }),
 );
 
+/** What keeps a webhook from carrying the links that it asks for, if anything does. */
+export function whyNoLinks(config: Config, { links_for, events }: z.infer<typeof Subscription>) {
+  if (!links_for) return undefined;
+  if (!siteSettings.of(config).public_url)
+    return 'links need "public_url" in the config: the address at which approvers reach this service';
+  return events.includes('approval.requested')
+    ? undefined
+    : 'links are sent with "approval.requested"; add that to "events"';
+}
+
 export function checkWebhooks({ config, isWorker, servesApi, fault, needSecrets }: Loading): void {
   const { webhooks, triggers } = webhookSettings.of(config);
-  for (const [name, { url, secret, agents = [] }] of webhooks) {
+  for (const [name, webhook] of webhooks) {
+    const { url, secret, agents = [] } = webhook;
     for (const found of placeholdersIn(url))
       fault(
         `webhooks.${name}.url`,
@@ -75,6 +87,7 @@ export function checkWebhooks({ config, isWorker, servesApi, fault, needSecrets 
           ? 'a webhook has no context'
           : badPlaceholder(config, found, { takesVariables: true }),
       );
+    fault(`webhooks.${name}.links_for`, whyNoLinks(config, webhook));
     fault(`webhooks.${name}.secret`, unknownSecret(config, secret));
     for (const agent of agents) fault(`webhooks.${name}.agents`, unknownAgent(config, agent));
     if (isWorker) needSecrets([secret ?? [], secretsIn(url)].flat());

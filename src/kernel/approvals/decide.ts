@@ -1,4 +1,9 @@
-import { type Approval, Decision, type RecordedDecision } from '../../domain/approval.js';
+import {
+  type Approval,
+  Decision,
+  type DecisionSource,
+  type RecordedDecision,
+} from '../../domain/approval.js';
 import type { Settlement } from '../../domain/control.js';
 import { isJsonObject } from '../../domain/json.js';
 import { Refusal, check } from '../../domain/refusal.js';
@@ -15,7 +20,14 @@ import { vetDecision } from './vet-decision.js';
 
 export const WAIT_FOR_WORKER_MS = 5000;
 
-/** Takes people's decisions on approvals, from the API and from signals. */
+interface DecisionRequest {
+  approvalId: string;
+  decision: Decision;
+  /** The way by which it came. Default: `api`. */
+  via?: Exclude<DecisionSource, 'signal' | 'late_result'>;
+}
+
+/** Takes people's decisions on approvals, from requests and from signals. */
 export class Decisions {
   constructor(
     private readonly store: Store,
@@ -27,15 +39,12 @@ export class Decisions {
    * Stores a decision and signals the workflow to take it. Returns the approval, which is still
    * `pending` if no worker has done so in time. The decision stands all the same.
    */
-  async decide(caller: Caller, request: { approvalId: string; decision: Decision }): Promise<Approval> {
+  async decide(caller: Caller, request: DecisionRequest): Promise<Approval> {
     return this.awaitWorker(await this.record(caller, request), WAIT_FOR_WORKER_MS);
   }
 
   /** The first half of `decide`. A dry run is refused as the decision would be, and stores nothing. */
-  async record(
-    caller: Caller,
-    request: { approvalId: string; decision: Decision; isDryRun?: boolean },
-  ): Promise<ApprovalRow> {
+  async record(caller: Caller, request: DecisionRequest & { isDryRun?: boolean }): Promise<ApprovalRow> {
     const { store } = this;
     const read = (db = store.db) => findApproval(db, caller.tenant, request.approvalId);
     const { token } = caller;
@@ -53,7 +62,7 @@ export class Decisions {
       if (request.isDryRun) return;
       const decision = pack<RecordedDecision>({
         ...vetted,
-        via: 'api',
+        via: request.via ?? 'api',
         key: caller.key,
         keyId: caller.keyId,
         token: token && { id: token.id, subject: token.subject },
@@ -71,7 +80,9 @@ export class Decisions {
       until: ({ status }) => status !== 'pending',
       timeoutMs,
     });
-    if (unpack(approval.decision)?.via !== 'api') throw closed(approval);
+    // Only a cancel, which leaves no decision, or the call's own result can replace a stored decision.
+    const standing = unpack(approval.decision);
+    if (!standing || standing.via === 'late_result') throw closed(approval);
     return viewApproval(approval);
   }
 

@@ -30,6 +30,18 @@ export async function holderById(db: Db, keyId: string): Promise<Caller | undefi
   return callerOf(await db.selectFrom('api_keys').selectAll().where('id', '=', keyId).executeTakeFirst());
 }
 
+/** The holders of the keys that have this name and are not revoked, newest first. */
+export async function holdersNamed(db: Db, tenant: string, name: string): Promise<Caller[]> {
+  const rows = await db
+    .selectFrom('api_keys')
+    .selectAll()
+    .where((eb) => eb.and({ tenant, name }))
+    .orderBy('id', 'desc')
+    .execute();
+  const isRoot = tenant === ROOT_CALLER.tenant && name === ROOT_CALLER.key;
+  return [...rows.flatMap((row) => callerOf(row) ?? []), ...(isRoot ? [ROOT_CALLER] : [])];
+}
+
 function callerOf(row: KeyRow | undefined): Caller | undefined {
   return row?.revoked_at === null
     ? { tenant: row.tenant, keyId: row.id, key: row.name, roles: unpack(row.roles) }

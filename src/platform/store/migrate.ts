@@ -17,6 +17,7 @@ import { setups } from './migrations/0013-setups.js';
 import { messageKeys } from './migrations/0014-message-keys.js';
 import { approvalBackground } from './migrations/0015-approval-background.js';
 import { chatsAndReplies } from './migrations/0016-chats-and-replies.js';
+import { outsideDecisions } from './migrations/0017-outside-decisions.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -37,6 +38,7 @@ const MIGRATIONS = {
   '0014-message-keys': messageKeys,
   '0015-approval-background': approvalBackground,
   '0016-chats-and-replies': chatsAndReplies,
+  '0017-outside-decisions': outsideDecisions,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';

@@ -37,7 +37,7 @@ import type { Entry } from '../../domain/thread.js';
 import type { Belonging, TokenTerms } from '../../domain/token.js';
 import type { Image, MessageKind, ModelReply, TranscriptEntry } from '../../domain/transcript.js';
 import type { Wait, WaitReason } from '../../domain/wait.js';
-import type { Attempt, DeliveryStatus, Webhook, WebhookEvent } from '../../domain/webhook.js';
+import type { Attempt, DeliveryStatus, Webhook, DeliveryType, WantedLinks } from '../../domain/webhook.js';
 import type { FileInfo, WorkspaceState } from '../../domain/workspace.js';
 import type { Sealed } from '../secrets/keyring.js';
 import type { Blob } from './blobs.js';
@@ -536,16 +536,29 @@ export interface Tables {
     id: string;
     tenant: string;
     run_id: string;
-    /** Its id, or its name in the config. */
+    /** Its id, its name in the config, or `CARRIER:NAME` if another feature sends it. */
     webhook: string;
-    type: WebhookEvent;
+    type: DeliveryType;
     status: DeliveryStatus;
     /** Raised each time that it is sent anew. Each round is one workflow. */
     round: number;
     created_at: number;
     attempts: Stored<Attempt[]>;
-    /** The very bytes that are signed. */
+    /** The very bytes that are signed, unless links are added to them. It holds no link. */
     body: string;
+    /** The links to add when it is sent. */
+    links: Stored<WantedLinks> | null;
+  };
+  /** The messages that show an approval, so that they can be updated when it ends. */
+  slack_messages: {
+    channel_id: string;
+    ts: string;
+    tenant: string;
+    /** The root of the approval's run. */
+    run_id: string;
+    approval_id: string;
+    /** The channel's name in the config. */
+    channel: string;
   };
   schedules: {
     tenant: string;

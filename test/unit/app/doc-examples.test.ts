@@ -11,6 +11,8 @@ const env = {
   MODEL_KEY: 'a-model-key',
   WEBHOOK_SECRET: `whsec_${Buffer.alloc(32, 1).toString('base64')}`,
   SLACK_WEBHOOK_URL: 'https://slack.example.com/hook',
+  SLACK_BOT_TOKEN: 'xoxb-a-token',
+  SLACK_SIGNING_SECRET: 'a-signing-secret',
   GITHUB_HOOK_SECRET: 'a-secret-for-the-hook',
 };
 
@@ -24,7 +26,7 @@ function surroundings(): any {
   return config;
 }
 
-const examples = ['waits', 'outages', 'allowances', 'webhooks'].flatMap((page) =>
+const examples = ['waits', 'outages', 'allowances', 'webhooks', 'slack', 'approval-links'].flatMap((page) =>
   blocksIn(page, 'yaml').map((block, index) => ({ page, number: index + 1, block })),
 );
 
