@@ -11,7 +11,7 @@ const CronText = z
     try {
       if (!nextTime({ cron, time_zone: 'UTC' })) throw new Error('it would never come due');
     } catch (error) {
-      context.addIssue(messageOf(error));
+      context.addIssue(messageOf(error).replace(/^CronPattern: /, ''));
     }
   });
 

@@ -14,6 +14,7 @@ describeUnless(NO_CHROMIUM, 'whoever is on call', () => {
     config.allowances = { payments: { tools: { pay: '${arguments.n}' }, per_day: 1000 } };
     config.agents.fragile = config.agents.refunder = config.agents.free;
     config.tools.mine = { ...config.tools.look, headers: { 'x-customer': '${context.customer}' } };
+    config.agents.scribe = { model: 'small', tools: ['write_file'] };
     config.agents.helper = { model: 'small', tools: ['mine'] };
   });
   const signedIn = signingIn(service, useBrowser());
@@ -133,7 +134,6 @@ describeUnless(NO_CHROMIUM, 'whoever is on call', () => {
       'write_file',
       { path: `${n}`, content: '' },
     ]);
-    await service.post('/v1/agents', { name: 'scribe', model: 'small', tools: ['write_file'] });
     const task = outside.task({ calls: calls.slice(0, 60) }, { calls: calls.slice(60) }, answer('done'));
     const run = await service.complete(task, { agent: 'scribe' });
     const page = await signedIn('/runs');

@@ -70,7 +70,9 @@ function Findings({ run }: { run: BacktestRun }) {
       </div>
       {findingsOf(run).map(({ title, details }, index) => (
         <p key={index} className="words">
-          {visible(title)} <small>{visible(details.join(' · '))}</small>
+          {visible(title)}
+          <br />
+          <small>{visible(details.join(' · '))}</small>
         </p>
       ))}
       {run.judgement && <p className="words">{describeJudgement(run.judgement)}</p>}

@@ -132,7 +132,8 @@ function Groups({ runs, isPart }: { runs: BacktestRun[]; isPart: boolean }) {
       <h2>What differs {isPart && <small>in the first {count(runs.length, 'run')}</small>}</h2>
       {groups.slice(0, GROUPS_SHOWN).map((group) => (
         <p key={group.topic + group.title} className="words">
-          {visible(group.title)}{' '}
+          {visible(group.title)}
+          <br />
           <small>{visible([count(group.runs.size, 'run'), ...trendsOf(group)].join(' · '))}</small>
         </p>
       ))}

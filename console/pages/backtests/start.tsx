@@ -1,9 +1,11 @@
+import { type ReactNode, useEffect, useRef } from 'react';
 import { useLocation } from 'wouter';
 import { count, usd } from '../../../src/sdk/client/format.js';
 import type { BacktestEstimate, NewBacktest } from '../../../src/sdk/client/index.js';
 import { type Filters, bodyOf, entriesOf } from '../../data/filters.js';
 import { useAction, useAgents } from '../../data/queries.js';
 import { Dialog, Field, type Fields, Form, ModelField, UsdInput } from '../../parts/forms.js';
+import { Problem } from '../../parts/states.js';
 import { describeFilter } from '../runs/filters.js';
 
 function requestOf(filters: Filters, fields: Fields): NewBacktest {
@@ -12,7 +14,7 @@ function requestOf(filters: Filters, fields: Fields): NewBacktest {
     ...filter,
     from_agent,
     limit: Number(fields.limit),
-    agent: fields.agent,
+    agent: fields.agent ?? from_agent,
     model: fields.model?.trim(),
     instructions: fields.instructions,
     budget: { max_usd: Number(fields.max_usd) },
@@ -31,16 +33,11 @@ export function StartBacktest({ filters, onClose }: { filters: Filters; onClose:
     (client, fields: Fields) => client.startBacktest(requestOf(filters, fields)),
     ({ id }) => navigate(`/backtests/${id}`),
   );
-  const runs = estimate.data?.runs ?? 0;
   const which = entriesOf(filters).map(([name, value]) => describeFilter(name, value));
   return (
     <Dialog title="Backtest these runs" onClose={onClose}>
-      <div onChange={() => estimate.reset()}>
-        <Form
-          action={runs > 0 ? start : estimate}
-          label={runs > 0 ? `Backtest ${count(runs, 'run')}` : 'Estimate the cost'}
-          onCancel={onClose}
-        >
+      <div className="stack" onChange={() => estimate.reset()}>
+        <Form action={estimate} label="Estimate the cost" onCancel={onClose}>
           <p className="muted words">
             {which.length > 0 ? `${which.join('; ')}.` : 'No filter is set.'} Each run is done again with your
             change. No outside effect is sent, but model calls are real and are charged.
@@ -82,14 +79,35 @@ export function StartBacktest({ filters, onClose }: { filters: Filters; onClose:
               </Field>
             </div>
           </details>
-          {estimate.data && <Estimate estimate={estimate.data} cap={Number(estimate.variables.max_usd)} />}
         </Form>
+        {estimate.data && (
+          <Estimate estimate={estimate.data} cap={Number(estimate.variables.max_usd)}>
+            <button
+              className="primary"
+              aria-busy={start.isPending}
+              onClick={() => !start.isPending && start.mutate(estimate.variables)}
+            >
+              Backtest {count(estimate.data.runs, 'run')}
+            </button>
+          </Estimate>
+        )}
+        <Problem error={start.error} />
       </div>
     </Dialog>
   );
 }
 
-function Estimate({ estimate, cap }: { estimate: BacktestEstimate; cap: number }) {
+function Estimate({
+  estimate,
+  cap,
+  children,
+}: {
+  estimate: BacktestEstimate;
+  cap: number;
+  children: ReactNode;
+}) {
+  const notice = useRef<HTMLDivElement>(null);
+  useEffect(() => void notice.current?.scrollIntoView({ block: 'nearest' }), []);
   const { runs, free_runs, not_run, cost_usd, unpriced } = estimate;
   const warnings = [
     cost_usd > cap && 'That is over the cap, so some runs are likely to be left out.',
@@ -98,7 +116,11 @@ function Estimate({ estimate, cap }: { estimate: BacktestEstimate; cap: number }
     ...estimate.warnings,
   ].filter((warning) => warning !== false);
   return (
-    <div className={warnings.length > 0 || runs === 0 ? 'notice warn' : 'notice good'} role="status">
+    <div
+      ref={notice}
+      className={warnings.length > 0 || runs === 0 ? 'notice warn' : 'notice good'}
+      role="status"
+    >
       <div>
         <strong>
           {runs === 0
@@ -110,6 +132,7 @@ function Estimate({ estimate, cap }: { estimate: BacktestEstimate; cap: number }
           <p key={warning}>{warning}</p>
         ))}
       </div>
+      {runs > 0 && children}
     </div>
   );
 }
