@@ -75,8 +75,9 @@ export function SessionProvider({ token, children }: { token: string; children: 
   const [client] = useState(() => clientOfSession(token));
   const clientOnce = (idempotencyKey: string) => clientOfSession(token, idempotencyKey);
   const isCutOff = useChanges(client, cache);
+  // Reading it again is how a session learns at once that its key has been revoked.
   const identity = useQuery(
-    { queryKey: ['identity'], queryFn: () => client.identity(), meta: { isFixed: true } },
+    { queryKey: ['identity'], queryFn: () => client.identity(), meta: { on: ['keys'] } },
     cache,
   );
   return (
