@@ -9,7 +9,7 @@ import { messageOf } from '../domain/text.js';
 import type { Verification, VerifyOptions } from '../domain/verification.js';
 import { Stage } from '../features/recordings/verify/rerun.js';
 import { verify } from '../features/recordings/verify/verify.js';
-import { codeTools } from '../features/tools/settings.js';
+import { type CodeTools, codeTools } from '../features/tools/settings.js';
 import { Teardown } from '../platform/service/teardown.js';
 import { loadConfig } from './config/load.js';
 import { openContext } from './modules.js';
@@ -37,7 +37,7 @@ export async function verifyRecording(
     for (const agent of config.agents.values()) delete agent.context_schema;
     config.file.quotas.clear();
     codeTools.of(config).review = () => undefined;
-    codeTools.of(config).previewerOf = () => undefined;
+    withoutPreviews(codeTools.of(config), recording);
     // With no environment, so that it can reach no real database, bucket or collector.
     const process = { role: 'all' as const, dataDir, env: {}, stopping: new AbortController().signal };
     const app = await openContext({ live: { current: config }, process, log, teardown });
@@ -45,6 +45,15 @@ export async function verifyRecording(
   } finally {
     await teardown.run();
   }
+}
+
+/** No preview is made. But one that rests on files still keeps its call out of a batch, as it did not in version 0.1. */
+function withoutPreviews(tools: CodeTools, { runs: [root] }: Recording): void {
+  const previewerOf = tools.previewerOf.bind(tools);
+  tools.previewerOf = (tool) => {
+    const previewer = root.stated && previewerOf(tool);
+    return previewer?.usesFiles ? { ...previewer, run: () => Promise.resolve({ text: '' }) } : undefined;
+  };
 }
 
 async function readRecording(path: string): Promise<Recording> {

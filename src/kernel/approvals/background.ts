@@ -9,6 +9,7 @@ import { type StepRow, unpack } from '../../platform/store/tables.js';
 import { WorkspaceError } from '../../platform/workspace/paths.js';
 import { Snapshot } from '../../platform/workspace/snapshot.js';
 import type { Config } from '../config/config.js';
+import { definitionOf } from '../journal/definitions.js';
 import { contextOf } from '../journal/runs.js';
 import { findStep } from '../journal/steps.js';
 import type { Vault } from '../tenants/vault.js';
@@ -92,6 +93,7 @@ export async function previewCalls(
     context: await contextOf(change.db, run.id),
     secrets: await secretsOf(change, judging),
     files: filesOf(change),
+    environment: (await definitionOf(change.db, run)).environment,
   };
   const key = JSON.stringify([
     'preview',

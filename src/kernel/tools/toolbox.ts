@@ -5,6 +5,7 @@ import type {
   ToolFrom,
   ToolSpec,
 } from '../../domain/definition.js';
+import type { Environment } from '../../domain/environment.js';
 import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { compileSchema } from '../../domain/json-schema.js';
 import { type Checked, Refusal } from '../../domain/refusal.js';
@@ -40,6 +41,7 @@ export interface PreviewedCall extends Accepted {
   context: JsonObject;
   secrets: TenantSecrets;
   files: Snapshot;
+  environment: Environment;
   /** Aborts when the time for the preview is up. */
   signal: AbortSignal;
 }

@@ -139,6 +139,12 @@ export class RecordedToolSteps {
       let claimed = await claim();
       let row = await getStep(change, step);
       const approval = await approvalOf(change, row);
+      if (approval && (await this.#wasFoundFaulty(change, recorded))) {
+        await closeApproval(change, approval.id, 'cancelled');
+        await refreshWaiting(change);
+        await writeResult(change, step, recorded);
+        return 'settled';
+      }
       const isExcused = this.#compareVerdict(recorded, row, approval);
 
       if (claimed.kind === 'wait') {
@@ -162,6 +168,14 @@ export class RecordedToolSteps {
       if (recorded.result !== null) await writeStep(change, { step }, { result: pack(recorded.result) });
       return 'settled';
     });
+  }
+
+  /** Nobody was asked about such a call, as a look at the files showed that it could not succeed. A recording has no files. */
+  async #wasFoundFaulty(change: RunChange, recorded: RecordedCall): Promise<boolean> {
+    if (recorded.verdict !== 'invalid' || recorded.arguments === null) return false;
+    const tool = (await definitionOf(change.db, change.run)).tools.find(({ name }) => name === recorded.name);
+    const { tools } = this.rerun.stage.live.current;
+    return Boolean(tool && (tool.always_asks ?? tools.sourceOf(tool).previewerOf?.(tool)?.usesFiles));
   }
 
   /** Compares a call that a script or a strategy has made. */
