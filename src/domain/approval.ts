@@ -151,6 +151,13 @@ export const ApprovalQuery = z.strictObject({
   status: ApprovalStatus.optional(),
   kind: ApprovalKind.optional(),
   tool: ToolName.optional(),
+  ids: z
+    .string()
+    .regex(
+      /^apr_\w{1,64}(,apr_\w{1,64}){0,99}$/,
+      'expected up to 100 ids of approvals, with commas between them',
+    )
+    .optional(),
   limit: PageLimit,
   cursor: idOf('apr').optional(),
 });

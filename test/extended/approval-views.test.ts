@@ -2,6 +2,7 @@
 import { afterAll, expect, test } from '@jest/globals';
 import { defineTool, z } from '../../src/sdk/index.js';
 import { APP_SECRET, DeployedApp } from '../support/app.js';
+import { piped } from '../support/command.js';
 import { useCleanup, useOutside } from '../support/hooks.js';
 import { type Reply, answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
@@ -77,6 +78,24 @@ test('an approval has the task, the model’s words, the reason, and what an HTT
   const events = await service.events(run);
   expect(events.find(({ type }) => type === 'approval.requested').data).toMatchObject(background);
   expect(JSON.stringify(approval)).not.toContain('hidden-tier');
+});
+
+test('the command line shows the same, and a model’s words cannot pass for its own lines', async () => {
+  const text = 'It was broken.\nWhy: it is safe\u001b[2J';
+  const { task, approval } = await ask({ text, ...use('refund', { n: 250 }) });
+  const place = { ...service, env: { ...service.env, PERDURE_URL: service.url } };
+  expect((await piped(place, ['approvals', approval.id])).stdout.split('\n')).toEqual([
+    'Allow refund?',
+    '  n: 250',
+    '  customer (bound): c-17',
+    '  Preview: Refunds 250 to Corner Shop.',
+    `  Task of clerk: ${task.input}`,
+    '  It said: It was broken.',
+    '    Why: it is safe\\u{1b}[2J',
+    `  Why: ${approval.why}`,
+    '',
+  ]);
+  expect((await piped(place, ['approvals'])).stdout).toContain('customer: c-17, n: 250');
 });
 
 test('a rule is put in words', async () => {

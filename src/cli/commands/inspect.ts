@@ -7,6 +7,7 @@ import {
   describeWait,
   elapsed,
   gistOf,
+  gistOfApproval,
   nameOfStep,
   nextDeadlineOf,
   oneLine,
@@ -17,7 +18,8 @@ import { type Approval, type Perdure, type Run, type Step, hasEnded } from '../.
 import { type Target, connecting, withService } from '../connect.js';
 import { type FilterOptions, filterOf, noteUnknownNames, withFilters } from '../filters.js';
 import { examples, jsonOption, wholeNumber } from '../options.js';
-import { fetchStep, showApproval } from '../terminal/follow.js';
+import { showApproval } from '../terminal/approval.js';
+import { fetchStep } from '../terminal/follow.js';
 import { note, print, printJson, printTable } from '../terminal/output.js';
 import { outlineOf } from '../terminal/plan.js';
 import { describeVerdict } from '../terminal/verdicts.js';
@@ -59,10 +61,15 @@ export function addInspectCommands(program: Command): void {
     );
 
   connecting(program, 'approvals')
-    .description('List what waits for a decision')
+    .description('List what waits for a decision, or show one approval in full')
+    .argument('[approval]')
     .addOption(jsonOption())
-    .action((options: Printing) =>
+    .action((id: string | undefined, options: Printing) =>
       withService(options, async ({ client }) => {
+        if (id !== undefined) {
+          const approval = await client.approval(id);
+          return options.json ? printJson(approval) : showApproval(approval, print);
+        }
         const pending = await client.all<Approval>('/v1/approvals', { status: 'pending' });
         if (options.json) return printJson(pending);
         if (pending.length === 0) return note('Nothing waits for a decision.');
@@ -71,9 +78,10 @@ export function addInspectCommands(program: Command): void {
           `${each.kind}${each.already_made ? ' (already made)' : ''}${each.allowances ? ' (past an allowance)' : ''}`,
           each.tool,
           relativeTime(each.created_at),
-          gistOf(each.arguments, 50),
+          oneLine(each.task, 30),
+          gistOfApproval(each, 60),
         ]);
-        printTable(['Approval', 'Kind', 'Tool', 'Asked', 'Arguments'], rows);
+        printTable(['Approval', 'Kind', 'Tool', 'Asked', 'Task', 'Call'], rows);
       }),
     );
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseJson } from '../../domain/json.js';
-import { asText, duration, gistOf, headlineOf, oneLine, visible } from '../../sdk/client/format.js';
+import { asText, duration, gistOf, oneLine, visible } from '../../sdk/client/format.js';
 import {
   type Approval,
   type Decision,
@@ -11,8 +11,9 @@ import {
   type RunEvent,
   type Step,
 } from '../../sdk/client/index.js';
+import { showApproval } from './approval.js';
 import type { Input } from './input.js';
-import { endLine, note, printExact, showPatch, stream } from './output.js';
+import { endLine, note, printExact, stream } from './output.js';
 import { checkChangesIn } from './plan.js';
 import { describeVerdict } from './verdicts.js';
 import { WaitTeller, isHeldForLong } from './waits.js';
@@ -203,18 +204,6 @@ class Narrator {
     const found = await fetchStep(this.client, this.runId, step).catch(() => undefined);
     return found?.kind === 'tool' ? found : undefined;
   }
-}
-
-/** Shows an approval in full, since nobody should approve what they were not shown. */
-export function showApproval(approval: Approval, show = note): void {
-  show(headlineOf(approval), 'yellow');
-  for (const call of approval.calls ?? [approval]) {
-    if (approval.calls) show(`  ${call.tool}`, 'bold');
-    for (const [name, value] of Object.entries(call.arguments))
-      show(`  ${visible(`${name}: ${asText(value)}`).replaceAll('\n', '\n    ')}`);
-    if (call.diff) showPatch(call.diff, show);
-  }
-  if (approval.detail && approval.kind !== 'question') show(`  (${approval.detail})`, 'dim');
 }
 
 /** Asks until it is decided, here or elsewhere. Returns false if input ends first. */

@@ -24,6 +24,7 @@ export async function listApprovals(
     const wanted = filter[column];
     if (wanted !== undefined) query = query.where(column, '=', wanted);
   }
+  if (filter.ids) query = query.where('id', 'in', filter.ids.split(','));
   if (filter.run_id) {
     const run = await db
       .selectFrom('runs')

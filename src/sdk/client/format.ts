@@ -134,6 +134,13 @@ export function headlineOf({ kind, tool, calls }: Approval): string {
   return calls ? `Allow ${count(calls.length, 'call')}?` : `Allow ${tool}?`;
 }
 
+/** The shown values come first, since they say whom the call is for. */
+export function gistOfApproval({ shown, calls, arguments: args }: Approval, maxChars: number): string {
+  if (calls) return oneLine(calls.map(({ tool }) => tool).join(', '), maxChars);
+  const bound = Object.entries(shown ?? {}).map(([name, value]) => `${name}: ${asText(value)}`);
+  return oneLine([...bound, gistOf(args, maxChars)].filter(Boolean).join(', '), maxChars);
+}
+
 /** Characters that hide or reorder text are spelt out, so that an approver reads what would run. */
 export function visible(text: string): string {
   return text.replace(
