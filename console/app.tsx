@@ -39,6 +39,7 @@ export function App() {
           <Route path="/approvals">
             <Inbox />
           </Route>
+          <Route path="/approvals/of/:tool">{({ tool }) => <Inbox tool={tool} />}</Route>
           <Route path="/approvals/:id">{({ id }) => <OneApproval key={id} id={id} />}</Route>
           <Route path={/^\/chat(?<all>\/all)?\/?$/}>{({ all }) => <Chats isAll={all !== undefined} />}</Route>
           <Route path="/chat/:id">{({ id }) => <Thread key={id} id={id} />}</Route>

@@ -7,6 +7,7 @@ import { applyTheme } from './parts/theme.js';
 import './styles/base.css';
 import './styles/parts.css';
 import './styles/pages.css';
+import './styles/approvals.css';
 
 applyTheme();
 createRoot(document.getElementById('root') as HTMLElement).render(

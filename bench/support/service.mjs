@@ -21,7 +21,7 @@ export const quantile = (values, share) =>
 export const median = (values) => Math.round(quantile(values, 0.5));
 
 /**
- * `reply` gives text, or `[tool, arguments]`, and `bill` gives its usage. Any other path is a tool, which by default
+ * `reply` gives text, `[tool, arguments]` or `{ text, calls }`, and `bill` gives its usage. Any other path is a tool, which by default
  * answers "ok".
  */
 export async function startModel(
@@ -33,9 +33,13 @@ export async function startModel(
     const body = await json(request);
     if (!request.url.endsWith('/chat/completions')) return tool(body, request, response);
     const said = reply(body);
-    const call = { index: 0, id: 'c', function: { name: said[0], arguments: JSON.stringify(said[1]) } };
-    const choice = Array.isArray(said)
-      ? { delta: { tool_calls: [call] }, finish_reason: 'tool_calls' }
+    const calls = (Array.isArray(said) ? [said] : said.calls)?.map(([name, args], index) => ({
+      index,
+      id: index === 0 ? 'c' : `c${index}`,
+      function: { name, arguments: JSON.stringify(args) },
+    }));
+    const choice = calls
+      ? { delta: { content: said.text, tool_calls: calls }, finish_reason: 'tool_calls' }
       : { delta: { content: said }, finish_reason: 'stop' };
     response.writeHead(200, { 'content-type': 'text/event-stream' });
     response.end(`data: ${JSON.stringify({ choices: [choice], usage: bill?.(body) })}\n\ndata: [DONE]\n\n`);

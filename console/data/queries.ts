@@ -7,7 +7,7 @@ import {
 } from '@tanstack/react-query';
 import { useRef } from 'react';
 import type { Query } from '../../src/sdk/client/http.js';
-import { type Approval, type Page, type Perdure, PerdureError } from '../../src/sdk/client/index.js';
+import { type Page, type Perdure, PerdureError } from '../../src/sdk/client/index.js';
 import { type Dependence, refresh } from './changes.js';
 import { useClient, useSession } from './session.js';
 
@@ -82,4 +82,4 @@ export function useAction<Result, Input = void>(
 export const useAgents = () => useRead(['agents'], (client) => client.agents(), { on: ['agents'] });
 
 export const useInbox = () =>
-  usePages<Approval>('/v1/approvals', { status: 'pending', limit: 100 }, { on: ['approvals'] });
+  useRead(['approvals', 'counts'], (client) => client.approvalCounts(), { on: ['approvals'] });

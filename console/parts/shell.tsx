@@ -64,8 +64,7 @@ export function MoreSections() {
 export function Shell({ children }: { children: ReactNode }) {
   const { identity, isCutOff } = useSession();
   const [location] = useLocation();
-  const inbox = useInbox();
-  const waiting = inbox.data?.length ?? 0;
+  const waiting = useInbox().data?.pending ?? 0;
   const signOut = useAction(
     (client) => client.request('DELETE', '/v1/session'),
     () => {
@@ -95,8 +94,7 @@ export function Shell({ children }: { children: ReactNode }) {
               <Icon /> <span className="name">{name}</span>
               {to === '/approvals' && waiting > 0 && (
                 <span className="count">
-                  {waiting}
-                  {inbox.hasNextPage && '+'}
+                  {waiting.toLocaleString('en')}
                   <span className="unseen"> waiting</span>
                 </span>
               )}

@@ -83,15 +83,12 @@ export function Arguments({ values }: { values: Record<string, unknown> }) {
 
 const LINE_KINDS: Record<string, string> = { '+': 'added', '-': 'removed', '@': 'hunk' };
 
-export function Patch({ children }: { children: string }) {
+/** With `keepsHeader`, what comes before the first hunk is shown too, as a patch of several files needs. */
+export function Patch({ children, keepsHeader }: { children: string; keepsHeader?: boolean }) {
   const [isWhole, setWhole] = useState(false);
   const all = children.replace(/\n$/, '').split(/\r?\n/);
-  const lines = all.slice(
-    Math.max(
-      0,
-      all.findIndex((line) => line.startsWith('@@')),
-    ),
-  );
+  const firstHunk = all.findIndex((line) => line.startsWith('@@'));
+  const lines = keepsHeader ? all : all.slice(Math.max(0, firstHunk));
   const shown = isWhole ? lines : lines.slice(0, FIRST_PATCH_LINES);
   return (
     <div className="patch">

@@ -229,11 +229,11 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
       const { run, approval } = await waiting({ n: 1 });
       const page = await signedIn(`/approvals/${approval.id}`);
       await button(page, 'Edit').click();
-      await page.getByLabel('n JSON').fill('1,200');
+      await page.getByLabel('n number').fill('1,200');
       await button(page, 'Approve as edited').click();
       await sees(page, 'n must be a plain number');
 
-      await page.getByLabel('n JSON').fill('1200');
+      await page.getByLabel('n number').fill('1200');
       await page.route(`**/v1/approvals/${approval.id}`, async (route) => {
         if (route.request().method() === 'POST') await service.decide(approval, { decision: 'deny' });
         await route.continue();
@@ -312,8 +312,10 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
       for (const run of runs)
         await until('its approvals', async () => (await service.approvals(run)).length === 51);
       const page = await signedIn('/approvals');
-      await button(page, 'Show more').click();
-      await until('all of them', async () => (await page.locator('.approval').count()) === 102);
+      await until('the last of them', async () => {
+        await page.evaluate('scrollTo(0, document.body.scrollHeight)');
+        return page.locator('[aria-posinset="102"] .approval').count();
+      });
       for (const run of runs) await cancel(run);
     });
 

@@ -92,13 +92,13 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
     await sees(page, 'Allow pay?');
     await inspect(page, 'run-waiting');
     await button(page, 'Edit').click();
-    await page.getByLabel('n JSON').fill('"forty"');
+    await page.getByLabel('n number').fill('"forty"');
     await button(page, 'Approve as edited').click();
     await page
       .getByRole('alert')
       .getByText(/number/)
       .waitFor();
-    await page.getByLabel('n JSON').fill('40');
+    await page.getByLabel('n number').fill('40');
     await button(page, 'Approve as edited').click();
 
     await sees(page, 'It failed');

@@ -3,12 +3,13 @@ import { useState } from 'react';
 import type { Approval, Run } from '../../../src/sdk/client/index.js';
 import { useRead } from '../../data/queries.js';
 import { ApprovalCard } from './card.js';
+import { withNews } from './waiting.js';
 
 /** All the approvals that have been pending since this was first shown, in the order that they came. */
-export function useSeen(pending: Approval[] = []): Approval[] {
+function useSeen(pending: Approval[] = []): Approval[] {
   const [seen, setSeen] = useState<Approval[]>([]);
-  const fresh = pending.filter(({ id }) => !seen.some((known) => known.id === id));
-  if (fresh.length > 0) setSeen([...seen, ...fresh]);
+  const updated = withNews(seen, pending);
+  if (updated !== seen) setSeen(updated);
   return seen;
 }
 
@@ -18,9 +19,10 @@ interface KeptProps {
   showsRun: boolean;
 }
 
-export function KeptCard({ approval, isPending, showsRun }: KeptProps) {
+function KeptCard({ approval, isPending, showsRun }: KeptProps) {
   const settled = useRead(['approval', approval.id], (client) => client.approval(approval.id), {
     enabled: !isPending,
+    on: ['approvals'],
   });
   return <ApprovalCard approval={settled.data ?? approval} showsRun={showsRun} />;
 }
@@ -34,7 +36,7 @@ function CardsOfRun({ run }: { run: Run }) {
   const pending = useRead(
     ['pending', run.id, run.pending_approvals],
     (client) => client.all<Approval>('/v1/approvals', { run_id: run.id, status: 'pending' }),
-    { keepsPrevious: true },
+    { keepsPrevious: true, on: ['approvals'] },
   );
   return useSeen(pending.data).map((approval) => (
     <KeptCard

@@ -32,14 +32,26 @@ export function useSteady(element: RefObject<HTMLElement | null>, content: unkno
   return steadyWith !== undefined && steadyWith.content === content;
 }
 
-/** From when `isHeld` turns true, keeps the element as high as it last was, so that nothing below it moves. */
-export function useHeldHeight(element: RefObject<HTMLElement | null>, isHeld: boolean): number | undefined {
-  const [height, setHeight] = useState<number>();
+/**
+ * From when `isHeld` turns true, keeps the element as high as it last was, so that nothing below it moves. `heights`
+ * keeps that under `id` for longer than the element lasts.
+ */
+export function useHeldHeight(
+  element: RefObject<HTMLElement | null>,
+  isHeld: boolean,
+  id: string,
+  heights?: Map<string, number>,
+): number | undefined {
+  const [own] = useState(() => new Map<string, number>());
+  const kept = heights ?? own;
   useLayoutEffect(() => {
     if (isHeld || !element.current) return;
-    const observer = new ResizeObserver(([entry]) => setHeight(entry?.borderBoxSize[0]?.blockSize));
+    const observer = new ResizeObserver(([entry]) => {
+      const height = entry?.borderBoxSize[0]?.blockSize;
+      if (height) kept.set(id, height);
+    });
     observer.observe(element.current);
     return () => observer.disconnect();
-  }, [element, isHeld]);
-  return isHeld ? height : undefined;
+  }, [element, isHeld, id, kept]);
+  return isHeld ? kept.get(id) : undefined;
 }

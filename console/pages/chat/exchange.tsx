@@ -16,7 +16,7 @@ import { useAction, useRead } from '../../data/queries.js';
 import { Badge, RunBadge } from '../../parts/labels.js';
 import { Problem } from '../../parts/states.js';
 import { Arguments, Markdown, Plain } from '../../parts/text.js';
-import { outcomeOf } from '../approvals/card.js';
+import { outcomeOf } from '../approvals/outcome.js';
 import { Answer } from '../run/answer.js';
 import { Attention } from '../run/attention.js';
 import { Activity, Artifacts } from '../run/overview.js';

@@ -287,6 +287,8 @@ export class RunChange {
   #patch: Partial<RunRow> = {};
   readonly events: (Emitted & { id: number })[] = [];
   #flushedEvents = 0;
+  /** A decision changes its approval before a worker has taken it, and has no event until then. */
+  #hasStoredDecision = false;
   readonly db: Db;
 
   constructor(
@@ -319,7 +321,9 @@ export class RunChange {
     const types = this.events.map(({ type }) => type);
     if (this.topics.size === 0 || (types.length > 0 && types.every((type) => type.endsWith('.delta'))))
       return [];
-    return types.some((type) => type.startsWith('approval.')) ? ['runs', 'approvals'] : ['runs'];
+    return this.#hasStoredDecision || types.some((type) => type.startsWith('approval.'))
+      ? ['runs', 'approvals']
+      : ['runs'];
   }
 
   get run(): Readonly<RunRow> {
@@ -356,6 +360,7 @@ export class RunChange {
 
   async tellWorkflow(message: OutboxMessage): Promise<void> {
     await this.tx.post([{ ...this.owner, message }]);
+    this.#hasStoredDecision ||= message.kind === 'decision';
     this.update({});
   }
 
