@@ -118,6 +118,24 @@ describeUnless(NO_CHROMIUM, 'whoever is on call', () => {
     await service.post('/v1/cancellations', { all: true });
   });
 
+  test('decides the calls of the runs that match, once their arguments have been shown', async () => {
+    const metadata = { batch: 'b' };
+    const [shown, tooLarge] = [await waiting({ metadata }, 11), await waiting({ metadata }, 5000)];
+    const other = await waiting({}, 12);
+    const page = await signedIn('/runs/where/metadata.batch=b');
+    await button(page, 'Decide…').click();
+    await sees(page, 'past an allowance: 1 call');
+    await inspect(page, 'bulk-decide');
+    await button(page, 'Approve 1 call…').click();
+    await page.getByRole('dialog').getByText('11', { exact: true }).waitFor();
+    const later = await waiting({ metadata }, 13);
+    await button(page, 'Approve 1').click();
+    await service.reach(shown, 'completed');
+    expect(outside.hits.map(({ args }) => args.n)).toEqual([11]);
+    for (const run of [tooLarge, other, later]) expect(await statusOf(run)).toBe('waiting');
+    await service.post('/v1/cancellations', { all: true });
+  });
+
   test('gives feedback on a run', async () => {
     const run = await service.complete(outside.task(answer('done')));
     const page = await signedIn(`/runs/${run.id}`);

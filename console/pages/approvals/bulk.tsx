@@ -17,7 +17,7 @@ const WORDS = {
 };
 
 /** The approvals are those that were selected when it was opened, whatever has come or gone since. */
-interface Proposal {
+export interface Proposal {
   decision: keyof typeof WORDS;
   approvals: Approval[];
 }
@@ -58,11 +58,11 @@ export function BulkBar({ selection, tool }: { selection: Selection; tool?: stri
   );
 }
 
-function BulkDialog({
+export function BulkDialog({
   onDecided,
   onClose,
   ...proposal
-}: Proposal & { onDecided: () => void; onClose: () => void }) {
+}: Proposal & { onDecided?: () => void; onClose: () => void }) {
   const { decision, approvals } = proposal;
   const { verb, done } = WORDS[decision];
   const [openedAt] = useState(Date.now);

@@ -10,6 +10,7 @@ import { Page } from '../../parts/page.js';
 import { Loaded, More } from '../../parts/states.js';
 import { StartBacktest } from '../backtests/start.js';
 import { CancelMany, ReplayMany } from './bulk.js';
+import { DecideMany } from './decide.js';
 import { FilterBar } from './filters.js';
 
 export function Runs() {
@@ -46,6 +47,7 @@ function ManyRuns({ filters }: { filters: Filters }) {
           {name}…
         </button>
       ))}
+      {opened === 'Decide' && <DecideMany {...props} />}
       {opened === 'Cancel' && <CancelMany {...props} />}
       {opened === 'Replay' && <ReplayMany {...props} />}
       {opened === 'Backtest' && <StartBacktest filters={filters} onClose={props.onClose} />}
