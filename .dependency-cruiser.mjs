@@ -1,4 +1,4 @@
-// The rules of docs/architecture.md. Imports of types count like any others.
+// The rules of docs/concepts/architecture.md. Imports of types count like any others.
 import { readFileSync, readdirSync } from 'node:fs';
 
 /** What each part may import, beside itself. */

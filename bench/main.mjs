@@ -1,4 +1,4 @@
-// `npm run bench`: the service beside its peers, and under strain. docs/performance.md gives the method.
+// `npm run bench`: the service beside its peers, and under strain. docs/concepts/performance.md gives the method.
 import { Argument, Command, Option } from 'commander';
 import { againstPeers } from './against-peers.mjs';
 import { CONTENDERS } from './support/contenders.mjs';

@@ -34,8 +34,8 @@ async function check(name, source) {
   const tools = ['typescript', '@types/node'].map((tool) => `${tool}@${devDependencies[tool]}`);
   run(dir, process.env, 'npm', 'install', '--no-audit', '--no-fund', source, ...tools);
 
-  writeFileSync(join(dir, 'client.ts'), exampleIn('client'));
-  writeFileSync(join(dir, 'kit.ts'), exampleIn('agent-tests'));
+  writeFileSync(join(dir, 'client.ts'), exampleIn('reference/client'));
+  writeFileSync(join(dir, 'kit.ts'), exampleIn('guides/agent-tests'));
   // If the types were missing or `any`, this line would be no error, and that is one.
   writeFileSync(
     join(dir, 'wrong.ts'),

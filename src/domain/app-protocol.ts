@@ -1,4 +1,4 @@
-// What the service and an app say to each other. docs/app-protocol.md describes it for other languages.
+// What the service and an app say to each other. docs/reference/app-protocol.md describes it for other languages.
 import { z } from 'zod';
 import { JsonObject } from './json.js';
 import { Duration, Name, durationMs } from './scalars.js';

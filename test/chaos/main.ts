@@ -1,4 +1,4 @@
-// `npm run chaos`: see docs/chaos.md.
+// `npm run chaos`: see docs/concepts/chaos.md.
 import { mkdtempSync, writeFileSync } from 'node:fs';
 import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';

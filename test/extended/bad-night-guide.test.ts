@@ -52,7 +52,7 @@ test('the guide’s commands, given in order, mend every run and do nothing twic
     (await service.get('/v1/runs')).data.filter(({ replay_of }: any) => replay_of);
   const printed: string[] = [];
 
-  for (const line of blocksIn('bad-night', 'sh').join('').trim().split('\n')) {
+  for (const line of blocksIn('guides/bad-night', 'sh').join('').trim().split('\n')) {
     const latest = (await replays())[0] ?? originals[1];
     const [, ...args] = parse(line.replace('run_…', latest.id)) as string[];
     // What the reader does, or waits for, between two commands.

@@ -17,7 +17,7 @@ describe('a pipeline', () => {
     const agent = await pipeline(
       [
         { id: 'review', tool: 'look', arguments: { n: '${input.n}' } },
-        ...parse(blocksIn('pipelines', 'yaml')[1]!),
+        ...parse(blocksIn('guides/pipelines', 'yaml')[1]!),
         { id: 'skipped', unless: { 'steps.review.score': 5 }, tool: 'pay' },
         { id: 'untyped', when: { 'steps.skipped.score': { minimum: 0 } }, tool: 'pay' },
         { id: 'missing', tool: 'look', arguments: { n: 2 }, on_error: 'continue' },
@@ -205,7 +205,7 @@ describe('a pipeline', () => {
   });
 
   test('retries until its check passes, and stops when the same failure comes back', async () => {
-    const [step] = parse(blocksIn('pipelines', 'yaml')[2]!);
+    const [step] = parse(blocksIn('guides/pipelines', 'yaml')[2]!);
     step.retry_until.arguments.command = 'cat n; echo " took $RANDOM ms"; test $(cat n) = 3';
     const agent = await pipeline([step]);
     const counting = (next: (last: number) => number) =>

@@ -63,7 +63,7 @@ test('the example of the docs runs', async () => {
   const helper = outside.task(use('write_file', { path: 'lost.txt', content: '' }), answer('written'));
   outside.tools.look = () => JSON.stringify({ name: helper.input });
   const task = outside.task(
-    use('python', { code: `${blocksIn('sub-agents', 'python')[0]}print(len(rows), note)` }),
+    use('python', { code: `${blocksIn('guides/sub-agents', 'python')[0]}print(len(rows), note)` }),
     answer('done'),
   );
   const run = await service.complete(task);

@@ -16,8 +16,8 @@ const service = useService(outside, (service) => {
     tools: ['python', 'lookup', 'send_email'],
     instructions: 'SCRIPT',
   };
-  addExamples(config, 'strategies', 'pipelines', 'sub-agents');
-  service.write('best-of.ts', blocksIn('strategies', 'ts')[0]!);
+  addExamples(config, 'guides/strategies', 'guides/pipelines', 'guides/sub-agents');
+  service.write('best-of.ts', blocksIn('guides/strategies', 'ts')[0]!);
 });
 
 const STRATEGIES = [

@@ -16,7 +16,7 @@ const COMMAND = (
   process.env.PERDURE_MCP_CONFORMANCE ?? 'npx --yes @modelcontextprotocol/conformance@0.2.0-alpha.12'
 ).split(' ');
 
-/** Of what the server does not declare or do. docs/mcp-server.md gives the reasons. */
+/** Of what the server does not declare or do. docs/guides/mcp-server.md gives the reasons. */
 const SCENARIOS_LEFT_OUT = [
   /^(prompts|resources|completion|logging|elicitation|input-required-result)-/,
   /^sep-2164-resource-not-found$|^server-sse-polling$/,

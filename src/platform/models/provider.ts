@@ -24,7 +24,7 @@ export interface ModelCall {
 }
 
 /**
- * Beyond those in docs/api.md, `code` may be `bad_tool_call`: the provider refused the model's own
+ * Beyond those in docs/reference/api.md, `code` may be `bad_tool_call`: the provider refused the model's own
  * malformed call, and the model is told so and tries again.
  */
 export interface ModelFailure extends RunError {

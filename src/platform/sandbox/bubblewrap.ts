@@ -95,10 +95,10 @@ function adviceFor(cause: string): string {
   if (cause.includes('not on PATH'))
     return `Install the package "bubblewrap" (apt, dnf, pacman or apk), ${orDocker}`;
   if (/uid map|RTM_NEWADDR|RTM_NEWLINK/.test(cause)) {
-    return `AppArmor restricts user namespaces here, as on Ubuntu 24.04. Give bwrap a profile with "userns," (see docs/sandbox.md), ${orDocker}`;
+    return `AppArmor restricts user namespaces here, as on Ubuntu 24.04. Give bwrap a profile with "userns," (see docs/concepts/sandbox.md), ${orDocker}`;
   }
   if (/namespace|Operation not permitted|Permission denied/i.test(cause)) {
     return `Unprivileged user namespaces are not allowed here. On a host, set the sysctl user.max_user_namespaces above 0. In a container, start it with --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined. Failing that, set sandbox.backend to docker.`;
   }
-  return 'See docs/sandbox.md.';
+  return 'See docs/concepts/sandbox.md.';
 }

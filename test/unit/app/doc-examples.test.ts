@@ -26,8 +26,8 @@ function surroundings(): any {
   return config;
 }
 
-const examples = ['waits', 'outages', 'allowances', 'webhooks', 'slack', 'approval-links'].flatMap((page) =>
-  blocksIn(page, 'yaml').map((block, index) => ({ page, number: index + 1, block })),
+const examples = ['waits', 'outages', 'limits', 'webhooks', 'remote-approvals'].flatMap((page) =>
+  blocksIn(`guides/${page}`, 'yaml').map((block, index) => ({ page, number: index + 1, block })),
 );
 
 test.each(examples)('example $number of $page.md is a valid config', async ({ block }) => {
@@ -43,5 +43,5 @@ test.each([
   ['nestjs', 2, 'nest-shop/src/app.module.spec.ts'],
   ['temporal', 0, 'temporal-workflow/src/workflows.ts'],
 ])('%s.md shows as its block %i what examples/%s runs', (page, index, file) => {
-  expect(blocksIn(page, 'ts')[index]).toBe(readFileSync(`examples/${file}`, 'utf8'));
+  expect(blocksIn(`guides/${page}`, 'ts')[index]).toBe(readFileSync(`examples/${file}`, 'utf8'));
 });

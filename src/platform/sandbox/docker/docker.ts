@@ -54,7 +54,8 @@ export function docker(
         hasOwnUsers: false,
       };
     },
-    adviceFor: (cause) => ADVICE.find(([pattern]) => pattern.test(cause))?.[1] ?? 'See docs/sandbox.md.',
+    adviceFor: (cause) =>
+      ADVICE.find(([pattern]) => pattern.test(cause))?.[1] ?? 'See docs/concepts/sandbox.md.',
   };
 }
 
