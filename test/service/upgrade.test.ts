@@ -63,6 +63,14 @@ describeWithSandbox('an upgrade', () => {
         JSON.stringify(await service.post('/v1/memory/search', { agent: 'react', query: 'painting' })),
       ).toContain(NOTE);
 
+      const { data: waiting } = await service.get('/v1/approvals?status=pending');
+      expect(waiting).not.toEqual([]);
+      for (const approval of waiting) {
+        const { agent, root_run_id } = await service.get(`/v1/runs/${approval.run_id}`);
+        const { task } = await service.get(`/v1/runs/${root_run_id}`);
+        expect(approval).toMatchObject({ agent, task, why: expect.stringMatching(/./), may_decide: true });
+      }
+
       await Promise.all(parked.map((run) => finish(service, run)));
       for (const run of parked)
         expect([run.agent, (await viewOf(service, run)).files]).toEqual([

@@ -1,4 +1,5 @@
 // What an approver is shown beside a call's arguments. It is gathered and redacted once, when the approval is opened.
+import { once } from 'node:events';
 import type { ToolSpec } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import { type Redact, redactData } from '../../domain/redaction.js';
@@ -113,8 +114,10 @@ export async function previewCalls(
 async function runPreviewer(previewer: Previewer, call: Omit<PreviewedCall, 'signal'>): Promise<Previewed> {
   const { redact } = call.secrets;
   const signal = AbortSignal.timeout(previewer.timeoutMs);
+  // A previewer may be waiting for something that takes no signal, such as the start of a process.
+  const timeUp = once(signal, 'abort').then(() => Promise.reject(new Error('no time is left')));
   try {
-    const { text, diff, memo } = await previewer.run({ ...call, signal });
+    const { text, diff, memo } = await Promise.race([previewer.run({ ...call, signal }), timeUp]);
     return {
       text: cutMiddle(redact(text), MAX_PREVIEW_CHARS),
       diff: diff && cutMiddle(redact(diff, { keepsLines: true }), MAX_DIFF_CHARS),

@@ -58,7 +58,7 @@ export interface Previewer {
   /** The call is asked about alone, once the earlier calls have left their files. */
   usesFiles?: boolean;
   timeoutMs: number;
-  /** Must end when the signal aborts. If it throws a `WorkspaceError`, the call fails and nobody is asked. */
+  /** If it throws a `WorkspaceError`, the call fails and nobody is asked. */
   run(call: PreviewedCall): Promise<Preview>;
 }
 

@@ -134,6 +134,26 @@ test.each<[string, (config: any) => unknown, RegExp]>([
     /tools\.pay\.url: cannot fill in \$\{TOKEN\}/,
   ],
   [
+    'a shown value that is not bound',
+    (c) => (c.tools.pay.show = ['who']),
+    /tools\.pay\.show: "who" is neither/,
+  ],
+  [
+    'a secret in a preview',
+    (c) => (c.tools.pay.preview = 'With ${secret:x}'),
+    /tools\.pay\.preview: cannot fill in \$\{secret:x\}/,
+  ],
+  [
+    'a preview of an unknown argument',
+    (c) => (c.tools.pay.preview = 'Pays ${arguments.m}'),
+    /tools\.pay\.preview: the tool has no argument "m" \(known: n\)/,
+  ],
+  [
+    'a shown secret',
+    (c) => Object.assign(c.tools.pay, { bind: { key: '${secret:x}' }, show: ['key'] }),
+    /tools\.pay\.show: "key" holds a secret/,
+  ],
+  [
     'an unset key',
     (c) => (c.providers.mock.api_key_env = 'NOPE'),
     /providers\.mock\.api_key_env: NOPE is not set/,
