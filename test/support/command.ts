@@ -28,8 +28,8 @@ export class Terminal {
   readonly #child;
   #read = 0;
 
-  constructor({ bin, dir, env }: Place, args: string[]) {
-    const command = `exec ${quote([process.execPath, bin, ...args])}`;
+  constructor({ bin, dir, env }: Place, args: string[], program = [process.execPath, bin]) {
+    const command = `exec ${quote([...program, ...args])}`;
     this.#child = spawn('script', ['-qfec', command, '/dev/null'], {
       cwd: dir,
       env: { ...env, TERM: 'xterm-256color' },

@@ -43,6 +43,13 @@ test('every link between pages leads to a file, and to a heading in it', () => {
   expect(broken.map(({ link }) => link)).toEqual([]);
 });
 
+test('the manual’s index lists every page', () => {
+  const listed = linksIn('docs/README.md').map(({ file }) => file);
+  const pages = files.filter((file) => /^docs\/.*\.md$/.test(file) && file !== 'docs/README.md');
+  expect(pages.length).toBeGreaterThan(40);
+  expect(pages.filter((page) => !listed.includes(page))).toEqual([]);
+});
+
 test('every page that a message, a comment or a skill names is there', () => {
   const named = files
     .filter((file) => /^(src|scripts|bench|skills\/perdure-manual)\/.*\.(ts|mjs|md)$/.test(file))
