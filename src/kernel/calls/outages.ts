@@ -4,6 +4,7 @@ import { backoffMs } from '../../domain/backoff.js';
 import type { RunError, Stopped } from '../../domain/control.js';
 import { durationMs } from '../../domain/scalars.js';
 import type { Wait } from '../../domain/wait.js';
+import { Statement } from '../../platform/store/statements.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
 import { type Db, type OutageRow, pack, unpack } from '../../platform/store/tables.js';
 import { failRun, reasonToStop } from '../journal/progress.js';
@@ -46,9 +47,11 @@ function intervalMs(failures: number, outageMs: number, { retry_for }: Endpoint,
   return Math.ceil(Math.min(Math.max(ownMs, askedMs), durationMs(retry_for)));
 }
 
-function findOutage(db: Db, topic: string): Promise<OutageRow | undefined> {
-  return db.selectFrom('outages').selectAll().where('topic', '=', topic).executeTakeFirst();
-}
+const OUTAGE = new Statement((db, topic: string) =>
+  db.selectFrom('outages').selectAll().where('topic', '=', topic),
+);
+
+const findOutage = (db: Db, topic: string): Promise<OutageRow | undefined> => OUTAGE.first(db, topic);
 
 /** Returns why nothing may be sent now. If something may, `isSuspect` says that `noteAnswer` must be told of an answer. */
 export async function checkEndpoint(

@@ -7,7 +7,9 @@ import type { Workspaces } from '../../platform/workspace/workspaces.js';
 import type { LiveConfig } from '../config/config.js';
 import { Attempts, type Retry } from '../journal/attempt.js';
 import type { DeltaWriter } from '../journal/deltas.js';
+import { STEP } from '../journal/steps.js';
 import { meterOfStep } from '../money/meter.js';
+import { readsOfPauses } from '../policy/pauses.js';
 import type { Vault } from '../tenants/vault.js';
 import { makeCall } from './call.js';
 import { type ClaimRequest, claimToolStep } from './claim.js';
@@ -35,13 +37,21 @@ export class ToolSteps {
     const { store, deltas, plugins, log } = this;
     const { runId, step } = ref;
     return this.#attempts.untilHalted(runId, signal, async (controller) => {
-      const claimed = await this.#attempts.claim(runId, [controller.signal, lapsed], (change) =>
-        this.claim(change, ref),
+      const claimed = await this.#attempts.claim(
+        runId,
+        [controller.signal, lapsed],
+        (change) => this.claim(change, ref),
+        (db, tenant) => [STEP.with(db, runId, step), ...readsOfPauses(db, tenant)],
       );
       if (claimed.kind !== 'claimed') return claimed;
 
       const commit = (ending: CallEnding) =>
-        this.#attempts.commit(runId, signal, (change) => this.commit(change, claimed, ending));
+        this.#attempts.commit(
+          runId,
+          signal,
+          (change) => this.commit(change, claimed, ending),
+          (db) => [STEP.with(db, runId, step)],
+        );
       let hasStarted = false;
       // The claim has marked the call as in doubt. Until it starts, it is known not to have been sent.
       const endingOfFault = (error: unknown): CallEnding => {

@@ -3,7 +3,7 @@ import { backoffMs } from '../../domain/backoff.js';
 import type { Stopped } from '../../domain/control.js';
 import type { Log } from '../../platform/service/log.js';
 import { storageFaultOf } from '../../platform/store/faults.js';
-import type { RunChange, Store } from '../../platform/store/store.js';
+import type { FirstReads, RunChange, Store } from '../../platform/store/store.js';
 import { haltOf } from '../../platform/store/wakeups.js';
 import { reasonToStop } from './progress.js';
 
@@ -64,21 +64,34 @@ export class Attempts {
   }
 
   /** Claims a step, unless the attempt has been given up: it would take the step from its own replacement. */
-  claim<T>(runId: string, signals: (AbortSignal | undefined)[], claim: (change: RunChange) => Promise<T>) {
+  claim<T>(
+    runId: string,
+    signals: (AbortSignal | undefined)[],
+    claim: (change: RunChange) => Promise<T>,
+    reads: FirstReads,
+  ) {
     const { store } = this;
-    return store.changeRun<T | Stopped | Retry>(runId, async (change) =>
-      signals.some((signal) => signal?.aborted)
-        ? (reasonToStop(change.run) ?? retryNow('interrupted'))
-        : claim(change),
+    return store.changeRun<T | Stopped | Retry>(
+      runId,
+      async (change) =>
+        signals.some((signal) => signal?.aborted)
+          ? (reasonToStop(change.run) ?? retryNow('interrupted'))
+          : claim(change),
+      reads,
     );
   }
 
   /** What has been paid for or done exists only in memory now, so it is held through an outage of the store. */
-  async commit<T>(runId: string, signal: AbortSignal, commit: (change: RunChange) => Promise<T>): Promise<T> {
+  async commit<T>(
+    runId: string,
+    signal: AbortSignal,
+    commit: (change: RunChange) => Promise<T>,
+    reads: FirstReads,
+  ): Promise<T> {
     const { store, log } = this;
     for (let tries = 1; ; tries++) {
       try {
-        return await store.changeRun(runId, commit);
+        return await store.changeRun(runId, commit, reads);
       } catch (error) {
         if ((tries >= MAX_COMMIT_TRIES && !storageFaultOf(error)) || signal.aborted) throw error;
         log.warn({ err: error, run_id: runId }, 'could not record a step; will try again');

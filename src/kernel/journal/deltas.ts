@@ -1,10 +1,15 @@
 import type { Log } from '../../platform/service/log.js';
+import { Statement } from '../../platform/store/statements.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
-import { type Claim, getStep, holdsClaim } from './steps.js';
+import { type Claim, holdsClaim } from './steps.js';
 
 const FLUSH_EVERY_MS = 20;
 /** With hundreds of streams, text goes out in larger pieces, so that steps keep most of the store's time. */
 const FLUSH_MS_A_STREAM = 1;
+
+const CLAIM = new Statement((db, runId: string, step: number) =>
+  db.selectFrom('steps').select(['epoch', 'status']).where('run_id', '=', runId).where('step', '=', step),
+);
 
 interface Delta {
   type: 'model.delta' | 'tool.delta';
@@ -70,9 +75,12 @@ export class DeltaWriter {
   /** Every process locks trees in the same order, so none deadlocks. */
   async #commit(batch: { claim: Claim; onFenced: () => void }[]): Promise<void> {
     await this.store.transact(async (tx) => {
+      for (const { claim } of batch)
+        await tx.expect(claim.runId, (db) => [CLAIM.with(db, claim.runId, claim.step)]);
       for (const { claim, onFenced } of batch) {
         const change = await tx.lockRun(claim.runId);
-        if (holdsClaim(await getStep(change, claim.step), claim)) {
+        const row = await CLAIM.first(tx.db, claim.runId, claim.step);
+        if (row && holdsClaim(row, claim)) {
           this.emitPending(change, claim);
         } else {
           this.discard(claim);

@@ -2,6 +2,7 @@ import type { Budget } from '../../domain/budget.js';
 import { MAX_LISTED_FILES } from '../../domain/listed.js';
 import { sliceText } from '../../domain/text.js';
 import type { Image, MessageKind, TranscriptEntry } from '../../domain/transcript.js';
+import { Statement } from '../../platform/store/statements.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type Db, type MessageRow, pack } from '../../platform/store/tables.js';
 
@@ -68,13 +69,12 @@ export async function hasUnreadMessage(change: RunChange): Promise<boolean> {
   return (await unread.limit(1).executeTakeFirst()) !== undefined;
 }
 
-export async function markMessagesRead(change: RunChange, step: number): Promise<void> {
-  await change.db
-    .updateTable('messages')
-    .set({ step })
-    .where('run_id', '=', change.run.id)
-    .where('step', 'is', null)
-    .execute();
+const MARK_READ = new Statement((db, runId: string, step: number) =>
+  db.updateTable('messages').set({ step }).where('run_id', '=', runId).where('step', 'is', null),
+);
+
+export function markMessagesRead(change: RunChange, step: number): Promise<void> {
+  return MARK_READ.send(change.db, change.run.id, step);
 }
 
 export function messagesOf(db: Db, runId: string): Promise<MessageRow[]> {

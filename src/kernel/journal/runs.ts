@@ -1,10 +1,11 @@
 // Reading a run: its row, its context and its files.
+import { LRUCache } from 'lru-cache';
 import type { JsonObject } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { idOf } from '../../domain/scalars.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
-import { type Db, type RunRow, unpack } from '../../platform/store/tables.js';
+import { type Db, type RunRow, type Stored, unpack } from '../../platform/store/tables.js';
 import { changesOf } from '../../platform/store/wakeups.js';
 import { reasonToStop } from './progress.js';
 import { lastStepOf } from './steps.js';
@@ -20,16 +21,19 @@ export async function findRun(db: Db, tenant: string, id: string): Promise<RunRo
   return run;
 }
 
+/** A run's context never changes, and each of its calls needs it. */
+const contexts = new LRUCache<string, Stored<JsonObject>>({
+  maxSize: 4_000_000,
+  sizeCalculation: (text) => text.length + 400,
+});
+
 export async function contextOf(db: Db, runId: string): Promise<JsonObject> {
-  return unpack(
-    (
-      await db
-        .selectFrom('run_requests')
-        .select('context')
-        .where('run_id', '=', runId)
-        .executeTakeFirstOrThrow()
-    ).context,
-  );
+  const known = contexts.get(runId);
+  if (known) return unpack(known);
+  const request = db.selectFrom('run_requests').select('context').where('run_id', '=', runId);
+  const { context } = await request.executeTakeFirstOrThrow();
+  contexts.set(runId, context);
+  return unpack(context);
 }
 
 /** The state after `step`: that of the last step up to it that recorded one. */

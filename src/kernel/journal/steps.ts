@@ -6,6 +6,7 @@ import { cutMiddle } from '../../domain/text.js';
 import { type Image, readMoreHint } from '../../domain/transcript.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
 import type { Blob } from '../../platform/store/blobs.js';
+import { Statement, insertAndRead, updateRows } from '../../platform/store/statements.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type Db, type StepRow, type Tables, pack, unpack } from '../../platform/store/tables.js';
 import { recordFailure } from './failures.js';
@@ -27,13 +28,12 @@ export interface Claim {
 type StepPatch = Updateable<Tables['steps']>;
 type NewStep = Omit<Insertable<Tables['steps']>, 'run_id' | 'tenant' | 'status'> & { status?: StepStatus };
 
+export const STEP = new Statement((db, runId: string, step: number) =>
+  db.selectFrom('steps').selectAll().where('run_id', '=', runId).where('step', '=', step),
+);
+
 export function findStep(db: Db, runId: string, step: number): Promise<StepRow | undefined> {
-  return db
-    .selectFrom('steps')
-    .selectAll()
-    .where('run_id', '=', runId)
-    .where('step', '=', step)
-    .executeTakeFirst();
+  return STEP.first(db, runId, step);
 }
 
 export async function getStep(change: RunChange, step: number): Promise<StepRow> {
@@ -54,7 +54,7 @@ export async function lastStepOf(db: Db, runId: string): Promise<number> {
 /** Adds a step, which is `pending` unless `values` say otherwise. */
 export function openStep(change: RunChange, values: NewStep): Promise<StepRow> {
   const row = { status: 'pending' as const, ...values, ...change.owner };
-  return change.db.insertInto('steps').values(row).returningAll().executeTakeFirstOrThrow();
+  return insertAndRead(change.db, 'steps', row);
 }
 
 /** Adds a tool step. It gets a new idempotency key, unless it takes over an earlier call with that call's key. */
@@ -238,12 +238,7 @@ export async function writeStep(
   { step }: { step: number },
   patch: StepPatch,
 ): Promise<void> {
-  await change.db
-    .updateTable('steps')
-    .set(patch)
-    .where('run_id', '=', change.run.id)
-    .where('step', '=', step)
-    .execute();
+  await updateRows(change.db, 'steps', { run_id: change.run.id, step }, patch);
 }
 
 /** The calls of a batch share one approval. */

@@ -2,6 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { promptTokens } from '../../domain/money.js';
 import { AFTER_EVERY_STEP } from '../../domain/step.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
+import { Statement, readTogether } from '../../platform/store/statements.js';
 import { type Db, type RunRow, type Stored, unpack } from '../../platform/store/tables.js';
 import type { Measured } from './size.js';
 
@@ -92,6 +93,36 @@ async function loadEndedRun(db: Db, id: string): Promise<Part> {
   return whole;
 }
 
+const stepsBetween = (db: Db, runId: string, from: number, before: number) =>
+  db.selectFrom('steps').where('run_id', '=', runId).where('step', '>=', from).where('step', '<', before);
+
+const LAST_COMPACTION = new Statement((db, runId: string, from: number, before: number) =>
+  stepsBetween(db, runId, from, before)
+    .select(['step', 'compacted'])
+    .where('compacted', 'is not', null)
+    .orderBy('step', 'desc')
+    .limit(1),
+);
+
+const TURN_STEPS = new Statement((db, runId: string, from: number, before: number) =>
+  stepsBetween(db, runId, from, before)
+    .select(['step', 'kind', 'name', 'status', 'ended_at', 'reused'])
+    .select(['prompt_size', 'reply', 'result', 'images'])
+    .where('purpose', '=', 'turn')
+    .orderBy('step'),
+);
+
+const messagesIn = (db: Db, runId: string) =>
+  db.selectFrom('messages').selectAll().where('run_id', '=', runId);
+const MESSAGES_AFTER = new Statement((db, runId: string, step: number) =>
+  messagesIn(db, runId).where('step', '>', step),
+);
+const MESSAGES_AFTER_OR_UNREAD = new Statement((db, runId: string, step: number) =>
+  messagesIn(db, runId)
+    .where('step', '>', step)
+    .unionAll(messagesIn(db, runId).where('step', 'is', null)),
+);
+
 /** Reads only what follows `known`. `settled` is as much of the part as can no longer change. */
 async function loadPart(
   db: Db,
@@ -99,42 +130,16 @@ async function loadPart(
   step: number,
   { known = partFrom(null, 0, run.previous_run_id), withUnread = true } = {},
 ): Promise<{ whole: Part; settled: Part | undefined }> {
-  const stepsAfter = ({ nextStep }: Part) =>
-    db
-      .selectFrom('steps')
-      .where('run_id', '=', run.id)
-      .where('step', '>=', nextStep)
-      .where('step', '<', step);
-  const compaction = await stepsAfter(known)
-    .select(['step', 'compacted'])
-    .where('compacted', 'is not', null)
-    .orderBy('step', 'desc')
-    .limit(1)
-    .executeTakeFirst();
+  const compaction = await LAST_COMPACTION.first(db, run.id, known.nextStep, step);
   const part = compaction
     ? partFrom(compaction.compacted, compaction.step, null)
     : { ...known, transcript: [...known.transcript] };
-  const steps = await stepsAfter(part)
-    .select([
-      'step',
-      'kind',
-      'name',
-      'status',
-      'ended_at',
-      'reused',
-      'prompt_size',
-      'reply',
-      'result',
-      'images',
-    ])
-    .where('purpose', '=', 'turn')
-    .orderBy('step')
-    .execute();
-  const ofRun = db.selectFrom('messages').selectAll().where('run_id', '=', run.id);
-  const messages = await ofRun
-    .where('step', '>', part.readStep)
-    .$if(withUnread, (query) => query.unionAll(ofRun.where('step', 'is', null)))
-    .execute();
+  const MESSAGES = withUnread ? MESSAGES_AFTER_OR_UNREAD : MESSAGES_AFTER;
+  const reads = [
+    TURN_STEPS.with(db, run.id, part.nextStep, step),
+    MESSAGES.with(db, run.id, part.readStep),
+  ] as const;
+  const [steps, messages] = await readTogether(db, ...reads);
   messages.sort((a, b) => a.position - b.position);
 
   let read = 0;

@@ -1,5 +1,5 @@
 import { GIVE_A_PRICE, type Reservation } from '../../domain/budget.js';
-import type { ModelVerdict, Parked, Stopped } from '../../domain/control.js';
+import type { ModelVerdict, Parked, StepRef, Stopped } from '../../domain/control.js';
 import type { AgentDefinition, ModelSpec } from '../../domain/definition.js';
 import type { JsonObject } from '../../domain/json.js';
 import type { ModelRequest } from '../../domain/middleware.js';
@@ -7,7 +7,8 @@ import { type Purpose, isFinished } from '../../domain/step.js';
 import { repeatedTurnsOf } from '../../domain/stuck.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
 import type { WorkspaceState } from '../../domain/workspace.js';
-import type { RunChange } from '../../platform/store/store.js';
+import { Statement } from '../../platform/store/statements.js';
+import type { FirstReads, RunChange } from '../../platform/store/store.js';
 import { type RunRow, type StepRow, pack } from '../../platform/store/tables.js';
 import type { Judging } from '../approvals/ask.js';
 import type { Config } from '../config/config.js';
@@ -32,7 +33,7 @@ import { type Unready, admit } from '../lifecycle/admission.js';
 import { fallShort, fitInTree, fund, hold, roomOf, showShortfall } from '../money/funds.js';
 import { chargeCutOffCalls, reserve } from '../money/ledger.js';
 import { modeOf } from '../policy/authority.js';
-import { waitForPause } from '../policy/pauses.js';
+import { readsOfPauses, waitForPause } from '../policy/pauses.js';
 import { queueLaterInputs } from '../rehearsal/later-inputs.js';
 import { clockOf, configFor } from '../rehearsal/terms.js';
 import { noteState, stateOf } from '../threads/state.js';
@@ -64,6 +65,20 @@ export interface ClaimedModelStep {
 
 type Planned = Pick<ClaimedModelStep, 'definition' | 'purpose' | 'model' | 'call' | 'reservation'>;
 
+const FIRST_STEP_FROM = new Statement((db, runId: string, step: number) =>
+  db
+    .selectFrom('steps')
+    .selectAll()
+    .where('run_id', '=', runId)
+    .where('step', '>=', step)
+    .orderBy('step')
+    .limit(1),
+);
+
+export function readsOfModelClaim({ runId, step }: StepRef): FirstReads {
+  return (db, tenant) => [...readsOfPauses(db, tenant), FIRST_STEP_FROM.with(db, runId, step)];
+}
+
 /** Returns the step's verdict if it needs no call, or else a claim with the call's money reserved. */
 export async function claimModelStep(
   change: RunChange,
@@ -79,14 +94,7 @@ export async function claimModelStep(
   const opening = await openingCalls(change);
   if (opening) return opening;
 
-  const earlier = await db
-    .selectFrom('steps')
-    .selectAll()
-    .where('run_id', '=', run.id)
-    .where('step', '>=', step)
-    .orderBy('step')
-    .limit(1)
-    .executeTakeFirst();
+  const earlier = await FIRST_STEP_FROM.first(db, run.id, step);
   // The calls that scripts made are numbered after their turn's own.
   if (earlier?.kind === 'tool') return { kind: 'unfinished', nextStep: (await lastStepOf(db, run.id)) + 1 };
   if (earlier && isFinished(earlier)) return verdictOfStep(change, config, earlier);

@@ -5,7 +5,7 @@ import type { ModelReply } from '../../domain/transcript.js';
 import { readOutput } from '../../platform/checks/output.js';
 import type { ModelResult } from '../../platform/models/provider.js';
 import type { Log } from '../../platform/service/log.js';
-import type { RunChange } from '../../platform/store/store.js';
+import type { FirstReads, RunChange } from '../../platform/store/store.js';
 import { type StepRow, pack } from '../../platform/store/tables.js';
 import type { Judging } from '../approvals/ask.js';
 import { type Retry, retryNow } from '../journal/attempt.js';
@@ -13,8 +13,8 @@ import type { DeltaWriter } from '../journal/deltas.js';
 import { addMessage } from '../journal/messages.js';
 import { failRun, reasonToStop, recoveryOf, remember } from '../journal/progress.js';
 import { looksTruncated } from '../journal/size.js';
-import { getStep, holdsClaim, releaseStep } from '../journal/steps.js';
-import { NO_CHARGE, chargeFor, chargeForFailure, settle } from '../money/ledger.js';
+import { type Claim, STEP, getStep, holdsClaim, releaseStep } from '../journal/steps.js';
+import { HELD_BY_ATTEMPT, NO_CHARGE, chargeFor, chargeForFailure, settle } from '../money/ledger.js';
 import { auditVerdict } from '../policy/authority.js';
 import { queueLaterInputs } from '../rehearsal/later-inputs.js';
 import { judgeReply } from './answer.js';
@@ -33,6 +33,10 @@ export interface EndedAttempt extends ClaimedModelStep {
   result: ModelResult;
   wasAborted: boolean;
   retryForMs: number;
+}
+
+export function readsOfModelCommit({ runId, step, epoch }: Claim): FirstReads {
+  return (db) => [STEP.with(db, runId, step), HELD_BY_ATTEMPT.with(db, runId, step, epoch)];
 }
 
 export async function commitModelStep(

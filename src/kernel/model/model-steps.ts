@@ -21,8 +21,9 @@ import {
   claimModelStep,
   countCrash,
   hookRequestOfModel,
+  readsOfModelClaim,
 } from './claim.js';
-import { type EndedAttempt, commitModelStep } from './commit.js';
+import { type EndedAttempt, commitModelStep, readsOfModelCommit } from './commit.js';
 
 /** How a feature takes part in model steps. */
 export interface ModelPlugin {
@@ -99,8 +100,11 @@ export class ModelSteps {
         wasAborted: controller.signal.aborted,
         retryForMs: provider.retryForMs,
       };
-      const verdict = await this.#attempts.commit(claimed.claim.runId, signal, (change) =>
-        this.commit(change, ended),
+      const verdict = await this.#attempts.commit(
+        claimed.claim.runId,
+        signal,
+        (change) => this.commit(change, ended),
+        readsOfModelCommit(claimed.claim),
       );
       return { result, verdict };
     } finally {
@@ -126,8 +130,11 @@ export class ModelSteps {
     lapsed: AbortSignal | undefined,
   ): Promise<ClaimedModelStep | ModelVerdict | Retry> {
     for (;;) {
-      const claimed = await this.#attempts.claim(ref.runId, [signal, lapsed], (change) =>
-        this.claim(change, ref.step),
+      const claimed = await this.#attempts.claim(
+        ref.runId,
+        [signal, lapsed],
+        (change) => this.claim(change, ref.step),
+        readsOfModelClaim(ref),
       );
       if (!('run' in claimed)) return claimed;
       const held =

@@ -1,6 +1,7 @@
 import type { ModelVerdict, OpenCall } from '../../domain/control.js';
 import type { AgentDefinition, ToolSpec } from '../../domain/definition.js';
 import type { ModelReply } from '../../domain/transcript.js';
+import { Statement } from '../../platform/store/statements.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type StepRow, pack, unpack } from '../../platform/store/tables.js';
 import { type JudgedCall, type Judging, askApprovals, previewBatch } from '../approvals/ask.js';
@@ -75,6 +76,27 @@ export async function verdictOfStep(
   return verdictOfTurn(change, config, row.turn_step, unpack(turn?.reply ?? null));
 }
 
+const STEPS_OF_TURN = new Statement((db, runId: string, step: number, afterCalls: number) =>
+  db
+    .selectFrom('steps')
+    .leftJoin('approvals', (join) =>
+      join.onRef('approvals.id', '=', 'steps.approval_id').on('approvals.status', '=', 'pending'),
+    )
+    .select([
+      'steps.step',
+      'steps.name',
+      'steps.status',
+      'steps.purpose',
+      'approvals.id as approvalId',
+      'approvals.expires_at as expiresAt',
+    ])
+    .where('steps.run_id', '=', runId)
+    .where('steps.step', '>', step)
+    .where('steps.step', '<=', afterCalls)
+    .where('steps.turn_step', '=', step)
+    .orderBy('steps.step'),
+);
+
 export async function verdictOfTurn(
   change: RunChange,
   config: Config,
@@ -90,25 +112,7 @@ export async function verdictOfTurn(
     return isAnswer ? { kind: 'answer', step } : { kind: 'unfinished', nextStep: afterCalls };
   }
 
-  const rows = await change.db
-    .selectFrom('steps')
-    .leftJoin('approvals', (join) =>
-      join.onRef('approvals.id', '=', 'steps.approval_id').on('approvals.status', '=', 'pending'),
-    )
-    .select([
-      'steps.step',
-      'steps.name',
-      'steps.status',
-      'steps.purpose',
-      'approvals.id as approvalId',
-      'approvals.expires_at as expiresAt',
-    ])
-    .where('steps.run_id', '=', change.run.id)
-    .where('steps.step', '>', step)
-    .where('steps.step', '<=', afterCalls)
-    .where('steps.turn_step', '=', step)
-    .orderBy('steps.step')
-    .execute();
+  const rows = await STEPS_OF_TURN.rows(change.db, change.run.id, step, afterCalls);
   const judge = rows.find(({ purpose }) => purpose === 'judge');
   if (judge && judge.status !== 'completed') return { kind: 'unfinished', nextStep: judge.step };
 

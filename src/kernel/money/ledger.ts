@@ -5,6 +5,7 @@ import { type Price, costNanos, promptTokens, worstCaseNanos } from '../../domai
 import type { ModelReply } from '../../domain/transcript.js';
 import { costOfReply } from '../../platform/models/cost.js';
 import type { KnownUsage } from '../../platform/models/provider.js';
+import { Statement, insertRow, updateRows } from '../../platform/store/statements.js';
 import type { RunChange } from '../../platform/store/store.js';
 import { type LedgerRow, pack, unpack } from '../../platform/store/tables.js';
 import type { Claim } from '../journal/steps.js';
@@ -36,7 +37,7 @@ export async function reserve(
     ...wholeOf(reservation),
     state: 'held' as const,
   };
-  await change.db.insertInto('ledger').values(row).execute();
+  await insertRow(change.db, 'ledger', row);
   addHeld(change, row, 1);
   await addToPurse(change, row.nanos);
 }
@@ -109,27 +110,26 @@ export function chargeFor(reply: ModelReply, model: ModelSpec, reservation: Rese
   };
 }
 
+export const HELD_BY_ATTEMPT = new Statement((db, run_id: string, step: number, epoch: number) =>
+  db
+    .selectFrom('ledger')
+    .selectAll()
+    .where((eb) => eb.and({ run_id, step, epoch, state: 'held' })),
+);
+
 export async function settle(
   change: RunChange,
   { step, epoch }: Pick<Claim, 'step' | 'epoch'>,
   charge: Charge,
 ): Promise<void> {
-  const held = await change.db
-    .selectFrom('ledger')
-    .selectAll()
-    .where((eb) => eb.and({ run_id: change.run.id, step, epoch, state: 'held' }))
-    .executeTakeFirst();
+  const held = await HELD_BY_ATTEMPT.first(change.db, change.run.id, step, epoch);
   // If no reservation is held, the call was taken for cut off and has been charged in full.
   if (held) await settleRow(change, held, charge);
 }
 
 async function settleRow(change: RunChange, held: LedgerRow, charge: Charge): Promise<void> {
   const { run_id, step, epoch } = held;
-  await change.db
-    .updateTable('ledger')
-    .set(charge)
-    .where((eb) => eb.and({ run_id, step, epoch }))
-    .execute();
+  await updateRows(change.db, 'ledger', { run_id, step, epoch }, charge);
   addHeld(change, held, -1);
   await addToPurse(change, -held.nanos, charge.nanos);
   await wakeMoneyLine(change.root);

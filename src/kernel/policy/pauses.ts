@@ -8,7 +8,8 @@ import { idOf, newId, timeOfId, timestamp } from '../../domain/scalars.js';
 import type { AuditType } from '../../domain/tenancy.js';
 import { knownNames } from '../../domain/text.js';
 import type { NewPause, Pause, Wait } from '../../domain/wait.js';
-import type { RunChange, Store } from '../../platform/store/store.js';
+import { Statement } from '../../platform/store/statements.js';
+import { type RunChange, SHARE_NAME, type Store } from '../../platform/store/store.js';
 import { type Db, type PauseRow, pack, unpack } from '../../platform/store/tables.js';
 import type { LiveConfig } from '../config/config.js';
 import { definitionOf } from '../journal/definitions.js';
@@ -22,16 +23,21 @@ const EVERY_TENANT = '*';
 const LOCK = 'pauses';
 const MAX_PAUSES = 1000;
 
+const PAUSES_OF = new Statement((db, tenant: string) =>
+  db.selectFrom('pauses').selectAll().where('tenant', 'in', [tenant, EVERY_TENANT]).orderBy('id'),
+);
+
+/** What `waitForPause` sends. */
+export const readsOfPauses = (db: Db, tenant: string) => [
+  SHARE_NAME.with(db, LOCK),
+  PAUSES_OF.with(db, tenant),
+];
+
 /** The wait for a pause that covers the run's next model call, or else its call to this tool. */
 export async function waitForPause(change: RunChange, tool?: ToolSpec): Promise<Wait | undefined> {
   const { db, tx, run } = change;
   await tx.lockName(LOCK, { isShared: true });
-  const pauses = await db
-    .selectFrom('pauses')
-    .selectAll()
-    .where('tenant', 'in', [run.tenant, EVERY_TENANT])
-    .orderBy('id')
-    .execute();
+  const pauses = await PAUSES_OF.rows(db, run.tenant);
   if (pauses.length === 0) return undefined;
   const agents: string[] = [];
   // An agent is often paused so that a fix can be rehearsed before it goes on.

@@ -1,6 +1,7 @@
 import { type Page, pageOf } from '../../domain/page.js';
 import { timestamp } from '../../domain/scalars.js';
 import type { AuditEntry, AuditQuery, AuditType, VerdictSource } from '../../domain/tenancy.js';
+import { insertRow } from '../../platform/store/statements.js';
 import { type Db, pack, unpack } from '../../platform/store/tables.js';
 import { type Caller, scopeFor } from './caller.js';
 
@@ -16,10 +17,13 @@ export interface Audited {
 /** Call within the transaction that does the thing, so that neither is there without the other. */
 export async function audit(db: Db, { data, by, ...entry }: Audited): Promise<void> {
   const holder = by?.token && { token_id: by.token.id, subject: by.token.subject };
-  await db
-    .insertInto('audit')
-    .values({ ...entry, key: by?.key, key_id: by?.keyId, at: Date.now(), data: pack({ ...data, ...holder }) })
-    .execute();
+  await insertRow(db, 'audit', {
+    ...entry,
+    key: by?.key,
+    key_id: by?.keyId,
+    at: Date.now(),
+    data: pack({ ...data, ...holder }),
+  });
 }
 
 /** Newest first. */

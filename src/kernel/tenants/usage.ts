@@ -1,7 +1,7 @@
-import { sql } from 'kysely';
 import { nanosToUsd } from '../../domain/money.js';
 import { type Page, pageOf } from '../../domain/page.js';
 import type { Usage, UsageQuery } from '../../domain/tenancy.js';
+import { addToRow } from '../../platform/store/statements.js';
 import { type Db, type LedgerRow, type RunRow, pack, unpack } from '../../platform/store/tables.js';
 import { type Caller, scopeFor } from './caller.js';
 
@@ -29,26 +29,15 @@ export async function addUsage(
   model_calls = 1,
 ): Promise<void> {
   const amounts = { model_calls, unpriced_calls: unpriced * model_calls, input_tokens, output_tokens, nanos };
-  const sums = Object.keys(amounts).map(
-    (column) => [column, sql`${sql.ref(`usage.${column}`)} + ${sql.ref(`excluded.${column}`)}`] as const,
-  );
   const { tenant, agent, rehearsal } = change.run;
-  await change.db
-    .insertInto('usage')
-    .values({
-      tenant,
-      day: dayOf(change.now),
-      agent,
-      model,
-      is_rehearsal: rehearsal === null ? 0 : 1,
-      ...amounts,
-    })
-    .onConflict((conflict) =>
-      conflict
-        .columns(['tenant', 'day', 'agent', 'model', 'is_rehearsal'])
-        .doUpdateSet(Object.fromEntries(sums)),
-    )
-    .execute();
+  const key = {
+    tenant,
+    day: dayOf(change.now),
+    agent,
+    model,
+    is_rehearsal: rehearsal === null ? 0 : 1,
+  } as const;
+  await addToRow(change.db, 'usage', key, amounts);
 }
 
 /** Oldest day first, so that new rows do not move a page. */

@@ -3,6 +3,7 @@ import { type Redact, redactor } from '../../domain/redaction.js';
 import { Refusal } from '../../domain/refusal.js';
 import { timestamp } from '../../domain/scalars.js';
 import type { Keyring, Sealed } from '../../platform/secrets/keyring.js';
+import { Statement } from '../../platform/store/statements.js';
 import type { Store, Transaction } from '../../platform/store/store.js';
 import type { Db } from '../../platform/store/tables.js';
 import { audit } from './audit.js';
@@ -10,6 +11,10 @@ import type { Caller } from './caller.js';
 
 /** All of a tenant's secrets are opened for each of its tool calls, to redact them. */
 const MAX_SECRETS = 256;
+
+const SECRETS_OF = new Statement((db, tenant: string) =>
+  db.selectFrom('secrets').selectAll().where('tenant', '=', tenant),
+);
 
 /** The tables with sealed rows, and the column that names a row within its tenant. */
 const SEALED = [
@@ -83,7 +88,7 @@ export class Vault {
 
   /** A tenant's secrets, by name. A value is undefined if no key here opens it. Within a transaction, give its `db`. */
   async open(tenant: string, db = this.store.db): Promise<Map<string, string | undefined>> {
-    const rows = await db.selectFrom('secrets').selectAll().where('tenant', '=', tenant).execute();
+    const rows = await SECRETS_OF.rows(db, tenant);
     const values = new Map(rows.map((row) => [row.name, this.unseal(row, row.name)]));
     for (const value of values.values()) {
       if (!value) continue;

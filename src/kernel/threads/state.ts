@@ -1,6 +1,7 @@
 import type { JsonObject } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { type StateChange, mergePatch } from '../../domain/thread.js';
+import { Statement } from '../../platform/store/statements.js';
 import type { RunChange, Store, Transaction } from '../../platform/store/store.js';
 import { type Db, type Stored, type ThreadRow, pack, unpack } from '../../platform/store/tables.js';
 import { recoveryOf, remember } from '../journal/progress.js';
@@ -22,12 +23,14 @@ export function packState(state: JsonObject): Stored<JsonObject> {
   );
 }
 
-export function stateOf(db: Db, threadId: string): Promise<State> {
-  return db
-    .selectFrom('threads')
-    .select(['state', 'state_version'])
-    .where('id', '=', threadId)
-    .executeTakeFirstOrThrow();
+const STATE_OF = new Statement((db, threadId: string) =>
+  db.selectFrom('threads').select(['state', 'state_version']).where('id', '=', threadId),
+);
+
+export async function stateOf(db: Db, threadId: string): Promise<State> {
+  const state = await STATE_OF.first(db, threadId);
+  if (!state) throw new Error(`there is no thread ${threadId}`);
+  return state;
 }
 
 export async function changeState(

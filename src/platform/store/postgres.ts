@@ -1,12 +1,13 @@
 import { randomUUID } from 'node:crypto';
-import { Kysely, PostgresDialect, type PostgresPool, type PostgresPoolClient, sql } from 'kysely';
+import { Kysely, PostgresAdapter, PostgresIntrospector, PostgresQueryCompiler, sql } from 'kysely';
 import pg from 'pg';
 import { backoffMs } from '../../domain/backoff.js';
 import { messageOf } from '../../domain/text.js';
 import type { Log } from '../service/log.js';
 import type { DatabaseEngine, SearchEngine } from './engine.js';
-import { StorageFault } from './faults.js';
 import { findConnectionSettings } from './postgres-connect.js';
+import { PipeliningDriver } from './postgres-driver.js';
+import { Statement } from './statements.js';
 import type { Db, Tables } from './tables.js';
 import type { Wakeups } from './wakeups.js';
 
@@ -16,6 +17,11 @@ const CHANNEL = 'perdure';
  * once a connection is open, since PgBouncer refuses them as start-up parameters.
  */
 const SET_STALL_LIMITS = `set idle_in_transaction_session_timeout = '15s'; set lock_timeout = '30s'`;
+
+const NOTIFY = new Statement((db, payloads: string[]) => ({
+  compile: () =>
+    sql`select pg_notify(${CHANNEL}, payload) from unnest(${payloads}::text[]) as payload`.compile(db),
+}));
 
 export async function openPostgres(url: string, wakeups: Wakeups, log: Log): Promise<DatabaseEngine> {
   // Our bigints are times, counts and nano-dollars, all far below 2^53.
@@ -29,6 +35,7 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Log): Pro
   const pool = new pg.Pool({
     ...settings,
     max: 16,
+    pipeline: true,
     // eslint-disable-next-line @typescript-eslint/no-misused-promises -- The pool awaits it, though its types do not say so.
     async onConnect(client) {
       // Without a listener, a dropped connection would end the process. Its query fails by itself.
@@ -38,16 +45,23 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Log): Pro
   });
   pool.on('error', (error) => log.warn({ err: error }, 'lost an idle database connection'));
 
-  const db = new Kysely<Tables>({ dialect: new PostgresDialect({ pool: markingOutages(pool) }) });
+  const db = new Kysely<Tables>({
+    dialect: {
+      createDriver: () => new PipeliningDriver(pool),
+      createAdapter: () => new PostgresAdapter(),
+      createQueryCompiler: () => new PostgresQueryCompiler(),
+      createIntrospector: (of) => new PostgresIntrospector(of),
+    },
+  });
   return {
     name: 'postgres',
     db,
     search: postgresSearch(db),
-    async broadcast(tx, topics) {
-      const payloads = topics.map((topic) => `${sender} ${topic}`);
-      const notify = sql`select pg_notify(${CHANNEL}, payload) from unnest(${payloads}::text[]) as payload`;
-      await notify.execute(tx);
-    },
+    broadcast: (tx, topics) =>
+      NOTIFY.send(
+        tx,
+        topics.map((topic) => `${sender} ${topic}`),
+      ),
     // Only the server's own vacuum frees deleted rows, and its log and archives are the operator's.
     purge: () => Promise.resolve(),
     async close() {
@@ -58,26 +72,6 @@ export async function openPostgres(url: string, wakeups: Wakeups, log: Log): Pro
 
 function cannotConnect(error: unknown): never {
   throw new Error(`DATABASE_URL: cannot connect to PostgreSQL: ${messageOf(error)}`, { cause: error });
-}
-
-/** A lost connection, a server that is stopping, starting or full, and a wait that timed out. */
-const OUTAGE_CODES = /^(08|57P|53300|25P03|55P03)/;
-
-/** Turns an outage into a `StorageFault`, so that callers such as a tool step can tell it from their own errors. */
-function markingOutages(pool: pg.Pool): PostgresPool {
-  const mark = (cause: unknown): never => {
-    if (cause instanceof pg.DatabaseError && !OUTAGE_CODES.test(cause.code ?? '')) throw cause;
-    const message = `The database cannot be reached: ${messageOf(cause)}`;
-    throw new StorageFault('storage_unavailable', message, { cause });
-  };
-  return {
-    async connect() {
-      const client = await pool.connect().catch(mark);
-      const query = (text: string, values: unknown[]) => client.query(text, values).catch(mark);
-      return { query, release: () => client.release() } as unknown as PostgresPoolClient;
-    },
-    end: () => pool.end(),
-  };
 }
 
 /** Wakes the topics that processes other than `self` broadcast. Returns the function that stops listening. */

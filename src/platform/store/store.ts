@@ -1,5 +1,5 @@
 import { join, resolve } from 'node:path';
-import { sql } from 'kysely';
+import { type CompiledQuery, sql } from 'kysely';
 import { LRUCache } from 'lru-cache';
 import type { Emitted, EventData, EventType } from '../../domain/event.js';
 import { Refusal } from '../../domain/refusal.js';
@@ -11,6 +11,7 @@ import { migrate } from './migrate.js';
 import { FolderObjects, type Objects } from './objects/objects.js';
 import { openPostgres } from './postgres.js';
 import { openSqlite } from './sqlite.js';
+import { Statement, expectReads, insertRow, updateRows } from './statements.js';
 import { type Db, type OutboxMessage, type RunRow, pack, unpack } from './tables.js';
 import { Wakeups, changesOf, haltOf, newsOf, statusOf } from './wakeups.js';
 
@@ -18,6 +19,7 @@ export type DatabaseLocation = { postgresUrl: string } | { sqliteFile: string };
 
 /** What never changes about a run. */
 export interface RunIdentity {
+  tenant: string;
   /** The runs above it, from the root down. */
   lineage: string[];
   trace: Trace | undefined;
@@ -35,6 +37,20 @@ const MAX_SENT_AT_ONCE = 25;
 const NEWS_GAP_MS = 100;
 /** The `due_at` of an outbox row that is sent only as fast as the workers take such rows up. */
 export const PACED = 0;
+
+const runWithId = (db: Db, id: string) => db.selectFrom('runs').selectAll().where('id', '=', id);
+const READ_RUN = new Statement(runWithId);
+const LOCK_RUN = new Statement((db, id: string) => runWithId(db, id).forNoKeyUpdate());
+const lockBy = (call: string) =>
+  new Statement((db, name: string) => ({
+    compile: () => sql`select ${sql.raw(call)}(hashtextextended(${name}, 0))`.compile(db),
+  }));
+const LOCK_NAME = lockBy('pg_advisory_xact_lock');
+/** What `lockName` sends for a shared lock, for a transaction that expects to take one. */
+export const SHARE_NAME = lockBy('pg_advisory_xact_lock_shared');
+
+/** The reads that a transaction is likely to make as soon as it has locked a run. */
+export type FirstReads = (db: Db, tenant: string) => CompiledQuery[];
 
 export function openEngine(location: DatabaseLocation, wakeups: Wakeups, log: Log): Promise<DatabaseEngine> {
   return 'postgresUrl' in location
@@ -130,10 +146,7 @@ export class Store {
           let parent: RunChange | undefined;
           // The root is locked first, so that no two transactions on one tree can deadlock.
           for (const id of ids) {
-            const query = db.selectFrom('runs').selectAll().where('id', '=', id);
-            const run = changes.has(id)
-              ? undefined
-              : await (needsLocks ? query.forNoKeyUpdate() : query).executeTakeFirst();
+            const run = changes.has(id) ? undefined : await (needsLocks ? LOCK_RUN : READ_RUN).first(db, id);
             if (run) changes.set(id, new RunChange(tx, run, this.blobs, parent));
             parent = changes.get(id);
           }
@@ -142,8 +155,15 @@ export class Store {
           return change;
         },
         async lockName(name, { isShared = false } = {}) {
-          const lock = sql.raw(isShared ? 'pg_advisory_xact_lock_shared' : 'pg_advisory_xact_lock');
-          if (needsLocks) await sql`select ${lock}(hashtextextended(${name}, 0))`.execute(db);
+          if (needsLocks) await (isShared ? SHARE_NAME : LOCK_NAME).rows(db, name);
+        },
+        expect: async (runId, reads) => {
+          if (!needsLocks) return;
+          const { lineage, tenant } = await this.identityOf(runId, db);
+          await expectReads(db, [
+            ...[...lineage, runId].map((id) => LOCK_RUN.with(db, id)),
+            ...reads(db, tenant),
+          ]);
         },
         async post(mail, { isPaced = false } = {}) {
           const rows = mail.map(({ message, ...owner }) => {
@@ -166,7 +186,7 @@ export class Store {
       for (const change of changes.values())
         if (change.events.length > 0) for (const each of this.#listeners) await each.beforeCommit?.(change);
       for (const change of changes.values()) await change.flush();
-      if (topics().length > 0) await this.engine.broadcast(db, topics());
+      if (!this.isExclusive && topics().length > 0) await this.engine.broadcast(db, topics());
       return value;
     });
 
@@ -195,17 +215,25 @@ export class Store {
     this.#unsentNews.add(topic);
   }
 
-  changeRun<T>(runId: string, work: (change: RunChange) => Promise<T>): Promise<T> {
-    return this.transact(async (tx) => work(await tx.lockRun(runId)));
+  changeRun<T>(runId: string, work: (change: RunChange) => Promise<T>, reads?: FirstReads): Promise<T> {
+    return this.transact(async (tx) => {
+      if (reads) await tx.expect(runId, reads);
+      return work(await tx.lockRun(runId));
+    });
   }
 
   async identityOf(runId: string, db = this.db): Promise<RunIdentity> {
     const known = this.#identities.get(runId);
     if (known) return known;
-    const query = db.selectFrom('runs').select(['lineage', 'trace']).where('id', '=', runId);
+    const query = db.selectFrom('runs').select(['tenant', 'lineage', 'trace']).where('id', '=', runId);
     const run = await query.executeTakeFirst();
-    if (run) this.#identities.set(runId, { lineage: unpack(run.lineage), trace: unpack(run.trace) });
-    return this.#identities.get(runId) ?? { lineage: [], trace: undefined };
+    if (run)
+      this.#identities.set(runId, {
+        tenant: run.tenant,
+        lineage: unpack(run.lineage),
+        trace: unpack(run.trace),
+      });
+    return this.#identities.get(runId) ?? { tenant: '', lineage: [], trace: undefined };
   }
 
   /** Marks the blob store as this database's, if it is nobody's yet. Returns whether it is this database's. */
@@ -261,6 +289,8 @@ export interface Transaction {
   db: Db;
   /** Every change to a run or its rows starts here, so changes to one tree of runs happen one at a time. */
   lockRun(runId: string): Promise<RunChange>;
+  /** Says that the run is about to be locked, and these reads made. On PostgreSQL they then take one round trip. */
+  expect(runId: string, reads: FirstReads): Promise<void>;
   /** Holds a lock on something that has no row yet. Shared locks keep out only one that is not. */
   lockName(name: string, options?: { isShared?: boolean }): Promise<void>;
   /**
@@ -378,12 +408,9 @@ export class RunChange {
       data: pack<object>(event.data),
     }));
     this.#flushedEvents = this.events.length;
-    for (let from = 0; from < rows.length; from += ROWS_PER_INSERT) {
-      const batch = rows.slice(from, from + ROWS_PER_INSERT);
-      await this.db.insertInto('events').values(batch).execute();
-    }
+    for (const row of rows) await insertRow(this.db, 'events', row);
     if (Object.keys(this.#patch).length > 0) {
-      await this.db.updateTable('runs').set(this.#patch).where('id', '=', this.#run.id).execute();
+      await updateRows(this.db, 'runs', { id: this.#run.id }, this.#patch);
       this.#patch = {};
     }
   }
