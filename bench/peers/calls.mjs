@@ -10,15 +10,18 @@ const post = async (path, body) =>
 
 export async function callModel(transcript) {
   const messages = [{ role: 'system', content: INSTRUCTIONS }, ...transcript];
-  const tools = [{ type: 'function', function: { name: 'look', ...LOOK } }];
+  const tools = ['look', 'pay'].map((name) => ({ type: 'function', function: { name, ...LOOK } }));
   const stream = await post(
     '/v1/chat/completions',
     JSON.stringify({ model: 'mock', stream: true, messages, tools }),
   );
-  return {
-    role: 'assistant',
-    ...JSON.parse(stream.slice('data: '.length, stream.indexOf('\n'))).choices[0].delta,
-  };
+  const reply = { role: 'assistant', content: '' };
+  for (const [, event] of stream.matchAll(/^data: (\{.*)$/gm)) {
+    const { content = '', tool_calls } = JSON.parse(event).choices[0]?.delta ?? {};
+    reply.content += content;
+    reply.tool_calls ??= tool_calls;
+  }
+  return reply;
 }
 
 export async function callTool({ id, function: { name, arguments: args } }) {

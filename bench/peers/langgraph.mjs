@@ -12,7 +12,9 @@ const State = Annotation.Root({
 });
 const graph = new StateGraph(State)
   .addNode('model', async ({ messages }) => ({ messages: [await callModel(messages)] }))
-  .addNode('tool', async ({ messages }) => ({ messages: [await callTool(messages.at(-1).tool_calls[0])] }))
+  .addNode('tool', async ({ messages }) => ({
+    messages: await Promise.all(messages.at(-1).tool_calls.map(callTool)),
+  }))
   .addEdge(START, 'model')
   .addConditionalEdges('model', ({ messages }) => (messages.at(-1).tool_calls ? 'tool' : END))
   .addEdge('tool', 'model')

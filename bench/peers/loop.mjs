@@ -3,6 +3,6 @@ export async function loop(first, { callModel, callTool }) {
   for (const transcript = [first]; ;) {
     const reply = await callModel(transcript);
     if (!reply.tool_calls) return reply.content;
-    transcript.push(reply, await callTool(reply.tool_calls[0]));
+    transcript.push(reply, ...(await Promise.all(reply.tool_calls.map((call) => callTool(call)))));
   }
 }

@@ -51,9 +51,10 @@ const activities = {
     if (first) write(0, first);
     const reply = await callModel(readFrom(0));
     write(step, reply);
-    return reply.content;
+    return reply.tool_calls ? { calls: reply.tool_calls.length } : { answer: reply.content };
   },
-  toolStep: async (step) => void write(step, await callTool(readFrom(step - 1)[0].tool_calls[0])),
+  toolStep: async (turn, index) =>
+    void write(turn + 1 + index, await callTool(readFrom(turn)[0].tool_calls[index])),
 };
 
 installRuntime(log);

@@ -6,9 +6,10 @@ const activities = proxyActivities({ startToCloseTimeout: '10m' });
 export const usual = (first) => loop(first, activities);
 
 export async function byReference(first) {
-  for (let step = 1; ; step += 2) {
-    const answer = await activities.modelStep(step, step === 1 ? first : undefined);
+  for (let step = 1; ;) {
+    const { answer, calls } = await activities.modelStep(step, step === 1 ? first : undefined);
     if (answer) return answer;
-    await activities.toolStep(step + 1);
+    await Promise.all(Array.from({ length: calls }, (_, index) => activities.toolStep(step, index)));
+    step += calls + 1;
   }
 }

@@ -3,15 +3,17 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { createJiti } from 'jiti';
 import { BARE_ENV, startService } from './service.mjs';
-import { postgresBytes, queryPostgres, sqliteBytes } from './sizes.mjs';
+import { cpuSecondsOfTree, postgresBytes, postgresPid, queryPostgres, sqliteBytes } from './sizes.mjs';
 import { configFor } from './workload.mjs';
 
 export const CONTENDERS = {
   perdure: { title: 'Perdure' },
   'perdure-pg': { title: 'Perdure on PostgreSQL', usesPostgres: true },
+  earlier: { title: 'Perdure, the other build', isOtherBuild: true },
+  'earlier-pg': { title: 'The other build on PostgreSQL', isOtherBuild: true, usesPostgres: true },
   plain: { title: 'No durability', program: ['plain.mjs'] },
   usual: { title: 'Temporal, the usual loop', program: ['temporal.mjs', 'usual'] },
   bare: { title: 'Temporal, bare by reference', program: ['temporal.mjs', 'byReference'] },
@@ -19,11 +21,11 @@ export const CONTENDERS = {
   dbos: { title: 'DBOS', program: ['dbos.mjs'], usesPostgres: true },
 };
 
-export async function startContenders(names, outside, defer) {
+export async function startContenders(names, { outside, defer, against }) {
   let server;
   const started = [];
   for (const name of names) {
-    const { title, program, usesPostgres } = CONTENDERS[name];
+    const { title, program, usesPostgres, isOtherBuild } = CONTENDERS[name];
     const env = {};
     if (usesPostgres) {
       const { findPostgres, startPostgres } = await createJiti(import.meta.url).import(
@@ -33,18 +35,25 @@ export async function startContenders(names, outside, defer) {
       await queryPostgres(server.url, `create database "${name}"`);
       env.DATABASE_URL = new URL(name, server.url).href;
     }
-    const { dir, run } = await (program
+    const { dir, pid, run } = await (program
       ? startPeer(program, { ...env, OUTSIDE: outside }, defer)
-      : startPerdure(outside, env, defer));
+      : startPerdure(
+          outside,
+          env,
+          defer,
+          isOtherBuild ? resolve(against, 'dist/src/cli/main.js') : undefined,
+        ));
     const files = () => readdirSync(dir, { recursive: true }).filter((file) => file.endsWith('.db'));
     started.push({
       name,
       title,
       async run(task) {
         const output = await run(task);
-        if (output !== 'Done.' || task.askedAt.length !== task.turns)
+        if (!output?.endsWith('Done.') || task.askedAt.length !== task.turns)
           throw new Error(`${title} said ${output} after ${task.askedAt.length} of ${task.turns} turns.`);
       },
+      cpuSeconds: async () =>
+        cpuSecondsOfTree(pid) + (usesPostgres ? cpuSecondsOfTree(await postgresPid(server.url)) : 0),
       storedBytes: async () =>
         files().reduce(
           (sum, file) => sum + sqliteBytes(join(dir, file)),
@@ -55,12 +64,14 @@ export async function startContenders(names, outside, defer) {
   return started;
 }
 
-async function startPerdure(outside, env, defer) {
-  const service = await startService(configFor(outside), env);
+async function startPerdure(outside, env, defer, bin) {
+  const service = await startService(configFor(outside), env, [], bin);
   defer(service.stop);
   return {
     dir: service.dir,
-    run: async ({ input }) => (await service.run({ agent: 'reader', input })).output,
+    pid: service.pid,
+    run: async ({ input, isRealistic }) =>
+      (await service.run({ agent: isRealistic ? 'payer' : 'reader', input })).output,
   };
 }
 
@@ -79,9 +90,9 @@ async function startPeer([file, ...args], env, defer) {
   const waiting = new Map();
   child.on('message', ({ id, output }) => waiting.get(id)(output));
   const send = ({ id, input }) =>
-    new Promise((resolve) => {
-      waiting.set(id, resolve);
+    new Promise((answer) => {
+      waiting.set(id, answer);
       child.send({ id, input });
     });
-  return { dir, run: (task) => Promise.race([send(task), died]) };
+  return { dir, pid: child.pid, run: (task) => Promise.race([send(task), died]) };
 }

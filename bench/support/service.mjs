@@ -50,7 +50,7 @@ export async function startModel(
 }
 
 /** A service with this config, in a folder that `stop` deletes. BENCH_PROFILE names a folder for its CPU profile. */
-export async function startService(config, env = {}, flags = []) {
+export async function startService(config, env = {}, flags = [], bin = BIN) {
   const dir = mkdtempSync(join(tmpdir(), 'perdure-bench-'));
   writeFileSync(
     join(dir, 'perdure.yaml'),
@@ -61,7 +61,7 @@ export async function startService(config, env = {}, flags = []) {
   const service = {
     dir,
     async start() {
-      const child = spawn(process.execPath, [...profiling, BIN, 'serve', '--port', '0', ...flags], {
+      const child = spawn(process.execPath, [...profiling, bin, 'serve', '--port', '0', ...flags], {
         cwd: dir,
         env: { ...BARE_ENV, ...env, PERDURE_API_KEY: KEY },
         stdio: ['ignore', 'ignore', 'pipe'],

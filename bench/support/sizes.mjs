@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import Sqlite from 'better-sqlite3';
 import pg from 'pg';
 
@@ -31,4 +31,26 @@ export const residentMb = (pid) => Number(execFileSync('ps', ['-o', 'rss=', '-p'
 export function cpuSeconds(pid) {
   const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ').at(-1).split(' ');
   return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / 100;
+}
+
+function parentsByPid() {
+  const listed = execFileSync('ps', ['-e', '-o', 'pid=,ppid='], { encoding: 'utf8' }).trim().split('\n');
+  return new Map(listed.map((line) => line.trim().split(/\s+/).map(Number)));
+}
+
+/** The same, with all the processes below it. */
+export function cpuSecondsOfTree(root) {
+  const parents = parentsByPid();
+  const isWithin = (pid) => pid === root || (parents.has(pid) && isWithin(parents.get(pid)));
+  const pids = [...parents.keys()].filter((pid) => isWithin(pid) && existsSync(`/proc/${pid}`));
+  return pids.reduce((sum, pid) => sum + cpuSeconds(pid), 0);
+}
+
+/** The process of a local server that all of its others come from. */
+export async function postgresPid(url) {
+  const { rows } = await queryPostgres(
+    url,
+    `select pid from pg_stat_activity where backend_type = 'walwriter'`,
+  );
+  return parentsByPid().get(rows[0].pid);
 }

@@ -25,10 +25,24 @@ export class Task {
   }
 }
 
+/** A turn as it is with a real model: 100 tokens over 2 s, and then three calls of 200 ms, one with an outside effect. */
+export const REALISTIC = { tokens: 100, everyMs: 20, tools: ['look', 'look', 'pay'], toolMs: 200 };
+
+export class RealisticTask extends Task {
+  isRealistic = true;
+  /** How long the model took in each turn, and the slowest of that turn's calls. */
+  modelMs = [];
+  toolMs = [];
+
+  get ownMs() {
+    return [...this.modelMs, ...this.toolMs].reduce((sum, ms) => sum + ms, 0);
+  }
+}
+
 /** Each is different and none compresses well, or a database would get its storage cheaply. */
-function resultOf({ task, page }) {
+function resultOf({ task, page, part = 0 }) {
   const noise = createHash('shake256', { outputLength: RESULT_BYTES })
-    .update(`${task} ${page}`)
+    .update(`${task} ${page} ${part}`)
     .digest('base64');
   return `page ${page}: ${noise.replace(/[+/0-9]/g, ' ')}`.slice(0, RESULT_BYTES);
 }
@@ -42,7 +56,22 @@ async function chat({ messages, tools }, bytes, response) {
   response.writeHead(200, { 'content-type': 'text/event-stream' });
   if (tools) task.askedAt.push(performance.now());
   if (!tools) say({ content: 'Earlier pages were read.' }, 'stop');
-  else if (page < task.turns) {
+  else if (task.isRealistic) {
+    const began = performance.now();
+    const isLast = page === task.turns;
+    for (let sent = 1; sent <= REALISTIC.tokens; sent++) {
+      await sleep(began + sent * REALISTIC.everyMs - performance.now());
+      say({ content: isLast && sent === REALISTIC.tokens ? 'Done.' : 'word ' });
+    }
+    const tool_calls = REALISTIC.tools.map((name, index) => ({
+      index,
+      id: `call_${page}_${index}`,
+      type: 'function',
+      function: { name, arguments: JSON.stringify({ task: task.id, page, part: index }) },
+    }));
+    say(isLast ? {} : { tool_calls }, isLast ? 'stop' : 'tool_calls');
+    task.modelMs.push(performance.now() - began);
+  } else if (page < task.turns) {
     const call = { name: task.tool, arguments: JSON.stringify({ task: task.id, page }) };
     say({ tool_calls: [{ index: 0, id: `call_${page}`, type: 'function', function: call }] }, 'tool_calls');
   } else {
@@ -64,7 +93,12 @@ export async function startOutside() {
     if (!body) return response.destroy();
     if (request.url.endsWith('/chat/completions'))
       return chat(body, Number(request.headers['content-length']), response);
-    Task.all[body.task].calledAt.push(performance.now());
+    const [task, began] = [Task.all[body.task], performance.now()];
+    task.calledAt.push(began);
+    if (task.isRealistic) {
+      await sleep(REALISTIC.toolMs);
+      task.toolMs[body.page - 1] = Math.max(task.toolMs[body.page - 1] ?? 0, performance.now() - began);
+    }
     response.end(resultOf(body));
   });
   server.keepAliveTimeout = 600_000;
@@ -75,10 +109,19 @@ export async function startOutside() {
 export const INSTRUCTIONS = 'Read every page.';
 export const LOOK = {
   description: 'Reads a page',
-  parameters: { type: 'object', properties: { task: { type: 'number' }, page: { type: 'number' } } },
+  parameters: {
+    type: 'object',
+    properties: { task: { type: 'number' }, page: { type: 'number' }, part: { type: 'number' } },
+  },
 };
 
 export function configFor(outside, model = {}) {
+  const reader = {
+    model: 'mock',
+    instructions: INSTRUCTIONS,
+    tools: ['look', 'pay'],
+    budget: { max_turns: 10_000, soft_turns: 10_000 },
+  };
   return {
     providers: { mock: { type: 'openai', base_url: `${outside}/v1` } },
     models: { mock: { provider: 'mock', id: 'mock', price: { input: 0.01, output: 0.01 }, ...model } },
@@ -86,13 +129,6 @@ export function configFor(outside, model = {}) {
       look: { type: 'http', url: `${outside}/look`, effect: 'read', ...LOOK },
       pay: { type: 'http', url: `${outside}/pay`, effect: 'external', ...LOOK },
     },
-    agents: {
-      reader: {
-        model: 'mock',
-        instructions: INSTRUCTIONS,
-        tools: ['look', 'pay'],
-        budget: { max_turns: 10_000, soft_turns: 10_000 },
-      },
-    },
+    agents: { reader, payer: { ...reader, approval: { policy: 'auto' } } },
   };
 }
