@@ -35,6 +35,8 @@ export function createWorker(
     maxConcurrentActivityTaskExecutions: MAX_STEPS,
     maxConcurrentWorkflowTaskExecutions: MAX_WORKFLOW_TASKS,
     maxConcurrentLocalActivityExecutions: MAX_LOCAL_ATTEMPTS + 40,
+    // A turn's calls then start without a trip through the server's queue. The SDK's default is 3.
+    maxEagerActivityReservationsPerWorkflowTask: 8,
     maxHeartbeatThrottleInterval: '5s',
     // A parked run needs no memory here: it is replayed when its signal comes.
     maxCachedWorkflows: 500,

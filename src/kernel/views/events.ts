@@ -5,7 +5,7 @@ import { hasEnded } from '../../domain/run.js';
 import { timestamp } from '../../domain/scalars.js';
 import type { Store } from '../../platform/store/store.js';
 import { type Db, type RunRow, unpack } from '../../platform/store/tables.js';
-import { changesOf } from '../../platform/store/wakeups.js';
+import { FOLLOWED, FOLLOWED_AGAIN_MS, changesOf } from '../../platform/store/wakeups.js';
 import { findRun } from '../journal/runs.js';
 
 const EVENTS_PER_READ = 500;
@@ -41,7 +41,12 @@ export async function* followEvents(
   signal: AbortSignal,
 ): AsyncGenerator<RunEvent[]> {
   let cursor = afterId;
+  let saidAt = -Infinity;
   for await (const _ of store.wakeups.watch(changesOf(of.id), signal)) {
+    if (Date.now() - saidAt > FOLLOWED_AGAIN_MS) {
+      saidAt = Date.now();
+      store.hint(`${FOLLOWED}#${of.id}`);
+    }
     const run = await findRun(store.db, of.tenant, of.id);
     while (cursor < run.last_event_id && !signal.aborted) {
       const { data } = await listEvents(store.db, run, { limit: EVENTS_PER_READ, cursor });

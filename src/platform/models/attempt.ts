@@ -1,4 +1,5 @@
 // One attempt at a streamed model call: what every protocol shares.
+import { type EventSourceMessage, createParser } from 'eventsource-parser';
 import { type RequestInit, Response, fetch } from 'undici';
 import { z } from 'zod';
 import { fitsDepth } from '../../domain/depth.js';
@@ -42,8 +43,8 @@ export interface StreamReader {
 export type ByteLimit = (piece: Uint8Array) => Uint8Array;
 
 interface ModelStream {
-  /** Sends the request, and yields each event of the answer. Every byte must pass through `limitBytes`. */
-  events(limitBytes: ByteLimit): AsyncIterable<unknown>;
+  /** Sends the request, and gives each event of the answer to `take`. Every byte must pass through `limitBytes`. */
+  read(limitBytes: ByteLimit, take: (event: unknown) => void): Promise<void>;
   reader: StreamReader;
   /** The failure, if the error is the provider's own or arose before anything was sent. */
   classify(error: unknown): ModelFailure | undefined;
@@ -102,13 +103,12 @@ async function read(call: ModelCall, stream: ModelStream): Promise<void> {
     return piece;
   };
   const visibleText = skipReasoning();
-  for await (const event of stream.events(limitBytes)) {
+  await stream.read(limitBytes, (event) => {
     if (!fitsDepth(event)) throw new UnreadableReply('an event that is nested too deeply');
     call.onChunk(visibleText(stream.reader.add(event)));
-  }
+  });
   const rest = visibleText('', true);
   if (rest) call.onChunk(rest);
-  // OpenAI's SDK ends an aborted stream in silence.
   if (!call.signal.aborted) stream.reader.close?.();
 }
 
@@ -121,7 +121,7 @@ function unreadable(baseUrl: string, error: Error): ModelFailure {
 /** Options for OpenAI's and Anthropic's SDKs. Temporal does the retries, and we set the deadlines. */
 export const ONE_QUIET_ATTEMPT = { maxRetries: 0, timeout: MAX_TIMER_MS, logLevel: 'off' } as const;
 
-/** A `fetch` for an SDK. `headers` take the place of the SDK's own. */
+/** A `fetch` for an SDK. `headers` take the place of the SDK's own. It meters errors, and `readEvents` meters the rest. */
 export function meteredFetch(
   limitBytes: ByteLimit,
   { headers, redirect }: { headers?: Record<string, string> } & Pick<Connection, 'redirect'>,
@@ -134,7 +134,7 @@ export function meteredFetch(
       body: moved ? JSON.stringify(moved.body) : init.body,
       dispatcher: keepAliveDispatcher,
     });
-    if (!response.body) return response;
+    if (response.ok || !response.body) return response;
     const metered = new TransformStream<Uint8Array, Uint8Array>({
       transform: (piece, stream) => stream.enqueue(limitBytes(piece)),
     });
@@ -146,23 +146,34 @@ export function meteredFetch(
   return send as unknown as typeof globalThis.fetch;
 }
 
-/** Some servers mislabel their streams, so the content type counts only if no event came. */
-export async function* requireStream<T>(events: AsyncIterable<T>, headers: Headers): AsyncIterable<T> {
+/**
+ * Reads a stream of server-sent events. The SDKs' own readers make a dozen promises for each token, which is most of
+ * what a worker with many streams would do.
+ */
+export async function readEvents(
+  { body, headers }: globalThis.Response,
+  limitBytes: ByteLimit,
+  onEvent: (event: EventSourceMessage) => void,
+): Promise<void> {
   let isEmpty = true;
-  for await (const event of events) {
-    isEmpty = false;
-    yield event;
-  }
+  const parser = createParser({
+    onEvent(event) {
+      isEmpty = false;
+      onEvent(event);
+    },
+  });
+  const decoder = new TextDecoder();
+  for await (const piece of body ?? [])
+    parser.feed(decoder.decode(limitBytes(piece as Uint8Array), { stream: true }));
+  // Some servers mislabel their streams, so the content type counts only if no event came.
   if (isEmpty) requireContentType(headers.get('content-type'), 'event-stream');
 }
 
 /** Treats JSON that does not parse as a bad reply, and not as a stream that was cut. */
-export async function* requireJson<T>(events: AsyncIterable<T>): AsyncIterable<T> {
-  try {
-    yield* events;
-  } catch (error) {
+export function requireJson(reading: Promise<void>): Promise<void> {
+  return reading.catch((error: unknown) => {
     throw error instanceof SyntaxError ? new UnreadableReply(`malformed JSON (${error.message})`) : error;
-  }
+  });
 }
 
 export function requireContentType(type: string | null | undefined, streamType: string): void {

@@ -33,8 +33,8 @@ const OUTBOX_GRACE_MS = 2000;
 const ROWS_PER_INSERT = 500;
 /** Any more runs' messages of one transaction are paced. */
 const MAX_SENT_AT_ONCE = 25;
-/** How long news is gathered before other processes are told of it. */
-const NEWS_GAP_MS = 100;
+/** How long hints are gathered before other processes are told of them. */
+const HINT_GAP_MS = 100;
 /** The `due_at` of an outbox row that is sent only as fast as the workers take such rows up. */
 export const PACED = 0;
 
@@ -83,7 +83,7 @@ export class Store {
   readonly search: SearchEngine;
   readonly #identities = new LRUCache<string, RunIdentity>({ max: 10_000 });
   readonly #listeners = new Set<CommitListener>();
-  readonly #unsentNews = new Set<string>();
+  readonly #unsentHints = new Set<string>();
 
   constructor(
     private readonly engine: DatabaseEngine,
@@ -200,19 +200,23 @@ export class Store {
 
   /**
    * Tells whoever follows the tenant's changes, in any process, that something of this kind has been committed.
-   * Changes to runs and requests over HTTP are announced already. News is only a hint, and a crash may lose it.
+   * Changes to runs and requests over HTTP are announced already.
    */
   announce(tenant: string, subject: string): void {
-    const topic = newsOf(tenant, subject);
+    this.hint(newsOf(tenant, subject));
+  }
+
+  /** Wakes a topic here at once, and in other processes soon, unless this one crashes first. */
+  hint(topic: string): void {
     this.wakeups.wake(topic);
     if (this.isExclusive) return;
     const send = () => {
-      const topics = [...this.#unsentNews];
-      this.#unsentNews.clear();
+      const topics = [...this.#unsentHints];
+      this.#unsentHints.clear();
       this.engine.broadcast(this.db, topics).catch(() => undefined);
     };
-    if (this.#unsentNews.size === 0) setTimeout(send, NEWS_GAP_MS).unref();
-    this.#unsentNews.add(topic);
+    if (this.#unsentHints.size === 0) setTimeout(send, HINT_GAP_MS).unref();
+    this.#unsentHints.add(topic);
   }
 
   changeRun<T>(runId: string, work: (change: RunChange) => Promise<T>, reads?: FirstReads): Promise<T> {

@@ -4,6 +4,10 @@ export const changesOf = (runId: string) => `changed:${runId}`;
 export const statusOf = (runId: string) => `status:${runId}`;
 /** The run's attempts may have to stop. */
 export const haltOf = (runId: string) => `halt:${runId}`;
+/** Someone is following a run's events. Those who listen to this are told which run. */
+export const FOLLOWED = 'followed';
+/** A follower says so again if it is woken this long after it last did. */
+export const FOLLOWED_AGAIN_MS = 5000;
 /** Something of the tenant's has changed. Those who listen to the tenant's news are told the subject. */
 export const newsOf = (tenant: string, subject?: string) => `news:${tenant}${subject ? `#${subject}` : ''}`;
 

@@ -1,5 +1,4 @@
 import Anthropic, { APIError } from '@anthropic-ai/sdk';
-import { Stream } from '@anthropic-ai/sdk/core/streaming';
 import { z } from 'zod';
 import { type JsonObject, isJsonObject, parseKeepingDigits } from '../../../domain/json.js';
 import { messageOf } from '../../../domain/text.js';
@@ -9,7 +8,7 @@ import {
   attempt,
   meteredFetch,
   requireJson,
-  requireStream,
+  readEvents,
 } from '../attempt.js';
 import { identifyClaude, mergeFields, withThinking } from '../blocks/claude.js';
 import {
@@ -53,7 +52,7 @@ const STATUS_BY_TYPE = new Map([
 /** Any server that speaks Anthropic's Messages. */
 export const complete: Adapter = (connection, call) =>
   attempt(connection, call, {
-    events: (limitBytes) => requireJson(events(connection, call, limitBytes)),
+    read: (limitBytes, take) => requireJson(read(connection, call, limitBytes, take)),
     reader: new ReplyBuilder(call),
     classify,
   });
@@ -98,18 +97,23 @@ async function send(connection: Connection, call: ModelCall, limitBytes: ByteLim
   }
 }
 
-async function* events(connection: Connection, call: ModelCall, limitBytes: ByteLimit) {
+async function read(
+  connection: Connection,
+  call: ModelCall,
+  limitBytes: ByteLimit,
+  take: (event: unknown) => void,
+) {
   const response = await send(connection, call, limitBytes);
-  // Raw events are read, since the parsed stream hides pings, which may be all that comes during thinking.
-  for await (const { event: name, data } of requireStream(Stream.rawEvents(response), response.headers)) {
+  // Pings are passed on too, as they may be all that comes during thinking.
+  await readEvents(response, limitBytes, ({ event: name, data }) => {
     // Some gateways close with OpenAI's marker.
-    if (!data || data === '[DONE]') continue;
+    if (!data || data === '[DONE]') return;
     const event = name === 'error' && !data.startsWith('{') ? { message: data } : parseKeepingDigits(data);
     if (name === 'error' || (isJsonObject(event) && event.error)) {
       throw new APIError(undefined, event as object, undefined, response.headers);
     }
-    yield event;
-  }
+    take(event);
+  });
 }
 
 function classify(thrown: unknown): ModelFailure | undefined {

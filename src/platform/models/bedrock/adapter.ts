@@ -57,7 +57,12 @@ const FINAL_CODES: [RegExp, string][] = [
 export const complete: Adapter = (connection, call) => {
   const progress: Progress = { isSigned: false };
   return attempt(connection, call, {
-    events: (limitBytes) => requireJson(events(connection, call, limitBytes, progress)),
+    read(limitBytes, take) {
+      const takeAll = async () => {
+        for await (const event of events(connection, call, limitBytes, progress)) take(event);
+      };
+      return requireJson(takeAll());
+    },
     reader: new ReplyBuilder(call),
     classify: (error) => classify(error, progress),
   });

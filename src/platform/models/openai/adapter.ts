@@ -1,11 +1,12 @@
 // Speaks OpenAI's two protocols, and chooses between them for each call.
 import type { APIPromise, OpenAI } from 'openai';
-import { type ByteLimit, type StreamReader, attempt, requireStream } from '../attempt.js';
+import { type JsonObject, isJsonObject } from '../../../domain/json.js';
+import { type ByteLimit, type StreamReader, attempt, readEvents } from '../attempt.js';
 import type { Adapter, Connection, ModelCall, ModelResult, ProtocolAdapter } from '../provider.js';
 import type { ProviderSettings } from '../settings.js';
 import { ChatReplyBuilder } from './chat-reply.js';
 import { buildChatRequest } from './chat-request.js';
-import { classify, createClient } from './client.js';
+import { classify, createClient, errorInStream } from './client.js';
 import { ResponsesReplyBuilder } from './responses-reply.js';
 import { buildResponsesRequest } from './responses-request.js';
 
@@ -33,11 +34,19 @@ function stream(
   reader: StreamReader,
   send: (client: OpenAI) => APIPromise<AsyncIterable<unknown>>,
 ): Promise<ModelResult> {
-  async function* events(limitBytes: ByteLimit) {
-    const { data, response } = await send(createClient(connection, limitBytes)).withResponse();
-    yield* requireStream(data, response.headers);
+  async function read(limitBytes: ByteLimit, take: (event: unknown) => void) {
+    const response = await send(createClient(connection, limitBytes)).asResponse();
+    let isDone = false;
+    await readEvents(response, limitBytes, ({ data }) => {
+      isDone ||= data.startsWith('[DONE]');
+      if (isDone || data === '') return;
+      const event: unknown = JSON.parse(data);
+      if (isJsonObject(event) && event.error)
+        throw errorInStream(event.error as JsonObject, response.headers);
+      take(event);
+    });
   }
-  return attempt(connection, call, { events, reader, classify });
+  return attempt(connection, call, { read, reader, classify });
 }
 
 /** How OpenAI and Azure refuse, on Chat Completions, a request that Responses would take. */

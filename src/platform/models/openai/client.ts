@@ -61,9 +61,9 @@ function unwrapErrorBody(body: unknown): JsonObject | undefined {
   return isJsonObject(error) ? error : undefined;
 }
 
-/** Wraps an error that the SDK takes for an ordinary chunk. */
-export function errorInStream(body: JsonObject): APIError {
-  return new APIError(undefined, body, undefined, undefined);
+/** Wraps an error that came as an event of the stream. */
+export function errorInStream(body: JsonObject, headers?: Headers): APIError {
+  return new APIError(undefined, body, undefined, headers);
 }
 
 export function classify(thrown: unknown): ModelFailure | undefined {
