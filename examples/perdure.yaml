@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../perdure.schema.json
 # Needs OPENAI_API_KEY and BILLING_TOKEN, and an endpoint of your own at the tool's URL.
 models:
   small: { provider: openai, id: gpt-6-luna }

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../perdure.schema.json
 secrets:
   shop: { env: SHOP_SECRET }
 apps:

@@ -1,2 +1,3 @@
+# yaml-language-server: $schema=../../perdure.schema.json
 apps:
   desk: { path: ./src/agents.ts }

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../perdure.schema.json
 cors:
   origins: [http://localhost:3000]
 

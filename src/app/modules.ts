@@ -11,7 +11,7 @@ import {
   type Provider as NestProvider,
   type OnModuleInit,
 } from '@nestjs/common';
-import { DiscoveryModule, ModuleRef, NestFactory } from '@nestjs/core';
+import { ModuleRef, NestFactory } from '@nestjs/core';
 import { RunActivities } from '../../activities/index.js';
 import type { Feature, WorkerPlugin } from '../features/shared/feature.js';
 import { KERNEL_CONTROLLERS } from '../http/server.js';
@@ -47,6 +47,7 @@ import type { LoadedConfig } from './config/config.js';
 import { WatchedConfig } from './config/watched.js';
 import { FEATURES, PLUGINS } from './features.js';
 import { HealthController } from './health.controller.js';
+import { SchemaController } from './schema.controller.js';
 import { SandboxProbe, SystemController } from './system.controller.js';
 import { Adoption, Reconciler } from './temporal/lost-workflows.js';
 import { Outbox } from './temporal/outbox.js';
@@ -164,7 +165,7 @@ function coreModule(givens: Givens): DynamicModule {
   const servesApi = givens.process.role !== 'worker';
   return {
     module: RootModule,
-    imports: [DiscoveryModule, platformModule(givens), kernelModule(), ...featureModules(servesApi)],
+    imports: [platformModule(givens), kernelModule(), ...featureModules(servesApi)],
     controllers: servesApi ? KERNEL_CONTROLLERS : [],
   };
 }
@@ -172,7 +173,10 @@ function coreModule(givens: Givens): DynamicModule {
 /** The root of `perdure serve`, for the role that the process has. */
 export function serviceModule(givens: Givens & { live: WatchedConfig }): DynamicModule {
   const core = coreModule(givens);
-  const own = givens.process.role === 'worker' ? [HealthController] : [HealthController, SystemController];
+  const own =
+    givens.process.role === 'worker'
+      ? [HealthController]
+      : [HealthController, SystemController, SchemaController];
   return {
     ...core,
     providers: [

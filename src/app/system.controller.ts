@@ -57,7 +57,14 @@ export class SystemController {
   ) {}
 
   @Get('system')
-  @Operation('The version, and where Temporal is', SystemDto)
+  @Operation(
+    {
+      summary: 'The version, and where Temporal is',
+      description:
+        'The reply has the version, whether the config loaded, whether the sandbox starts, and Temporal’s address, namespace and task queue.',
+    },
+    SystemDto,
+  )
   system(@Who() caller: Caller): SystemDto {
     const { loaded_at, error } = this.live.status;
     const { target, connected } = this.temporal;

@@ -1,40 +1,10 @@
 #!/usr/bin/env node
-import { Command, CommanderError } from 'commander';
+import { CommanderError } from 'commander';
 import { readEnv } from '../app/env.js';
 import { messageOf } from '../domain/text.js';
-import { VERSION } from '../platform/service/process.js';
-import { addAdminCommands } from './commands/admin.js';
-import { addBacktestCommands } from './commands/backtest.js';
-import { addChatCommand } from './commands/chat.js';
-import { addInspectCommands } from './commands/inspect.js';
-import { addOverviewCommands, addPauseCommands } from './commands/operate.js';
-import { EXIT, examples } from './options.js';
-import { addRunCommands } from './commands/run.js';
-import { addServiceCommands } from './commands/service.js';
-import { addSteerCommands } from './commands/steer.js';
-import { addTestingCommands } from './commands/testing.js';
+import { EXIT } from './options.js';
+import { program } from './program.js';
 import { note } from './terminal/output.js';
-
-const program = new Command('perdure')
-  .description('Durable runs of AI agents')
-  .version(VERSION)
-  .exitOverride()
-  .showHelpAfterError('(--help lists the options)')
-  .addHelpText(
-    'after',
-    examples('perdure init', 'perdure run "Plan my week"', 'perdure serve', 'perdure COMMAND --help'),
-  );
-
-addChatCommand(program.commandsGroup('Give work:'));
-addRunCommands(program);
-addInspectCommands(program.commandsGroup('Look at runs:'));
-addOverviewCommands(program);
-addSteerCommands(program.commandsGroup('Act on runs:'));
-addPauseCommands(program);
-addBacktestCommands(program.commandsGroup('Test agents:'));
-addTestingCommands(program);
-addServiceCommands(program.commandsGroup('Set up and operate:'));
-addAdminCommands(program);
 
 // The AWS SDK would print a notice about its own later versions among our JSON lines.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { BudgetChange } from './budget.js';
+import { AgentBudget, BudgetChange } from './budget.js';
 import { DEFAULT_POOL } from './control.js';
 import { type AgentDefinition, StatusRate } from './definition.js';
 import { Environment, Mode } from './environment.js';
@@ -10,34 +10,75 @@ import { ApprovalSettings } from './policy/rules.js';
 import { Name, PageLimit, Timestamp } from './scalars.js';
 import { Setup } from './setup.js';
 import { AgentSkills } from './skills.js';
+import { oneOrMany } from './written.js';
 
 /** An agent as the config states it. */
 export const AgentSettings = z.strictObject({
-  model: z.string(),
-  fallback: z.preprocess(
-    (value) => (typeof value === 'string' ? [value] : value),
-    z.array(z.string()).default([]),
+  model: z
+    .string()
+    .describe('A name under `models`, or `PROVIDER/ID`. It may end in an effort, as in `small:high`'),
+  fallback: oneOrMany(z.array(z.string()).default([])).describe(
+    'The models to try, in order, when `model` is down or out of quota',
   ),
-  output_schema: JsonObject.optional(),
-  context_schema: JsonObject.optional(),
-  description: z.string().default(''),
-  instructions: z.string().default(''),
-  strategy: Name.default('react'),
-  options: JsonObject.optional(),
-  delegates: z.array(Name).default([]),
-  tools: z.array(z.string()).default([]),
-  approval: ApprovalSettings.prefault({}),
-  tool_graph: ToolGraph.optional(),
-  stuck_detection: z.boolean().default(true),
-  status: StatusRate.default('on_change'),
-  skills: AgentSkills,
-  memory: AgentMemory,
-  /** Default: every tenant. */
-  tenants: z.array(Name).optional(),
-  budget: BudgetChange.default({}),
-  pool: Name.default(DEFAULT_POOL),
-  max_parallel_calls: z.int().min(1).max(100).default(8),
-  setup: Setup.optional(),
+  output_schema: JsonObject.optional().describe(
+    'A JSON Schema that the answer must fit. The run’s `output` is then that value',
+  ),
+  context_schema: JsonObject.optional().describe(
+    'A JSON Schema that a run’s `context` must fit. A submission that does not fit gets 422',
+  ),
+  description: z
+    .string()
+    .default('')
+    .describe(
+      'What the agent is for. `GET /v1/agents` shows it, and so do the agents that can delegate to this one',
+    ),
+  instructions: z
+    .string()
+    .default('')
+    .describe(
+      'The system prompt. A `react` agent that has tools and no instructions gets a short default one',
+    ),
+  strategy: Name.default('react').describe(
+    'How the agent works through a task: `react`, `single`, `planner`, `coordinator`, `pipeline`, `cli`, or a name under `strategies`',
+  ),
+  options: JsonObject.optional().describe('The settings of the strategy. Each strategy has its own'),
+  delegates: z
+    .array(Name)
+    .default([])
+    .describe('The agents and remote agents that this agent may hand a task to'),
+  tools: z
+    .array(z.string())
+    .default([])
+    .describe('The names of its tools. `billing_*` stands for all that start with `billing_`'),
+  approval: ApprovalSettings.prefault({}).describe(
+    'Which tool calls run freely, which wait for a person, and which are denied',
+  ),
+  tool_graph: ToolGraph.optional().describe(
+    'The orders in which tools may be called. Tools that it does not name may be called at any time',
+  ),
+  stuck_detection: z
+    .boolean()
+    .default(true)
+    .describe('Whether a run that keeps repeating the same failing calls is warned, and then failed'),
+  status: StatusRate.default('on_change').describe('When the model is sent a status message about its run'),
+  skills: AgentSkills.describe(
+    'Which skills the agent is offered, and which are in its prompt from the start',
+  ),
+  memory: AgentMemory.describe(
+    'What the agent remembers and recalls. `true` takes the defaults. Default: on if it has a memory tool',
+  ),
+  tenants: z.array(Name).optional().describe('The tenants that may use the agent. Default: all'),
+  budget: AgentBudget.default({}).describe(
+    'The limits of each run, with its sub-agents. Only an admin key may exceed a limit that is stated here',
+  ),
+  pool: Name.default(DEFAULT_POOL).describe('The pool of workers that runs the agent'),
+  max_parallel_calls: z
+    .int()
+    .min(1)
+    .max(100)
+    .default(8)
+    .describe('How many of one turn’s tool calls run at once'),
+  setup: Setup.optional().describe('A command that installs a project’s dependencies before the first turn'),
   ...Environment.shape,
 });
 export type AgentSettings = z.infer<typeof AgentSettings> & Pick<AgentDefinition, 'made'>;

@@ -13,13 +13,15 @@ const Limit = z.number().min(0).optional();
 
 export const AllowanceSettings = z
   .strictObject({
-    /** What a call counts for, by the tool's name or the start of it followed by `*`. The first match counts. */
     tools: z
       .record(z.string(), Amount, 'expected a map from each tool to what a call of it counts for')
-      .refine((tools) => Object.keys(tools).length > 0, 'name at least one tool'),
-    per_run: Limit,
-    per_day: Limit,
-    per_month: Limit,
+      .refine((tools) => Object.keys(tools).length > 0, 'name at least one tool')
+      .describe(
+        'What one call of each tool counts for: a number, `${arguments.NAME}` or `${context.KEY}`. A tool’s name may end in `*`, and the first match counts',
+      ),
+    per_run: Limit.describe('The limit for one run, with its sub-agents and its replays'),
+    per_day: Limit.describe('The limit for each tenant in a day (UTC)'),
+    per_month: Limit.describe('The limit for each tenant in a month (UTC)'),
   })
   .refine(
     ({ per_run, per_day, per_month }) => (per_run ?? per_day ?? per_month) !== undefined,

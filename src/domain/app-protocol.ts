@@ -17,12 +17,26 @@ export const CallTimeout = Duration.refine((text) => durationMs(text) <= 24 * 3_
 /** What the operator says of any tool of their own. */
 export const DeclaredTraits = z
   .strictObject({
-    description: z.string().min(1),
-    effect: OwnEffect.optional(),
-    requires_approval: z.boolean().optional(),
-    show: z.array(z.string().min(1)).max(32).optional(),
-    deferred: z.boolean().optional(),
-    timeout: WaitTimeout.optional(),
+    description: z.string().min(1).describe('What the tool does, for the model to read'),
+    effect: OwnEffect.optional().describe(
+      'What a call changes. `read` changes nothing, `idempotent` is safe to repeat, and `external` is not. Default: `external`',
+    ),
+    requires_approval: z
+      .boolean()
+      .optional()
+      .describe('Whether every call needs approval, under every policy. Default: `false`'),
+    show: z
+      .array(z.string().min(1))
+      .max(32)
+      .optional()
+      .describe('The names of bound values that an approver is shown'),
+    deferred: z
+      .boolean()
+      .optional()
+      .describe('Whether the result comes later, as a request to a callback URL. Default: `false`'),
+    timeout: WaitTimeout.optional().describe(
+      'How long a call may take, at most `24h`. For a deferred tool, how long its callback may take. Default: `60s`, or `7d` if deferred',
+    ),
     ...OutageSettings.shape,
   })
   .refine(({ deferred, timeout = '60s' }) => deferred === true || CallTimeout.safeParse(timeout).success, {

@@ -157,7 +157,8 @@ export const ApprovalQuery = z.strictObject({
       /^apr_\w{1,64}(,apr_\w{1,64}){0,99}$/,
       'expected up to 100 ids of approvals, with commas between them',
     )
-    .optional(),
+    .optional()
+    .describe('Up to 100 ids of approvals, with commas between them'),
   limit: PageLimit,
   cursor: idOf('apr').optional(),
 });

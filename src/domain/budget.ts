@@ -6,18 +6,46 @@ import { Duration, durationMs } from './scalars.js';
 const Turns = z.int().min(1).max(1_000_000);
 
 export const Budget = z.strictObject({
-  max_usd: z.number().min(0).max(1_000_000).nullable(),
-  max_tokens: z.int().min(1).nullable(),
-  max_turns: Turns,
-  soft_turns: Turns,
-  max_working_time: Duration.nullable(),
-  on_exceeded: z.enum(['pause', 'fail']),
+  max_usd: z
+    .number()
+    .min(0)
+    .max(1_000_000)
+    .nullable()
+    .describe('The most that model calls may cost, in dollars. `null` lifts the limit'),
+  max_tokens: z
+    .int()
+    .min(1)
+    .nullable()
+    .describe('The most input and output tokens together. `null` lifts the limit'),
+  max_turns: Turns.describe('The most model replies, not counting summaries'),
+  soft_turns: Turns.describe('After this many turns, the model is told to wrap up'),
+  max_working_time: Duration.nullable().describe(
+    'The most time that steps may run. Waits for people, money and retries do not count',
+  ),
+  on_exceeded: z
+    .enum(['pause', 'fail'])
+    .describe('What a run does at a limit: `pause` waits for a higher one, and `fail` ends the run'),
 });
 export type Budget = z.infer<typeof Budget>;
 
 /** The limits that someone stated. `null` lifts a limit. */
 export const BudgetChange = Budget.partial();
 export type BudgetChange = z.infer<typeof BudgetChange>;
+
+const withDefault = <Key extends keyof Budget>(key: Key, text: string) =>
+  BudgetChange.shape[key].describe(
+    `${Budget.shape[key].description}. Default: ${text}`,
+  ) as (typeof BudgetChange.shape)[Key];
+
+/** An agent's `budget`. What it leaves out comes from `defaultBudget`. */
+export const AgentBudget = z.strictObject({
+  max_usd: withDefault('max_usd', '`5` if the model has a price'),
+  max_tokens: withDefault('max_tokens', '`1000000` if the model has no price'),
+  max_turns: withDefault('max_turns', '`60`'),
+  soft_turns: withDefault('soft_turns', 'two thirds of `max_turns`'),
+  max_working_time: withDefault('max_working_time', 'no limit'),
+  on_exceeded: withDefault('on_exceeded', '`pause`'),
+});
 
 /** Dollars cannot be counted for a model with no price, and this many tokens cost a few of them at usual rates. */
 const UNPRICED_MAX_TOKENS = 1_000_000;

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { JsonObject } from './json.js';
 import { Duration, Name, PageLimit, Timestamp, durationMs } from './scalars.js';
 import { SubjectName } from './token.js';
+import { orString, writtenAs } from './written.js';
 
 const MAX_NOTE_CHARS = 4000;
 export const MAX_QUERY_CHARS = 2000;
@@ -11,24 +12,41 @@ export const MAX_KEY_CHARS = 256;
 export const END_USER = 'end_user';
 
 const EmbeddingSettings = z.strictObject({
-  model: z.string().min(1),
-  /** A nearest neighbour exists for any query, so one that is less alike than this is no match. */
-  min_similarity: z.number().min(-1).max(1).default(0.3),
-  /** Some models were trained with a mark on each side, such as E5's "query: " and "passage: ". */
-  query_prefix: z.string().default(''),
-  document_prefix: z.string().default(''),
+  model: z
+    .string()
+    .min(1)
+    .describe('A name under `models`, or `PROVIDER/ID`. Its provider must serve OpenAI’s `/embeddings`'),
+  min_similarity: z
+    .number()
+    .min(-1)
+    .max(1)
+    .default(0.3)
+    .describe('A passage that is less similar to the query than this is no match'),
+  query_prefix: z
+    .string()
+    .default('')
+    .describe('Text to put before each query, for models that expect it, such as E5’s `query: `'),
+  document_prefix: z
+    .string()
+    .default('')
+    .describe('Text to put before each passage, such as E5’s `passage: `'),
 });
 export type EmbeddingSettings = z.infer<typeof EmbeddingSettings>;
 
 /** The config's `memory`. */
 export const MemorySettings = z.strictObject({
-  embedding: z.preprocess(
-    (value) => (typeof value === 'string' ? { model: value } : value),
-    EmbeddingSettings.optional(),
+  embedding: orString(EmbeddingSettings.optional(), (model) => ({ model })).describe(
+    'The model that lets memory search by meaning as well as by words. A string is short for `{ model }`',
   ),
-  /** Folders, by the name that agents list them under. */
-  documents: z.record(Name, z.string().min(1)).default({}),
-  index_every: Duration.refine((every) => durationMs(every) >= 50, 'use 50ms or more').default('15s'),
+  documents: z
+    .record(Name, z.string().min(1))
+    .default({})
+    .describe(
+      'Sources that agents can search, by name: the path of a folder, or `mcp:SERVER` for an MCP server’s resources',
+    ),
+  index_every: Duration.refine((every) => durationMs(every) >= 50, 'use 50ms or more')
+    .default('15s')
+    .describe('How often a worker looks for changed files and missing vectors'),
 });
 
 const AgentMemorySettings = z.strictObject({
@@ -39,18 +57,29 @@ const AgentMemorySettings = z.strictObject({
       /^(user|agent|[^$]*\$\{context\.[^}]+\}[^$]*)$/,
       'expected "user", "agent", or a key with one placeholder, such as "${context.user_id}"',
     )
-    .default('user'),
-  auto_recall: z.int().min(0).max(20).default(5),
-  documents: z.array(Name).default([]),
-  threads: z.boolean().default(false),
+    .default('user')
+    .describe(
+      'Whose notes and threads a run sees: `user`, `agent`, or a key with one placeholder, such as `${context.user_id}`',
+    ),
+  auto_recall: z
+    .int()
+    .min(0)
+    .max(20)
+    .default(5)
+    .describe('How many matches the model is shown without asking. With `0`, it must call `recall`'),
+  documents: z.array(Name).default([]).describe('The names under `memory.documents` that the agent searches'),
+  threads: z
+    .boolean()
+    .default(false)
+    .describe('Whether completed runs are indexed, and recalled in other threads of the same scope'),
 });
 
 export const DEFAULT_AGENT_MEMORY = AgentMemorySettings.parse({});
 
 /** An agent's `memory`. `true`, or a section with nothing in it, takes the defaults. */
-export const AgentMemory = z.preprocess(
-  (value) => (value === true || value === null ? {} : value),
-  AgentMemorySettings.optional(),
+export const AgentMemory = writtenAs(
+  z.union([z.literal(true), AgentMemorySettings, z.null()]),
+  z.preprocess((value) => (value === true || value === null ? {} : value), AgentMemorySettings.optional()),
 );
 
 /** What a run may recall, and where its notes go. `scope` keeps its placeholder, so runs share a definition. */

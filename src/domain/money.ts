@@ -5,16 +5,30 @@ const NANOS_PER_USD = 1e9;
 const UsdPerMillionTokens = z.number().min(0).max(1e6);
 
 const Rates = z.strictObject({
-  input: UsdPerMillionTokens,
-  output: UsdPerMillionTokens,
-  cached_input: UsdPerMillionTokens.optional(),
-  cache_write: UsdPerMillionTokens.optional(),
+  input: UsdPerMillionTokens.describe('Dollars per million input tokens'),
+  output: UsdPerMillionTokens.describe('Dollars per million output tokens'),
+  cached_input: UsdPerMillionTokens.optional().describe(
+    'Dollars per million input tokens that are read from the prompt cache',
+  ),
+  cache_write: UsdPerMillionTokens.optional().describe(
+    'Dollars per million input tokens that are written to the prompt cache',
+  ),
 });
 export type Rates = z.infer<typeof Rates>;
 
 /** A tier's rates apply to the whole call once its prompt is longer than `above_input_tokens`. */
 export const Price = Rates.extend({
-  tiers: z.array(Rates.extend({ above_input_tokens: z.int().min(0) })).optional(),
+  tiers: z
+    .array(
+      Rates.extend({
+        above_input_tokens: z
+          .int()
+          .min(0)
+          .describe('The tier’s rates apply to the whole of a call whose prompt is longer than this'),
+      }),
+    )
+    .optional()
+    .describe('Other rates for long prompts'),
 });
 export type Price = z.infer<typeof Price>;
 

@@ -33,7 +33,12 @@ export const LongSetup = z.strictObject({
 });
 export type FullSetup = Required<z.infer<typeof LongSetup>>;
 
-export const Setup = z.union([Command, LongSetup], 'expected a command, or an object with `command`');
+// LongSetup is also the schema of the setup's step, so a description there would change every such agent's version.
+const StatedSetup = LongSetup.extend({
+  command: Command.describe('The command, which Bash runs in the sandbox'),
+});
+
+export const Setup = z.union([Command, StatedSetup], 'expected a command, or an object with `command`');
 export type Setup = z.infer<typeof Setup>;
 
 export function inFull(setup: Setup): FullSetup {

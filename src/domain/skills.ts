@@ -1,27 +1,25 @@
 import { z } from 'zod';
 import { Timestamp } from './scalars.js';
 import { FileInfo } from './workspace.js';
-
-function listOf(initial: string[]) {
-  return z.preprocess(
-    (value) => (typeof value === 'string' ? [value] : (value ?? undefined)),
-    z.array(z.string().min(1)).default(initial),
-  );
-}
+import { optionalList } from './written.js';
 
 /** The config's `skills`. */
-export const SkillPaths = listOf([]);
+export const SkillPaths = optionalList();
 
 /** An agent's `skills`. */
 export const AgentSkills = z
   .strictObject({
-    /** Patterns of the skills that `load_skill` offers. */
-    offer: listOf(['*']),
-    preload: listOf([]),
-    /** Patterns of the tools that a preloaded skill may add to the agent's own. */
-    tools: listOf([]),
-    /** With more skills than this, the prompt lists none: they are suggested and searched for. */
-    max_listed: z.int().min(0).max(1000).default(20),
+    offer: optionalList(['*']).describe(
+      'The skills that `load_skill` offers. `tax-*` stands for all that start with `tax-`',
+    ),
+    preload: optionalList().describe('The skills whose instructions are in the prompt from the start'),
+    tools: optionalList().describe('The tools that a preloaded skill may add to the agent’s own'),
+    max_listed: z
+      .int()
+      .min(0)
+      .max(1000)
+      .default(20)
+      .describe('With more skills than this, the prompt lists none, and they are suggested and searched for'),
   })
   .prefault({});
 

@@ -34,13 +34,15 @@ const Count = z.int().min(1).optional();
 const Usd = z.number().min(0).max(1_000_000).optional();
 
 export const Quotas = z.strictObject({
-  requests_per_minute: Count,
-  tokens_per_minute: Count,
-  usd_per_day: Usd,
-  usd_per_month: Usd,
-  concurrent_runs: Count,
-  submissions_per_minute: Count,
-  queued_runs: Count,
+  requests_per_minute: Count.describe('Model calls a minute. Further calls wait'),
+  tokens_per_minute: Count.describe('Tokens a minute. Further model calls wait'),
+  usd_per_day: Usd.describe('Dollars a day (UTC). Beyond it, runs wait for `budget`'),
+  usd_per_month: Usd.describe('Dollars a month (UTC). Beyond it, runs wait for `budget`'),
+  concurrent_runs: Count.describe(
+    'Runs that have started and not ended. Further runs stay `queued`, and start in order',
+  ),
+  submissions_per_minute: Count.describe('Submissions and replays a minute. Further ones get 429'),
+  queued_runs: Count.describe('Runs that are `queued`. Further submissions and replays get 429'),
 });
 export type Quotas = z.infer<typeof Quotas>;
 

@@ -56,8 +56,15 @@ export function faultOfWakeTime(time: number, now: number): string | undefined {
 
 /** The keys with which the operator says what happens while a tool is unavailable. */
 export const OutageSettings = z.object({
-  retry_for: Duration.refine((text) => durationMs(text) <= 24 * 3_600_000, 'at most 24h').default('30m'),
-  on_unavailable: z.enum(['fail', 'tell_model']).default('fail'),
+  retry_for: Duration.refine((text) => durationMs(text) <= 24 * 3_600_000, 'at most 24h')
+    .default('30m')
+    .describe('How long a call is retried while its endpoint is down, at most `24h`'),
+  on_unavailable: z
+    .enum(['fail', 'tell_model'])
+    .default('fail')
+    .describe(
+      'What happens after `retry_for`: `fail` fails the run, and `tell_model` gives the model an error result',
+    ),
 });
 export type OutageSettings = z.infer<typeof OutageSettings>;
 

@@ -12,15 +12,24 @@ export const WebhookEvent = z.enum([
 export type WebhookEvent = z.infer<typeof WebhookEvent>;
 
 export const Subscription = z.strictObject({
-  events: z.array(WebhookEvent).min(1).default(WebhookEvent.options),
-  agents: z.array(Name).optional().describe('Default: all'),
-  format: z.enum(['standard', 'slack']).default('standard'),
+  events: z
+    .array(WebhookEvent)
+    .min(1)
+    .default(WebhookEvent.options)
+    .describe('The events to send. Default: all'),
+  agents: z.array(Name).optional().describe('The agents whose runs it reports. Default: all'),
+  format: z
+    .enum(['standard', 'slack'])
+    .default('standard')
+    .describe('`standard` sends signed JSON. `slack` sends a line of text to a Slack incoming webhook'),
   links_for: z
     .array(Name)
     .min(1)
     .max(20)
     .optional()
-    .describe('Names of keys. `approval.requested` carries a link for each, which decides as that key'),
+    .describe(
+      'Names of API keys. `approval.requested` then carries a link for each, which decides as that key',
+    ),
 });
 
 export const NewWebhook = Subscription.extend({ url: z.url({ protocol: /^https?$/ }).max(2000) });

@@ -1,5 +1,5 @@
 import type { Type } from '@nestjs/common';
-import { DiscoveryService, MetadataScanner } from '@nestjs/core';
+import { DiscoveryService, MetadataScanner, ModulesContainer } from '@nestjs/core';
 import type { NestFastifyApplication } from '@nestjs/platform-fastify';
 import {
   DECORATORS,
@@ -19,10 +19,10 @@ export function serveOpenApi(app: NestFastifyApplication): void {
   app
     .getHttpAdapter()
     .getInstance()
-    .get('/openapi.json', { config: { isPublic: true } }, () => (document ??= describe(app)));
+    .get('/openapi.json', { config: { isPublic: true } }, () => (document ??= describeApi(app)));
 }
 
-function describe(app: NestFastifyApplication): OpenAPIObject {
+export function describeApi(app: NestFastifyApplication): OpenAPIObject {
   const base = new DocumentBuilder()
     .setOpenAPIVersion('3.1.0')
     .setTitle('Perdure')
@@ -38,8 +38,8 @@ function describe(app: NestFastifyApplication): OpenAPIObject {
     .build();
   const document = cleanupOpenApiDoc(SwaggerModule.createDocument(app, base, { extraModels: [ProblemDto] }));
   const schemas = document.components?.schemas ?? {};
-  const controllers = app
-    .get(DiscoveryService)
+  // Made here, since the preview from which the reference is written has no providers of its own.
+  const controllers = new DiscoveryService(app.get(ModulesContainer))
     .getControllers()
     .map(({ metatype }) => metatype as Type);
   // Swagger's own version of a schema is not always true: it turns a nullable string into an array.

@@ -305,6 +305,7 @@ test('every route in the OpenAPI document needs a key, unless it is marked publi
   }
   expect(open.sort()).toEqual([
     '/healthz',
+    '/perdure.schema.json',
     '/readyz',
     '/v1/approval-links/decide',
     '/v1/approval-links/open',

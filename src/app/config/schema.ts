@@ -23,17 +23,29 @@ export const SETTINGS: Settings[] = [siteSettings, ...FEATURES.flatMap(({ settin
 export const TOOL_TYPES = FEATURES.flatMap(({ toolTypes = [] }) => toolTypes);
 
 const CoreFile = z.strictObject({
-  providers: namedEntries(Name, ProviderSettings),
-  models: namedEntries(z.string().min(1), ModelSettings),
-  secrets: namedEntries(Name, SecretSettings),
+  providers: namedEntries(Name, ProviderSettings).describe(
+    'The servers that run models, by name. A known provider such as `openai` needs no entry unless you change it',
+  ),
+  models: namedEntries(z.string().min(1), ModelSettings).describe(
+    'Models under names of your own, with their prices and settings',
+  ),
+  secrets: namedEntries(Name, SecretSettings).describe(
+    'The credentials that tools may use, by name. They never reach a model or the sandbox',
+  ),
   tools: namedEntries(
     Name,
     z.discriminatedUnion('type', TOOL_TYPES.map(({ schema }) => schema) as [z.ZodObject]),
+  ).describe('Your own tools, by the name that the model calls them'),
+  agents: namedEntries(Name, AgentSettings).describe('The agents that can be given tasks, by name'),
+  quotas: namedEntries(z.string().regex(/^([\w-]{1,64}|\*)$/, 'expected a tenant, or "*"'), Quotas).describe(
+    'Limits on all the runs of a tenant, by tenant. The entry `*` fills in what a tenant’s own entry leaves out',
   ),
-  agents: namedEntries(Name, AgentSettings),
-  quotas: namedEntries(z.string().regex(/^([\w-]{1,64}|\*)$/, 'expected a tenant, or "*"'), Quotas),
-  allowances: namedEntries(Name, AllowanceSettings),
-  sandbox: optionalSection(SandboxSettings),
+  allowances: namedEntries(Name, AllowanceSettings).describe(
+    'Limits on what tools do, such as how much is refunded in a day, by name',
+  ),
+  sandbox: optionalSection(SandboxSettings).describe(
+    'How this machine isolates the code that agents run. A change needs a restart',
+  ),
 });
 
 export const ConfigFile = SETTINGS.reduce(

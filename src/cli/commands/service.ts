@@ -17,6 +17,15 @@ export function addServiceCommands(program: Command): void {
     .action(async (options: InitOptions) => (await import('../setup/init.js')).init(options));
 
   program
+    .command('schema')
+    .description('Print the JSON Schema of perdure.yaml, with which editors complete and check it')
+    .addHelpText('after', examples('perdure schema > perdure.schema.json'))
+    .action(
+      async () =>
+        void process.stdout.write((await import('../../app/config/json-schema.js')).configSchemaText()),
+    );
+
+  program
     .command('doctor')
     .description('Check the config and this machine, and say how to mend what is wrong')
     .addOption(configOption())

@@ -18,6 +18,7 @@ export interface InitOptions {
 }
 
 const FILE = 'perdure.yaml';
+const SCHEMA_FILE = 'perdure.schema.json';
 const PROVIDERS = new Map(Object.entries<Preset>(PRESETS).filter(([, preset]) => preset.base_url));
 const CODE_TOOLS = ['shell', 'python', 'read_file', 'write_file', 'edit_file', 'list_files', 'search_files'];
 
@@ -50,7 +51,7 @@ export async function init(options: InitOptions): Promise<void> {
       throw new Error(`That is not a key: it has spaces or quotes in it. Nothing was written.`);
     // A cap in dollars needs a price.
     const hasPrice = Boolean(Catalogue.open().lookUp(id.join('/'), { baseUrl: base_url }).price);
-    const files = options.typescript
+    const files: Record<string, string> = options.typescript
       ? projectFiles(model, hasPrice)
       : { [FILE]: await askForConfig(model, hasPrice, ask) };
     const taken = Object.keys(files).filter((name) => existsSync(name));
@@ -58,6 +59,9 @@ export async function init(options: InitOptions): Promise<void> {
       throw new Error(
         `There is a ${taken.join(' and a ')} here already, so nothing was written. Use an empty folder.`,
       );
+    // With no package to point into, editors get a copy of the schema, which also serves whoever clones the project.
+    if (!options.typescript && !existsSync(SCHEMA_FILE))
+      files[SCHEMA_FILE] = (await import('../../app/config/json-schema.js')).configSchemaText();
     for (const [name, text] of Object.entries(files)) await writeFile(name, text, { flag: 'wx' });
     if (key) await addLines('.env', [`${variable}=${key}`], 0o600);
     await addLines('.gitignore', ['.env', '.perdure/', ...(options.typescript ? ['node_modules/'] : [])]);
@@ -112,7 +116,7 @@ async function askForConfig(model: string, hasPrice: boolean, ask: Ask): Promise
     approval: { policy },
     budget: cap ? { max_usd: Number(cap.replace('$', '')) } : { max_turns: 60 },
   };
-  return `# A running service takes up changes as soon as this file is saved.\n${stringify({ agents: { default: agent } })}`;
+  return `# yaml-language-server: $schema=./${SCHEMA_FILE}\n# A running service takes up changes as soon as this file is saved.\n${stringify({ agents: { default: agent } })}`;
 }
 
 function suggestedModel(): string {

@@ -55,6 +55,7 @@ const json = (value: object) => `${JSON.stringify(value, null, 2)}\n`;
 export function projectFiles(model: string, hasPrice: boolean): Record<string, string> {
   return {
     'perdure.yaml':
+      '# yaml-language-server: $schema=./node_modules/perdure/perdure.schema.json\n' +
       '# The service runs this app, and loads it again when it is saved.\napps:\n  local: { path: ./agents.ts }\n',
     'agents.ts': agentsFile(model, hasPrice ? 'max_usd: 1' : 'max_turns: 60'),
     'agents.test.ts': TEST,

@@ -2,8 +2,11 @@ import { z } from 'zod';
 
 /** The order in which tools may be called. Tools that the graph does not name can be called at any time. */
 export const ToolGraph = z.strictObject({
-  start: z.array(z.string()).min(1),
-  next: z.record(z.string(), z.array(z.string())).default({}),
+  start: z.array(z.string()).min(1).describe('The tools that may be called first'),
+  next: z
+    .record(z.string(), z.array(z.string()))
+    .default({})
+    .describe('For each tool, the tools that may follow it'),
 });
 export type ToolGraph = z.infer<typeof ToolGraph>;
 

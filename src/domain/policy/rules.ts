@@ -4,6 +4,7 @@ import { type Fit, compileSchema, isKeyword } from '../json-schema.js';
 import { Duration, Name } from '../scalars.js';
 import { matchesPattern, messageOf } from '../text.js';
 import { mayRun, startsWithWords, wordsOf } from './shell.js';
+import { orString } from '../written.js';
 
 const Target = z
   .string()
@@ -26,26 +27,55 @@ export const Schema = JsonObject.superRefine((schema, context) => {
 const When = z.record(z.string(), Schema);
 
 function rules<Rule extends z.ZodType>(rule: Rule) {
-  return z
-    .array(z.preprocess((value) => (typeof value === 'string' ? { tool: value } : value), rule))
-    .default([]);
+  return z.array(orString(rule, (tool) => ({ tool }))).default([]);
 }
 
-const PlainRule = z.strictObject({ tool: Target, when: When.optional() });
-const AskRule = PlainRule.extend({ approvers: z.array(Name).min(1).optional() });
+const PlainRule = z.strictObject({
+  tool: Target.describe(
+    'A tool’s name, the start of one followed by `*`, or `shell:` and the first words of a command',
+  ),
+  when: When.optional().describe(
+    'A JSON Schema for each of some arguments. The rule matches a call only if all of them fit',
+  ),
+});
+const AskRule = PlainRule.extend({
+  approvers: z
+    .array(Name)
+    .min(1)
+    .optional()
+    .describe('The names of the only API keys that may decide. Default: any key with the role `approve`'),
+});
 export type Rule = z.infer<typeof AskRule>;
 
 export const ApprovalSettings = z.strictObject({
-  policy: z.enum(['auto', 'gated', 'strict', 'manual', 'smart', 'deny_mutations']).default('gated'),
-  allow: rules(PlainRule),
-  deny: rules(PlainRule),
-  ask: rules(AskRule),
-  timeout: Duration.optional(),
-  batch: z.boolean().default(false),
-  /** The model that rates calls under `smart`. Default: the agent's own. */
-  judge: z.string().optional(),
-  /** The key that submitted a run cannot decide its calls. */
-  separate_approver: z.boolean().default(false),
+  policy: z
+    .enum(['auto', 'gated', 'strict', 'manual', 'smart', 'deny_mutations'])
+    .default('gated')
+    .describe(
+      'Which calls need approval when no rule matches. `gated` asks before any change outside the run',
+    ),
+  allow: rules(PlainRule).describe(
+    'Rules for calls that run without approval. A string is short for `{ tool }`',
+  ),
+  deny: rules(PlainRule).describe('Rules for calls that are refused. They win over `ask` and `allow`'),
+  ask: rules(AskRule).describe('Rules for calls that wait for a person. They win over `allow`'),
+  timeout: Duration.optional().describe(
+    'How long an approval stays open. After that, the model is told that its call was not run. Default: no limit',
+  ),
+  batch: z
+    .boolean()
+    .default(false)
+    .describe('Whether all the calls of a turn wait for one approval if any of them needs one'),
+  judge: z
+    .string()
+    .optional()
+    .describe('The model that rates calls under the policy `smart`. Default: the agent’s own'),
+  separate_approver: z
+    .boolean()
+    .default(false)
+    .describe(
+      'Whether the keys that submitted, steered or replayed a run are barred from deciding its calls',
+    ),
 });
 export type ApprovalSettings = z.infer<typeof ApprovalSettings>;
 

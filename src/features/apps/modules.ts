@@ -9,12 +9,21 @@ import { appSettings } from './settings.js';
 import { askForDescription, readDescription, toolOfApp } from './tools.js';
 
 const ModuleToolSettings = z.strictObject({
-  type: z.literal('module'),
-  path: z.string().min(1),
-  export: z.string().default('default'),
+  type: z.literal('module').describe('A tool that is written in TypeScript or JavaScript, with `defineTool`'),
+  path: z
+    .string()
+    .min(1)
+    .describe('The file that exports the tool. A relative path starts at the config file'),
+  export: z.string().default('default').describe('Which export of that file is the tool'),
   // These replace the tool's own.
-  retry_for: OutageSettings.shape.retry_for.unwrap().optional(),
-  on_unavailable: OutageSettings.shape.on_unavailable.unwrap().optional(),
+  retry_for: OutageSettings.shape.retry_for
+    .unwrap()
+    .optional()
+    .describe('How long a call is retried while the tool is unavailable. Default: the tool’s own'),
+  on_unavailable: OutageSettings.shape.on_unavailable
+    .unwrap()
+    .optional()
+    .describe('What happens after `retry_for`. Default: the tool’s own'),
 });
 
 export const moduleTools: ToolType<z.infer<typeof ModuleToolSettings>> = {

@@ -17,7 +17,16 @@ const Origin = z
   .transform((text) => new URL(text).origin);
 
 export const corsSettings = defineSettings(
-  { cors: optionalSection(z.strictObject({ origins: z.array(Origin).default([]) })) },
+  {
+    cors: optionalSection(
+      z.strictObject({
+        origins: z
+          .array(Origin)
+          .default([])
+          .describe('Origins such as `https://shop.example.com`, with no path and no `*`'),
+      }),
+    ).describe('The web pages that may call the API from a browser'),
+  },
   ({ cors }) => cors,
 );
 

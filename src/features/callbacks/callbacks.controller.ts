@@ -14,7 +14,14 @@ export class CallbacksController {
 
   @Post('callbacks/:token')
   @Public()
-  @Operation('End a deferred call, at the URL that its tool was given', CallbackTakenDto)
+  @Operation(
+    {
+      summary: 'End a deferred call, at the URL that its tool was given',
+      description:
+        'Send `{ result }` or `{ error }`. The tool gets this URL in the header `Perdure-Callback`.',
+    },
+    CallbackTakenDto,
+  )
   async receive(@Param('token') token: string, @Body() body: CallbackDto) {
     await this.callbacks.receive(token, body);
     return { accepted: true };

@@ -66,7 +66,11 @@ export function faultsOfCliEnvironment(
 }
 
 export const cliPrograms = defineSettings(
-  { coding_clis: optionalSection(CliPrograms) },
+  {
+    coding_clis: optionalSection(CliPrograms).describe(
+      'The paths of the programs `claude` and `codex`, for agents with the strategy `cli`',
+    ),
+  },
   ({ coding_clis }, { config, resolve }) => {
     strategySettings.of(config).known.set(CLI_STRATEGY, { ...cli, tools: [SESSION_TOOL] });
     return new Map(Object.entries(coding_clis).map(([name, path]) => [name, resolve(path)]));

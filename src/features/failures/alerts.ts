@@ -14,15 +14,17 @@ const REST_MS = 5000;
 const LONGEST_WINDOW_MS = 24 * 3_600_000;
 
 const Threshold = z.strictObject({
-  runs: z.int().min(1).default(10),
+  runs: z.int().min(1).default(10).describe('How many runs must fail in the same way'),
   within: Duration.refine(
     (text) => durationMs(text) >= 2 * REST_MS && durationMs(text) <= LONGEST_WINDOW_MS,
     'from 10s to 24h',
-  ).default('10m'),
+  )
+    .default('10m')
+    .describe('The time in which they must do so, from `10s` to `24h`'),
 });
 
 export const alertSettings = defineSettings(
-  { failure_alerts: optionalSection(Threshold) },
+  { failure_alerts: optionalSection(Threshold).describe('When the webhook event `failures.spiked` is sent') },
   ({ failure_alerts }) => failure_alerts,
 );
 

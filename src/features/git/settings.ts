@@ -8,25 +8,41 @@ import { defineSettings, optionalSection } from '../shared/settings.js';
 const Remote = z.strictObject({
   url: z
     .url({ protocol: /^https?$/, error: 'expected an http or https URL' })
-    .refine((url) => !/^\w+:\/\/[^/]*@/.test(url), 'leave the credentials out of the URL, and set `secret`'),
+    .refine((url) => !/^\w+:\/\/[^/]*@/.test(url), 'leave the credentials out of the URL, and set `secret`')
+    .describe('One repository or, if it ends in `/`, all that are under it'),
   username: z
     .string()
     .regex(/^[^:]+$/)
-    .default('x-access-token'),
-  /** The name of an entry under `secrets`: a token or a password. */
-  secret: Name.optional(),
-  /** Who may use it, with `*` for all. Default: all, but with a `secret` only the operator's own tenant. */
-  tenants: z.array(z.union([Name, z.literal('*')])).optional(),
-  /** Branches that may be pushed to though they exist, by fast-forward. `agent/*` takes all that start so. */
-  existing_branches: z.array(z.string().min(1)).default([]),
+    .default('x-access-token')
+    .describe('The user name that is sent with `secret`'),
+  secret: Name.optional().describe('The name under `secrets` of a token or a password'),
+  tenants: z
+    .array(z.union([Name, z.literal('*')]))
+    .optional()
+    .describe(
+      'The tenants that may use it. `*` stands for all. Default: `[default]` with a `secret`, else all',
+    ),
+  existing_branches: z
+    .array(z.string().min(1))
+    .default([])
+    .describe(
+      'Branches that may be pushed to though they exist, by fast-forward only. A name may end in `*`',
+    ),
 });
 type Remote = z.infer<typeof Remote>;
 
 const GitSettings = z.strictObject({
   author: z
-    .strictObject({ name: z.string().min(1), email: z.string().min(1) })
-    .default({ name: 'Perdure', email: 'perdure@localhost' }),
-  remotes: z.record(Name, Remote).default({}),
+    .strictObject({
+      name: z.string().min(1).describe('The author’s name'),
+      email: z.string().min(1).describe('The author’s email address'),
+    })
+    .default({ name: 'Perdure', email: 'perdure@localhost' })
+    .describe('The author of the commits that agents make'),
+  remotes: z
+    .record(Name, Remote)
+    .default({})
+    .describe('The only repositories that agents may push to, by name'),
 });
 type GitSettings = z.infer<typeof GitSettings>;
 
@@ -50,7 +66,7 @@ export function identityVariables({ author: { name, email } }: GitSettings): Rec
 }
 
 export const gitSettings = defineSettings(
-  { git: optionalSection(GitSettings) },
+  { git: optionalSection(GitSettings).describe('The author and the remotes of the git tools') },
   ({ git }, { config, fault }) => {
     for (const [name, { secret }] of Object.entries(git.remotes))
       fault(`git.remotes.${name}.secret`, unknownSecret(config, secret));

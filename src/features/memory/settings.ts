@@ -7,7 +7,11 @@ import { unsetVariable } from '../shared/faults.js';
 import { type Loading, defineSettings, optionalSection } from '../shared/settings.js';
 
 export const memorySettings = defineSettings(
-  { memory: optionalSection(MemorySettings) },
+  {
+    memory: optionalSection(MemorySettings).describe(
+      'The documents that agents can search, and the model that embeds them',
+    ),
+  },
   ({ memory }, { config, resolve }) => {
     config.models.embedding = memory.embedding?.model;
     const documents = Object.entries(memory.documents).map(

@@ -3,6 +3,7 @@ import type { Middleware } from '../../domain/middleware.js';
 import { check, describeFields } from '../../domain/refusal.js';
 import { Duration, Name, durationMs } from '../../domain/scalars.js';
 import { messageOf } from '../../domain/text.js';
+import { optionalList } from '../../domain/written.js';
 import { Hooks, type Toolbox } from '../../kernel/index.js';
 import type { Feature } from '../shared/feature.js';
 import { defineSettings, namedEntries } from '../shared/settings.js';
@@ -17,11 +18,12 @@ const Exported = z
 
 const middlewareSettings = defineSettings(
   {
-    middleware: z.preprocess(
-      (value) => (typeof value === 'string' ? [value] : (value ?? [])),
-      z.array(z.string().min(1)),
+    middleware: optionalList().describe(
+      'Files that export hooks around model calls and tool calls, in the order in which they run',
     ),
-    cache: namedEntries(Name, Duration),
+    cache: namedEntries(Name, Duration).describe(
+      'For each `read` tool that is listed, how long a repeated call is answered from memory',
+    ),
   },
   ({ middleware: paths, cache }) => ({ paths, cache }),
 );

@@ -22,7 +22,14 @@ export class OverviewController {
 
   @Get()
   @Needs('read')
-  @Operation('Count the live runs by what they wait for, and give the spend against the quotas', OverviewDto)
+  @Operation(
+    {
+      summary: 'Count the live runs by what they wait for, and give the spend against the quotas',
+      description:
+        'The reply says since when runs have waited, and has the spend of this day and this month.',
+    },
+    OverviewDto,
+  )
   async get(@Who() { tenant }: Caller): Promise<Overview> {
     const { db } = this.store;
     const countOf = async (status: 'running' | 'queued') =>

@@ -5,17 +5,31 @@ import { defineSettings, optionalSection } from '../shared/settings.js';
 const ProtocolSettings = z.strictObject({
   mcp: z
     .strictObject({
-      /** Maps each tool to the agent whose policy, sandbox and tenants apply to its calls. */
-      tools: z.record(Name, Name).default({}),
-      /** The origins of web pages that may call, besides loopback. */
-      origins: z.array(WebAddress).default([]),
+      tools: z
+        .record(Name, Name)
+        .default({})
+        .describe(
+          'The tools that MCP clients may call directly. Each maps to the agent whose policy, sandbox and tenants apply to its calls',
+        ),
+      origins: z
+        .array(WebAddress)
+        .default([])
+        .describe('The origins of web pages that may call `/mcp`, besides loopback and `public_url`'),
     })
-    .prefault({}),
-  a2a: z.strictObject({ agent: Name.optional() }).prefault({}),
+    .prefault({})
+    .describe('The MCP server at `/mcp`'),
+  a2a: z
+    .strictObject({
+      agent: Name.optional().describe(
+        'The agent that gets a message which names none. Default: the only agent, or the one named `default`',
+      ),
+    })
+    .prefault({})
+    .describe('The A2A server at `/a2a`'),
 });
 
 export const protocolSettings = defineSettings(
-  { protocols: optionalSection(ProtocolSettings) },
+  { protocols: optionalSection(ProtocolSettings).describe('What the service offers to MCP and A2A clients') },
   ({ protocols }) => protocols,
 );
 

@@ -27,6 +27,7 @@ export class RecordingsController {
   @ApiOperation({
     operationId: 'JournalController_export',
     summary: 'Get a redacted recording of a run and its sub-agents, for `perdure verify`',
+    description: 'Only an admin may ask for `context=true`.',
   })
   @ApiOkResponse({ type: RecordingDto })
   export(@Who() caller: Caller, @Param('id') id: string, @Query() { context }: ExportQueryDto) {

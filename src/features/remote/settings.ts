@@ -5,6 +5,7 @@ import { type JsonObject, isJsonObject } from '../../domain/json.js';
 import { HeaderTemplates, placeholdersIn, variableOf } from '../../domain/template.js';
 import { matchesPattern } from '../../domain/text.js';
 import { OutageSettings } from '../../domain/wait.js';
+import { writtenAs } from '../../domain/written.js';
 import type { Config, Endpoint } from '../../kernel/index.js';
 import type { Secrets } from '../../platform/secrets/secrets.js';
 import { defineSettings, namedEntries } from '../shared/settings.js';
@@ -13,11 +14,21 @@ import { addressOf } from '../tools/http-tool.js';
 const Url = z.string().regex(/^(https?:\/\/|\$\{)\S+$/i, 'expected an http or https URL');
 
 const common = {
-  headers: HeaderTemplates,
-  /** Keyed by a tool's own name, or the start of one followed by `*`. The first match counts. */
-  effects: z.record(z.string(), Effect.exclude(['workspace'])).default({}),
-  /** With more tools than this, the model searches for them in place of seeing them all. */
-  max_listed: z.int().min(0).max(500).default(40),
+  headers: HeaderTemplates.describe(
+    'Headers to send with each request. A value may hold `${secret:NAME}`, `${VARIABLE}` and `${context.KEY}`',
+  ),
+  effects: z
+    .record(z.string(), Effect.exclude(['workspace']))
+    .default({})
+    .describe(
+      'The effect of each tool, by its own name or the start of one followed by `*`. The first match counts',
+    ),
+  max_listed: z
+    .int()
+    .min(0)
+    .max(500)
+    .default(40)
+    .describe('With more tools than this, the model searches for them instead of seeing them all'),
   ...OutageSettings.shape,
 };
 
@@ -45,36 +56,79 @@ function fromOtherClients(value: unknown): unknown {
   };
 }
 
-export const McpServerSettings = z.preprocess(
-  fromOtherClients,
-  z
-    .strictObject({
-      type: z.enum(['stdio', 'http', 'sse']).optional(),
-      command: z.string().min(1).optional(),
-      args: z.array(z.coerce.string()).default([]),
-      env: z.record(z.string(), z.coerce.string()).default({}),
-      cwd: z.string().default('.'),
-      url: Url.optional(),
-      disabled: z.boolean().default(false),
-      /** Take a tool's own word that it only reads, or is safe to repeat. */
-      trust_hints: z.boolean().default(false),
-      timeout: CallTimeout.default('10m'),
-      connect_timeout: CallTimeout.default('60s'),
-      ...common,
-    })
-    .refine(({ command, url }) => !command !== !url, 'give either `command` or `url`'),
+const McpServer = z.strictObject({
+  type: z
+    .enum(['stdio', 'http', 'sse'])
+    .optional()
+    .describe('The transport. Default: found from `command` or `url`'),
+  command: z
+    .string()
+    .min(1)
+    .optional()
+    .describe(
+      'A program that speaks MCP on its standard streams. It runs on the worker, outside the sandbox. Give this or `url`',
+    ),
+  args: z.array(z.coerce.string()).default([]).describe('The program’s arguments'),
+  env: z.record(z.string(), z.coerce.string()).default({}).describe('Environment variables for the program'),
+  cwd: z
+    .string()
+    .default('.')
+    .describe('The folder that the program runs in. A relative path starts at the config file'),
+  url: Url.optional().describe('The address of a server that speaks MCP over HTTP'),
+  disabled: z.boolean().default(false).describe('Whether to leave the server out'),
+  trust_hints: z
+    .boolean()
+    .default(false)
+    .describe(
+      'Whether to believe a tool that says it only reads, or is safe to repeat. Otherwise a tool that `effects` does not name is `external`',
+    ),
+  timeout: CallTimeout.default('10m').describe('How long a call may take'),
+  connect_timeout: CallTimeout.default('60s').describe('How long connecting and listing the tools may take'),
+  ...common,
+});
+
+const pasted = z
+  .unknown()
+  .meta({ deprecated: true, description: 'Accepted so that another client’s config can be pasted in' });
+
+/** What `fromOtherClients` takes. */
+const PastedMcpServer = McpServer.extend({
+  ...Object.fromEntries([...FOREIGN_KEYS, 'serverUrl', 'httpUrl'].map((key) => [key, pasted])),
+  type: orPasted(McpServer.shape.type, z.string().regex(/^[Ss]treamable.?(http|Http|HTTP)$/)),
+  timeout: orPasted(McpServer.shape.timeout, z.number()),
+});
+
+function orPasted(own: z.ZodType, foreign: z.ZodType) {
+  return z.union([own, foreign.meta({ deprecated: true })]).describe(own.description ?? '');
+}
+
+export const McpServerSettings = writtenAs(
+  PastedMcpServer,
+  z.preprocess(
+    fromOtherClients,
+    McpServer.refine(({ command, url }) => !command !== !url, 'give either `command` or `url`'),
+  ),
 );
 export type McpServerSettings = z.infer<typeof McpServerSettings>;
 
 export const ApiSettings = z
   .strictObject({
-    /** An OpenAPI document's path or URL, or a `.proto` file's path. */
-    spec: z.string().min(1),
-    base_url: Url.optional(),
-    query: z.record(z.string(), z.coerce.string()).default({}),
-    /** Further folders in which a `.proto` file's imports are looked for. */
-    include: z.array(z.string()).default([]),
-    timeout: CallTimeout.default('60s'),
+    spec: z
+      .string()
+      .min(1)
+      .describe('The path or URL of an OpenAPI 3 document, or the path of a `.proto` file'),
+    base_url: Url.optional().describe(
+      'Where calls are sent. It is required for gRPC, and for a fetched document whose server is on another host. Default: the operation’s first server',
+    ),
+    query: z
+      .record(z.string(), z.coerce.string())
+      .default({})
+      .describe('Query parameters to send with each call. The model neither sees nor sets them'),
+    include: z
+      .array(z.string())
+      .default([])
+      .describe('Further folders in which to look for a `.proto` file’s imports'),
+    timeout: CallTimeout.default('60s').describe('How long a call may take'),
     ...common,
   })
   .refine((api) => !isProto(api) || api.base_url, 'a .proto file needs `base_url`, such as https://host:443');
@@ -100,7 +154,14 @@ function servers<Entry extends z.ZodType>(entry: Entry) {
 }
 
 export const serverSettings = defineSettings(
-  { mcp_servers: servers(McpServerSettings), apis: servers(ApiSettings) },
+  {
+    mcp_servers: servers(McpServerSettings).describe(
+      'MCP servers whose tools agents can use, by name. The model sees each tool as `SERVER__tool`',
+    ),
+    apis: servers(ApiSettings).describe(
+      'OpenAPI and gRPC descriptions whose operations become tools, by name. The model sees each as `API__operation`',
+    ),
+  },
   ({ mcp_servers, apis }, { config, resolve }) => {
     for (const server of mcp_servers.values()) {
       server.cwd = resolve(server.cwd);

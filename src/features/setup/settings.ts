@@ -31,11 +31,20 @@ export const setupSettings = defineSettings(
   {
     setup: optionalSection(
       z.strictObject({
-        registries: Network.shape.fetch_only.unwrap().default(PUBLIC_REGISTRIES),
-        private: Network.shape.private,
-        env: Environment.shape.env,
+        registries: Network.shape.fetch_only
+          .unwrap()
+          .default(PUBLIC_REGISTRIES)
+          .describe(
+            'The hosts that every setup command may download from. Default: the public registries of npm, PyPI, Go and Cargo',
+          ),
+        private: Network.shape.private.describe(
+          'Private address ranges, such as `10.0.0.0/8`, that those hosts may resolve to',
+        ),
+        env: Environment.shape.env.describe(
+          'Environment variables for every setup command, such as the address of a mirror',
+        ),
       }),
-    ),
+    ).describe('The package registries that agents’ setup commands use'),
   },
   ({ setup }) => setup,
 );

@@ -1,6 +1,7 @@
 // How a feature has sections of its own in the config.
 import { z } from 'zod';
 import { Network } from '../../domain/environment.js';
+import { writtenAs } from '../../domain/written.js';
 import type { Config } from '../../kernel/index.js';
 import type { Log } from '../../platform/service/log.js';
 import type { BuiltIn } from './built-in.js';
@@ -74,16 +75,29 @@ export function namedEntries<Entry extends z.ZodType>(key: z.ZodString, entry: E
 
 /** A section that may be left out, or left empty. */
 export function optionalSection<Section extends z.ZodType>(schema: Section) {
-  return z.preprocess((value) => value ?? {}, schema);
+  return writtenAs(
+    schema.nullable(),
+    z.preprocess((value) => value ?? {}, schema),
+  );
 }
 
 /** The keys that several features read. */
 export const siteSettings = defineSettings(
   {
-    /** Where people reach the service, for links. */
-    public_url: z.url({ protocol: /^https?$/ }).optional(),
-    /** The private addresses that URLs from callers may lead to. */
-    outbound: optionalSection(Network.pick({ allow: true, private: true })),
+    public_url: z
+      .url({ protocol: /^https?$/ })
+      .optional()
+      .describe(
+        'The address at which people and other services reach this service. Links and callback URLs start with it',
+      ),
+    outbound: optionalSection(
+      z.strictObject({
+        allow: Network.shape.allow.describe('Private addresses that may be reached, such as `10.0.0.5:8080`'),
+        private: Network.shape.private.describe(
+          'Private address ranges that may be reached, such as `10.1.0.0/16`',
+        ),
+      }),
+    ).describe('The private addresses that a URL from a caller, such as a tenant’s webhook, may lead to'),
   },
   ({ public_url, outbound }) => ({ public_url, outbound }),
 );

@@ -23,18 +23,38 @@ declare module '../../domain/definition.js' {
 }
 
 export const signalSettings = defineSettings(
-  { signals: optionalSection(z.strictObject({ keep_for: Duration.default('30d') })) },
+  {
+    signals: optionalSection(
+      z.strictObject({
+        keep_for: Duration.default('30d').describe(
+          'How long a signal is kept, whether or not a run has received it',
+        ),
+      }),
+    ).describe('How long the signals that runs wait for are kept'),
+  },
   ({ signals }) => signals,
 );
 
 const WaitToolSettings = z.strictObject({
-  type: z.literal('wait'),
-  description: z.string().min(1),
-  parameters: JsonObject.default(NO_PARAMETERS),
-  signal: SignalName,
-  key: z.union([z.string().min(1), z.number().transform(String)]).optional(),
-  timeout: WaitTimeout.default('7d'),
-  requires_approval: z.boolean().optional(),
+  type: z.literal('wait').describe('A tool that waits for a signal, and returns the signal’s data'),
+  description: z.string().min(1).describe('What the tool waits for, for the model to read'),
+  parameters: JsonObject.default(NO_PARAMETERS).describe(
+    'A JSON Schema of the arguments. Default: no arguments',
+  ),
+  signal: SignalName.describe('The name of the signal'),
+  key: z
+    .union([z.string().min(1), z.number().transform(String)])
+    .optional()
+    .describe(
+      'Which signal of that name, as text with `${arguments.NAME}` or `${context.KEY}`. A tool with no key gets only signals with no key',
+    ),
+  timeout: WaitTimeout.default('7d').describe(
+    'How long to wait, at most a year. The model is then told that nothing came',
+  ),
+  requires_approval: z
+    .boolean()
+    .optional()
+    .describe('Whether every call needs approval, under every policy. Default: `false`'),
 });
 
 export const waitTools: ToolType<z.infer<typeof WaitToolSettings>> = {

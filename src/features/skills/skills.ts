@@ -45,8 +45,13 @@ import { describeOffer, describeSuggestions, presentSkill, stateSkills } from '.
 
 const MAX_SUGGESTED = 5;
 
-export const skillSettings = defineSettings({ skills: SkillPaths }, ({ skills }, { resolve }) =>
-  skills.map(resolve),
+export const skillSettings = defineSettings(
+  {
+    skills: SkillPaths.describe(
+      'Folders that hold skills, one in each subfolder. A relative path starts at the config file',
+    ),
+  },
+  ({ skills }, { resolve }) => skills.map(resolve),
 );
 
 export interface Listed {

@@ -17,25 +17,42 @@ const SecretName = z
   );
 
 const Channel = z.strictObject({
-  id: z.string(CHANNEL_ID).regex(/^[CGD][A-Z0-9]{2,}$/, CHANNEL_ID),
-  /** Whose approvals it gets, and whose keys `users` names. */
-  tenant: Name.default(DEFAULT_TENANT),
-  /** Default: every agent's. */
-  agents: z.array(Name).optional(),
-  /** The name of the key that each Slack user stands for. */
-  users: namedEntries(z.string(), Name),
+  id: z
+    .string(CHANNEL_ID)
+    .regex(/^[CGD][A-Z0-9]{2,}$/, CHANNEL_ID)
+    .describe('The channel’s id, such as `C0123ABCD`, and not its name'),
+  tenant: Name.default(DEFAULT_TENANT).describe(
+    'The tenant whose approvals the channel gets, and whose keys `users` names',
+  ),
+  agents: z.array(Name).optional().describe('The agents whose approvals the channel gets. Default: all'),
+  users: namedEntries(z.string(), Name).describe(
+    'For each Slack member id, the name of the API key that this person decides as. List at least one',
+  ),
 });
 export type Channel = z.infer<typeof Channel>;
 
 const Slack = z.strictObject({
-  bot_token: SecretName,
-  signing_secret: SecretName,
-  api_url: WebAddress.default('https://slack.com/api'),
-  channels: namedEntries(Name, Channel),
+  bot_token: SecretName.describe(
+    'The name under `secrets` of the Slack app’s bot token. Workers need its value',
+  ),
+  signing_secret: SecretName.describe(
+    'The name under `secrets` of the Slack app’s signing secret. API processes need its value',
+  ),
+  api_url: WebAddress.default('https://slack.com/api').describe('The address of Slack’s API'),
+  channels: namedEntries(Name, Channel).describe(
+    'The channels that approvals are posted to, under names of your own. List at least one',
+  ),
 });
 export type Slack = z.infer<typeof Slack>;
 
-export const slackSettings = defineSettings({ slack: Slack.nullish() }, ({ slack }) => slack ?? undefined);
+export const slackSettings = defineSettings(
+  {
+    slack: Slack.nullish().describe(
+      'Posts approvals to Slack, with buttons that decide them. It needs `public_url`',
+    ),
+  },
+  ({ slack }) => slack ?? undefined,
+);
 
 export function checkSlack({ config, isWorker, servesApi, fault, needSecrets }: Loading): void {
   const slack = slackSettings.of(config);

@@ -54,7 +54,11 @@ const Exported = z.strictObject({
 });
 
 export const strategySettings = defineSettings(
-  { strategies: namedEntries(Name, z.string().min(1)) },
+  {
+    strategies: namedEntries(Name, z.string().min(1)).describe(
+      'Strategies of your own, by name. Each is the path of the file that exports it',
+    ),
+  },
   ({ strategies: paths }) => ({
     paths,
     known: new Map<string, KnownStrategy>(Object.entries({ planner, coordinator, pipeline, call })),

@@ -13,33 +13,56 @@ import { defineSettings, namedEntries } from '../shared/settings.js';
 import { DELEGATE, Task } from './tools.js';
 
 const AgentToolSettings = z.strictObject({
-  type: z.literal('agent'),
-  agent: Name,
-  /** Default: the agent's. */
-  description: z.string().min(1).optional(),
-  /** Default: a `task`. */
-  parameters: JsonObject.optional(),
-  requires_approval: z.boolean().optional(),
+  type: z.literal('agent').describe('A tool that runs another agent, and returns its answer'),
+  agent: Name.describe('The name of that agent'),
+  description: z
+    .string()
+    .min(1)
+    .optional()
+    .describe('What the tool does, for the model to read. Default: the agent’s'),
+  parameters: JsonObject.optional().describe('A JSON Schema of the arguments. Default: one argument, `task`'),
+  requires_approval: z
+    .boolean()
+    .optional()
+    .describe('Whether every call needs approval, under every policy. Default: `false`'),
 });
 
 const RemoteAgentSettings = z.strictObject({
-  url: WebAddress,
-  description: z.string().default(''),
-  headers: HeaderTemplates,
-  /** Other origins that the agent's card may point to. They are sent the headers too. */
-  origins: z.array(WebAddress).default([]),
-  timeout: Duration.default('24h'),
-  /** How long the agent may be unreachable after it has taken a task. */
-  max_outage: Duration.default('10m'),
+  url: WebAddress.describe(
+    'The address that `/.well-known/agent-card.json` is under, or the card’s own address if that ends in `.json`',
+  ),
+  description: z
+    .string()
+    .default('')
+    .describe('What the agent is for, for the model to read. The card’s description is not shown'),
+  headers: HeaderTemplates.describe(
+    'Headers to send with each request. A value may hold `${secret:NAME}` and `${context.KEY}`',
+  ),
+  origins: z
+    .array(WebAddress)
+    .default([])
+    .describe('Other origins that the agent’s card may point to. They are sent the headers too'),
+  timeout: Duration.default('24h').describe('How long a whole task may take'),
+  max_outage: Duration.default('10m').describe(
+    'How long the agent may be unreachable after it has taken a task',
+  ),
   ...OutageSettings.shape,
-  on_input_required: z.enum(['tell_model', 'wait']).default('tell_model'),
-  /** Default: every tenant. */
-  tenants: z.array(Name).optional(),
+  on_input_required: z
+    .enum(['tell_model', 'wait'])
+    .default('tell_model')
+    .describe(
+      'What happens when the agent asks a question: `tell_model` passes it to the model, and `wait` waits for an answer at the remote end',
+    ),
+  tenants: z.array(Name).optional().describe('The tenants that may use it. Default: all'),
 });
 export type RemoteAgentSettings = z.infer<typeof RemoteAgentSettings>;
 
 export const remoteAgents = defineSettings(
-  { remote_agents: namedEntries(Name, RemoteAgentSettings) },
+  {
+    remote_agents: namedEntries(Name, RemoteAgentSettings).describe(
+      'Agents of other services that yours can delegate to over A2A, by name',
+    ),
+  },
   ({ remote_agents }, { config }) => {
     config.tools.reserved.add(DELEGATE);
     return remote_agents;

@@ -180,15 +180,26 @@ export function faultOfDeferring({ deferred }: Timing, { config, isWorker, serve
 }
 
 const HttpToolSettings = DeclaredTraits.extend({
-  type: z.literal('http'),
+  type: z.literal('http').describe('A tool that posts its arguments, as JSON, to a URL'),
   url: z
     .string()
     .regex(/^https?:\/\/\S+$/i, 'expected an http or https URL')
-    .refine((url) => !url.includes('{{'), 'write a placeholder as ${context.KEY}'),
-  headers: HeaderTemplates,
-  parameters: JsonObject.default(NO_PARAMETERS),
-  bind: JsonObject.default({}),
-  preview: z.string().min(1).optional(),
+    .refine((url) => !url.includes('{{'), 'write a placeholder as ${context.KEY}')
+    .describe('Where each call is posted. It may hold `${context.KEY}`'),
+  headers: HeaderTemplates.describe(
+    'Headers to send with each call. A value may hold `${secret:NAME}` and `${context.KEY}`',
+  ),
+  parameters: JsonObject.default(NO_PARAMETERS).describe(
+    'A JSON Schema of the arguments. Default: no arguments',
+  ),
+  bind: JsonObject.default({}).describe(
+    'Values that are added to each call, such as `${context.customer_id}`. The model neither sees nor sets them',
+  ),
+  preview: z
+    .string()
+    .min(1)
+    .optional()
+    .describe('A text with placeholders that tells an approver what the call would do'),
 });
 
 export const httpTools: ToolType<z.infer<typeof HttpToolSettings>> = {

@@ -63,7 +63,7 @@ export class ApprovalsController {
 
   @Post(':id')
   @Needs('approve', { token: 'approval' })
-  @ApiOperation({ summary: 'Decide' })
+  @ApiOperation({ summary: 'Decide an approval' })
   // A class cannot extend a union, so this body has no DTO.
   @ApiBody({ schema: z.toJSONSchema(Decision, { target: 'openapi-3.0' }) as object })
   @ApiOkResponse({ type: ApprovalDto, description: 'The decision is recorded' })

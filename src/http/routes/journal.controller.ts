@@ -57,7 +57,13 @@ export class JournalController {
 
   @Get('steps')
   @Needs('read', { token: 'run' })
-  @Operation('List a run’s model calls and tool calls, in transcript order', StepPageDto)
+  @Operation(
+    {
+      summary: 'List a run’s model calls and tool calls, in transcript order',
+      description: 'Steps are numbered from 1.',
+    },
+    StepPageDto,
+  )
   async steps(@Who() caller: Caller, @Param('id') id: string, @Query() query: OrdinalPageQueryDto) {
     const { db } = this.store;
     const run = await findRun(db, caller.tenant, id);
@@ -66,7 +72,7 @@ export class JournalController {
 
   @Get('steps/:step/result')
   @Needs('read', { token: 'run' })
-  @Operation('Get a tool’s whole result, uncut', String)
+  @Operation({ summary: 'Get a tool’s whole result, uncut', description: 'The reply is text.' }, String)
   @ApiProduces('text/plain')
   async result(
     @Who() caller: Caller,
@@ -82,7 +88,14 @@ export class JournalController {
 
   @Get('steps/:step/request')
   @Needs('read')
-  @Operation('Get the exact request of a model step', ModelRequestDto)
+  @Operation(
+    {
+      summary: 'Get the exact request of a model step',
+      description:
+        'The reply has what the model was sent twice: as messages, and as the provider’s own `body`.',
+    },
+    ModelRequestDto,
+  )
   request(@Who() caller: Caller, @Param('id') id: string, @Param('step') step: string) {
     return getRequest(
       this.store.db,
@@ -95,7 +108,13 @@ export class JournalController {
 
   @Get('messages')
   @Needs('read', { token: 'run' })
-  @Operation('List a run’s task and the messages that steered it', InputPageDto)
+  @Operation(
+    {
+      summary: 'List a run’s task and the messages that steered it',
+      description: 'Each has its `files`, and the `step` that first read it.',
+    },
+    InputPageDto,
+  )
   async inputs(@Who() caller: Caller, @Param('id') id: string) {
     const { db } = this.store;
     requireRootFor(caller, await findRun(db, caller.tenant, id));

@@ -24,7 +24,11 @@ export class LimitsController {
 
   @Post('pauses')
   @Operation(
-    'Keep every matching step from starting; with no filter, those of the whole tenant',
+    {
+      summary: 'Keep every matching step from starting; with no filter, those of the whole tenant',
+      description:
+        'Once this has answered, no matching step starts. The filters are `agent`, `tool` and `run_id`.',
+    },
     PauseDto,
     201,
   )
@@ -47,7 +51,14 @@ export class LimitsController {
 
   @Get('allowances')
   @Needs('read')
-  @Operation('List the limits on what tools do, with what is used of each', AllowancePageDto)
+  @Operation(
+    {
+      summary: 'List the limits on what tools do, with what is used of each',
+      description:
+        'Each is `{ name, period, limit, used }`. With `run_id`, the list also says what that run has used.',
+    },
+    AllowancePageDto,
+  )
   allowances(@Who() caller: Caller, @Query() query: AllowanceQueryDto) {
     return listAllowances(this.store.db, this.live.current, caller, query);
   }

@@ -131,7 +131,15 @@ export class RunsController {
 
   @Post(':id/messages')
   @Needs('submit', { token: 'run', dedupesItself: true })
-  @Operation('Steer a live run', RunDto, 202)
+  @Operation(
+    {
+      summary: 'Steer a live run',
+      description:
+        'The model sees the message at its next turn. A pending approval stays pending. Once the run has its answer, this gets 409.',
+    },
+    RunDto,
+    202,
+  )
   async message(
     @Who() caller: Caller,
     @Param('id') id: string,
@@ -160,7 +168,14 @@ export class RunsController {
 
   @Post(':id/cancel')
   @Needs('submit', { token: 'run' })
-  @Operation('Cancel a run', RunDto, 202)
+  @Operation(
+    {
+      summary: 'Cancel a run',
+      description: 'Calls to the model and to tools that are in flight are cut off.',
+    },
+    RunDto,
+    202,
+  )
   async cancel(@Who() caller: Caller, @Param('id') id: string) {
     await this.steering.cancel(caller, id);
     return showRun(caller, await getRun(this.store, caller.tenant, id));

@@ -36,7 +36,14 @@ export class SessionController {
 
   @Post('links')
   @Needs('read')
-  @Operation('Get a token that starts one session within the hour', TokenDto, 201)
+  @Operation(
+    {
+      summary: 'Get a token that starts one session within the hour',
+      description: 'It works once: `POST /v1/session/from-link` spends it.',
+    },
+    TokenDto,
+    201,
+  )
   link(@Presented() credential: Credential) {
     return issueToken(this.store.db, 'link', requireKeyItself(credential));
   }

@@ -20,8 +20,13 @@ export const dto = createZodDto;
 export class OrdinalPageQueryDto extends dto(OrdinalPageQuery) {}
 
 /** Describes a route, and sets its status. One that `returns` nothing answers 204. */
-export function Operation(summary: string, returns?: Type, status = returns ? 200 : 204) {
-  return applyDecorators(HttpCode(status), ApiOperation({ summary }), ApiResponse({ status, type: returns }));
+export function Operation(
+  about: string | { summary: string; description: string },
+  returns?: Type,
+  status = returns ? 200 : 204,
+) {
+  const words = typeof about === 'string' ? { summary: about } : about;
+  return applyDecorators(HttpCode(status), ApiOperation(words), ApiResponse({ status, type: returns }));
 }
 
 export function parseOrRefuse<T>(schema: z.ZodType<T>, input: unknown, field?: string): T {

@@ -33,20 +33,33 @@ const RESERVED_PARAMS = [
 ];
 
 export const ModelSettings = z.strictObject({
-  provider: z.string(),
-  id: z.string().min(1),
-  context_window: z.int().min(1).optional(),
-  max_output_tokens: z.int().min(1).optional(),
-  price: Price.optional(),
-  effort: Effort.optional(),
-  images: z.boolean().optional(),
-  structured_output: StructuredOutput.optional(),
+  provider: z.string().describe('A name under `providers`, or a preset such as `openai`'),
+  id: z.string().min(1).describe('The provider’s name for the model'),
+  context_window: z
+    .int()
+    .min(1)
+    .optional()
+    .describe('The size of its context window, in tokens. Default: the catalogue’s'),
+  max_output_tokens: z
+    .int()
+    .min(1)
+    .optional()
+    .describe(
+      'The cap on each reply, with its thinking. It is 4,096 if the window is unknown. Default: an eighth of the window, up to 16,384',
+    ),
+  price: Price.optional().describe('What its tokens cost. Default: the catalogue’s'),
+  effort: Effort.optional().describe('How hard the model is asked to think. Default: the provider chooses'),
+  images: z.boolean().optional().describe('Whether it takes images. Default: the provider’s'),
+  structured_output: StructuredOutput.optional().describe(
+    'When an output schema is also sent in the protocol’s own field. Default: the provider’s',
+  ),
   params: z
     .record(
       z.string().refine((key) => !RESERVED_PARAMS.includes(key), 'Perdure sets this itself; remove it'),
       z.unknown(),
     )
-    .optional(),
+    .optional()
+    .describe('Fields that are added to each request as they are, such as `temperature`'),
 });
 export type ModelSettings = z.infer<typeof ModelSettings>;
 

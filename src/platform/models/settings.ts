@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import { DEFAULT_MAX_IMAGES } from '../../domain/definition.js';
 import { Duration, EnvName } from '../../domain/scalars.js';
+import { writtenAs } from '../../domain/written.js';
 
 /** OpenAI's reasoning models refuse `max_tokens`. Other servers may silently ignore the newer name. */
 const OPENAI_MODELS = {
@@ -148,57 +149,112 @@ const Fields = z.strictObject({
       protocol: /^https?$/,
       error: 'expected an http or https URL, such as "https://api.openai.com/v1"',
     })
-    .transform((url) => url.replace(/\/+$/, '')),
-  api_key_env: EnvName.optional(),
-  /** Whether its models take images, unless a model says otherwise. */
-  images: z.boolean().default(false),
-  /** The most that one request may hold. */
-  max_images: z.int().min(1).default(DEFAULT_MAX_IMAGES),
-  structured_output: StructuredOutput.default('never'),
-  /** Reserved beside the output cap, for a provider that bills output which the cap does not count. `window` is all that the prompt leaves. */
-  uncapped_output_tokens: z.union([z.int().min(0), z.literal('window')]).default(0),
-  first_chunk_timeout: Duration.default('10m'),
-  idle_timeout: Duration.default('5m'),
-  timeout: Duration.default('1h'),
-  retry_for: Duration.default('30m'),
+    .transform((url) => url.replace(/\/+$/, ''))
+    .describe('The address of the API. Default: the preset’s'),
+  api_key_env: EnvName.optional().describe(
+    'The environment variable that holds the API key. Default: the preset’s, unless `base_url` is at another origin',
+  ),
+  images: z
+    .boolean()
+    .default(false)
+    .describe('Whether its models take images, unless a model says otherwise'),
+  max_images: z
+    .int()
+    .min(1)
+    .default(DEFAULT_MAX_IMAGES)
+    .describe('The most images that one request may hold'),
+  structured_output: StructuredOutput.default('never').describe(
+    'When an output schema is also sent in the protocol’s own field. Some servers cannot take one beside tools',
+  ),
+  uncapped_output_tokens: z
+    .union([z.int().min(0), z.literal('window')])
+    .default(0)
+    .describe(
+      'Extra tokens to reserve, for a provider that bills output which the output cap does not count. `window` is all that the prompt leaves',
+    ),
+  first_chunk_timeout: Duration.default('10m').describe('The longest wait for the first chunk of a reply'),
+  idle_timeout: Duration.default('5m').describe('The longest wait between two chunks'),
+  timeout: Duration.default('1h').describe('The longest that a whole reply may take'),
+  retry_for: Duration.default('30m').describe(
+    'How long a model call is retried through rate limits, 5xx replies, broken streams and timeouts',
+  ),
 
   // Chat Completions.
-  max_tokens_field: z.enum(['max_tokens', 'max_completion_tokens']).default('max_tokens'),
-  stream_usage: z.boolean().default(true),
-  require_finish_reason: z.boolean().default(true),
-  /** For a chat template that refuses two messages of one role in a row, or a user's after a tool's. */
-  alternate_roles: z.boolean().default(false),
-  /** Whether every turn's calls must be signed, as for Gemini. */
-  thought_signatures: z.boolean().default(false),
-  /** Whether the server passes Anthropic's cache markers on to Claude. */
-  cache_control: z.boolean().default(false),
-  /** Whether a reply's usage says what it was billed. */
-  reports_cost: z.boolean().default(false),
+  max_tokens_field: z
+    .enum(['max_tokens', 'max_completion_tokens'])
+    .default('max_tokens')
+    .describe('Chat Completions: the name under which the output cap is sent'),
+  stream_usage: z
+    .boolean()
+    .default(true)
+    .describe('Chat Completions: set it to `false` for a server that rejects `stream_options`'),
+  require_finish_reason: z
+    .boolean()
+    .default(true)
+    .describe(
+      'Chat Completions: set it to `false` for a server that sends no finish reason. A stream that closes early then passes for a whole reply',
+    ),
+  alternate_roles: z
+    .boolean()
+    .default(false)
+    .describe(
+      'Chat Completions: for a chat template that refuses two messages of one role in a row, or a user’s message after a tool’s',
+    ),
+  thought_signatures: z
+    .boolean()
+    .default(false)
+    .describe('Chat Completions: whether every turn’s calls must carry a signature, as for Gemini'),
+  cache_control: z
+    .boolean()
+    .default(false)
+    .describe('Chat Completions: whether the server passes Anthropic’s cache markers on to Claude'),
+  reports_cost: z
+    .boolean()
+    .default(false)
+    .describe('Whether a call’s cost is taken from the usage in its reply'),
 
   // Chat Completions and Responses.
-  api: z.enum(['chat', 'responses']).default('chat'),
-  /** `own` gives a model back its own reasoning. `always` also puts a blank one on any reply with none. */
-  send_reasoning: z.enum(['own', 'always', 'never']).default('own'),
-  effort_field: z.enum(['reasoning_effort', 'reasoning', 'thinking', 'none']).default('reasoning_effort'),
+  api: z
+    .enum(['chat', 'responses'])
+    .default('chat')
+    .describe('Which of OpenAI’s protocols to speak: Chat Completions or Responses'),
+  send_reasoning: z
+    .enum(['own', 'always', 'never'])
+    .default('own')
+    .describe(
+      'OpenAI’s protocols: `own` gives a model back its own reasoning, `always` also adds a blank one to a reply that has none, and `never` sends none',
+    ),
+  effort_field: z
+    .enum(['reasoning_effort', 'reasoning', 'thinking', 'none'])
+    .default('reasoning_effort')
+    .describe('OpenAI’s protocols: the field in which a model’s effort is sent'),
 
   // Anthropic and Bedrock.
-  prompt_cache: z.boolean().default(true),
+  prompt_cache: z
+    .boolean()
+    .default(true)
+    .describe(
+      'Whether requests mark the prompt for caching, on Anthropic, on Bedrock and with `cache_control`',
+    ),
 
   // Bedrock.
   region: z
     .string()
     .regex(/^[a-z]+(-[a-z]+)+-\d+$/, 'expected an AWS region, such as "us-east-1"')
-    .optional(),
+    .optional()
+    .describe('Bedrock: the AWS region, such as `us-east-1`. It is required there'),
 
   // Vertex.
   project: z
     .string()
     .regex(/^[a-z\d][a-z\d.:-]*$/, 'expected the id or the number of a Google Cloud project')
-    .optional(),
+    .optional()
+    .describe('Vertex: the Google Cloud project. Default: that of the environment or the credentials'),
   location: z
     .string()
     .regex(/^[a-z]+(-[a-z]+\d+)?$/, 'expected "global", or a region such as "europe-west4"')
-    .optional(),
+    .optional()
+    .describe('Vertex: a region, such as `europe-west4`. Default: `global`'),
 });
 
 /** `openai` stands for both of OpenAI's, between which `api` chooses. */
@@ -212,9 +268,18 @@ export type Preset = Partial<z.input<typeof Fields>> & {
   onlyAt?: { hosts: RegExp; settings: Partial<z.input<typeof Fields>> }[];
 };
 
-const Entry = Fields.extend({ type: z.enum(Object.keys(PRESETS) as PresetName[]) });
+const Entry = Fields.extend({
+  type: z
+    .enum(Object.keys(PRESETS) as PresetName[])
+    .describe(
+      'The preset, which chooses the protocol and fills in other keys. Use `openai` for any OpenAI-compatible server',
+    ),
+});
 
-export const ProviderSettings = z.preprocess(withPreset, Entry).transform((entry) => {
+export const ProviderSettings = writtenAs(
+  Entry.partial({ base_url: true }),
+  z.preprocess(withPreset, Entry),
+).transform((entry) => {
   const { protocol, isLocal = false }: Preset = PRESETS[entry.type];
   return { ...entry, protocol, isLocal };
 });

@@ -18,7 +18,17 @@ export function describeUnset(variable: string): string {
 
 /** An entry under `secrets` in the config. */
 export const SecretSettings = z
-  .strictObject({ env: EnvName.optional(), vault: z.boolean().optional() })
+  .strictObject({
+    env: EnvName.optional().describe(
+      'The environment variable that holds the value, which is the same for every tenant',
+    ),
+    vault: z
+      .boolean()
+      .optional()
+      .describe(
+        'Whether each tenant keeps its own value in the vault. `env` is then the fallback. Default: `false`',
+      ),
+  })
   .refine(({ env, vault }) => env ?? vault, 'give `env: VARIABLE`, `vault: true`, or both');
 
 export interface TenantSecrets {

@@ -3,12 +3,16 @@ import { JsonObject, isJsonObject } from '../../../domain/json.js';
 import { Schema } from '../../../domain/policy/rules.js';
 import { check } from '../../../domain/refusal.js';
 import { Name } from '../../../domain/scalars.js';
+import { writtenAs } from '../../../domain/written.js';
 
 /** References, each with a JSON Schema that its value must fit, or a plain value that it must equal. */
 export const Condition = z
   .record(
     z.string(),
-    z.preprocess((value) => (isJsonObject(value) ? value : { const: value }), Schema),
+    writtenAs(
+      z.unknown(),
+      z.preprocess((value) => (isJsonObject(value) ? value : { const: value }), Schema),
+    ),
   )
   .refine((tests) => Object.keys(tests).length > 0, 'give at least one reference to test');
 export type Condition = z.infer<typeof Condition>;
