@@ -75,10 +75,11 @@ export function trendsOf({ runs }: Group): string[] {
     if (moves.length < 2 || moves.length < own.length) return [];
     const higher = moves.filter(({ before, after }) => after > before).length;
     const lower = moves.length - higher;
+    const everyCall = moves.length === 2 ? 'both calls' : `all ${count(moves.length, 'call')}`;
     const direction =
       higher > 0 && lower > 0
         ? `higher in ${higher} and lower in ${lower} of ${count(moves.length, 'call')}`
-        : `${higher > 0 ? 'higher' : 'lower'} in all ${count(moves.length, 'call')}`;
+        : `${higher > 0 ? 'higher' : 'lower'} in ${everyCall}`;
     const total = (side: 'before' | 'after') =>
       moves.reduce((sum, move) => sum + move[side], 0).toLocaleString('en', { maximumSignificantDigits: 12 });
     return [
