@@ -90,6 +90,8 @@ const exceptionFor = (example: unknown) => EXCEPTIONS.find(({ covers }) => cover
 const examples = readdirSync('docs', { recursive: true, encoding: 'utf8' })
   .filter((file) => file.endsWith('.md'))
   .map((file) => file.slice(0, -'.md'.length))
+  // Its examples each show one section alone, and config-schema.test.ts checks them.
+  .filter((page) => page !== join('reference', 'config'))
   .flatMap((page) => {
     const all = blocksIn(page, 'yaml').map((block) => parse(block));
     return all.map((example, index) => ({
