@@ -96,7 +96,7 @@ function detailsOf({ summary, description, parameters = [], body }, filters) {
       schema: { description, ...schema },
     }));
   const fields = [fieldsOf('Query', query, filters), fieldsOf('Body', body ? fieldsIn(body) : [], filters)];
-  const details = paragraphs(fields);
+  const details = paragraphs(body && sentence(body.description), fields);
   return (description || details) && paragraphs(`${sentence(summary)} ${description ?? ''}`, details);
 }
 

@@ -16,13 +16,21 @@ const common = {
 export const Decision = z.discriminatedUnion('decision', [
   z.strictObject({
     decision: z.literal('approve'),
-    arguments: JsonObject.optional(),
+    arguments: JsonObject.optional().describe('With `approve`: arguments to run the call with instead'),
     for_rest_of_run: z.boolean().optional().describe('Also allows this tool’s later calls'),
     ...common,
   }),
   z.strictObject({ decision: z.literal('deny'), ...common }),
-  z.strictObject({ decision: z.literal('answer'), answer: z.string(), ...common }),
-  z.strictObject({ decision: z.literal('done'), result: z.unknown().optional(), ...common }),
+  z.strictObject({
+    decision: z.literal('answer'),
+    answer: z.string().describe('With `answer`: the answer to the question'),
+    ...common,
+  }),
+  z.strictObject({
+    decision: z.literal('done'),
+    result: z.unknown().optional().describe('With `done`: the result that the model is given'),
+    ...common,
+  }),
   z.strictObject({ decision: z.literal('retry'), ...common }),
   z.strictObject({ decision: z.literal('abandon'), ...common }),
 ]);
@@ -147,10 +155,10 @@ export type Approval = z.infer<typeof Approval>;
 const ToolName = z.string().regex(/^[!-~]{1,128}$/, 'expected a tool’s name');
 
 export const ApprovalQuery = z.strictObject({
-  run_id: idOf('run').optional(),
+  run_id: idOf('run').optional().describe('Only those of this run'),
   status: ApprovalStatus.optional(),
   kind: ApprovalKind.optional(),
-  tool: ToolName.optional(),
+  tool: ToolName.optional().describe('Only those about this tool'),
   ids: z
     .string()
     .regex(

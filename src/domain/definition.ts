@@ -237,7 +237,7 @@ export const Overrides = z.strictObject({
     .describe('A model of the config or `provider/model`, and optionally `:effort`'),
   instructions: z.string().optional().describe('Added to the agent’s own'),
   tools: z.array(z.string().max(128)).max(1000).optional().describe('Narrows the agent’s list'),
-  budget: BudgetChange.optional(),
+  budget: BudgetChange.optional().describe('Limits that replace the agent’s, with the keys of its `budget`'),
   output_schema: JsonObject.optional().describe('A JSON Schema that the output must fit'),
   setup: z
     .union([z.literal(false), ...Setup.options], 'expected a command, an object with `command`, or false')

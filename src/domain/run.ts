@@ -27,7 +27,7 @@ export type Labels = z.infer<typeof Labels>;
 const Input = z.string().regex(/\S/, 'must not be blank');
 
 export const Submission = z.strictObject({
-  agent: z.string().min(1).max(256),
+  agent: z.string().min(1).max(256).describe('The name of the agent that does the task'),
   input: Input.describe('The task'),
   thread_id: z.string().max(256).optional().describe('Continues that thread’s transcript and workspace'),
   on_busy: OnBusy.optional().describe('If the thread has a live run. Default: `enqueue`'),

@@ -31,8 +31,8 @@ const TimeZone = z
   });
 
 export const ScheduleSettings = z.strictObject({
-  cron: CronText,
-  time_zone: TimeZone.default('UTC'),
+  cron: CronText.describe('When it fires, as a cron expression'),
+  time_zone: TimeZone.default('UTC').describe('The zone of `cron`, such as `Europe/Berlin`'),
   run: Submission.omit({ images: true, on_busy: true, chat: true, setup: true, left_out: true }).describe(
     'What is submitted each time, with its budget',
   ),
@@ -44,7 +44,7 @@ export const ScheduleSettings = z.strictObject({
   catch_up: Duration.refine((time) => durationMs(time) >= 10_000, 'at least 10s')
     .default('1h')
     .describe('How late a run may start after an outage'),
-  paused: z.boolean().default(false),
+  paused: z.boolean().default(false).describe('Whether it is kept from firing'),
 });
 export type ScheduleSettings = z.infer<typeof ScheduleSettings>;
 

@@ -9,7 +9,7 @@ export const SignalName = z
   .regex(/^[\w.:/-]{1,128}$/, 'use 1 to 128 letters, digits or any of "_-.:/"');
 
 export const NewSignal = z.strictObject({
-  name: SignalName,
+  name: SignalName.describe('The name that runs wait for'),
   key: z
     .union(
       [z.string().max(MAX_SIGNAL_KEY_CHARS), z.number()],

@@ -134,8 +134,7 @@ export class RunsController {
   @Operation(
     {
       summary: 'Steer a live run',
-      description:
-        'The model sees the message at its next turn. A pending approval stays pending. Once the run has its answer, this gets 409.',
+      description: 'A pending approval stays pending. Once the run has its answer, this gets 409.',
     },
     RunDto,
     202,
@@ -152,7 +151,14 @@ export class RunsController {
 
   @Post(':id/budget')
   @Needs('submit')
-  @Operation('Set new limits; a paused run goes on', RunDto, 202)
+  @Operation(
+    {
+      summary: 'Set new limits; a paused run goes on',
+      description: 'The values are new totals, and not additions. A limit that is left out stays as it is.',
+    },
+    RunDto,
+    202,
+  )
   async budget(@Who() caller: Caller, @Param('id') id: string, @Body() limits: BudgetChangeDto) {
     await this.steering.changeBudget(caller, id, limits);
     return getRun(this.store, caller.tenant, id);
