@@ -1,7 +1,8 @@
 // Compares what two runs did outside themselves.
 import stringify from 'safe-stable-stringify';
 import type { Action } from './backtest.js';
-import { type JsonObject, isJsonObject } from './json.js';
+import { isJsonObject } from './json-object.js';
+import type { JsonObject } from './json.js';
 
 /** `given` is what the tool's schema parsed into the arguments. */
 export type MadeAction = Action & { given?: JsonObject | null };

@@ -1,12 +1,11 @@
 import { z } from 'zod';
 import { MAX_JSON_DEPTH, fitsDepth } from './depth.js';
+import { isJsonObject } from './json-object.js';
 import { inexactNumbersIn, requireExactNumbers } from './numbers.js';
 
 export type JsonObject = Record<string, unknown>;
 
-export function isJsonObject(value: unknown): value is JsonObject {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
+export { isJsonObject };
 
 export const JsonObject = z.record(z.string(), z.unknown());
 

@@ -1,7 +1,8 @@
 // Puts the differences between a run and its rehearsal into words, and groups those that are alike.
 import stringify from 'safe-stable-stringify';
 import { type ChangedAction, pairActions } from '../../domain/actions.js';
-import { type JsonObject, isJsonObject } from '../../domain/json.js';
+import { isJsonObject } from '../../domain/json-object.js';
+import type { JsonObject } from '../../domain/json.js';
 import { sliceText } from '../../domain/text.js';
 import { VERDICT_WORDS, count, oneLine } from './format.js';
 import type { BacktestRun } from './index.js';
