@@ -26,6 +26,7 @@ import { readEnv } from './env.js';
 import { FEATURES } from './features.js';
 import { serviceModule } from './modules.js';
 import { SandboxProbe } from './system.controller.js';
+import { embedTemporal } from './temporal/embedded.js';
 import { Runner } from './temporal/runner.js';
 
 const SIGNALLED = Symbol('signalled');
@@ -112,6 +113,9 @@ async function start(
 
   const { dir, release } = await claimDataFolder(options.data);
   teardown.defer(release);
+  const embedded = env.TEMPORAL_ADDRESS
+    ? undefined
+    : await embedTemporal({ env, dataDir: dir, uiPort: options.temporalUi, log }, teardown);
   const key = await adminKeyOf(dir, env);
   const root = serviceModule({
     live,
@@ -146,9 +150,7 @@ async function start(
 
   // Not awaited: it may have an image to pull, and runs that use no sandbox need not wait for that.
   if (hasWorker) void app.get(SandboxProbe).run();
-  await app
-    .get(Runner)
-    .start({ pools, drainMs: options.drain * 1000, uiPort: options.temporalUi }, teardown, stop);
+  await app.get(Runner).start({ pools, drainMs: options.drain * 1000, embedded }, teardown, stop);
   // The output of a split role goes to a log collector, which is no place for a way in.
   const link =
     role === 'all' && !options.withParent

@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import { Inject, Injectable } from '@nestjs/common';
 import type { Worker } from '@temporalio/worker';
 import { RunActivities } from '../../../activities/index.js';
@@ -9,8 +8,6 @@ import { Log } from '../../platform/service/log.js';
 import { ThisProcess } from '../../platform/service/process.js';
 import type { Teardown } from '../../platform/service/teardown.js';
 import { Store } from '../../platform/store/store.js';
-import { findTemporal } from '../../platform/temporal/binary.js';
-import { DevServer } from '../../platform/temporal/dev-server.js';
 import {
   TemporalAccess,
   TemporalLink,
@@ -31,10 +28,11 @@ export interface RunnerOptions {
   /** One worker for each. An API has none. */
   pools: string[];
   drainMs: number;
-  uiPort?: number;
+  /** Waits for the embedded server, if the service has one. */
+  embedded?: () => Promise<TemporalTarget>;
 }
 
-/** Starts the Temporal side of a service: the server if it is embedded, the workers, and the chores. */
+/** Starts the Temporal side of a service: the connection, the workers, and the chores. */
 @Injectable()
 export class Runner {
   constructor(
@@ -54,8 +52,7 @@ export class Runner {
   async start(options: RunnerOptions, teardown: Teardown, stop: AbortController): Promise<void> {
     const { store, temporal, outbox, log } = this;
     const { env } = this.process;
-    const isEmbedded = !env.TEMPORAL_ADDRESS;
-    temporal.target = isEmbedded ? await this.#embed(options, teardown) : targetFromEnv(env);
+    temporal.target = options.embedded ? await options.embedded() : targetFromEnv(env);
     installRuntime(log);
     const link = await TemporalLink.connect(temporal.target, { storeId: store.id, log, signal: stop.signal });
     teardown.defer(() => link.connection.close());
@@ -65,7 +62,7 @@ export class Runner {
     if (hasWorker) {
       await this.reconciler.endRestoredRuns();
       await this.adoption.endStaleWorkflows();
-      if (isEmbedded) await failDeadAttempts(link, store, log);
+      if (options.embedded) await failDeadAttempts(link, store, log);
       await this.#startWorkers(options, teardown, stop);
     }
     teardown.defer(store.listen({ onMail: (runId) => void outbox.deliver(runId) }));
@@ -105,13 +102,5 @@ export class Runner {
       const worker = await createWorker(this.temporal.link, activities, { pool, drainMs });
       workers.push({ worker, running: worker.run().catch((error: unknown) => stop.abort(error)) });
     }
-  }
-
-  async #embed({ uiPort }: RunnerOptions, teardown: Teardown): Promise<TemporalTarget> {
-    const { env, dataDir } = this.process;
-    const binary = await findTemporal({ env, progress: (message) => console.error(message) });
-    const server = await DevServer.start({ binary, dir: join(dataDir, 'temporal'), log: this.log, uiPort });
-    teardown.defer(() => server.stop());
-    return { connection: { address: server.address }, namespace: 'default' };
   }
 }

@@ -98,7 +98,10 @@ export function installFromConda(wanted: CondaPackage, options: InstallOptions):
 }
 
 /** Finds the program on `PATH`, or else in the cache. */
-export async function findInstalled(wanted: CondaPackage, { env, cacheDir }: InstallOptions) {
+export async function findInstalled(
+  wanted: CondaPackage,
+  { env, cacheDir }: Omit<InstallOptions, 'progress'>,
+) {
   const onPath = await which(wanted.program, { path: env.PATH ?? '', nothrow: true });
   return onPath ?? findCached(cacheDir, cacheName(wanted));
 }

@@ -1,7 +1,6 @@
 import { createHash } from 'node:crypto';
 import { rm, writeFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import { extract } from 'tar';
 import { fetch } from 'undici';
 import which from 'which';
 import { createDispatcher } from '../net/dispatcher.js';
@@ -30,9 +29,17 @@ export interface FindTemporalOptions extends Omit<InstallOptions, 'cacheDir'> {
 /** The path of the Temporal CLI, which is fetched into the cache if this computer has none. */
 export async function findTemporal(options: FindTemporalOptions): Promise<string> {
   const { env, progress, cacheDir = userCacheDir(), downloadUrl = RELEASE_URL } = options;
-  if (env.PERDURE_TEMPORAL_BIN) return requireExecutable(resolve(env.PERDURE_TEMPORAL_BIN));
-  const resolved = { env, progress, cacheDir };
-  return (await findInstalled(TEMPORAL_CLI, resolved)) ?? install(downloadUrl, resolved);
+  return (await installedTemporal(env, cacheDir)) ?? install(downloadUrl, { env, progress, cacheDir });
+}
+
+/** The path of the Temporal CLI, if this computer has it already. */
+export function installedTemporal(
+  env: NodeJS.ProcessEnv,
+  cacheDir = userCacheDir(),
+): Promise<string | undefined> {
+  return env.PERDURE_TEMPORAL_BIN
+    ? requireExecutable(resolve(env.PERDURE_TEMPORAL_BIN))
+    : findInstalled(TEMPORAL_CLI, { env, cacheDir });
 }
 
 async function requireExecutable(path: string): Promise<string> {
@@ -85,6 +92,7 @@ async function unpackRelease(releaseUrl: string, folder: string, options: Instal
   const file = join(folder, name);
   const program = process.platform === 'win32' ? 'temporal.exe' : 'temporal';
   await writeFile(file, archive);
+  const { extract } = await import('tar');
   await extract({ file, cwd: folder, strict: true, preserveOwner: false }, [program]);
   await rm(file);
   const path = await which(join(folder, program), { nothrow: true });
