@@ -12,13 +12,13 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ make pyt
 COPY package.json package-lock.json ./
 # `prepare` would build, and the sources come later so that this layer is cached.
 RUN npm pkg delete scripts.prepare && npm ci
-COPY tsconfig*.json nest-cli.json ./
+COPY tsconfig*.json ./
 COPY scripts scripts
 COPY workflows workflows
 COPY activities activities
 COPY src src
 COPY console console
-RUN npm run build && npm prune --omit=dev
+RUN npm run build && node scripts/prune-for-image.mjs
 
 FROM base
 ENV NODE_ENV=production
@@ -27,7 +27,7 @@ COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
 COPY skills skills
 # What the skill "perdure-manual" gives an agent to read.
-COPY README.md tsconfig.json nest-cli.json ./
+COPY README.md tsconfig.json ./
 COPY docs docs
 COPY workflows workflows
 COPY activities activities

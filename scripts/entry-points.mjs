@@ -12,8 +12,10 @@ export const ENTRY_POINTS = Object.fromEntries(
   ),
 );
 
-/** A quoted specifier in what `tsc` has written. A doc comment's lines start with a star, and are left out. */
+/** A quoted specifier in a built file. A doc comment's lines start with a star, and are left out. */
 export const SPECIFIER = /(?<!^\s*(?:\*|\/\/).*)(\bfrom |\b(?:import|require)\(|^import )(['"])([^'"]+)\2/gm;
+
+export const packageOf = (specifier) => /^(@[^/]+\/)?[^/]+/.exec(specifier)[0];
 
 /** All that these built files import, at any depth. With another extension, it follows their declarations or copies. */
 export function closureOf(entries, extension = '.js') {
@@ -23,7 +25,7 @@ export function closureOf(entries, extension = '.js') {
     for (const [, , , specifier] of readFileSync(file, 'utf8').matchAll(SPECIFIER)) {
       if (specifier.startsWith('.'))
         files.add(posix.join(posix.dirname(file), specifier).replace(/\.js$/, extension));
-      else if (!isBuiltin(specifier)) packages.add(/^(@[^/]+\/)?[^/]+/.exec(specifier)[0]);
+      else if (!isBuiltin(specifier)) packages.add(packageOf(specifier));
     }
   }
   return { files: [...files], packages: [...packages] };

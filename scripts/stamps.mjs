@@ -2,13 +2,13 @@ import { createHash } from 'node:crypto';
 import { existsSync, readFileSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
-export const SOURCES = [
+const SOURCES = [
   'src',
   'workflows',
   'activities',
   'console',
   'tsconfig.json',
-  'nest-cli.json',
+  'scripts',
   'package-lock.json',
 ];
 
@@ -24,7 +24,10 @@ export function stamp(file, inputs) {
   };
 }
 
-function filesUnder(path) {
+/** The stamp of one stage of the build: `code` or `types`. */
+export const stampOfStage = (stage) => stamp(`dist/.built-${stage}`, SOURCES);
+
+export function filesUnder(path) {
   if (!statSync(path).isDirectory()) return [path];
   return readdirSync(path)
     .sort()

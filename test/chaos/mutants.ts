@@ -131,9 +131,7 @@ export const MUTANTS = {
     breaks: 'finish',
     faults: ['lose_temporal'],
     shapes: ['calls'],
-    patches: [
-      ['app/temporal/lost-workflows.js', "await root.tellWorkflow({ kind: 'start', isAgain: true });", ''],
-    ],
+    patches: [['app/temporal/lost-workflows.js', 'await root.tellWorkflow(', 'void (']],
   },
   // A tool's call takes no notice of a pause.
   pause: {
@@ -217,5 +215,6 @@ export function buildMutant(defer: Defer, name: MutantName): string {
     const path = join(dir, 'dist/src', each[0]);
     writeFileSync(path, patch(readFileSync(path, 'utf8'), each));
   }
-  return join(dir, 'dist/src/cli/main.js');
+  // The usual command is a bundle, which the patches do not reach.
+  return join(dir, 'dist/src/cli/unbundled.js');
 }

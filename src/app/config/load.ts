@@ -14,9 +14,11 @@ import { LOAD_LIMIT_MS, LOAD_TIMED_OUT, importExport } from '../../features/shar
 import type { Loading } from '../../features/shared/settings.js';
 import { Catalogue, updatedPricesPath } from '../../platform/models/catalogue/catalogue.js';
 import { Models } from '../../platform/models/directory.js';
+import { describeMissingSdk } from '../../platform/models/providers.js';
 import { ProviderSettings } from '../../platform/models/settings.js';
 import { Secrets } from '../../platform/secrets/secrets.js';
 import type { Log } from '../../platform/service/log.js';
+import { describeUninstalled } from '../../platform/service/optional-packages.js';
 import { FEATURES } from '../features.js';
 import { checkAllowances } from './allowances.js';
 import { LoadedConfig } from './config.js';
@@ -217,11 +219,13 @@ function checkAgent(name: string, { config, fault, needSecrets }: Loading, optio
     for (const feature of FEATURES) feature.checkAgent?.(config, name);
     const agent = config.define(name, {});
     if (!serves(options, agent.settings)) return;
-    for (const { provider } of modelsIn(agent.definition))
-      fault(
-        `providers.${provider}.api_key_env`,
-        unsetVariable(config, config.models.connectionOf(provider)?.api_key_env),
-      );
+    for (const { provider } of modelsIn(agent.definition)) {
+      const connection = config.models.connectionOf(provider);
+      fault(`providers.${provider}`, describeMissingSdk(connection));
+      fault(`providers.${provider}.api_key_env`, unsetVariable(config, connection?.api_key_env));
+    }
+    for (const feature of FEATURES)
+      fault(`agents.${name}.tools`, describeUninstalled(feature.packagesOf?.(agent)));
     needSecrets(secretsIn(agent.definition.tools.map(({ source }) => source)));
     needSecrets(FEATURES.flatMap((feature) => feature.secretsOf?.(config, agent) ?? []));
   } catch (error) {

@@ -5,7 +5,6 @@ import type { EmbeddingSettings } from '../../domain/memory.js';
 import { durationMs } from '../../domain/scalars.js';
 import { messageOf } from '../../domain/text.js';
 import { type Config, LiveConfig, type Meter, NoRoom, NotBilled, meterOfTenant } from '../../kernel/index.js';
-import { requestEmbeddings } from '../../platform/models/embeddings.js';
 import { describeUnset } from '../../platform/secrets/secrets.js';
 import { Log } from '../../platform/service/log.js';
 import { Store } from '../../platform/store/store.js';
@@ -248,6 +247,8 @@ function embedderOf(config: Config, settings: EmbeddingSettings): Embedder {
         model,
         inputTokens: input.reduce((sum, text) => sum + Buffer.byteLength(text) + SPARE_TOKENS, 0),
         async make() {
+          // Loaded late, since it brings OpenAI's SDK.
+          const { requestEmbeddings } = await import('../../platform/models/embeddings.js');
           // Not AbortSignal.timeout: within `any`, Node may collect it before it fires.
           const deadline = new AbortController();
           const timer = setTimeout(() => deadline.abort(), timeoutMs);

@@ -8,6 +8,7 @@ import type { Rule } from '../../domain/policy/rules.js';
 import type { Candidate } from '../../domain/rehearsal.js';
 import type { Config, Defined, FoundAgent, Plugin } from '../../kernel/index.js';
 import type { Chore } from '../../platform/service/chore.js';
+import type { OptionalPart } from '../../platform/service/optional-packages.js';
 import type { Db } from '../../platform/store/tables.js';
 import type { BuiltIn } from './built-in.js';
 import type { Loading, Settings } from './settings.js';
@@ -56,6 +57,8 @@ export interface Feature {
   checkAgent?(config: Config, name: string): void;
   /** The secrets that a worker needs in order to run this agent. */
   secretsOf?(config: Config, agent: Defined): string[];
+  /** The optional packages that a worker needs for this agent's tools. */
+  packagesOf?(agent: Defined): OptionalPart | undefined;
   /** Called once every agent is known to be sound. */
   check?(loading: Loading): void;
 

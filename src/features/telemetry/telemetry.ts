@@ -1,7 +1,6 @@
 import { Inject, Injectable, type OnApplicationShutdown } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { type Attributes, type Span, SpanKind } from '@opentelemetry/api';
-import { parseTraceParent } from '@opentelemetry/core';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import type { Approval } from '../../domain/approval.js';
 import { nanosToUsd } from '../../domain/money.js';
@@ -20,6 +19,7 @@ import { type RunChange, Store } from '../../platform/store/store.js';
 import { type RunRow, unpack } from '../../platform/store/tables.js';
 import { cut, ofContent, ofModelCall, ofReply } from './gen-ai.js';
 import { Metrics } from './metrics.js';
+import { parseTraceParent } from './trace-parent.js';
 import { type Tracer, endSpan } from './tracer.js';
 
 const GOOD_ENDINGS: CallEnding['kind'][] = ['returned', 'parked'];
@@ -164,7 +164,7 @@ function observeRequests(fastify: FastifyInstance, tracer: Tracer | undefined, m
   fastify.addHook('onRequest', (request, reply, done) => {
     const { method, headers, routeOptions } = request;
     const route = routeOptions.url ?? '';
-    const parent = parseTraceParent(String(headers.traceparent)) ?? undefined;
+    const parent = parseTraceParent(String(headers.traceparent));
     // Polls and probes would drown the rest.
     const isQuiet = method === 'GET' && !parent;
     const attributes = { 'http.request.method': method, 'http.route': route };

@@ -10,6 +10,7 @@ import {
 import type { Trace } from '../../domain/run.js';
 import { proxyAgents } from '../../platform/net/dispatcher.js';
 import { ProxySettings } from '../../platform/net/proxy-settings.js';
+import { requireInstalled } from '../../platform/service/optional-packages.js';
 
 export interface Opening {
   kind: SpanKind;
@@ -35,6 +36,10 @@ export async function openTracer(env: NodeJS.ProcessEnv, version: string): Promi
     throw new Error(
       `OTEL_EXPORTER_OTLP_PROTOCOL: "${protocol}" is not supported; use http/protobuf, which a collector takes on port 4318`,
     );
+  requireInstalled(
+    'Exporting traces',
+    `OTEL_EXPORTER_OTLP_${env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT ? 'TRACES_' : ''}ENDPOINT`,
+  );
 
   const [sdk, resources, { OTLPTraceExporter }] = await Promise.all([
     import('@opentelemetry/sdk-trace-base'),

@@ -4,7 +4,7 @@ import { Refusal } from '../../domain/refusal.js';
 import type { Purpose } from '../../domain/step.js';
 import type { TranscriptEntry } from '../../domain/transcript.js';
 import type { Models } from '../../platform/models/directory.js';
-import { wireRequestOf } from '../../platform/models/providers.js';
+import { describeMissingSdk, wireRequestOf } from '../../platform/models/providers.js';
 import { type Db, unpack } from '../../platform/store/tables.js';
 import { definitionOf } from '../journal/definitions.js';
 import { findRun } from '../journal/runs.js';
@@ -42,7 +42,10 @@ export async function getRequest(
     tools: prompt.tools.map(({ name, description, parameters }) => ({ name, description, parameters })),
     messages: prompt.transcript.flatMap(viewEntry),
     max_output_tokens: maxOutputTokens,
-    body: settings ? { ...(await wireRequestOf(settings, { model, prompt, maxOutputTokens })) } : null,
+    body:
+      settings && !describeMissingSdk(settings)
+        ? { ...(await wireRequestOf(settings, { model, prompt, maxOutputTokens })) }
+        : null,
   };
 }
 

@@ -8,7 +8,7 @@ import { identifyClaude } from './blocks/claude.js';
 import type { Catalogue, CatalogueEntry } from './catalogue/catalogue.js';
 import { priceAtTier, withCacheWrites } from './cost.js';
 import { type Provider, permanent } from './provider.js';
-import { createProvider } from './providers.js';
+import { createProvider, describeMissingSdk } from './providers.js';
 import { PRESETS, type Preset, type ProviderSettings, StructuredOutput } from './settings.js';
 
 const DEFAULT_OUTPUT_TOKENS = 16_384;
@@ -150,6 +150,8 @@ export class Models {
       const message = `The provider "${name}" is no longer in the config. Put it back, or replay with another model.`;
       return this.#builtIn.get(name) ?? unusableProvider('provider_missing', message);
     }
+    const missingSdk = describeMissingSdk(settings);
+    if (missingSdk) return unusableProvider('provider_missing', missingSdk);
     const key = this.secrets.variable(settings.api_key_env);
     if (settings.api_key_env && !key) {
       return unusableProvider('provider_auth', describeUnset(settings.api_key_env));

@@ -3,6 +3,7 @@ import { request } from 'undici';
 import { MAX_TIMER_MS, durationMs } from '../../domain/scalars.js';
 import { describeNetworkError } from '../net/dispatcher.js';
 import { keepAliveDispatcher } from '../net/shared-dispatchers.js';
+import { type OptionalPart, describeUninstalled } from '../service/optional-packages.js';
 import { cureForSmallWindow, overflowAtOllama, readServedWindow } from './local-window.js';
 import {
   type Connection,
@@ -22,6 +23,16 @@ const ADAPTERS: Record<Protocol, () => Promise<ProtocolAdapter>> = {
   bedrock: () => import('./bedrock/adapter.js'),
   vertex: () => import('./vertex/adapter.js'),
 };
+
+const OPTIONAL_PARTS: Partial<Record<Protocol, OptionalPart>> = {
+  bedrock: 'Amazon Bedrock',
+  vertex: 'Vertex AI',
+};
+
+/** Says how to install this provider's SDK. Returns nothing if it is installed. */
+export function describeMissingSdk(settings: ProviderSettings | undefined): string | undefined {
+  return describeUninstalled(settings && OPTIONAL_PARTS[settings.protocol]);
+}
 
 /** What the provider is sent for a call, less the bytes of images. */
 export async function wireRequestOf(

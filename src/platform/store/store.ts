@@ -5,6 +5,7 @@ import type { Emitted, EventData, EventType } from '../../domain/event.js';
 import { Refusal } from '../../domain/refusal.js';
 import type { Trace } from '../../domain/run.js';
 import type { Log } from '../service/log.js';
+import { requireInstalled } from '../service/optional-packages.js';
 import { Blobs } from './blobs.js';
 import type { DatabaseEngine, SearchEngine } from './engine.js';
 import { migrate } from './migrate.js';
@@ -277,7 +278,7 @@ export async function objectsOf(dataDir: string, env: NodeJS.ProcessEnv): Promis
   const { PERDURE_S3_ACCESS_KEY_ID: accessKeyId, PERDURE_S3_SECRET_ACCESS_KEY: secretAccessKey } = env;
   if (!accessKeyId !== !secretAccessKey)
     throw new Error('Set both PERDURE_S3_ACCESS_KEY_ID and PERDURE_S3_SECRET_ACCESS_KEY, or neither.');
-  // Loaded late, since it is large and most services have no use for it.
+  requireInstalled('Storage in S3', 'PERDURE_BLOB_URL');
   const { S3Objects } = await import('./objects/s3.js');
   const location = {
     url: env.PERDURE_BLOB_URL,

@@ -7,6 +7,7 @@ import { messageOf } from '../../../domain/text.js';
 import { FailedInDoubt, OutcomeUnknown } from '../../../domain/tool.js';
 import type { CallingRun } from '../../../kernel/index.js';
 import { pack, unpack } from '../../../platform/store/tables.js';
+import { describeUninstalled } from '../../../platform/service/optional-packages.js';
 import { type BuiltInCall, defineBuiltIn } from '../../shared/built-in.js';
 import { webUrl } from '../download.js';
 import { concernAbout } from '../known-urls.js';
@@ -39,7 +40,8 @@ export const browser = defineBuiltIn({
   workspace: 'reads',
   isContained: false,
   timeout: '3m',
-  lacks: (config) => (chromiumOf(config) ? undefined : describeMissing(config)),
+  lacks: (config) =>
+    describeUninstalled('The browser tool') ?? (chromiumOf(config) ? undefined : describeMissing(config)),
   async concern({ action, url, ref }, caller) {
     if (action === 'open') return url && concernAbout(url, caller);
     return ref && (action === 'click' || action === 'type') ? describeTarget(ref, caller) : undefined;
