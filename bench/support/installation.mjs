@@ -15,7 +15,7 @@ const STALL_MS = 300_000;
 
 const importFromTests = (file) => createJiti(import.meta.url).import(`../../test/${file}`);
 
-function wholeNumber(text) {
+export function wholeNumber(text) {
   if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('Give a whole number above 0.');
   return Number(text);
 }
