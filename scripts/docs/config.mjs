@@ -27,9 +27,9 @@ agents:
 Every section is optional. In a heading, \`NAME\` stands for a name that you choose, and \`[]\` for an item of a list. A duration needs a unit: \`500ms\`, \`30s\`, \`15m\`, \`24h\` or \`7d\`. A key with no default is unset or empty. The [glossary](../concepts/glossary.md) explains Perdure's own words.`;
 
 export function configPage(schema) {
-  const { mcpServers: _alias, ...sections } = schema.properties;
+  const sections = schema.properties;
   const placed = Object.values(GROUPS).flatMap(Object.keys);
-  const missing = Object.keys(sections).filter((name) => !placed.includes(name));
+  const missing = Object.keys(sections).filter((name) => name !== 'mcpServers' && !placed.includes(name));
   if (missing.length > 0)
     throw new Error(`Add ${missing.join(' and ')} to scripts/docs/config-sections.mjs.`);
 

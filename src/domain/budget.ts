@@ -33,9 +33,7 @@ export const BudgetChange = Budget.partial();
 export type BudgetChange = z.infer<typeof BudgetChange>;
 
 const withDefault = <Key extends keyof Budget>(key: Key, text: string) =>
-  BudgetChange.shape[key].describe(
-    `${Budget.shape[key].description}. Default: ${text}`,
-  ) as (typeof BudgetChange.shape)[Key];
+  BudgetChange.shape[key].describe(`${Budget.shape[key].description}. Default: ${text}`);
 
 /** An agent's `budget`. What it leaves out comes from `defaultBudget`. */
 export const AgentBudget = z.strictObject({
