@@ -8,6 +8,7 @@ import {
 } from '@temporalio/workflow';
 import { type Loop, type Outcome, RUN_FAILED, type RunInput } from '../src/domain/control.js';
 import { finalize } from './activities.js';
+import { skipPromiseStacks } from './promise-stacks.js';
 import { Run } from './run.js';
 import { passOnSignals } from './signals.js';
 import { directed } from './strategies/directed.js';
@@ -21,6 +22,7 @@ const STRATEGIES: Record<Loop, (run: Run) => Promise<Outcome>> = { react, single
 
 /** The workflow of one run. A change to the commands that it issues must go through `patched()`. */
 export async function agentRun(input: RunInput): Promise<void> {
+  skipPromiseStacks();
   const run = new Run(input);
   passOnSignals(input.runId);
   const outcome = await STRATEGIES[input.strategy](run).catch(outcomeOfError);
