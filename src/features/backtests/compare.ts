@@ -5,6 +5,7 @@ import type { BacktestVerdict, Comparison } from '../../domain/backtest.js';
 import { nanosToUsd } from '../../domain/money.js';
 import { ORIGINAL_CANCELLED } from '../../domain/rehearsal.js';
 import { cutMiddle } from '../../domain/text.js';
+import type { WaitReason } from '../../domain/wait.js';
 import { type Config, type RecordedCall, findStep, loadCalls, outputOf } from '../../kernel/index.js';
 import type { Store } from '../../platform/store/store.js';
 import { type Db, type RunRow, unpack } from '../../platform/store/tables.js';
@@ -56,7 +57,7 @@ export async function compare(
   const endsAlike =
     rehearsal.status === 'completed'
       ? original.status === 'completed'
-      : code === (original.status === 'cancelled' ? ORIGINAL_CANCELLED : original.error_code);
+      : (await codesLike(db, original)).includes(code);
   const hasFailed = rehearsal.status !== 'completed' && !endsAlike;
   const differences = actions.added.length + actions.removed.length + verdicts.length;
   const hasChanged = !endsAlike || differences > 0 || (answers.differ && answers.is_structured);
@@ -74,6 +75,21 @@ export async function compare(
     correction: correctionOf(before, after, { ignore, hasFailed }),
   };
   return { verdict: hasFailed ? 'failed' : hasChanged ? 'changed' : 'same', comparison };
+}
+
+/** The errors with which a rehearsal stops as its original did. A rehearsal fails where a real run waits for money. */
+async function codesLike(db: Db, original: RunRow): Promise<(string | null)[]> {
+  if (original.status !== 'cancelled') return [original.error_code];
+  const lastWait = await db
+    .selectFrom('events')
+    .select('data')
+    .where('run_id', '=', original.id)
+    .where('type', 'in', ['run.waiting', 'run.resumed'])
+    .orderBy('id', 'desc')
+    .limit(1)
+    .executeTakeFirst();
+  const { waiting_for = [] }: { waiting_for?: WaitReason[] } = unpack(lastWait?.data ?? null) ?? {};
+  return waiting_for.includes('budget') ? [ORIGINAL_CANCELLED, 'budget_exceeded'] : [ORIGINAL_CANCELLED];
 }
 
 function actionsIn(calls: RecordedCall[]): MadeAction[] {

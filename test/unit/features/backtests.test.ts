@@ -303,6 +303,15 @@ describeEachDatabase((database) => {
     expect(task.last.results).toEqual(['look did {"n":1}', 'masked']);
   });
 
+  test('a run that was cancelled while it waited for money is the same if its rehearsal meets that limit', async () => {
+    const { tester, service } = await open();
+    const id = await service.submit(outside.task(use('look'), answer('ok')), { budget: { max_turns: 1 } });
+    await expect(service.advance(id)).rejects.toThrow('"reason":"budget"');
+    await service.cancel(id);
+    const { runs } = await tester.run({ run_ids: [id], instructions: 'Be brief.' });
+    expect(runs).toMatchObject([{ verdict: 'same', error: { code: 'budget_exceeded' } }]);
+  });
+
   test('an unchanged agent is the same in runs that were denied, edited, granted, steered, cancelled or failed', async () => {
     const { complete, decided, tester, service } = await open();
     const approve = { decision: 'approve' };
