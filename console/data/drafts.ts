@@ -20,3 +20,9 @@ export function useDraft(name: string) {
   }
   return { text, write, dropSent };
 }
+
+/** A draft that is more than a text. Setting nothing forgets it. */
+export function useKept<T extends object>(name: string): [T | undefined, (next?: T) => void] {
+  const { text, write } = useDraft(name);
+  return [text ? (JSON.parse(text) as T) : undefined, (next) => write(next ? JSON.stringify(next) : '')];
+}

@@ -40,7 +40,7 @@ describeUnless(NO_CHROMIUM, 'a chat in the console', () => {
     const page = await signedIn(`/chat/${run.thread_id}`);
     await Promise.all([sees(page, 'Yes, under March'), sees(page, 'bill.txt')]);
     expect(await page.locator('.turns').innerText()).toMatch(
-      /bill\.txt.*I will pay the bill\..*pay n: 40.*Approved by cfo.*Shall I file it\?.*Yes, under March.*All done\./s,
+      /bill\.txt.*I will pay the bill\..*pay n: 40.*Approved by admin, as cfo.*Shall I file it\?.*Yes, under March.*All done\./s,
     );
     await page.locator('.called summary').click();
     await sees(page, 'pay did {"n":40}');

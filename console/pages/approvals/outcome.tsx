@@ -1,32 +1,14 @@
 // What a card says in place of its buttons.
+import { fullOutcomeOf } from '../../../src/sdk/client/format.js';
 import type { Approval } from '../../../src/sdk/client/index.js';
 import { useMay } from '../../data/session.js';
-
-const DECIDED: Record<string, string> = {
-  approve: 'Approved',
-  deny: 'Denied',
-  answer: 'Answered',
-  done: 'Marked as done',
-  retry: 'Sent again',
-  abandon: 'Given up',
-};
 
 export function Outcome({ approval }: { approval: Approval }) {
   return (
     <p className="outcome" role="status">
-      {outcomeOf(approval)}
+      {fullOutcomeOf(approval)}
     </p>
   );
-}
-
-export function outcomeOf(approval: Approval): string {
-  const { status, decision, stored_decision, edited_arguments, actor, key, answer, reason } = approval;
-  if (status === 'expired') return 'It expired with no decision.';
-  if (status === 'cancelled') return 'Its run no longer needs a decision.';
-  const verb = DECIDED[decision ?? stored_decision ?? ''] ?? 'Decided';
-  if (status === 'pending') return `${verb}. The decision is stored, and waits for a worker.`;
-  const [who, words] = [actor ?? key, answer ?? reason];
-  return `${verb}${edited_arguments ? ' as edited' : ''}${who ? ` by ${who}` : ''}${words ? `: ${words}` : '.'}`;
 }
 
 export function WhyNotMine({ approval: { approvers } }: { approval: Approval }) {

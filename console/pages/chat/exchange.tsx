@@ -2,7 +2,7 @@
 import { Paperclip } from 'lucide-react';
 import { type ReactNode, useState } from 'react';
 import { Link } from 'wouter';
-import { costOf, count, nameOfStep, visible } from '../../../src/sdk/client/format.js';
+import { costOf, count, fullOutcomeOf, nameOfStep, visible } from '../../../src/sdk/client/format.js';
 import {
   type Approval,
   type Run,
@@ -16,7 +16,6 @@ import { useAction, useRead } from '../../data/queries.js';
 import { Badge, RunBadge } from '../../parts/labels.js';
 import { Problem } from '../../parts/states.js';
 import { Arguments, Markdown, Plain } from '../../parts/text.js';
-import { outcomeOf } from '../approvals/outcome.js';
 import { Answer } from '../run/answer.js';
 import { Attention } from '../run/attention.js';
 import { Activity, Artifacts } from '../run/overview.js';
@@ -161,7 +160,7 @@ function ToolCall({ runId, call, approvals }: { runId: string; call: Call; appro
         {call.status !== 'completed' && <Badge status={call.status} />}
         {own.map((approval) => (
           <small key={approval.id} className="decided">
-            {outcomeOf(approval)}
+            {fullOutcomeOf(approval)}
           </small>
         ))}
       </summary>

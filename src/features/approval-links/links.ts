@@ -12,7 +12,8 @@ import {
 } from '../../kernel/index.js';
 import { Store } from '../../platform/store/store.js';
 import type { ApprovalRow } from '../../platform/store/tables.js';
-import { type ChoiceName, decisionOf, outcomeOf, standingOf } from '../shared/approval-sheet.js';
+import { outcomeOf } from '../../sdk/client/format.js';
+import { type ChoiceName, decisionOf, standingOf } from '../shared/approval-sheet.js';
 import { approverNamed } from '../shared/named-approver.js';
 import { publicUrlOf } from '../shared/settings.js';
 import { PAGE_PATH } from './serve-page.js';

@@ -1,6 +1,6 @@
 // What a person who is not in the console is shown of an approval, and what they may choose.
 import { z } from 'zod';
-import type { Approval, Decision, DecisionSource } from '../../domain/approval.js';
+import type { Approval, Decision } from '../../domain/approval.js';
 import type { JsonObject } from '../../domain/json.js';
 import { Refusal } from '../../domain/refusal.js';
 import { viewApproval } from '../../kernel/index.js';
@@ -103,35 +103,4 @@ export function standingOf(row: ApprovalRow): Approval {
   if (row.decision !== null) return viewApproval({ ...row, status: 'decided' });
   const hasExpired = row.expires_at !== null && row.expires_at <= Date.now();
   return viewApproval(hasExpired ? { ...row, status: 'expired' } : row);
-}
-
-const DECIDED: Record<string, string> = {
-  approve: 'Approved',
-  deny: 'Denied',
-  answer: 'Answered',
-  done: 'Marked as done',
-  retry: 'Sent again',
-  abandon: 'Given up',
-};
-
-const WAYS: Record<Exclude<DecisionSource, 'late_result'>, string> = {
-  api: 'in the console or over the API',
-  slack: 'in Slack',
-  link: 'from a link',
-  signal: 'by a Temporal signal',
-};
-
-/** How an approval ended, or nothing while it is open. It names the key, since an `actor` is only a claim. */
-export function outcomeOf({ status, decision, edited_arguments, key, via }: Approval): string | null {
-  if (status === 'pending') return null;
-  if (status === 'expired') return 'It expired with no decision.';
-  if (status === 'cancelled') return 'Its run no longer needs a decision.';
-  if (via === 'late_result') return 'The call’s own result arrived, so it needs no decision.';
-  const words = [
-    DECIDED[decision ?? ''],
-    edited_arguments && 'as edited',
-    key && `by ${key}`,
-    via && WAYS[via],
-  ];
-  return `${words.filter(Boolean).join(' ')}.`;
 }

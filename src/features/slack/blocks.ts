@@ -2,15 +2,8 @@
 // which Slack reads no markup, mention or link.
 import type { Approval } from '../../domain/approval.js';
 import { cutMiddle } from '../../domain/text.js';
-import { headlineOf, oneLine, visible } from '../../sdk/client/format.js';
-import {
-  type Choice,
-  type Part,
-  backgroundOf,
-  choicesOf,
-  outcomeOf,
-  substanceOf,
-} from '../shared/approval-sheet.js';
+import { headlineOf, oneLine, outcomeOf, visible } from '../../sdk/client/format.js';
+import { type Choice, type Part, backgroundOf, choicesOf, substanceOf } from '../shared/approval-sheet.js';
 import { escapeForSlack } from '../webhooks/deliver.js';
 
 // Slack takes 50 blocks, and refuses a message at a size that it does not document, of about 13,000 characters.

@@ -1,5 +1,5 @@
 // Words and figures that the command line and the console show alike.
-import type { Approval } from '../../domain/approval.js';
+import type { Approval, DecisionSource } from '../../domain/approval.js';
 import type { Run } from '../../domain/run.js';
 import type { Step, VerdictKind } from '../../domain/step.js';
 import type { RunWait, WaitKind } from '../../domain/wait.js';
@@ -132,6 +132,49 @@ export function headlineOf({ kind, tool, calls }: Approval): string {
   if (kind === 'question') return 'The agent has a question';
   if (kind === 'unknown_outcome') return `Did ${tool} take effect?`;
   return calls ? `Allow ${count(calls.length, 'call')}?` : `Allow ${tool}?`;
+}
+
+const DECIDED: Record<string, string> = {
+  approve: 'Approved',
+  deny: 'Denied',
+  answer: 'Answered',
+  done: 'Marked as done',
+  retry: 'Sent again',
+  abandon: 'Given up',
+};
+
+const WAYS: Record<Exclude<DecisionSource, 'late_result'>, string> = {
+  api: 'in the console or over the API',
+  slack: 'in Slack',
+  link: 'from a link',
+  signal: 'by a Temporal signal',
+};
+
+/** How an approval ended, or nothing while it is open. It names the key, since an `actor` is only a claim. */
+export function outcomeOf({ status, decision, edited_arguments, key, via }: Approval): string | null {
+  if (status === 'pending') return null;
+  if (status === 'expired') return 'It expired with no decision.';
+  if (status === 'cancelled') return 'Its run no longer needs a decision.';
+  if (via === 'late_result') return 'The call’s own result arrived, so it needs no decision.';
+  const words = [
+    DECIDED[decision ?? ''],
+    edited_arguments && 'as edited',
+    key && `by ${key}`,
+    via && WAYS[via],
+  ];
+  return `${words.filter(Boolean).join(' ')}.`;
+}
+
+/** The same for a key's holder, with the actor and the reason or answer. Only a way other than the API is named. */
+export function fullOutcomeOf(approval: Approval): string | null {
+  const { status, stored_decision, via, key, actor, answer, reason } = approval;
+  if (status === 'pending' && stored_decision)
+    return `${DECIDED[stored_decision]}. The decision is stored, and waits for a worker.`;
+  const outcome = outcomeOf({ ...approval, via: via === 'api' ? null : via });
+  if (!outcome || status !== 'decided' || via === 'late_result') return outcome;
+  const words = answer ?? reason;
+  const claim = actor && actor !== key ? `, as ${actor}` : '';
+  return visible(`${outcome.slice(0, -1)}${claim}${words ? `: ${words}` : '.'}`);
 }
 
 /** The shown values come first, since they say whom the call is for. */
