@@ -1,6 +1,15 @@
 // What has been typed and not sent outlasts its page. It is kept for the tab, until the user signs out.
 import { useState } from 'react';
 
+const signOuts = new BroadcastChannel('perdure.sign-out');
+signOuts.onmessage = () => sessionStorage.clear();
+
+/** In every tab, since signing out ends the session in all of them. */
+export function forgetDrafts(): void {
+  sessionStorage.clear();
+  signOuts.postMessage(null);
+}
+
 export function useDraft(name: string) {
   const key = `perdure.draft.${name}`;
   const [text, setText] = useState(() => sessionStorage.getItem(key) ?? '');

@@ -8,6 +8,7 @@ import {
 import { useRef } from 'react';
 import type { Query } from '../../src/sdk/client/http.js';
 import { type Page, type Perdure, PerdureError } from '../../src/sdk/client/index.js';
+import { isUnreachable } from '../parts/states.js';
 import { type Dependence, refresh } from './changes.js';
 import { useClient, useSession } from './session.js';
 
@@ -47,6 +48,13 @@ export function usePages<T>(route: string, query: Query, meta: Dependence = {}) 
   });
 }
 
+/** Outside TLS, a browser has no `randomUUID`. */
+export const newIdempotencyKey = () => crypto.getRandomValues(new Uint32Array(4)).join('-');
+
+/** No answer came, or only a proxy's or a fault's, so the service may have done what was asked. */
+export const mayHaveActed = (error: Error) =>
+  error instanceof PerdureError ? error.status >= 500 : isUnreachable(error);
+
 /**
  * Anything may have changed after it, so whatever is on screen is read again. Each request that it makes has an
  * idempotency key. The same input keeps its keys until the service has answered, so an action whose answer was lost
@@ -62,9 +70,7 @@ export function useAction<Result, Input = void>(
   return useMutation({
     mutationFn: (input: Input) => {
       const of = JSON.stringify([input]);
-      // Outside TLS, a browser has no `randomUUID`.
-      if (attempt.current?.of !== of)
-        attempt.current = { of, idempotencyKey: crypto.getRandomValues(new Uint32Array(4)).join('-') };
+      if (attempt.current?.of !== of) attempt.current = { of, idempotencyKey: newIdempotencyKey() };
       return act(clientOnce(attempt.current.idempotencyKey), input);
     },
     onSuccess: (result, input) => {

@@ -1,16 +1,10 @@
 import { Paperclip, X } from 'lucide-react';
 import { type ReactNode, useRef, useState } from 'react';
 import { usdLimit } from '../../src/sdk/client/format.js';
-import {
-  type Mode,
-  PerdureError,
-  type Run,
-  type Submission,
-  type Thread,
-  type Upload,
-} from '../../src/sdk/client/index.js';
-import { useDraft } from '../data/drafts.js';
-import { useAction, useAgents } from '../data/queries.js';
+import type { Run, Thread } from '../../src/sdk/client/index.js';
+import { useDraft, useKept } from '../data/drafts.js';
+import { useAgents } from '../data/queries.js';
+import { SHOWN_TO_MODELS, stampOf, useSending } from '../data/sending.js';
 import {
   AgentField,
   Field,
@@ -18,24 +12,12 @@ import {
   ModelField,
   UsdInput,
   fieldsOf,
-  parseField,
   submitOnControlEnter,
 } from './forms.js';
 import { bytes } from './labels.js';
-import { Problem, isUnreachable } from './states.js';
+import { Problem } from './states.js';
 
-const SHOWN_TO_MODELS = /^image\/(png|jpeg|gif|webp)$/;
-
-/** The stamps tell one set of files from another, since a file cannot be compared as JSON. */
-interface Sent {
-  fields: Fields;
-  input: string;
-  stamps: string[];
-  /** The run that it steers. */
-  runId: string | undefined;
-}
-
-const stampOf = ({ name, size, lastModified }: File) => [name, size, lastModified].join();
+const OPTIONS = ['agent', 'model', 'max_usd', 'mode', 'context'];
 
 interface Props {
   label: string;
@@ -57,7 +39,13 @@ export function Composer({ label, button, agent, isChat, thread, steered, action
   const kept = thread?.newest;
   const agents = useAgents().data;
   const isAgentGone = kept && agents?.every(({ name, problem }) => name !== kept.agent || problem);
-  const draft = useDraft(threadId ?? label);
+  const name = threadId ?? label;
+  const draft = useDraft(name);
+  // The options are kept with the words, which would otherwise come back to run under another agent and cap.
+  const [options = {}, setOptions] = useKept<Fields>(`${name}.options`);
+  const [wereOptionsKept] = useState(OPTIONS.some((option) => option !== 'agent' && options[option]));
+  // A link to another agent outweighs an earlier choice.
+  const chosenAgent = options.linked === agent ? options.agent : undefined;
   const [files, setFiles] = useState<File[]>([]);
   const picker = useRef<HTMLInputElement>(null);
   const attach = (added: FileList | null) => {
@@ -69,33 +57,28 @@ export function Composer({ label, button, agent, isChat, thread, steered, action
   };
   // A message with files starts a run of its own, behind the live one.
   const target = files.length === 0 ? steered : undefined;
-  const send = useAction(
-    async (client, { fields, input, runId }: Sent) => {
-      const steeredRun =
-        runId &&
-        (await client.steer(runId, input).catch((error: unknown) => {
-          // The run has answered meanwhile, so the message starts the next.
-          if (!(error instanceof PerdureError && error.code === 'run_ended')) throw error;
-        }));
-      if (steeredRun) return steeredRun;
-      const uploads = files.map((file): Upload => ({
-        path: file.name,
-        content: file,
-        as: fields.show_images && SHOWN_TO_MODELS.test(file.type) ? 'image' : undefined,
-      }));
-      const submission = submissionOf({ agent: kept?.agent, ...fields }, input);
-      return client.submit({ ...submission, thread_id: threadId, chat: isChat }, { uploads });
-    },
-    (run, { input, stamps }) => {
+  const sending = useSending({
+    name,
+    files,
+    threadId,
+    isChat,
+    onSent(run, { input, stamps, runId }) {
       draft.dropSent(input);
+      if (run.id !== runId) setOptions();
       setFiles((now) => now.filter((file) => !stamps.includes(stampOf(file))));
       onSent?.(run);
     },
-  );
+  });
   return (
     <form
       className="composer stack"
       onInvalid={({ target }) => (target as Element).closest('details')?.setAttribute('open', '')}
+      onChange={({ target }) => {
+        const { name: option, value } = target as Element as HTMLInputElement;
+        if (!OPTIONS.includes(option)) return;
+        setOptions({ ...options, linked: agent, agent: chosenAgent, [option]: value });
+        sending.forget();
+      }}
       onKeyDown={submitOnControlEnter}
       onDragOver={(event) => event.dataTransfer.types.includes('Files') && event.preventDefault()}
       onDrop={(event) => {
@@ -104,30 +87,29 @@ export function Composer({ label, button, agent, isChat, thread, steered, action
       }}
       onSubmit={(event) => {
         event.preventDefault();
-        if (send.isPending) return;
-        const [input, stamps, last] = [draft.text, files.map(stampOf), send.variables];
-        // A message whose reply was lost may have started the live run, so it is sent again as it was, not as steering.
-        const isRetry =
-          isUnreachable(send.error) && last?.input === input && last.stamps.join() === stamps.join();
-        const isNowSteered = isRetry && last.runId !== target?.id;
-        send.mutate(
-          isNowSteered ? last : { fields: fieldsOf(event.currentTarget), input, stamps, runId: target?.id },
-        );
+        const fields = { agent: kept?.agent, ...fieldsOf(event.currentTarget) };
+        sending.send({ fields, input: draft.text, runId: target?.id });
       }}
     >
-      {!threadId && <AgentField initial={agent} />}
+      {!threadId && <AgentField initial={chosenAgent ?? agent} />}
       {isAgentGone && !target && (
         <p className="notice warn" role="status">
           The agent {kept.agent} is no longer available. Choose another to go on with this chat.
         </p>
       )}
-      <Field label={label}>
+      <Field
+        label={target ? 'Steer the run' : label}
+        hint={steered && !target ? 'with files, it waits until the live run has ended' : undefined}
+      >
         <textarea
           required
           autoFocus
           rows={threadId ? 2 : 6}
           value={draft.text}
-          onChange={({ target }) => draft.write(target.value)}
+          onChange={({ target }) => {
+            draft.write(target.value);
+            sending.onType(target.value);
+          }}
           onPaste={({ clipboardData }) => attach(clipboardData.files)}
           onKeyDown={(event) => {
             if (!threadId || event.key !== 'Enter' || event.shiftKey || event.nativeEvent.isComposing) return;
@@ -162,16 +144,20 @@ export function Composer({ label, button, agent, isChat, thread, steered, action
       {/* A live run has its settings already. */}
       <fieldset className="bare" hidden={target !== undefined} disabled={target !== undefined}>
         {/* Once a message has been sent, what was typed here is the thread's own. */}
-        <details key={kept && describeKept(kept)} open={isAgentGone ? true : undefined}>
+        <details key={kept && describeKept(kept)} open={isAgentGone || wereOptionsKept ? true : undefined}>
           <summary>Options {kept && <small>{describeKept(kept)}</small>}</summary>
           <div className="fields">
-            {threadId && <AgentField initial={kept?.agent} />}
-            <ModelField placeholder={kept?.model ?? 'The agent’s'} />
+            {threadId && <AgentField initial={chosenAgent ?? kept?.agent} />}
+            <ModelField initial={options.model} placeholder={kept?.model ?? 'The agent’s'} />
             <Field label="Spend at most" hint="USD">
-              <UsdInput name="max_usd" placeholder={capOf(kept?.budget.max_usd) ?? 'The agent’s cap'} />
+              <UsdInput
+                name="max_usd"
+                defaultValue={options.max_usd}
+                placeholder={capOf(kept?.budget.max_usd) ?? 'The agent’s cap'}
+              />
             </Field>
             <Field label="Mode">
-              <select name="mode">
+              <select name="mode" defaultValue={options.mode}>
                 <option value="">Unchanged</option>
                 <option value="plan">plan: change nothing</option>
                 <option value="build">build</option>
@@ -181,6 +167,7 @@ export function Composer({ label, button, agent, isChat, thread, steered, action
           <Field label="Context" hint="JSON that reaches tools, never the model">
             <textarea
               name="context"
+              defaultValue={options.context}
               className="code"
               rows={2}
               spellCheck={false}
@@ -189,9 +176,14 @@ export function Composer({ label, button, agent, isChat, thread, steered, action
           </Field>
         </details>
       </fieldset>
-      <Problem error={send.error} />
+      <Problem error={sending.error} />
+      {sending.isInDoubt(draft.text) && (
+        <p className="notice warn" role="status">
+          This may have been sent already. If you send it again unchanged, it is not done twice.
+        </p>
+      )}
       <div className="row">
-        <button className="primary" aria-busy={send.isPending}>
+        <button className="primary" aria-busy={sending.isPending}>
           {button}
         </button>
         <button type="button" onClick={() => picker.current?.click()}>
@@ -227,15 +219,4 @@ function describeKept({
 }: NonNullable<Thread['newest']>): string {
   const cap = max_usd === undefined ? undefined : `${capOf(max_usd)} for each message`;
   return [agent, model, cap, has_context && 'with context'].filter(Boolean).join(' · ');
-}
-
-function submissionOf({ agent = '', model, max_usd, mode, context }: Fields, input: string): Submission {
-  return {
-    agent,
-    input,
-    model: model?.trim(),
-    mode: mode as Mode | undefined,
-    budget: max_usd === undefined ? undefined : { max_usd: Number(max_usd) },
-    context: context === undefined ? undefined : (parseField('Context', context) as Submission['context']),
-  };
 }

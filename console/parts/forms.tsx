@@ -8,6 +8,7 @@ import {
   useState,
 } from 'react';
 import { requireExactNumbers } from '../../src/domain/numbers.js';
+import type { useDraft } from '../data/drafts.js';
 import { useAgents, useRead } from '../data/queries.js';
 import { useSession } from '../data/session.js';
 import { Problem } from './states.js';
@@ -89,6 +90,13 @@ export function Field({ label, hint, children }: { label: string; hint?: string;
   );
 }
 
+/** A dialog's text, which outlasts Escape, Back and a reload. */
+export function DraftArea({ name, draft }: { name: string; draft: ReturnType<typeof useDraft> }) {
+  return (
+    <textarea name={name} rows={3} value={draft.text} onChange={({ target }) => draft.write(target.value)} />
+  );
+}
+
 export const UsdInput = (props: ComponentProps<'input'>) => (
   <input type="number" min={0} step="any" inputMode="decimal" {...props} />
 );
@@ -117,7 +125,7 @@ export function AgentField({ initial }: { initial?: string }) {
 }
 
 /** Any `provider/model` may be typed. Only an admin can list the config's own, so the agents' are offered too. */
-export function ModelField({ placeholder }: { placeholder: string }) {
+export function ModelField({ placeholder, initial }: { placeholder: string; initial?: string }) {
   const id = useId();
   const { roles } = useSession().identity;
   const providers = useRead(
@@ -132,7 +140,14 @@ export function ModelField({ placeholder }: { placeholder: string }) {
   const used = useAgents().data?.map(({ model }) => model) ?? [];
   return (
     <Field label="Model">
-      <input name="model" list={id} placeholder={placeholder} autoComplete="off" spellCheck={false} />
+      <input
+        name="model"
+        defaultValue={initial}
+        list={id}
+        placeholder={placeholder}
+        autoComplete="off"
+        spellCheck={false}
+      />
       <datalist id={id}>
         {[...new Set([...named, ...used])].map((name) => (
           <option key={name} value={name} />

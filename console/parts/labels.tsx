@@ -1,5 +1,6 @@
 import { relativeTime, standingOf } from '../../src/sdk/client/format.js';
 import type { Run } from '../../src/sdk/client/index.js';
+import { useTimely } from '../data/clock.js';
 
 const TONES: Record<string, string> = {
   completed: 'good',
@@ -13,6 +14,7 @@ const TONES: Record<string, string> = {
   waiting: 'warn',
   changed: 'warn',
   denied: 'warn',
+  incomplete: 'warn',
   paused: 'warn',
   rehearsal: 'warn',
   bad: 'bad',
@@ -30,7 +32,7 @@ export const RunBadge = ({ run }: { run: Run }) => <Badge status={run.status}>{s
 export function When({ at }: { at: string }) {
   return (
     <time dateTime={at} title={new Date(at).toLocaleString()}>
-      {relativeTime(at)}
+      {useTimely(() => relativeTime(at))}
     </time>
   );
 }

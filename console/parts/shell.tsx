@@ -15,6 +15,7 @@ import {
 } from 'lucide-react';
 import type { ReactNode } from 'react';
 import { Link, useLocation } from 'wouter';
+import { forgetDrafts } from '../data/drafts.js';
 import { useAction, useInbox } from '../data/queries.js';
 import { setToken, useMay, useSession } from '../data/session.js';
 import icon from '../icon.svg';
@@ -69,7 +70,7 @@ export function Shell({ children }: { children: ReactNode }) {
     (client) => client.request('DELETE', '/v1/session'),
     () => {
       setToken(null);
-      sessionStorage.clear();
+      forgetDrafts();
     },
   );
   return (
@@ -131,7 +132,15 @@ export function Shell({ children }: { children: ReactNode }) {
             The service cannot be reached. What you see may be old; still trying…
           </p>
         )}
-        <Boundary key={location.split('/', 3).join('/')}>{children}</Boundary>
+        {/* A list is the same page whatever its filters. */}
+        <Boundary
+          key={location
+            .replace(/\/where\/.*/s, '')
+            .split('/', 3)
+            .join('/')}
+        >
+          {children}
+        </Boundary>
       </main>
     </div>
   );

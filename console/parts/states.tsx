@@ -1,4 +1,5 @@
 import { Component, type ReactNode } from 'react';
+import { isTransient } from '../../src/sdk/client/http.js';
 import { PerdureError } from '../../src/sdk/client/index.js';
 
 export const Loading = () => (
@@ -20,6 +21,8 @@ export const isTooLate = (error: Error) => error instanceof PerdureError && erro
 /** It is what `fetch` throws when there is no answer. */
 export const isUnreachable = (error: Error | null) =>
   error instanceof TypeError && /fetch|load failed/i.test(error.message);
+
+export const isRefusal = (error: Error | null) => error !== null && !isTransient(error);
 
 export function Problem({ error, retry }: { error: Error | null | undefined; retry?: () => unknown }) {
   if (!error) return null;
@@ -66,7 +69,8 @@ export function Loaded<T>({
   children: (data: T) => ReactNode;
 }) {
   const { data, error } = query;
-  if (data === undefined)
+  // What has been deleted, or may no longer be read, is not left on screen as if it were current.
+  if (data === undefined || isRefusal(error))
     return error ? <Problem error={error} retry={() => query.refetch()} /> : <Loading />;
   return empty && Array.isArray(data) && data.length === 0 ? <Empty>{empty}</Empty> : children(data);
 }

@@ -5,7 +5,7 @@ import { button, link, loseReply, sees, signingIn } from '../support/console.js'
 import { useOutside } from '../support/hooks.js';
 import { describeUnless } from '../support/needs.js';
 import { answer, use } from '../support/outside.js';
-import { useService } from '../support/service.js';
+import { API_KEY, useService } from '../support/service.js';
 import { latch, never, until } from '../support/until.js';
 
 describeUnless(NO_CHROMIUM, 'in the console', () => {
@@ -64,6 +64,26 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
       expect(await page.getByText('Options').isVisible()).toBe(false);
       await cancel(run);
       await sees(page, 'Options');
+    });
+
+    test('the second click of a double click misses a button that the first has put there', async () => {
+      const run = { agent: 'free', input: 'Sweep' };
+      await service.request('PUT', '/v1/schedules/leap', { cron: '0 0 29 2 *', run });
+      const page = await signedIn('/schedules');
+      const sent: string[] = [];
+      page.on('request', (request) => void (request.method() !== 'GET' && sent.push(request.method())));
+      const clickAgain = async (name: string) => {
+        await button(page, name).hover();
+        await page.mouse.down({ clickCount: 2 });
+        await page.mouse.up({ clickCount: 2 });
+      };
+      await button(page, 'Pause').click();
+      await clickAgain('Resume');
+      await button(page, 'Delete').click();
+      await clickAgain('Delete it');
+      await button(page, 'Back').click();
+      expect(sent).toEqual(['PATCH']);
+      expect((await service.get('/v1/schedules/leap')).paused).toBe(true);
     });
 
     test('a key that is not among the approvers is told so, and offered no decision', async () => {
@@ -143,6 +163,35 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
       await cancel(runs[0]);
     });
 
+    test('a task, also if the page is reloaded first', async () => {
+      const { input } = outside.taskFor('Count the spoons', answer('Twelve.'));
+      const page = await signedIn('/new');
+      await loseReply(page, 'v1/runs');
+      await page.getByLabel('Task').fill(input);
+      await button(page, 'Start').click();
+      await sees(page, 'The service cannot be reached.');
+      await page.reload();
+      await sees(page, 'This may have been sent already');
+      await button(page, 'Start').click();
+      await sees(page, 'Twelve.');
+      expect((await service.get('/v1/runs?q=spoons')).data).toHaveLength(1);
+    });
+
+    test('a chat’s message that a proxy answered with 504', async () => {
+      const { thread_id } = await service.complete(outside.task(answer('Hello.'), never));
+      const page = await signedIn(`/chat/${thread_id}`);
+      await loseReply(page, 'v1/runs', 504);
+      await page.getByLabel('Message').fill('Go on');
+      await button(page, 'Send').click();
+      const field = page.getByLabel('Steer the run');
+      await Promise.all([field.waitFor(), page.getByRole('alert').waitFor()]);
+      await button(page, 'Send').click();
+      await until('the field to empty', async () => (await field.inputValue()) === '');
+      const { data: runs } = await service.get(`/v1/runs?thread_id=${thread_id}`);
+      expect(await inputsOf(runs[0])).toEqual(['Go on']);
+      await cancel(runs[0]);
+    });
+
     test('a message, though the same words can be sent again on purpose', async () => {
       const { run } = await waiting({ n: 1 });
       const page = await signedIn(`/runs/${run.id}`);
@@ -181,6 +230,46 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
       await button(page, 'Start').waitFor();
       expect(await page.getByLabel('Task').inputValue()).toBe('Half a task');
       await cancel(run);
+    });
+
+    test('a task’s agent and cap, through a reload, but not for the next task', async () => {
+      const page = await signedIn('/new');
+      await page.getByLabel('Agent').selectOption('free');
+      await page.getByLabel('Task').fill(outside.task(answer('Cheaply done.')).input);
+      await page.getByText('Options').click();
+      await page.getByLabel('Spend at most').fill('0.25');
+      await page.reload();
+      await button(page, 'Start').click();
+      await sees(page, 'Cheaply done.');
+      const run = await service.get(`/v1/runs/${page.url().split('/').at(-1)}`);
+      expect(run).toMatchObject({ agent: 'free', budget: { max_usd: 0.25 } });
+      await link(page, 'New task').click();
+      expect(await page.getByLabel('Spend at most').inputValue()).toBe('');
+    });
+
+    test('steering whose run ends first, and a replay’s input through Escape', async () => {
+      const { run } = await waiting({ n: 1 });
+      const page = await signedIn(`/runs/${run.id}`);
+      await page.getByLabel('Steer').fill('A long thought');
+      await cancel(run);
+      await sees(page, 'The run ended while you were writing this');
+      await sees(page, 'A long thought');
+      await button(page, 'Replay').click();
+      await page.getByLabel('Added input').fill('Another');
+      await page.keyboard.press('Escape');
+      await button(page, 'Replay').click();
+      expect(await page.getByLabel('Added input').inputValue()).toBe('Another');
+    });
+
+    test('only until signing out, in whichever tab', async () => {
+      const page = await signedIn('/new');
+      await page.getByLabel('Task').fill('Private');
+      const other = await page.context().newPage();
+      await other.goto(service.url);
+      await button(other, 'Sign out').click();
+      await page.getByLabel('API key').fill(API_KEY);
+      await button(page, 'Sign in').click();
+      expect(await page.getByLabel('Task').inputValue()).toBe('');
     });
 
     test('what is typed while a message is on its way', async () => {
@@ -242,6 +331,22 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
       await sees(page, 'Denied by');
       await sees(page, 'what you just sent was not taken');
       expect(await page.locator('main').innerText()).not.toContain('apr_');
+      await service.reach(run, 'completed');
+    });
+
+    test('for the loser of a race on a run’s page, where the card then goes', async () => {
+      const { run, approval } = await waiting({ n: 1 });
+      const page = await signedIn(`/runs/${run.id}`);
+      await page.route(`**/v1/approvals/${approval.id}`, async (route) => {
+        if (route.request().method() === 'POST') {
+          await service.decide(approval, { decision: 'approve' });
+          await page.locator('.approval').waitFor({ state: 'detached' });
+        }
+        await route.continue();
+      });
+      await button(page, 'Deny').click();
+      await page.getByLabel('Reason').press('Control+Enter');
+      await sees(page, 'what you just sent was not taken');
       await service.reach(run, 'completed');
     });
 

@@ -2,18 +2,24 @@ import { readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
 import type { Page } from 'playwright-core';
 import { NO_CHROMIUM, inspect, useBrowser } from '../support/browser.js';
-import { button, sees, signingIn } from '../support/console.js';
+import { button, link, sees, signingIn } from '../support/console.js';
 import { useOutside } from '../support/hooks.js';
 import { describeUnless } from '../support/needs.js';
 import { answer, use } from '../support/outside.js';
 import { useService } from '../support/service.js';
-import { latch, until } from '../support/until.js';
+import { latch, never, until } from '../support/until.js';
 
 describeUnless(NO_CHROMIUM, 'a chat in the console', () => {
   const outside = useOutside();
   const service = useService(outside, ({ config }) => {
     config.models.large = { ...config.models.small, id: 'large-1' };
     config.tools.mine = { ...config.tools.look, headers: { 'x-customer': '${context.customer}' } };
+    config.agents.line = {
+      model: 'small',
+      strategy: 'pipeline',
+      delegates: ['clerk'],
+      options: { steps: [{ id: 'hand-over', agent: 'clerk', task: '${input}' }] },
+    };
     config.agents.helper = { model: 'small', tools: ['mine'] };
   });
   const signedIn = signingIn(service, useBrowser());
@@ -47,6 +53,52 @@ describeUnless(NO_CHROMIUM, 'a chat in the console', () => {
     await inspect(page, 'chat-whole');
     const [download] = await Promise.all([page.waitForEvent('download'), button(page, 'bill.txt').click()]);
     expect(readFileSync(await download.path(), 'utf8')).toBe('Forty.');
+  });
+
+  test('keeps what a pipeline’s sub-agent asked, and what was decided', async () => {
+    const task = outside.task(
+      use('pay', { n: 5 }),
+      use('ask_human', { question: 'Which?' }),
+      answer('Paid.'),
+    );
+    const run = await service.submit(task, { agent: 'line' });
+    const page = await signedIn(`/chat/${run.thread_id}`);
+    await button(page, 'Approve').click();
+    await page.getByLabel('Your answer').fill('The second');
+    await button(page, 'Answer').click();
+    await service.reach(run, 'completed');
+    await page.reload();
+    await sees(page, 'The second');
+    expect(await page.locator('.turns').innerText()).toMatch(
+      /clerk: pay n: 5 · Approved by admin\..*Which\?.*The second.*Paid\./s,
+    );
+    await inspect(page, 'chat-pipeline');
+  });
+
+  test('says that a message with files waits, and does not cancel its run in place of the one that has ended', async () => {
+    const { opened, open } = latch();
+    const run = await service.submit(outside.task(() => opened.then(() => answer('One.')), never));
+    const page = await signedIn(`/chat/${run.thread_id}`);
+    await page.getByLabel('Steer the run').waitFor();
+    await page
+      .locator('[type=file]')
+      .setInputFiles({ name: 'a.txt', mimeType: 'text/plain', buffer: Buffer.from('a') });
+    await sees(page, 'with files, it waits until the live run has ended');
+    await say(page, 'See the file');
+    expect(await button(page, 'a.txt').isDisabled()).toBe(true);
+    await button(page, 'Cancel run').click();
+    open();
+    await page.getByRole('dialog').waitFor({ state: 'detached' });
+    await Promise.all([page.waitForEvent('download'), button(page, 'a.txt').click()]);
+    await service.post(`/v1/runs/${(await runsOf(page))[0].id}/cancel`);
+  });
+
+  test('that a replay has begun leads to what was said before', async () => {
+    const run = await service.complete(outside.task(answer('Hello.')));
+    const replay = await service.post(`/v1/runs/${run.id}/replay`, { from_step: 1 });
+    await service.reach(replay, 'completed');
+    const page = await signedIn(`/chat/${replay.thread_id}`);
+    expect(await link(page, 'a run of another').getAttribute('href')).toContain(run.id);
   });
 
   test('shows both answers if a second message comes during the first', async () => {

@@ -62,6 +62,20 @@ describeUnless(NO_CHROMIUM, 'a page of the console that stays open', () => {
     await service.post('/v1/cancellations', { all: true });
   });
 
+  test('lets an approval grow older, and says who decided it', async () => {
+    const run = await service.submit(outside.task(use('pay', { n: 1 }), answer('done')));
+    const [approval] = await service.pending(run);
+    const page = await signedIn('/approvals');
+    await page.clock.install();
+    await page.reload();
+    await sees(page, 'Asked just now');
+    await page.clock.fastForward('20:00');
+    await sees(page, /Asked 2\d minutes ago/);
+    await service.decide(approval, { decision: 'deny', actor: 'cfo', reason: 'Too much' });
+    await sees(page, 'Denied by admin, as cfo: Too much');
+    await service.reach(run, 'completed');
+  });
+
   test('shows an agent that is added to the config', async () => {
     const page = await signedIn('/agents');
     await sees(page, 'clerk');

@@ -226,6 +226,48 @@ describeUnless(NO_CHROMIUM, 'whoever is on call', () => {
     await sees(page, 'No backtests yet');
   });
 
+  test('is not offered a backtest of other runs than were estimated, and keeps its instructions', async () => {
+    await service.complete(outside.taskFor('Polish the lamp', answer('done')));
+    const page = await signedIn('/runs');
+    // The words hold without Enter.
+    await page.getByRole('searchbox').fill('lamp');
+    await button(page, 'Backtest…').click();
+    await page.getByLabel('Added instructions').fill('Be brief');
+    await page.getByLabel('Spend at most').fill('1');
+    await button(page, 'Estimate the cost').click();
+    await button(page, 'Backtest 1 run').waitFor();
+    await page.goBack();
+    await page.getByRole('dialog').waitFor({ state: 'detached' });
+    await button(page, 'Backtest…').click();
+    await sees(page, 'No filter is set');
+    expect(await page.getByLabel('Added instructions').inputValue()).toBe('Be brief');
+  });
+
+  test('does not read a backtest that ran out of money as a pass, nor one that was deleted as current', async () => {
+    const run = await service.complete(outside.task(use('look'), answer('done')));
+    const { id } = await service.post('/v1/backtests', {
+      run_ids: [run.id],
+      instructions: 'Be brief',
+      budget: { max_usd: 0.001 },
+    });
+    const { runs } = await service.get(`/v1/backtests/${id}?wait=60`);
+    const page = await signedIn(`/runs/${runs[0].rehearsal_id}`);
+    await button(page, 'Replay').waitFor();
+    expect(await page.locator('.page-head').innerText()).not.toMatch(/Export|Chat/);
+    await link(page, 'Backtests').click();
+    await link(page, /incomplete.*and 1 not run/).click();
+    await Promise.all([sees(page, '0 of 1 run done, and 1 not run'), sees(page, 'Why they were not run')]);
+    await inspect(page, 'backtest-unpaid');
+    await link(page, /could not pay/).click();
+    await link(page, 'Rehearsal').waitFor();
+    expect(await page.locator('.differs').count()).toBe(0);
+    await link(page, 'The report').click();
+    await button(page, 'Delete').waitFor();
+    await service.request('DELETE', `/v1/backtests/${id}`);
+    await page.getByLabel('Summary').waitFor({ state: 'detached' });
+    expect(await page.getByRole('alert').innerText()).toMatch(/no backtest/);
+  });
+
   test('makes a key on a phone, sees it once, and revokes it', async () => {
     const page = await signedIn('/', { viewport: NARROW });
     await link(page, 'More').click();

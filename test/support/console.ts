@@ -17,13 +17,13 @@ export function signingIn(service: Service, open: ReturnType<typeof useBrowser>)
   };
 }
 
-/** The service gets the page's next POST to this route, and the page gets no reply. */
-export async function loseReply(page: Page, route: string): Promise<void> {
+/** The service gets the page's next POST to this route, and the page gets no reply, or a proxy's `status`. */
+export async function loseReply(page: Page, route: string, status?: number): Promise<void> {
   let isLost = false;
   await page.route(`**/${route}`, async (each) => {
     if (isLost || each.request().method() !== 'POST') return each.continue();
     isLost = true;
     await each.fetch();
-    await each.abort();
+    await (status ? each.fulfill({ status }) : each.abort());
   });
 }

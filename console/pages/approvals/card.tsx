@@ -25,13 +25,15 @@ interface Props {
   selector?: ReactNode;
   /** How high each card of a list last was while open, for a list that drops cards and draws them again. */
   heights?: Map<string, number>;
+  /** It is called even if the card has gone by then. */
+  onFailed?: (error: Error) => void;
 }
 
-export function ApprovalCard({ approval: given, showsRun, selector, heights }: Props) {
+export function ApprovalCard({ approval: given, showsRun, selector, heights, onFailed }: Props) {
   const [heading, card] = [useId(), useRef<HTMLElement>(null)];
   const [draft, setDraft] = useCardDraft(given.id);
   const [opened, setOpened] = useState<Mode>();
-  const [approval, deciding] = useDeciding(given, () => open('choosing'));
+  const [approval, deciding] = useDeciding(given, () => open('choosing'), onFailed);
   const mode = approval.kind === 'question' ? 'answer' : (opened ?? draft.asking ?? 'choosing');
   const isMine = isOpen(approval) && approval.may_decide === true;
   const choices = isMine ? choicesOf(approval, mode) : [];

@@ -17,10 +17,15 @@ export function stageOf({ status, stored_decision }: Approval): 0 | 1 | 2 {
 export const isOpen = (approval: Approval) => stageOf(approval) === 0;
 
 /** Sends decisions on one approval. Also returns that as it now stands: as it was given, or as the reply has it. */
-export function useDeciding(given: Approval, onDecided: () => void): [Approval, Deciding] {
+export function useDeciding(
+  given: Approval,
+  onDecided: () => void,
+  onFailed?: (error: Error) => void,
+): [Approval, Deciding] {
   const { data, mutate, isPending, error, reset } = useAction(
     (client, decision: Decision) => client.decide(given.id, decision),
     onDecided,
+    onFailed,
   );
   const send = (decision: Decision) => void (isPending || mutate(decision));
   return [data && stageOf(data) > stageOf(given) ? data : given, { send, isPending, error, reset }];

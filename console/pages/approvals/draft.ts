@@ -1,4 +1,4 @@
-import { useDraft } from '../../data/drafts.js';
+import { useKept } from '../../data/drafts.js';
 import type { Texts } from './arguments.js';
 
 /** A decision that takes more than a click. */
@@ -14,6 +14,6 @@ export interface Draft {
 
 /** What has been typed on a card outlasts it, since a card that scrolls out of view is no longer drawn. */
 export function useCardDraft(approvalId: string): [Draft, (draft?: Draft) => void] {
-  const { text, write } = useDraft(approvalId);
-  return [text ? (JSON.parse(text) as Draft) : {}, (draft) => write(draft ? JSON.stringify(draft) : '')];
+  const [draft = {}, setDraft] = useKept<Draft>(approvalId);
+  return [draft, setDraft];
 }

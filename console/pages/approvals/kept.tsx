@@ -2,6 +2,7 @@
 import { useState } from 'react';
 import type { Approval, Run } from '../../../src/sdk/client/index.js';
 import { useRead } from '../../data/queries.js';
+import { Problem, isTooLate } from '../../parts/states.js';
 import { ApprovalCard } from './card.js';
 import { withNews } from './waiting.js';
 
@@ -17,22 +18,30 @@ interface KeptProps {
   approval: Approval;
   isPending: boolean;
   showsRun: boolean;
+  onFailed: (error: Error) => void;
 }
 
-function KeptCard({ approval, isPending, showsRun }: KeptProps) {
+function KeptCard({ approval, isPending, ...card }: KeptProps) {
   const settled = useRead(['approval', approval.id], (client) => client.approval(approval.id), {
     enabled: !isPending,
     on: ['approvals'],
   });
-  return <ApprovalCard approval={settled.data ?? approval} showsRun={showsRun} />;
+  return <ApprovalCard approval={settled.data ?? approval} {...card} />;
 }
 
 /** What a run and its sub-agents wait for. The cards go once none of them is pending. */
 export function PendingApprovals({ run }: { run: Run }) {
-  return run.pending_approvals.length > 0 && <CardsOfRun run={run} />;
+  // Whoever lost the race for the last of them must be told so, though its card has gone.
+  const [lost, setLost] = useState<{ error: Error; among: string[] }>();
+  const pending = run.pending_approvals;
+  if (lost && pending.some((id) => !lost.among.includes(id))) setLost(undefined);
+  if (pending.length === 0) return <Problem error={lost?.error} />;
+  return (
+    <CardsOfRun run={run} onFailed={(error) => isTooLate(error) && setLost({ error, among: pending })} />
+  );
 }
 
-function CardsOfRun({ run }: { run: Run }) {
+function CardsOfRun({ run, onFailed }: { run: Run } & Pick<KeptProps, 'onFailed'>) {
   const pending = useRead(
     ['pending', run.id, run.pending_approvals],
     (client) => client.all<Approval>('/v1/approvals', { run_id: run.id, status: 'pending' }),
@@ -44,6 +53,7 @@ function CardsOfRun({ run }: { run: Run }) {
       approval={approval}
       isPending={run.pending_approvals.includes(approval.id)}
       showsRun={approval.run_id !== run.id}
+      onFailed={onFailed}
     />
   ));
 }

@@ -102,7 +102,10 @@ function Sides({ trial, rehearsalId }: { trial: BacktestRun; rehearsalId: string
   );
   return (
     <Loaded query={sides}>
-      {({ runs, rows }) => {
+      {({ runs, rows: aligned }) => {
+        // A rehearsal that is under way, or was stopped, lacks steps through no fault of the change.
+        const isJudged = trial.verdict !== null && trial.verdict !== 'not_run';
+        const rows = isJudged ? aligned : aligned.map((row) => ({ ...row, differs: false }));
         const first = rows.findIndex(({ differs }) => differs);
         return (
           <table className="sides">
@@ -138,7 +141,7 @@ function Compared({ row, runs, isFirst }: { row: Row; runs: readonly [Run, Run];
     return (
       <td>
         <div className="row">
-          <Heading moment={moment} runId={run.id} />
+          <Heading moment={moment} runId={run.id} hasVerdict={row.verdict !== undefined} />
           {row.verdict && <mark>{VERDICT_WORDS[row.verdict[side]]}</mark>}
         </div>
         <p className={moment.kind === 'call' ? 'words code' : 'words'}>
@@ -168,7 +171,7 @@ function Compared({ row, runs, isFirst }: { row: Row; runs: readonly [Run, Run];
   );
 }
 
-function Heading({ moment, runId }: { moment: Moment; runId: string }) {
+function Heading({ moment, runId, hasVerdict }: { moment: Moment; runId: string; hasVerdict: boolean }) {
   if (moment.kind === 'end') return <Badge status={moment.run.status} />;
   const status = moment.kind === 'call' ? moment.call.status : 'completed';
   return (
@@ -176,7 +179,7 @@ function Heading({ moment, runId }: { moment: Moment; runId: string }) {
       <Link to={`/runs/${runId}/steps/${moment.step}`}>
         {moment.step}. {moment.kind === 'call' ? moment.call.name : 'It said'}
       </Link>
-      {status !== 'completed' && <Badge status={status} />}
+      {status !== 'completed' && !(hasVerdict && status === 'denied') && <Badge status={status} />}
     </>
   );
 }

@@ -3,9 +3,10 @@ import { describeTried } from '../../../src/sdk/client/figures.js';
 import { count, usd } from '../../../src/sdk/client/format.js';
 import type { BacktestInfo } from '../../../src/sdk/client/index.js';
 import { usePages } from '../../data/queries.js';
-import { Badge, When } from '../../parts/labels.js';
+import { When } from '../../parts/labels.js';
 import { Page } from '../../parts/page.js';
 import { Loaded, More } from '../../parts/states.js';
+import { BacktestBadge, leftOut } from './report.js';
 
 export function Backtests() {
   const backtests = usePages<BacktestInfo>('/v1/backtests', { limit: 20 }, { on: ['backtests'] });
@@ -30,19 +31,19 @@ export function Backtests() {
 }
 
 function BacktestRow({ backtest }: { backtest: BacktestInfo }) {
-  const { id, status, total, summary, cost_usd, key, created_at } = backtest;
+  const { id, total, summary, cost_usd, key, created_at } = backtest;
   const differing = summary.changed + summary.failed;
   return (
     <li>
       <Link to={`/backtests/${id}`} className="run-row brief">
         <span className="status">
-          <Badge status={status} />
+          <BacktestBadge backtest={backtest} />
         </span>
         <span className="task">
           <span className="clip">{describeTried(backtest)}</span>
           <small className="clip">
-            {differing.toLocaleString('en')} of {count(total, 'run')} changed or failed · {usd(cost_usd)} · by{' '}
-            {key}
+            {differing.toLocaleString('en')} of {count(total, 'run')} changed or failed{leftOut(backtest)} ·{' '}
+            {usd(cost_usd)} · by {key}
           </small>
         </span>
         <span className="figure when">

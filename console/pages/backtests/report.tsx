@@ -4,19 +4,27 @@ import { Link, useLocation } from 'wouter';
 import { describeTried, figuresOf } from '../../../src/sdk/client/figures.js';
 import { findingsOf, groupFindings, trendsOf } from '../../../src/sdk/client/findings.js';
 import { count, usdLimit, usd, visible } from '../../../src/sdk/client/format.js';
-import type { Backtest, BacktestRun } from '../../../src/sdk/client/index.js';
+import type { Backtest, BacktestInfo, BacktestRun } from '../../../src/sdk/client/index.js';
 import { useAction, useRead } from '../../data/queries.js';
 import { useClient, useMay } from '../../data/session.js';
 import { Choice, Dialog, type Fields, Form } from '../../parts/forms.js';
 import { Badge, When } from '../../parts/labels.js';
 import { Page } from '../../parts/page.js';
-import { Loaded, More } from '../../parts/states.js';
+import { Loaded, More, isRefusal } from '../../parts/states.js';
 
 const VERDICTS = ['changed', 'failed', 'same', 'not_run'] as const;
 type Verdict = (typeof VERDICTS)[number];
 const GROUPS_SHOWN = 10;
 
 export const wordsOfVerdict = (verdict: string | null) => verdict?.replace('_', ' ') ?? 'under way';
+
+export const leftOut = ({ summary: { not_run } }: BacktestInfo) =>
+  not_run > 0 ? `, and ${not_run.toLocaleString('en')} not run` : '';
+
+/** One that ended without trying all of its runs must not read as a pass. */
+export function BacktestBadge({ backtest: { status, summary } }: { backtest: BacktestInfo }) {
+  return <Badge status={status === 'completed' && summary.not_run > 0 ? 'incomplete' : status} />;
+}
 
 export function BacktestPage({ id, verdict: asked }: { id: string; verdict?: string }) {
   const [, navigate] = useLocation();
@@ -36,7 +44,9 @@ export function BacktestPage({ id, verdict: asked }: { id: string; verdict?: str
           <code>{id}</code>
         </>
       }
-      actions={useMay('submit') && report.data && <StopOrDelete backtest={report.data} />}
+      actions={
+        useMay('submit') && report.data && !isRefusal(report.error) && <StopOrDelete backtest={report.data} />
+      }
     >
       <Loaded query={report}>
         {(backtest) => (
@@ -65,9 +75,9 @@ function Summary({ backtest }: { backtest: Backtest }) {
   return (
     <section className="card stack" aria-label="Summary">
       <div className="facts">
-        <Badge status={status} />
+        <BacktestBadge backtest={backtest} />
         <span role="status">
-          {done.toLocaleString('en')} of {count(total, 'run')} done
+          {(done - summary.not_run).toLocaleString('en')} of {count(total, 'run')} done{leftOut(backtest)}
         </span>
         <span>
           {usd(cost_usd)} of {usdLimit(budget.max_usd)}
@@ -110,7 +120,11 @@ function Trials({ id, verdict }: { id: string; verdict: Verdict }) {
       <Loaded query={trials} empty="No run has this verdict.">
         {(runs) => (
           <>
-            <Groups runs={runs} isPart={trials.hasNextPage} />
+            <Groups
+              title={verdict === 'not_run' ? 'Why they were not run' : 'What differs'}
+              runs={runs}
+              isPart={trials.hasNextPage}
+            />
             <ul className="list" aria-label="Runs">
               {runs.map((run) => (
                 <TrialRow key={run.run_id} id={id} run={run} />
@@ -124,12 +138,14 @@ function Trials({ id, verdict }: { id: string; verdict: Verdict }) {
   );
 }
 
-function Groups({ runs, isPart }: { runs: BacktestRun[]; isPart: boolean }) {
+function Groups({ title, runs, isPart }: { title: string; runs: BacktestRun[]; isPart: boolean }) {
   const groups = groupFindings(runs);
   if (groups.length === 0) return null;
   return (
-    <section className="card stack tight" aria-label="What differs">
-      <h2>What differs {isPart && <small>in the first {count(runs.length, 'run')}</small>}</h2>
+    <section className="card stack tight" aria-label={title}>
+      <h2>
+        {title} {isPart && <small>in the first {count(runs.length, 'run')}</small>}
+      </h2>
       {groups.slice(0, GROUPS_SHOWN).map((group) => (
         <p key={group.topic + group.title} className="words">
           {visible(group.title)}

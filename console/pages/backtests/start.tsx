@@ -2,9 +2,10 @@ import { type ReactNode, useEffect, useRef } from 'react';
 import { useLocation } from 'wouter';
 import { count, usd } from '../../../src/sdk/client/format.js';
 import type { BacktestEstimate, NewBacktest } from '../../../src/sdk/client/index.js';
+import { useDraft } from '../../data/drafts.js';
 import { type Filters, bodyOf, entriesOf } from '../../data/filters.js';
 import { useAction, useAgents } from '../../data/queries.js';
-import { Dialog, Field, type Fields, Form, ModelField, UsdInput } from '../../parts/forms.js';
+import { Dialog, DraftArea, Field, type Fields, Form, ModelField, UsdInput } from '../../parts/forms.js';
 import { Problem } from '../../parts/states.js';
 import { describeFilter } from '../runs/filters.js';
 
@@ -29,9 +30,13 @@ export function StartBacktest({ filters, onClose }: { filters: Filters; onClose:
   const [, navigate] = useLocation();
   const agents = useAgents().data?.filter(({ problem }) => !problem) ?? [];
   const estimate = useAction((client, fields: Fields) => client.estimateBacktest(requestOf(filters, fields)));
+  const draft = useDraft('backtest');
   const start = useAction(
     (client, fields: Fields) => client.startBacktest(requestOf(filters, fields)),
-    ({ id }) => navigate(`/backtests/${id}`),
+    ({ id }) => {
+      draft.write('');
+      navigate(`/backtests/${id}`);
+    },
   );
   const which = entriesOf(filters).map(([name, value]) => describeFilter(name, value));
   return (
@@ -54,7 +59,7 @@ export function StartBacktest({ filters, onClose }: { filters: Filters; onClose:
             <ModelField placeholder="The agent’s" />
           </div>
           <Field label="Added instructions">
-            <textarea name="instructions" rows={3} />
+            <DraftArea name="instructions" draft={draft} />
           </Field>
           <div className="fields">
             <Field label="How many" hint="the newest">

@@ -2,7 +2,14 @@
 import { Paperclip } from 'lucide-react';
 import { type ReactNode, useState } from 'react';
 import { Link } from 'wouter';
-import { costOf, count, fullOutcomeOf, nameOfStep, visible } from '../../../src/sdk/client/format.js';
+import {
+  costOf,
+  count,
+  fullOutcomeOf,
+  gistOfApproval,
+  nameOfStep,
+  visible,
+} from '../../../src/sdk/client/format.js';
 import {
   type Approval,
   type Run,
@@ -71,7 +78,7 @@ function Conversation({ run, steps, error, children }: Props) {
     ...later.map((input, index) => ({
       // A message stands before the reply that first read it.
       place: (input.step ?? Number.MAX_SAFE_INTEGER) - 0.5,
-      node: <Message key={`message ${index}`} runId={run.id} input={input} />,
+      node: <Message key={`message ${index}`} run={run} input={input} />,
     })),
     ...shown.map((step) => ({
       place: step.step,
@@ -82,11 +89,18 @@ function Conversation({ run, steps, error, children }: Props) {
           <ToolCall key={step.step} runId={run.id} call={step} approvals={approvals.data ?? []} />
         ),
     })),
+    ...(approvals.data ?? []).flatMap((approval) => {
+      const call = approval.status === 'pending' ? undefined : callAround(approval, run, steps);
+      const isShown = call && (shown.length === told.length || call.step >= (shown[0]?.step ?? 0));
+      return isShown
+        ? { place: call.step + 0.25, node: <Settled key={approval.id} approval={approval} /> }
+        : [];
+    }),
   ].sort((a, b) => a.place - b.place);
   const isUnread = ({ place }: { place: number }) => place > (steps.at(-1)?.step ?? 0);
   return (
     <>
-      <Message runId={run.id} input={task} />
+      <Message run={run} input={task} />
       {shown.length < told.length && (
         <button className="more" onClick={() => setWhole(true)}>
           Show {count(told.length - shown.length, 'earlier step')}
@@ -117,21 +131,65 @@ function isTold(step: Step, run: Run, steps: Step[]): boolean {
   return isTurn(step) && Boolean(step.text) && !isAnswer;
 }
 
+/** For an approval that a sub-agent or a script asked for: the run's own call within which it did. */
+function callAround(
+  { run_id, step: asking, created_at }: Approval,
+  run: Run,
+  steps: Step[],
+): Call | undefined {
+  const calls = steps.filter((step) => step.kind === 'tool');
+  if (run_id === run.id) {
+    const caller = calls.find(({ step }) => step === asking)?.caller_step;
+    return calls.find(({ step }) => step === caller);
+  }
+  return (
+    calls.find(({ child_run_id }) => child_run_id === run_id) ??
+    calls.findLast(({ child_run_id, started_at }) => child_run_id && started_at && started_at <= created_at)
+  );
+}
+
 const isTurn = (step: Step) => step.kind === 'model' && step.purpose === 'turn';
 
-function Message({ runId, input: { text, files, images } }: { runId: string; input: RunInput }) {
-  const download = useAction((client, name: string) => saveFile(client, runId, name, 0));
+function Message({ run, input: { text, files, images } }: { run: Run; input: RunInput }) {
+  const download = useAction((client, name: string) => saveFile(client, run.id, name, 0));
   return (
     <div className="bubble stack tight">
       <p className="words">{text}</p>
       {files.map((name) => (
-        <button key={name} className="link" title={`Download ${name}`} onClick={() => download.mutate(name)}>
+        // A run has no files until its turn in the thread has come.
+        <button
+          key={name}
+          className="link"
+          disabled={!run.started_at}
+          title={`Download ${name}`}
+          onClick={() => download.mutate(name)}
+        >
           <Paperclip /> <span className="clip">{visible(name)}</span>
         </button>
       ))}
       {images > 0 && <small>The model was shown {count(images, 'image')}.</small>}
       <Problem error={download.error} />
     </div>
+  );
+}
+
+function Settled({ approval }: { approval: Approval }) {
+  const { kind, run_id, step, agent, tool, answer, edited_arguments } = approval;
+  if (kind === 'question')
+    return (
+      <>
+        <Markdown>{String(approval.arguments.question)}</Markdown>
+        {answer === null ? <small>Nobody answered.</small> : <p className="bubble words">{answer}</p>}
+      </>
+    );
+  const gist = gistOfApproval({ ...approval, arguments: edited_arguments ?? approval.arguments }, 100);
+  return (
+    <p className="muted words">
+      <Link to={`/runs/${run_id}/steps/${step}`}>
+        {agent}: {tool}
+      </Link>{' '}
+      {visible(gist)} · {fullOutcomeOf(approval)}
+    </p>
   );
 }
 
@@ -142,17 +200,7 @@ function ToolCall({ runId, call, approvals }: { runId: string; call: Call; appro
       run_id === runId && (step === call.step || calls?.some((each) => each.step === call.step)),
   );
   const question = own.find(({ kind }) => kind === 'question');
-  if (question)
-    return (
-      <>
-        <Markdown>{String(question.arguments.question)}</Markdown>
-        {question.answer === null ? (
-          <small>Nobody answered.</small>
-        ) : (
-          <p className="bubble words">{question.answer}</p>
-        )}
-      </>
-    );
+  if (question) return <Settled approval={question} />;
   return (
     <details className="called" onToggle={({ currentTarget }) => setUnfolded(currentTarget.open)}>
       <summary>

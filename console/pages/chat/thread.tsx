@@ -17,6 +17,8 @@ export function Thread({ id }: { id: string }) {
   const live = runs.data?.filter((run) => !hasEnded(run));
   const active = live?.find(({ status }) => status !== 'queued') ?? live?.at(-1);
   const agent = thread.data?.newest?.agent;
+  const first = runs.hasNextPage ? undefined : runs.data?.at(-1);
+  const origin = first?.replay_of ?? thread.data?.forked_from;
   const turns = useStuckToEnd();
   return (
     <Page
@@ -27,9 +29,15 @@ export function Thread({ id }: { id: string }) {
           <code>{id}</code>
         </>
       }
-      actions={active && <CancelButton run={active} />}
+      actions={active && <CancelButton key={active.id} run={active} />}
       isNarrow
     >
+      {origin && (
+        <p className="muted">
+          This chat branched off at <Link to={`/runs/${origin}`}>a run of another</Link>. The agent also knows
+          what was said there before.
+        </p>
+      )}
       <More pages={runs} />
       <div className="turns" ref={turns}>
         <Loaded query={thread}>
@@ -48,13 +56,7 @@ export function Thread({ id }: { id: string }) {
       </div>
       {maySend && thread.data && runs.data && (
         <div className="card docked">
-          <Composer
-            label={active ? 'Steer the run' : 'Message'}
-            button="Send"
-            isChat
-            thread={thread.data}
-            steered={active}
-          />
+          <Composer label="Message" button="Send" isChat thread={thread.data} steered={active} />
         </div>
       )}
     </Page>

@@ -3,6 +3,7 @@ import { useState } from 'react';
 import { Link } from 'wouter';
 import { costOf, count, duration, usdLimit } from '../../../src/sdk/client/format.js';
 import type { FailureGroup, Overview } from '../../../src/sdk/client/index.js';
+import { useTimely } from '../../data/clock.js';
 import { addressOfRuns } from '../../data/filters.js';
 import { usePages, useRead } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
@@ -28,7 +29,7 @@ export function Home() {
       <Loaded query={overview}>
         {(now) => (
           <div className="cards fills">
-            <Waits overview={now} readAt={overview.dataUpdatedAt} />
+            <Waits overview={now} />
             <Limits spend={now.spend} />
           </div>
         )}
@@ -38,7 +39,7 @@ export function Home() {
   );
 }
 
-function Waits({ overview: { running, queued, waiting }, readAt }: { overview: Overview; readAt: number }) {
+function Waits({ overview: { running, queued, waiting } }: { overview: Overview }) {
   return (
     <section className="card stack" aria-label="Live runs">
       <h2>Live runs</h2>
@@ -53,13 +54,15 @@ function Waits({ overview: { running, queued, waiting }, readAt }: { overview: O
             {count(runs, 'run')} waiting for {WAITED_FOR[waiting_for]}
           </Link>
           <time dateTime={since} title={`Since ${new Date(since).toLocaleString()}`} className="muted">
-            {runs > 1 ? 'the longest for' : 'for'} {spanOf(readAt - Date.parse(since))}
+            {runs > 1 ? 'the longest for' : 'for'} <Span since={since} />
           </time>
         </div>
       ))}
     </section>
   );
 }
+
+const Span = ({ since }: { since: string }) => useTimely(() => spanOf(Date.now() - Date.parse(since)));
 
 function spanOf(ms: number): string {
   if (ms < 60_000) return 'under a minute';

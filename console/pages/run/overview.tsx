@@ -28,7 +28,7 @@ export function Overview({ run, feed }: { run: Run; feed: Feed }) {
       { query: { type: 'warning', limit: 20 } },
     ),
   );
-  const maySteer = useMay('submit') && !hasEnded(run);
+  const maySteer = useMay('submit');
   return (
     <section className="detail stack" aria-label="Overview">
       <h2>Task</h2>
@@ -124,6 +124,19 @@ function Steer({ run }: { run: Run }) {
     (client, input: string) => client.steer(run.id, input),
     (_run, input) => draft.dropSent(input),
   );
+  if (hasEnded(run))
+    return (
+      draft.text !== '' &&
+      !steer.isPending && (
+        <div className="notice warn" role="status">
+          <div>
+            <strong>The run ended while you were writing this</strong>
+            <p className="words">{draft.text}</p>
+          </div>
+          <button onClick={() => draft.write('')}>Discard</button>
+        </div>
+      )
+    );
   return (
     <Form action={{ ...steer, mutate: () => steer.mutate(draft.text) }} label="Send">
       <Field label="Steer" hint="the model sees it at its next turn">

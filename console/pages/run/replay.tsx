@@ -1,12 +1,14 @@
 import { useLocation } from 'wouter';
 import type { Run } from '../../../src/sdk/client/index.js';
+import { useDraft } from '../../data/drafts.js';
 import { useAction } from '../../data/queries.js';
-import { Dialog, Field, type Fields, Form, ModelField, UsdInput } from '../../parts/forms.js';
+import { Dialog, DraftArea, Field, type Fields, Form, ModelField, UsdInput } from '../../parts/forms.js';
 
 export function ReplayDialog({ run, from, onClose }: { run: Run; from?: number; onClose: () => void }) {
   const [, navigate] = useLocation();
   // A run that completed has no unfinished step to go on from.
   const from_step = from ?? (run.status === 'completed' ? 1 : undefined);
+  const draft = useDraft(`replay.${run.id}`);
   const replay = useAction(
     (client, { model, input, max_usd }: Fields) =>
       client.replay(run.id, {
@@ -15,7 +17,10 @@ export function ReplayDialog({ run, from, onClose }: { run: Run; from?: number; 
         input,
         budget: max_usd === undefined ? undefined : { max_usd: Number(max_usd) },
       }),
-    ({ id }) => navigate(`/runs/${id}`),
+    ({ id }) => {
+      draft.write('');
+      navigate(`/runs/${id}`);
+    },
   );
   return (
     <Dialog
@@ -40,7 +45,7 @@ export function ReplayDialog({ run, from, onClose }: { run: Run; from?: number; 
           </Field>
         </div>
         <Field label="Added input" hint="the model sees it at its first new turn">
-          <textarea name="input" rows={3} />
+          <DraftArea name="input" draft={draft} />
         </Field>
       </Form>
     </Dialog>

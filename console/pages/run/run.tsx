@@ -84,15 +84,17 @@ function Trail({ run }: { run: Run }) {
 function Actions({ run }: { run: Run }) {
   const [isReplaying, setReplaying] = useState(false);
   const exporting = useAction(async (client) => save(`${run.id}.json`, asText(await client.export(run.id))));
+  // No chat can go on from a rehearsal, and it cannot be exported.
+  const isRealRoot = !run.parent_run_id && !run.rehearsal;
   const isMine = useMay('submit') && !run.parent_run_id;
   return (
     <>
-      {!run.parent_run_id && (
+      {isRealRoot && (
         <Link to={`/chat/${run.thread_id}`} className="button">
           <MessagesSquare /> Chat
         </Link>
       )}
-      {hasEnded(run) && !run.parent_run_id && (
+      {hasEnded(run) && isRealRoot && (
         <button onClick={() => exporting.mutate()} title="A recording for perdure verify">
           <Download /> Export
         </button>

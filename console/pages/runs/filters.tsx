@@ -63,6 +63,10 @@ export function FilterBar({ filters, onChange }: Props) {
   const [isOpen, setOpen] = useState(false);
   const agents = new Set([...(useAgents().data ?? []).map(({ name }) => name), filters.agent ?? ''].sort());
   const further = entriesOf(filters).filter(([name]) => !['q', 'status', 'agent'].includes(name));
+  const search = (form: HTMLFormElement) => {
+    const { q } = fieldsOf(form);
+    if (q !== filters.q) onChange({ ...filters, q });
+  };
   return (
     <>
       <form
@@ -70,7 +74,7 @@ export function FilterBar({ filters, onChange }: Props) {
         className="row"
         onSubmit={(event) => {
           event.preventDefault();
-          onChange({ ...filters, q: fieldsOf(event.currentTarget).q });
+          search(event.currentTarget);
         }}
       >
         <input
@@ -82,6 +86,8 @@ export function FilterBar({ filters, onChange }: Props) {
           placeholder="Words in the task or the answer"
           maxLength={256}
           defaultValue={filters.q}
+          // Words that stand in the field must hold for whatever is pressed next, such as Cancel.
+          onBlur={({ target: { form } }) => form && search(form)}
         />
         <button className="icon" aria-label="Search" title="Search">
           <Search />
@@ -132,7 +138,7 @@ export function describeFilter(name: string, value: string): string {
   const { label, choices, isTime } = CONTROLS.get(name) ?? {
     label: { q: 'Words', status: 'Status', agent: 'Agent' }[name] ?? name,
   };
-  return `${label}: ${choices?.[value] ?? (isTime ? localTime(value) : value)}`;
+  return `${label}: ${choices?.[value] ?? (isTime && asLocal(value) ? localTime(value) : value)}`;
 }
 
 function FurtherFilters({ filters, onChange, onClose }: Props & { onClose: () => void }) {

@@ -2,7 +2,7 @@ import { useState } from 'react';
 import { Link } from 'wouter';
 import { count, elapsed, costOf } from '../../../src/sdk/client/format.js';
 import type { Run } from '../../../src/sdk/client/index.js';
-import { type Filters, bodyOf, entriesOf, useFilters } from '../../data/filters.js';
+import { type Filters, addressOfRuns, bodyOf, entriesOf, useFilters } from '../../data/filters.js';
 import { usePages } from '../../data/queries.js';
 import { useMay } from '../../data/session.js';
 import { RunBadge, When } from '../../parts/labels.js';
@@ -30,7 +30,11 @@ export function Runs() {
 
 /** What can be done to all the runs that match. Each shows them first. */
 function ManyRuns({ filters }: { filters: Filters }) {
-  const [opened, open] = useState<string>();
+  // Back changes the filters under an open dialog, whose preview or estimate would then be of other runs.
+  const [dialog, setDialog] = useState<{ name?: string; at: string }>();
+  const at = addressOfRuns(filters);
+  if (dialog && dialog.at !== at) setDialog(undefined);
+  const [opened, open] = [dialog?.name, (name?: string) => setDialog({ name, at })];
   const props = { filter: bodyOf(filters), onClose: () => open(undefined) };
   const [maySubmit, mayApprove] = [useMay('submit'), useMay('approve')];
   const areRoots = !filters.parent_run_id;
