@@ -2,7 +2,7 @@ import { useState } from 'react';
 import type { ApiKey, Role } from '../../src/domain/tenancy.js';
 import { path } from '../../src/sdk/client/http.js';
 import { useAction, usePages } from '../data/queries.js';
-import { useSession } from '../data/session.js';
+import { useMay, useSession } from '../data/session.js';
 import { Dialog, Field, type Fields, Form } from '../parts/forms.js';
 import { Badge, When } from '../parts/labels.js';
 import { Page } from '../parts/page.js';
@@ -19,7 +19,11 @@ export function Keys() {
   const [isAdding, setAdding] = useState(false);
   const keys = usePages<ApiKey>('/v1/keys', {}, { on: ['keys'] });
   return (
-    <Page title="Keys" actions={<button onClick={() => setAdding(true)}>New key</button>} isNarrow>
+    <Page
+      title="Keys"
+      actions={useMay('admin') && <button onClick={() => setAdding(true)}>New key</button>}
+      isNarrow
+    >
       <Loaded query={keys} empty="No key has been made yet. The service’s own admin key is not listed.">
         {(keys) => (
           <ul className="list">

@@ -94,6 +94,23 @@ describeUnless(NO_CHROMIUM, 'in the console', () => {
       await cancel(run);
     });
 
+    test('a key that may only read is offered no task and no key, at their own addresses either', async () => {
+      const { key } = await service.post('/v1/keys', { roles: ['read'] });
+      const page = await signedIn('/new', {}, key);
+      await sees(page, 'This key lacks the role “submit”');
+      await page.goto(`${service.url}/#/keys`);
+      await sees(page, 'This needs a key with the role');
+      expect(await button(page, 'New key').count()).toBe(0);
+    });
+
+    test('a question cannot reorder its own text', async () => {
+      const run = await service.submit(outside.task(use('ask_human', { question: 'Pay \u202e001?' })));
+      const [{ id }] = await service.pending(run);
+      const page = await signedIn(`/approvals/${id}`);
+      expect(await page.locator('.approval .prose').innerText()).toBe('Pay \\u{202e}001?');
+      await cancel(run);
+    });
+
     test('signing out with no network says that it did not happen', async () => {
       const page = await signedIn('/agents');
       await sees(page, 'clerk');

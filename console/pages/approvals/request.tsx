@@ -44,7 +44,7 @@ export function Request({ approval, isEditing }: { approval: Approval; isEditing
         </figure>
       )}
       {kind === 'question' ? (
-        <Markdown>{asText(approval.arguments.question)}</Markdown>
+        <Markdown>{visible(asText(approval.arguments.question))}</Markdown>
       ) : (
         (calls ?? [edited ? { ...approval, arguments: edited, diff: null, preview: null } : approval]).map(
           (call) => <CallDetail key={call.step} call={call} isNamed={calls !== null} isEditing={isEditing} />,

@@ -69,7 +69,7 @@ export function BacktestPage({ id, verdict: asked }: { id: string; verdict?: str
 }
 
 function Summary({ backtest }: { backtest: Backtest }) {
-  const { status, summary, total, cost_usd, budget, key, instructions, created_at } = backtest;
+  const { summary, total, cost_usd, budget, key, instructions, created_at } = backtest;
   const done = VERDICTS.reduce((sum, each) => sum + summary[each], 0);
   const figures = Object.entries(figuresOf(backtest)).filter(([, sentences]) => sentences.length > 0);
   return (

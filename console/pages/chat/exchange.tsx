@@ -178,7 +178,7 @@ function Settled({ approval }: { approval: Approval }) {
   if (kind === 'question')
     return (
       <>
-        <Markdown>{String(approval.arguments.question)}</Markdown>
+        <Markdown>{visible(String(approval.arguments.question))}</Markdown>
         {answer === null ? <small>Nobody answered.</small> : <p className="bubble words">{answer}</p>}
       </>
     );
