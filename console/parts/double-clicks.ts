@@ -7,11 +7,13 @@ export function guardDoubleClicks(): void {
   const guard = (event: MouseEvent) => {
     const button = event.target instanceof Element ? event.target.closest('button') : null;
     const label = button?.textContent;
-    if (event.detail < 2) aimedAt = { button, label };
-    else if (button && (button !== aimedAt?.button || label !== aimedAt.label)) {
+    if (event.detail < 2 || !aimedAt) aimedAt = { button, label };
+    else if (button && (button !== aimedAt.button || label !== aimedAt.label)) {
       event.preventDefault();
       event.stopPropagation();
     }
   };
   addEventListener('click', guard, true);
+  // Two taps with typing between them are no double tap, however the browser counts them.
+  addEventListener('input', () => (aimedAt = undefined), true);
 }
