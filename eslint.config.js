@@ -89,7 +89,7 @@ export default ts.config(
         {
           patterns: [
             {
-              regex: '/src/(?!sdk/client/|domain/(numbers|changes|listed))',
+              regex: '/src/(?!sdk/(client|reports)/|domain/(numbers|changes|listed))',
               allowTypeImports: true,
               message: 'The console has only the public API.',
             },

@@ -1,7 +1,7 @@
 import { diffWordsWithSpace } from 'diff';
 import { Link } from 'wouter';
-import { describeJudgement } from '../../../src/sdk/client/figures.js';
-import { findingsOf } from '../../../src/sdk/client/findings.js';
+import { describeJudgement } from '../../../src/sdk/reports/figures.js';
+import { findingsOf } from '../../../src/sdk/reports/findings.js';
 import { VERDICT_WORDS, asText, costOf, visible } from '../../../src/sdk/client/format.js';
 import type { BacktestRun, Perdure, Run } from '../../../src/sdk/client/index.js';
 import { useRead } from '../../data/queries.js';

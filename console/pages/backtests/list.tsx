@@ -1,5 +1,5 @@
 import { Link } from 'wouter';
-import { describeTried } from '../../../src/sdk/client/figures.js';
+import { describeTried } from '../../../src/sdk/reports/figures.js';
 import { count, usd } from '../../../src/sdk/client/format.js';
 import type { BacktestInfo } from '../../../src/sdk/client/index.js';
 import { usePages } from '../../data/queries.js';

@@ -1,8 +1,8 @@
 import { useInfiniteQuery } from '@tanstack/react-query';
 import { useState } from 'react';
 import { Link, useLocation } from 'wouter';
-import { describeTried, figuresOf } from '../../../src/sdk/client/figures.js';
-import { findingsOf, groupFindings, trendsOf } from '../../../src/sdk/client/findings.js';
+import { describeTried, figuresOf } from '../../../src/sdk/reports/figures.js';
+import { findingsOf, groupFindings, trendsOf } from '../../../src/sdk/reports/findings.js';
 import { count, usdLimit, usd, visible } from '../../../src/sdk/client/format.js';
 import type { Backtest, BacktestInfo, BacktestRun } from '../../../src/sdk/client/index.js';
 import { useAction, useRead } from '../../data/queries.js';

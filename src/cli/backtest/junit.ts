@@ -2,8 +2,8 @@
 import { oneLine } from '../../sdk/client/format.js';
 import type { Backtest, BacktestRun } from '../../sdk/client/index.js';
 import { newJunitReport, xmlText } from '../junit.js';
-import { describeJudgement, describeTried } from '../../sdk/client/figures.js';
-import { findingsOf } from '../../sdk/client/findings.js';
+import { describeJudgement, describeTried } from '../../sdk/reports/figures.js';
+import { findingsOf } from '../../sdk/reports/findings.js';
 import type { Outcome } from './outcome.js';
 import { describeSummary } from './report.js';
 

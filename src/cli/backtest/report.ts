@@ -1,13 +1,13 @@
 // Lays out a backtest's report for a terminal: the summary, what differs, the figures, and whether it passes.
 import { GOOD_SCORE } from '../../domain/feedback.js';
-import { describeJudgement, describeTried, figuresOf } from '../../sdk/client/figures.js';
+import { describeJudgement, describeTried, figuresOf } from '../../sdk/reports/figures.js';
 import {
   type Group,
   TOPICS,
   fromFirstDifference,
   groupFindings,
   trendsOf,
-} from '../../sdk/client/findings.js';
+} from '../../sdk/reports/findings.js';
 import { count, oneLine } from '../../sdk/client/format.js';
 import type { Backtest, BacktestInfo, BacktestRun } from '../../sdk/client/index.js';
 import { padTo, wrap } from '../terminal/columns.js';

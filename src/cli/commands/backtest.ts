@@ -2,7 +2,7 @@ import { type Command, Option } from 'commander';
 import { MAX_BACKTESTED, NewBacktest } from '../../domain/backtest.js';
 import { relativeTime, usd } from '../../sdk/client/format.js';
 import { type ReportOptions, awaitReport, presentReport, readReport } from '../backtest/attend.js';
-import { describeTried } from '../../sdk/client/figures.js';
+import { describeTried } from '../../sdk/reports/figures.js';
 import type { BacktestOptions } from '../backtest/start.js';
 import { type Target, connecting, withService } from '../connect.js';
 import { withFilters } from '../filters.js';

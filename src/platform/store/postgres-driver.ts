@@ -63,7 +63,7 @@ class Connection implements DatabaseConnection {
   #isBeginning = false;
 
   constructor(
-    private readonly client: pg.PoolClient & Pick<pg.Client, 'connection'>,
+    private readonly client: pg.PoolClient,
     private readonly names: Names,
   ) {}
 
@@ -167,10 +167,7 @@ export class PipeliningDriver implements Driver {
   destroy = () => this.pool.end();
 
   async acquireConnection(): Promise<Connection> {
-    return new Connection(
-      (await this.pool.connect().catch(markOutage)) as pg.PoolClient & pg.Client,
-      this.#names,
-    );
+    return new Connection(await this.pool.connect().catch(markOutage), this.#names);
   }
 
   beginTransaction = (connection: Connection) => Promise.resolve(connection.begin());

@@ -1,6 +1,6 @@
 // A backtest's figures in sentences, for the command line and the console.
-import { count, oneLine, percent, usd, usdLimit } from './format.js';
-import type { Backtest, BacktestInfo, BacktestRun } from './index.js';
+import { count, oneLine, percent, usd, usdLimit } from '../client/format.js';
+import type { Backtest, BacktestInfo, BacktestRun } from '../client/index.js';
 
 const SIGNIFICANT = 0.05;
 

@@ -4,8 +4,8 @@ import { type ChangedAction, pairActions } from '../../domain/actions.js';
 import { isJsonObject } from '../../domain/json-object.js';
 import type { JsonObject } from '../../domain/json.js';
 import { sliceText } from '../../domain/text.js';
-import { VERDICT_WORDS, count, oneLine } from './format.js';
-import type { BacktestRun } from './index.js';
+import { VERDICT_WORDS, count, oneLine } from '../client/format.js';
+import type { BacktestRun } from '../client/index.js';
 
 type Style = 'green' | 'yellow' | 'red';
 
