@@ -4,7 +4,7 @@ namespace: perdure
 resources: [api.yaml, worker.yaml]
 
 images:
-  - { name: perdure, newName: registry.example.com/perdure, newTag: 0.1.0 }
+  - { name: perdure, newName: registry.example.com/perdure, newTag: 0.2.0 }
 
 # A generated name changes with its contents, so an edit rolls the pods, and a faulty one stops at the first.
 configMapGenerator:
