@@ -35,6 +35,8 @@ const BUNDLED = [
   'uuid',
   'yaml',
   'zod',
+  // Only the command uses this one, so a production install needs no other copy.
+  'junit-report-builder',
 ];
 
 /** What those packages import is bundled with them, except for these. Nest tries most of them and does without. */
