@@ -13,6 +13,8 @@ if (major < 20 || (major === 20 && minor < 19)) {
 
 // The install below runs this script again, as `prepare`. The outer run knows how much needs building.
 if (process.env.PERDURE_IS_INSTALLING) process.exit(0);
+// npm 10, which comes with Node 22, runs `prepare` even for `npm pack --ignore-scripts`.
+if (process.argv.includes('--installed') && process.env.npm_config_ignore_scripts === 'true') process.exit(0);
 
 const PROGRESS_INTERVAL_S = 10;
 const isToRun = process.argv.includes('--to-run');
