@@ -132,6 +132,8 @@ test('no route shows or changes another tenant’s things, and each needs its ro
       const where = `${method} ${template}`;
       walked += 1;
       expect([where, (await send(lacking[operation['x-role'] ?? 'admin'])).status]).toEqual([where, 403]);
+      // This stream stays open for a minute. That it keeps to its tenant is tested with the rest of it.
+      if (template === '/v1/changes') continue;
       const { status, text } = await send(stranger);
       if (template.includes('{') && !(method === 'put' && template.includes('{name}')))
         expect([where, status]).toEqual([where, 404]);
