@@ -113,9 +113,6 @@ async function start(
 
   const { dir, release } = await claimDataFolder(options.data);
   teardown.defer(release);
-  const embedded = env.TEMPORAL_ADDRESS
-    ? undefined
-    : await embedTemporal({ env, dataDir: dir, uiPort: options.temporalUi, log }, teardown);
   const key = await adminKeyOf(dir, env);
   const root = serviceModule({
     live,
@@ -130,6 +127,10 @@ async function start(
   });
   // The API is first up and last down: it needs only the store, and a run that it accepts is not lost.
   teardown.defer(() => closeHttp(app));
+  // The store has opened by now. Had it refused a newer version's data, Temporal's must not be touched either.
+  const embedded = env.TEMPORAL_ADDRESS
+    ? undefined
+    : await embedTemporal({ env, dataDir: dir, uiPort: options.temporalUi, log }, teardown);
   const [store, vault] = [app.get(Store), app.get(Vault)];
   redaction.redact = (text) => live.current.secrets.redact(vault.redactOpened(text));
   // Whoever follows changes is among those who are woken, and then reads the agents and skills again.
