@@ -38,7 +38,9 @@ export function RunPage({ id, tab = 'steps', step }: { id: string; tab?: string;
         <span>
           {run.agent} on {run.model}
         </span>
-        <When at={run.created_at} />
+        <span>
+          submitted <When at={run.created_at} />
+        </span>
         {run.waiting_since && (
           <span>
             began to wait <When at={run.waiting_since} />
