@@ -1,4 +1,4 @@
-// To save a folder of today's version beside the older ones: PERDURE_SAVE_FOLDER=<label> npm test -- upgrade
+// To save a folder of today's version beside the older ones: PERDURE_SAVE_FOLDER=<label> npm run test:extended -- upgrade
 import { readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
