@@ -1,10 +1,15 @@
 // What follows from the ledger, for all the checks.
 import {
   type Ask,
+  type Backtest,
+  type Callback,
+  type Decision,
   type Ledger,
   type ModelCall,
+  type Notice,
   type Order,
   type Outage,
+  type Signal,
   type ToolCall,
   isExternal,
   replyIdsIn,
@@ -30,30 +35,70 @@ export const ROUNDING_USD = 1e-10;
 export const movedTo = (order: string, conversation: string) =>
   order + conversation.slice(rootOf(conversation).length);
 
+/** For the mocks, while the ledger is still being written. The latest orders are the likeliest. */
 export const isRehearsed = ({ orders }: Ledger, conversation: string) =>
-  orders.some(({ name, rehearsal }) => rehearsal && name === rootOf(conversation));
+  orders.findLast(({ name }) => name === rootOf(conversation))?.rehearsal !== undefined;
 
 /** The rehearsals that are doing this order again at this time: none, one, or a candidate and its control. */
-export const rehearsalsOf = ({ orders }: Ledger, name: string, time: number) =>
+export const rehearsalsOf = (orders: Order[], name: string, time: number) =>
   orders.filter(
     ({ at, rehearsal }) => rehearsal?.of === name && at < time && time < (rehearsal.until ?? Infinity),
   );
 
-export function groupBy<T>(items: T[], keyOf: (item: T) => string): T[][] {
-  const groups = new Map<string, T[]>();
-  for (const item of items) groups.set(keyOf(item), [...(groups.get(keyOf(item)) ?? []), item]);
-  return [...groups.values()];
+function mapBy<T, Key>(items: T[], keyOf: (item: T) => Key): Map<Key, T[]> {
+  const groups = new Map<Key, T[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+  }
+  return groups;
 }
 
-/** The ledger, with what follows from it. */
+export const groupBy = <T>(items: T[], keyOf: (item: T) => string): T[][] => [
+  ...mapBy(items, keyOf).values(),
+];
+
+/** Gives the items that have a key, in their order. */
+type Index<T> = (key: string | undefined) => T[];
+
+export function indexBy<T>(items: T[], keyOf: (item: T) => string | undefined): Index<T> {
+  const groups = mapBy(items, keyOf);
+  return (key) => (key !== undefined && groups.get(key)) || [];
+}
+
+/** A finished ledger, with what follows from it. It is indexed, so that the checks take time in proportion to it. */
 export class Books {
   /** The replies that were acted on: something later names them. */
   readonly used: Set<string>;
+  /** These three take an order's name. */
+  readonly modelCallsOf: Index<ModelCall>;
+  readonly toolCallsOf: Index<ToolCall>;
+  readonly decisionsOf: Index<Decision>;
+  /** By a run's id. */
+  readonly noticesOf: Index<Notice>;
+  /** These two take the key that the signals or the deferred call have. */
+  readonly signalsOf: Index<Signal>;
+  readonly callbacksOf: Index<Callback>;
+  readonly #ordersNamed: Index<Order>;
+  /** The replays and rehearsals of an order. */
+  readonly #ordersFrom: Index<Order>;
+  readonly #sendsUnder: Index<ToolCall>;
+  /** By the id that a result names it by. */
+  readonly #sources: Index<ToolCall | Signal>;
   readonly #replies: Map<string, ModelCall>;
   readonly #owners = new Map<string, string | undefined>();
 
   constructor(readonly ledger: Ledger) {
-    const { modelCalls, toolCalls, decisions, orders } = ledger;
+    const { modelCalls, toolCalls, decisions, orders, signals } = ledger;
+    this.modelCallsOf = indexBy(modelCalls, ({ conversation }) => rootOf(conversation));
+    this.decisionsOf = indexBy(decisions, ({ run }) => run);
+    this.noticesOf = indexBy(ledger.notices, ({ runId }) => runId);
+    this.signalsOf = indexBy(signals, ({ key }) => key);
+    this.callbacksOf = indexBy(ledger.callbacks, ({ key }) => key);
+    this.#ordersNamed = indexBy(orders, ({ name }) => name);
+    this.#ordersFrom = indexBy(orders, ({ replay, rehearsal }) => replay?.of ?? rehearsal?.of);
+    this.#sendsUnder = indexBy(toolCalls, ({ key }) => key);
+    this.#sources = indexBy([...toolCalls, ...signals], ({ id }) => id);
     const traces = [
       ...modelCalls.flatMap(({ conversation, history, results, summary = '' }) => [
         conversation,
@@ -70,23 +115,29 @@ export class Books {
       if (this.#owners.has(`${ref} ${key}`)) continue;
       const asker = this.askerOf(ref);
       // A replay starts after its original has ended, and makes calls of the same `ref` under new keys.
-      const owner = orders.findLast(
-        (order) => order.at < at && [order.name, order.replay?.of].includes(asker),
+      const owner = [...this.#ordersNamed(asker), ...this.#replaysOf(asker)].findLast(
+        (order) => order.at < at,
       );
       this.#owners.set(`${ref} ${key}`, owner?.name);
     }
+    this.toolCallsOf = indexBy(toolCalls, (call) => this.ownerOf(call));
   }
+
+  orderNamed = (name: string | undefined): Order | undefined => this.#ordersNamed(name)[0];
+  isRehearsed = (conversation: string) => this.orderNamed(rootOf(conversation))?.rehearsal !== undefined;
+  #replaysOf = (name: string | undefined) => this.#ordersFrom(name).filter(({ replay }) => replay);
 
   /** By its id, or by any `ref` that it made. */
   reply = (ref: string) => this.#replies.get(ref.split('.')[0]!);
   /** The order whose reply or pipeline first asked for the call. */
   askerOf = (ref: string) => rootOf(this.reply(ref)?.conversation ?? ref.split('.')[0]!);
   ownerOf({ tool, ref, key, at }: ToolCall): string | undefined {
-    const [rehearsal] = rehearsalsOf(this.ledger, this.askerOf(ref), at);
+    const asker = this.askerOf(ref);
+    const [rehearsal] = rehearsalsOf(this.#ordersFrom(asker), asker, at);
     if (rehearsal) return rehearsal.name;
     const owner = this.#owners.get(`${ref} ${key}`);
     // A replay makes an idempotent call again under the key that it had.
-    const replay = this.ledger.orders.find((order) => order.replay?.of === owner && order.at < at);
+    const replay = this.#replaysOf(owner).find((order) => order.at < at);
     const isRedone = tool === 'save' && replay && this.redoneBy(replay).some((ask) => ask.ref === ref);
     return isRedone ? replay.name : owner;
   }
@@ -95,18 +146,23 @@ export class Books {
     return replay ? this.asksOf(replay.of).filter(({ position }) => position >= replay.results) : [];
   }
   lastCallOf = (conversation: string) =>
-    this.ledger.modelCalls.findLast((call) => call.conversation === conversation && this.used.has(call.id));
+    this.modelCallsOf(rootOf(conversation)).findLast(
+      (call) => call.conversation === conversation && this.used.has(call.id),
+    );
 
   /** All that a conversation asked for, in the replies that led to its last. */
   asksOf(conversation: string): Ask[] {
     return this.lastCallOf(conversation)?.history.flatMap((id) => this.reply(id)?.asks ?? []) ?? [];
   }
 
+  /** Whether the tool `look` was taken away at any time while this was at work. */
+  metWithdrawal = ({ at, end }: Pick<Order | Backtest, 'at' | 'end'>) =>
+    this.ledger.withdrawals.some(({ from, to }) => to > at && from < (end?.at ?? Infinity));
+
   childOf = ({ ref }: Ask) => `${this.reply(ref)?.conversation ?? ref.split('.')[0]}/${ref}`;
 
   orderOf(call: ModelCall | ToolCall): Order | undefined {
-    const name = 'tool' in call ? this.ownerOf(call) : rootOf(call.conversation);
-    return this.ledger.orders.find((order) => order.name === name);
+    return this.orderNamed('tool' in call ? this.ownerOf(call) : rootOf(call.conversation));
   }
 
   /** A time before which the call cannot have been claimed, as something that it follows from had yet to happen. */
@@ -117,12 +173,11 @@ export class Books {
   }
 
   #causesOfSend(call: ToolCall): (number | undefined)[] {
-    const { toolCalls, decisions, outages } = this.ledger;
-    const approval = decisions.find(({ ref, run }) => ref === call.ref && run === this.ownerOf(call));
+    const approval = this.decisionsOf(this.ownerOf(call)).find(({ ref }) => ref === call.ref);
     // The request of a frozen worker can arrive after those that were claimed later.
-    const wasFrozen = outages.some(({ kind, of }) => kind === 'frozen' && of === call.process);
-    const turnedAway = toolCalls.findLast(
-      ({ key, refusal, at }) => key === call.key && refusal === 503 && at < call.at,
+    const wasFrozen = this.ledger.outages.some(({ kind, of }) => kind === 'frozen' && of === call.process);
+    const turnedAway = this.#sendsUnder(call.key).findLast(
+      ({ refusal, at }) => refusal === 503 && at < call.at,
     );
     return [
       this.reply(call.ref)?.answeredAt,
@@ -132,18 +187,16 @@ export class Books {
   }
 
   #causesOfTurn({ conversation, history, results }: ModelCall): (number | undefined)[] {
-    const { toolCalls, signals, callbacks } = this.ledger;
     const read = results.join('\n');
-    const named = new Set(read.match(/\b[hs]\d+\b/g));
+    const named = [...new Set(read.match(/\b[hs]\d+\b/g))].flatMap(this.#sources);
     // A callback may come before the answer to its call, and so may a person who has looked in the tool's books.
     const receiptAt = ({ tool, key, answeredAt = 0, at }: ToolCall) =>
-      tool === 'render' ? callbacks.find((each) => each.key === key)?.at : isExternal(tool) ? at : answeredAt;
+      tool === 'render' ? this.callbacksOf(key)[0]?.at : isExternal(tool) ? at : answeredAt;
     return [
       ...[history.at(-1) ?? conversation.split('/').at(-1)!, ...replyIdsIn(read)].map(
         (id) => this.reply(id)?.answeredAt,
       ),
-      ...toolCalls.filter(({ id }) => named.has(id)).map(receiptAt),
-      ...signals.filter(({ id }) => named.has(id)).map(({ at }) => at),
+      ...named.map((source) => ('tool' in source ? receiptAt(source) : source.at)),
     ];
   }
 

@@ -1,12 +1,13 @@
 // No step begins under a pause, and no allowance is passed without a person.
-import { type Books, type Violation, groupBy } from './books.js';
+import { type Books, type Violation, groupBy, indexBy } from './books.js';
 import { type ModelCall, type Order, type Pause, type ToolCall, centsOf } from './ledger.js';
 
 /** A call that arrives under a pause was in flight, unless something that it follows from came after the pause's reply. */
 export function checkPauses(books: Books): Violation[] {
   const { pauses, modelCalls, toolCalls } = books.ledger;
+  const calls = [...modelCalls, ...toolCalls];
   return pauses.flatMap((pause) =>
-    [...modelCalls, ...toolCalls].flatMap((call) => {
+    calls.flatMap((call) => {
       const order = call.at > pause.from && call.at < pause.to && books.orderOf(call);
       if (!order || !covers(books, pause, order, call) || books.earliestClaimOf(call) <= pause.from)
         return [];
@@ -48,6 +49,7 @@ interface Refund {
 export function checkAllowances(books: Books): Violation[] {
   const { orders, limits, refundedToday } = books.ledger;
   const refunds = refundsOf(books);
+  const refundsIn = indexBy(refunds, ({ family }) => family);
   const checkAccount = (run: string, own: Refund[], limit: number, reported: number | undefined) =>
     [...findOverdraft(own, limit), ...findMiscount(own, reported)].map((what) => ({
       promise: 3 as const,
@@ -57,12 +59,7 @@ export function checkAllowances(books: Books): Violation[] {
   const hasAllEnded = orders.every(({ end, rehearsal }) => rehearsal ?? end?.status === 'completed');
   return [
     ...orders.flatMap(({ name, refunded }) =>
-      checkAccount(
-        name,
-        refunds.filter(({ family }) => family === name),
-        limits.refundsPerRun,
-        refunded,
-      ),
+      checkAccount(name, refundsIn(name), limits.refundsPerRun, refunded),
     ),
     ...(refundedToday === undefined
       ? []
@@ -71,15 +68,12 @@ export function checkAllowances(books: Books): Violation[] {
 }
 
 function refundsOf(books: Books): Refund[] {
-  const { toolCalls, decisions } = books.ledger;
-  const all = toolCalls.filter(({ tool }) => tool === 'refund');
+  const all = books.ledger.toolCalls.filter(({ tool }) => tool === 'refund');
   return groupBy(all, ({ key }) => key).map((sends) => {
     const first = sends[0]!;
     const order = books.orderOf(first);
     const wasDecided = (how: string) =>
-      decisions.some(
-        ({ run, ref, decision }) => run === order?.name && ref === first.ref && decision === how,
-      );
+      books.decisionsOf(order?.name).some(({ ref, decision }) => ref === first.ref && decision === how);
     return {
       family: order?.replay?.of ?? order?.name ?? '',
       cents: centsOf(first.amount!),

@@ -1,9 +1,8 @@
 // A rehearsal changes nothing outside itself, and a backtest keeps its cap and accounts for each of its runs.
 import { isDeepStrictEqual } from 'node:util';
-import { type Books, ROUNDING_USD, type Violation, isRehearsed, rootOf } from './books.js';
+import { type Books, ROUNDING_USD, type Violation } from './books.js';
 import {
   type Backtest,
-  type Ledger,
   type ModelCall,
   type Order,
   type Rehearsal,
@@ -13,8 +12,7 @@ import {
 
 type Report = NonNullable<Backtest['end']>;
 
-const callsOf = ({ modelCalls }: Ledger, orders: Order[]): ModelCall[] =>
-  modelCalls.filter(({ conversation }) => orders.some(({ name }) => name === rootOf(conversation)));
+const callsOf = (books: Books, orders: Order[]) => orders.flatMap(({ name }) => books.modelCallsOf(name));
 const signalsReadBy = (calls: ModelCall[]) =>
   new Set(calls.flatMap(({ results }) => results.flatMap(signalsIn)));
 
@@ -22,30 +20,28 @@ const signalsReadBy = (calls: ModelCall[]) =>
 export function checkRehearsals(books: Books): Violation[] {
   const { ledger } = books;
   const realSignals = signalsReadBy(
-    ledger.modelCalls.filter((call) => !isRehearsed(ledger, call.conversation)),
+    ledger.modelCalls.filter((call) => !books.isRehearsed(call.conversation)),
   );
   return ledger.orders.flatMap((order) => {
     if (!order.rehearsal) return [];
-    const sent = ledger.toolCalls.filter(
-      (call) => hasOutsideEffect(call.tool) && books.ownerOf(call) === order.name,
-    );
+    const sent = books.toolCallsOf(order.name).filter(({ tool }) => hasOutsideEffect(tool));
     // It may read a signal in a recorded result. Any other it has taken from the store.
-    const taken = [...signalsReadBy(callsOf(ledger, [order]))].filter((id) => !realSignals.has(id));
+    const taken = [...signalsReadBy(books.modelCallsOf(order.name))].filter((id) => !realSignals.has(id));
     return [
       ...sent.map(({ tool, ref, id }) => `${ref} was sent to ${tool} as ${id}`),
       ...taken.map((id) => `it took the signal ${id}`),
-      ...findTraces(ledger, order.rehearsal),
+      ...findTraces(books, order.rehearsal),
     ].map((what) => ({ promise: 6 as const, run: order.name, what }));
   });
 }
 
-function findTraces({ notices }: Ledger, { runIds, approvals, before = {}, after }: Rehearsal): string[] {
+function findTraces(books: Books, { runIds, approvals, before = {}, after }: Rehearsal): string[] {
   const changed = after
     ? Object.keys(before).filter((key) => !isDeepStrictEqual(before[key], after[key]))
     : [];
   return [
     ...(approvals > 0 ? [`it opened ${approvals} approvals`] : []),
-    ...notices.filter(({ runId }) => runIds.includes(runId)).map(({ type }) => `its ${type} came by webhook`),
+    ...runIds.flatMap(books.noticesOf).map(({ type }) => `its ${type} came by webhook`),
     ...changed.map(
       (key) =>
         `it changed the real ${key} from ${JSON.stringify(before[key])} to ${JSON.stringify(after?.[key])}`,
@@ -53,7 +49,8 @@ function findTraces({ notices }: Ledger, { runIds, approvals, before = {}, after
   ];
 }
 
-export function checkBacktests({ ledger }: Books): Violation[] {
+export function checkBacktests(books: Books): Violation[] {
+  const { ledger } = books;
   return ledger.backtests.flatMap((backtest) => {
     const { name, ids, end } = backtest;
     const parts = ledger.orders.filter(({ rehearsal }) => rehearsal?.backtest === name);
@@ -61,9 +58,9 @@ export function checkBacktests({ ledger }: Books): Violation[] {
       faults.map((what) => ({ promise, run: name, what }));
     return [
       ...as(1, new Set(ids).size > 1 ? [`one idempotency key gave the backtests ${ids.join(', ')}`] : []),
-      ...as(3, findOverspending(backtest, callsOf(ledger, parts))),
+      ...as(3, findOverspending(backtest, callsOf(books, parts))),
       ...as('backtest', end ? findMiscounts(backtest, end) : []),
-      ...as('backtest', backtest.isUnchanged ? findNeedlessCalls(ledger, backtest, parts) : []),
+      ...as('backtest', backtest.isUnchanged ? findNeedlessCalls(books, backtest, parts) : []),
       ...as('finish', end ? findUnfinished(backtest, end, parts) : ['it never ended']),
     ];
   });
@@ -100,17 +97,15 @@ function findMiscounts({ runs: given }: Backtest, { runs: listed, summary }: Rep
 }
 
 /** While a tool is taken away the agent is another, so a run or a backtest that met a withdrawal may ask anew. */
-function findNeedlessCalls(ledger: Ledger, backtest: Backtest, parts: Order[]): string[] {
-  const metWithdrawal = ({ at, end }: Order | Backtest) =>
-    ledger.withdrawals.some(({ from, to }) => to > at && from < (end?.at ?? Infinity));
-  if (metWithdrawal(backtest)) return [];
+function findNeedlessCalls(books: Books, backtest: Backtest, parts: Order[]): string[] {
+  if (books.metWithdrawal(backtest)) return [];
   return backtest.runs.flatMap(({ runId, order, status }) => {
-    const original = ledger.orders.find(({ name }) => name === order)!;
+    const original = books.orderNamed(order)!;
     const [call] = callsOf(
-      ledger,
+      books,
       parts.filter(({ rehearsal }) => rehearsal?.of === order),
     );
-    return call && status === 'completed' && !metWithdrawal(original)
+    return call && status === 'completed' && !books.metWithdrawal(original)
       ? [`nothing was changed, and ${call.id} was asked for in the rehearsal of ${runId} (${order})`]
       : [];
   });

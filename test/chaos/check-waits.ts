@@ -1,6 +1,6 @@
 // No wait ends too soon, and each gets what it waited for. One that never ends shows as a run that never does.
 import { isDeepStrictEqual } from 'node:util';
-import { type Books, type Violation, groupBy, rootOf } from './books.js';
+import { type Books, type Violation, groupBy } from './books.js';
 import { type ModelCall, type Order, signalsIn } from './ledger.js';
 
 /** The product reads the wall clock, which may be adjusted against the ledger's. */
@@ -8,7 +8,7 @@ const CLOCK_SLACK_MS = 100;
 
 export function checkWaits(books: Books): Violation[] {
   return books.ledger.orders.flatMap((order) => {
-    const calls = books.ledger.modelCalls.filter(({ conversation }) => rootOf(conversation) === order.name);
+    const calls = books.modelCallsOf(order.name);
     // A rehearsal is due no signal, and the check of the sixth promise sees that it takes none.
     const conversations = new Set(order.rehearsal ? [] : calls.map(({ conversation }) => conversation));
     const faults = [
@@ -48,8 +48,9 @@ function findWrongSignals(books: Books, { name, replay }: Order, conversation: s
     .filter(({ kind, position }) => kind === 'wait' && position >= reused);
   return groupBy(waits, ({ ref }) => books.reply(ref)!.id).flatMap((asks) => {
     const key = books.reply(asks[0]!.ref)!.id;
-    const due = books.ledger.signals
-      .filter((signal) => signal.key === key && !usedUp.includes(signal.id))
+    const due = books
+      .signalsOf(key)
+      .filter((signal) => !usedUp.includes(signal.id))
       .slice(0, asks.length)
       .map(({ id }) => id);
     const positions = [...new Set(asks.map(({ position }) => position))];

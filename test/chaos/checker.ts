@@ -48,10 +48,9 @@ class RunCheck {
     private readonly books: Books,
     private readonly order: Order,
   ) {
-    const { modelCalls, toolCalls, decisions } = books.ledger;
-    this.#modelCalls = modelCalls.filter(({ conversation }) => rootOf(conversation) === order.name);
-    this.#toolCalls = toolCalls.filter((call) => books.ownerOf(call) === order.name);
-    this.#decisions = decisions.filter(({ run }) => run === order.name);
+    this.#modelCalls = books.modelCallsOf(order.name);
+    this.#toolCalls = books.toolCallsOf(order.name);
+    this.#decisions = books.decisionsOf(order.name);
   }
 
   violations(): Violation[] {
@@ -178,10 +177,7 @@ class RunCheck {
   }
 
   #sendsOfOriginal(ref: string): ToolCall[] {
-    const { books, order } = this;
-    return books.ledger.toolCalls.filter(
-      (call) => order.replay && call.ref === ref && books.ownerOf(call) === order.replay.of,
-    );
+    return this.books.toolCallsOf(this.order.replay?.of).filter((call) => call.ref === ref);
   }
 
   #checkWithdrawals(): void {
@@ -193,9 +189,7 @@ class RunCheck {
 
   #checkNotices(): void {
     const { end } = this.order;
-    const ids = new Set(
-      this.books.ledger.notices.filter(({ runId }) => runId === end?.runId).map(({ webhookId }) => webhookId),
-    );
+    const ids = new Set(this.books.noticesOf(end?.runId).map(({ webhookId }) => webhookId));
     if (end?.status === 'completed' && ids.size !== 1)
       this.#report(1, `its end came by webhook under ${ids.size} ids`);
   }
@@ -254,8 +248,7 @@ class RunCheck {
     if ([...sends, ...reusable].some((send) => send.tookEffect && result.includes(receiptOf(send)))) return;
     // If a person gave the original's up, it has no result to reuse.
     if (reusable.length > 0 && result.includes('made earlier')) return;
-    const wasWithdrawn =
-      ask.kind === 'look' && this.books.ledger.withdrawals.some(({ to }) => to > this.order.at);
+    const wasWithdrawn = ask.kind === 'look' && this.books.metWithdrawal(this.order);
     if (wasWithdrawn && /taken away|no tool named "look"/.test(result)) return;
     const last = sends.at(-1);
     // A tool that is unavailable is waited for, so a 503 is never a result.
@@ -273,7 +266,7 @@ class RunCheck {
 
   /** The one callback that was accepted is the result. One whose reply was lost may have been that one. */
   #checkCallbacks({ ref }: Ask, result: string, send: ToolCall | undefined): void {
-    const callbacks = this.books.ledger.callbacks.filter(({ key }) => key === send?.key);
+    const callbacks = this.books.callbacksOf(send?.key);
     const read = callbacks.find(
       ({ text, reply }) => (reply === 'accepted' || reply === 'unknown') && result.includes(text),
     );

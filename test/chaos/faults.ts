@@ -141,7 +141,7 @@ export async function setFault(
     case 'tool_503': {
       const spell = spellOf(3000 + size * 7000);
       const harm = ({ tool }: ToolCall) => (tool === 'save' && spell.lasts() ? UNAVAILABLE : undefined);
-      return { struck: toolTraps.set(harm, Infinity) };
+      return { struck: toolTraps.setUntil(harm, spell.ended) };
     }
     case 'long_outage':
       return { struck: outlastRetries(scene) };
@@ -150,7 +150,7 @@ export async function setFault(
       const spell = spellOf(3000);
       const hold = (call: ModelCall) =>
         asksForRefund(ledger, call) && spell.lasts() ? { heldUntil: spell.ended } : undefined;
-      return { struck: provider.traps.set(hold, Infinity) };
+      return { struck: provider.traps.setUntil(hold, spell.ended) };
     }
     case 'pause_tenant':
     case 'pause_agent':
@@ -183,8 +183,10 @@ async function outlastRetries({ toolTraps, ledger, client }: Scene): Promise<voi
       .length;
   const before = failures();
   const harm = ({ tool }: ToolCall) => (tool === 'stock' && failures() === before ? UNAVAILABLE : undefined);
-  await toolTraps.set(harm, Infinity);
+  const over = latch();
+  await toolTraps.setUntil(harm, over.opened);
   while (failures() === before) await client.pause();
+  over.open();
 }
 
 function freeWorker({ workers }: Cluster, { process }: { process: string }): Member | undefined {

@@ -216,6 +216,9 @@ export class Ledger {
 }
 
 export const now = () => performance.now();
+/** The reply that has this id, or that made this `ref`. Its number is its place in the ledger. */
+export const replyOf = ({ modelCalls }: Ledger, ref: string): ModelCall | undefined =>
+  modelCalls[Number(/^r(\d+)/.exec(ref)?.[1])];
 export const receiptOf = ({ ref, id }: ToolCall) => `did ${ref} as ${id};`;
 export const answerOf = ({ id }: ModelCall) => `this is ${id};`;
 export const dataOf = ({ id }: Signal) => `signal ${id};`;

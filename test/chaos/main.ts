@@ -7,7 +7,7 @@ import { pino } from 'pino';
 import { installFromConda, userCacheDir } from '../../src/platform/programs/install.js';
 import { Teardown } from '../../src/platform/service/teardown.js';
 import prepare from '../support/prepare.mjs';
-import { Books, isRehearsed } from './books.js';
+import { Books } from './books.js';
 import type { Programs } from './cluster.js';
 import { hasOutsideEffect } from './ledger.js';
 import { MUTANTS, type Mutant, type MutantName, buildMutant } from './mutants.js';
@@ -22,7 +22,7 @@ import {
   withRehearsals,
 } from './plan.js';
 import { findPostgres } from './postgres.js';
-import { type Trial, runTrial } from './trial.js';
+import { MAX_LIVE_JOBS, type Trial, runTrial } from './trial.js';
 
 /** This seed's jobs include an edited payment, and a replay from before a change to the files. */
 const MUTANT_PLAN = { seed: 9, runs: 12, faults: 2 };
@@ -31,12 +31,15 @@ const AIMED_PLAN = { seed: 9, runs: 3, faults: 1 };
 const MUTANT_HEAL_MS = 90_000;
 /** A fault can miss its moment. */
 const MUTANT_TRIES = 3;
+const MAX_BACKTESTS_SHOWN = 7;
 
 const options = new Command('npm run chaos --')
   .description('With no --seed and no --mutant, it runs seeds 1 to 5 and then every mutant.')
   .option('--seed <n...>', 'the seeds to run', (text, earlier: number[] = []) => [...earlier, whole(text)])
   .option('--runs <n>', 'for each seed, replays, rehearsals and sub-agents aside', whole, 200)
   .option('--faults <n>', 'for each seed', whole, 40)
+  .option('--live <n>', 'the next fault waits while more jobs than this are live', whole, MAX_LIVE_JOBS)
+  .option('--minutes <n>', 'set no more faults for a seed after this long, and check what was done', whole)
   .addOption(new Option('--shape <name...>', 'deal only these kinds of work').choices([...new Set(SHAPES)]))
   .addOption(new Option('--fault <name...>', 'deal only these kinds of fault').choices(FAULT_KINDS))
   .addOption(new Option('--mutant <name...>', 'builds that must fail').choices(Object.keys(MUTANTS)))
@@ -45,6 +48,8 @@ const options = new Command('npm run chaos --')
     seed?: number[];
     runs: number;
     faults: number;
+    live: number;
+    minutes?: number;
     shape?: Shape[];
     fault?: FaultKind[];
     mutant?: MutantName[];
@@ -69,7 +74,7 @@ for (const seed of seeds) {
     withRehearsals(makePlan({ ...options, seed }, { shapes: options.shape, faults: options.fault })),
   );
   if (trial.violations.length > 0) fail(`seed ${seed} broke a promise`, trial);
-  else if (trial.struck.length < options.faults) fail(`seed ${seed} had faults that hit nothing`, trial);
+  else if (trial.struck.length < trial.rounds) fail(`seed ${seed} had faults that hit nothing`, trial);
 }
 for (const name of mutants) {
   const { breaks, faults, shapes, backtests }: Mutant = MUTANTS[name];
@@ -113,6 +118,8 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
   const trial = await runTrial(defer, plan, {
     programs: { ...programs, perdure },
     healMs: perdure ? MUTANT_HEAL_MS : undefined,
+    maxLiveJobs: options.live,
+    maxMs: options.minutes && options.minutes * 60_000,
     progress: (line) => console.error(`${title}: ${line}`),
   }).finally(() => leaving ?? teardown.run());
   const { ledger } = trial;
@@ -121,10 +128,10 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
   const rehearsals = ledger.orders.filter(({ rehearsal, end }) => rehearsal && end);
   const distinct = (keys: string[]) => new Set(keys).size;
   const completed = orders.filter(({ end }) => end?.status === 'completed');
-  const { used } = new Books(ledger);
+  const { used, isRehearsed } = new Books(ledger);
   const asksOf = (inRehearsals: boolean) =>
     modelCalls
-      .filter(({ id, conversation }) => used.has(id) && isRehearsed(ledger, conversation) === inRehearsals)
+      .filter(({ id, conversation }) => used.has(id) && isRehearsed(conversation) === inRehearsals)
       .flatMap(({ asks }) => asks);
   const sendsOf = (name: string) => toolCalls.filter(({ tool }) => tool === name);
   const payments = sendsOf('pay').filter(({ tookEffect }) => tookEffect);
@@ -170,7 +177,7 @@ async function attempt(title: string, plan: Plan, perdure?: string): Promise<Tri
       .map(([name, count]) => `${count} ${name}`)
       .join(', ')}`,
   );
-  for (const { name, end, capUsd } of backtests)
+  for (const { name, end, capUsd } of backtests.slice(0, MAX_BACKTESTS_SHOWN))
     if (end)
       console.log(`  ${name}: ${end.status}, $${end.costUsd} of $${capUsd}, ${JSON.stringify(end.summary)}`);
   for (const { promise, run, what } of trial.violations) console.log(`  [${promise}] ${run}: ${what}`);

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { latch } from '../support/until.js';
 import { isRehearsed, rootOf } from './books.js';
 import type { Scene } from './faults.js';
-import { type Pause, now } from './ledger.js';
+import { type Pause, now, replyOf } from './ledger.js';
 import type { Fault } from './plan.js';
 
 /** Every API may be down, and a call that was held for long would time out. */
@@ -32,9 +32,7 @@ export function setPause(scene: Scene, fault: PauseFault): Promise<void> {
             )
           : undefined,
       )
-    : toolTraps.set(({ ref }) =>
-        spring(ledger.modelCalls.findLast(({ id }) => ref.startsWith(`${id}.`))?.conversation, []),
-      );
+    : toolTraps.set(({ ref }) => spring(replyOf(ledger, ref)?.conversation, []));
 }
 
 /** Gives nothing if the conversation does not suit the fault. */

@@ -197,6 +197,8 @@ const IRREGULAR: Shape[] = ['pipeline', 'planner', 'long_talk', 'attachment', 'o
 const UNCONTROLLED: Shape[] = ['pipeline', 'planner', 'long_talk'];
 /** The most runs in a backtest that asks a model. */
 const MAX_PAID_RUNS = 6;
+/** A longer plan gets more backtests, and not larger ones. */
+const JOBS_A_DECK_OF_BACKTESTS = 200;
 
 /** Adds rehearsals and backtests to a plan. They have dice of their own, so its jobs and faults stay as they are. */
 export function withRehearsals(plan: Plan, kinds: readonly BacktestKind[] = BACKTEST_KINDS): Plan {
@@ -233,8 +235,9 @@ function withFollowUps(dice: Dice, job: Job): Job {
 function planBacktests(dice: Dice, jobs: Job[], kinds: readonly BacktestKind[]): PlannedBacktest[] {
   const isLong = jobs.length >= 100;
   const deck = isLong && kinds.includes('unchanged') ? [...kinds, 'unchanged' as const] : kinds;
-  const share = (jobs.length * (isLong ? 0.8 : 1)) / deck.length;
-  return dice.deal(deck, deck.length).flatMap((kind, index) => {
+  const count = deck.length * Math.max(1, Math.round(jobs.length / JOBS_A_DECK_OF_BACKTESTS));
+  const share = (jobs.length - (isLong ? 0.2 * Math.min(jobs.length, JOBS_A_DECK_OF_BACKTESTS) : 0)) / count;
+  return dice.deal(deck, count).flatMap((kind, index) => {
     const stretch = jobs
       .slice(Math.floor(index * share), Math.floor((index + 1) * share))
       .filter(({ shape }) => kind !== 'control' || !UNCONTROLLED.includes(shape));

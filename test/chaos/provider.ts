@@ -3,7 +3,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type ModelRequest, type Outside, type Reply, billFor, textOf } from '../support/outside.js';
 import { movedTo, rehearsalsOf, rootOf } from './books.js';
 import { NEW_INSTRUCTIONS } from './config.js';
-import { type Ask, type Ledger, type ModelCall, answerOf, now, replyIdsIn, termsOf } from './ledger.js';
+import {
+  type Ask,
+  type Ledger,
+  type ModelCall,
+  answerOf,
+  now,
+  replyIdsIn,
+  replyOf,
+  termsOf,
+} from './ledger.js';
 import { type Action, chance } from './plan.js';
 import type { Senders } from './senders.js';
 import { Traps } from './traps.js';
@@ -28,7 +37,12 @@ export class Provider {
     private readonly seed: number,
     private readonly senders: Senders,
   ) {
-    this.#marker = outside.task((request) => this.#reply(request)).input;
+    const task = outside.task((request) => {
+      // The ledger has all that the checks need, and a long trial's requests would fill the memory.
+      task.requests.length = 0;
+      return this.#reply(request);
+    });
+    this.#marker = task.input;
   }
 
   /** Returns the words by which the model knows this conversation. The latest such words in a request count. */
@@ -79,7 +93,7 @@ export class Provider {
 
   /** A rehearsal of a run has that run's task, so its calls are booked under the rehearsal's name in place of the run's. */
   #whoseIs(named: string, { messages: [system] }: ModelRequest): string {
-    const rehearsals = rehearsalsOf(this.ledger, rootOf(named), now());
+    const rehearsals = rehearsalsOf(this.ledger.orders, rootOf(named), now());
     const isCandidate = textOf(system).includes(NEW_INSTRUCTIONS);
     const order = rehearsals.find(({ rehearsal }) => rehearsal?.isControl && !isCandidate) ?? rehearsals[0];
     return order ? movedTo(order.name, named) : named;
@@ -94,7 +108,7 @@ export class Provider {
     const seen = messages.filter(({ role }) => role === 'assistant').flatMap((m) => replyIdsIn(textOf(m)));
     const [, summary, dropped] = (seen.length > 0 && SUMMARY.exec(userTexts.join('\n'))) || [];
     if (!summary) return { history: seen, results };
-    const first = this.ledger.modelCalls.find(({ id }) => id === seen[0])!;
+    const first = replyOf(this.ledger, seen[0]!)!;
     return { summary, history: [...replyIdsIn(dropped!), ...seen], results: [...first.results, ...results] };
   }
 

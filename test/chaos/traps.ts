@@ -18,6 +18,12 @@ export class Traps<Prey, Effect> {
     return opened;
   }
 
+  /** Like `set`, but it springs any number of times, until `ended` resolves. */
+  setUntil(effectOn: Trap<Prey, Effect>['effectOn'], ended: Promise<unknown>): Promise<void> {
+    void ended.then(() => (this.#set = this.#set.filter((trap) => trap.effectOn !== effectOn)));
+    return this.set(effectOn, Infinity);
+  }
+
   /** For the second half of a fault that has struck. `clear` leaves it, or the last fault of a trial would be cut short. */
   followUp(effectOn: Trap<Prey, Effect>['effectOn']): void {
     this.#set.unshift({ left: 1, effectOn, sprung() {}, isFollowUp: true });

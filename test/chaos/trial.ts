@@ -8,7 +8,7 @@ import { check } from './checker.js';
 import { Client } from './client.js';
 import { type Programs, Server, startCluster } from './cluster.js';
 import { type Scene, setFault } from './faults.js';
-import { Ledger } from './ledger.js';
+import { Ledger, now } from './ledger.js';
 import { Operator } from './operator.js';
 import { type FaultKind, type Plan, refundsOf } from './plan.js';
 import { Provider } from './provider.js';
@@ -19,12 +19,25 @@ import { Workload } from './workload.js';
 
 /** These only end a hang. */
 const [MAX_STRIKE_MS, MAX_HEAL_MS] = [120_000, 300_000];
-/** Past this many, the next round waits, so that a slow machine meets its faults with no more work than a fast one. */
-const MAX_LIVE_JOBS = 15;
+export const MAX_LIVE_JOBS = 15;
+/** With this many rounds still to come, a fault is sure to meet its prey. So the next round waits only briefly for that. */
+const [MANY_ROUNDS, BRIEF_STRIKE_MS] = [40, 3000];
+
+export interface TrialOptions {
+  programs: Programs;
+  progress?: (line: string) => void;
+  healMs?: number;
+  /** Past this many, the next round waits, so that a slow machine meets its faults with no more work than a fast one. */
+  maxLiveJobs?: number;
+  /** After this long no further round begins. The trial then heals and is checked as usual. */
+  maxMs?: number;
+}
 
 export interface Trial {
   ledger: Ledger;
   violations: Violation[];
+  /** How many of the plan's rounds were begun. */
+  rounds: number;
   /** The faults that happened. One that found nothing to hit is left out. */
   struck: FaultKind[];
   logs: Record<string, string>;
@@ -33,12 +46,9 @@ export interface Trial {
 export async function runTrial(
   defer: Defer,
   plan: Plan,
-  {
-    programs,
-    progress,
-    healMs = MAX_HEAL_MS,
-  }: { programs: Programs; progress?: (line: string) => void; healMs?: number },
+  { programs, progress, healMs = MAX_HEAL_MS, maxLiveJobs = MAX_LIVE_JOBS, maxMs = Infinity }: TrialOptions,
 ): Promise<Trial> {
+  const startedAt = now();
   // The day's allowance runs out partway through the trial.
   const limits = {
     refundsPerRun: 10,
@@ -64,7 +74,9 @@ export async function runTrial(
   const hookTraps = serveWebhook(outside, ledger);
   const operator = new Operator(client, new TemporalClient({ connection }), ledger);
   const workload = new Workload(client, provider, operator, senders, toolTraps, ledger);
-  const [jobs, recoveries] = [new Set<Promise<unknown>>(), new Set<Promise<unknown>>()];
+  const jobs = new Set<Promise<unknown>>();
+  const strikes = new Set<Promise<unknown>>();
+  const recoveries = new Set<Promise<unknown>>();
   const track = (open: Set<Promise<unknown>>, work: Promise<unknown>) => {
     const tracked = work.catch(noteMishap).finally(() => open.delete(tracked));
     open.add(tracked);
@@ -85,10 +97,16 @@ export async function runTrial(
 
   const struck: FaultKind[] = [];
   const jobsByName = new Map<string, Promise<unknown>>();
-  for (const [round, { jobs: batch, fault, pauseMs, backtests = [] }] of plan.rounds.entries()) {
-    while (jobs.size > MAX_LIVE_JOBS && (await endsWithin(MAX_STRIKE_MS, Promise.race(jobs))));
+  let rounds = 0;
+  for (const { jobs: batch, fault, pauseMs, backtests = [] } of plan.rounds) {
+    if (now() - startedAt > maxMs) break;
+    rounds++;
+    while (jobs.size > maxLiveJobs && (await endsWithin(MAX_STRIKE_MS, Promise.race(jobs))));
     const set = await setFault(scene, fault);
-    const striking = set.struck.then(() => struck.push(fault.kind), noteMishap);
+    const striking = track(
+      strikes,
+      set.struck.then(() => struck.push(fault.kind)),
+    );
     for (const job of batch) jobsByName.set(job.name, track(jobs, workload.run(job)));
     for (const backtest of backtests) {
       const originals = Promise.all(backtest.jobs.map((name) => jobsByName.get(name)!));
@@ -97,13 +115,15 @@ export async function runTrial(
         originals.then(() => runBacktest(client, ledger, backtest)),
       );
     }
-    await endsWithin(MAX_STRIKE_MS, Promise.race([striking, Promise.all(jobs)]));
+    const patienceMs = plan.rounds.length - rounds < MANY_ROUNDS ? MAX_STRIKE_MS : BRIEF_STRIKE_MS;
+    await endsWithin(patienceMs, Promise.race([striking, Promise.all(jobs)]));
     progress?.(
-      `${round + 1}/${plan.rounds.length} ${fault.kind}, with ${jobs.size} jobs live and ${ledger.mishaps.length} mishaps`,
+      `${rounds}/${plan.rounds.length} ${fault.kind} at ${Math.round((now() - startedAt) / 1000)} s, with ${jobs.size} jobs live and ${ledger.mishaps.length} mishaps`,
     );
     await sleep(pauseMs);
   }
 
+  await endsWithin(MAX_STRIKE_MS, Promise.race([Promise.all(strikes), Promise.all(jobs)]));
   for (const traps of [provider.traps, toolTraps, hookTraps, operator.traps]) traps.clear();
   await Promise.all(recoveries);
   progress?.(`healed, with ${jobs.size} jobs live`);
@@ -114,7 +134,7 @@ export async function runTrial(
   // A request whose sender was killed halfway through it is no complaint.
   ledger.mishaps.push(...outside.complaints.filter((complaint) => complaint !== 'Error: aborted'));
   const logs = Object.fromEntries([...cluster.apis, ...cluster.workers].map(({ slot, log }) => [slot, log]));
-  return { ledger, violations: check(ledger), struck, logs };
+  return { ledger, violations: check(ledger), rounds, struck, logs };
 }
 
 function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean> {

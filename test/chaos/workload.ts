@@ -3,7 +3,16 @@ import { ENDED } from '../support/service-process.js';
 import { rootOf } from './books.js';
 import type { Client } from './client.js';
 import { DELEGATES, TIGHT_USD } from './config.js';
-import { type Ask, type Ledger, type Order, type Stop, type ToolCall, now, termsOf } from './ledger.js';
+import {
+  type Ask,
+  type Ledger,
+  type Order,
+  type Stop,
+  type ToolCall,
+  now,
+  replyOf,
+  termsOf,
+} from './ledger.js';
 import type { Operator } from './operator.js';
 import { type Job, NAP_SECONDS, isWaiting } from './plan.js';
 import type { Provider } from './provider.js';
@@ -145,10 +154,7 @@ export class Workload {
 
   /** The order's first payment goes through, and its answer is lost. */
   #cutPayment({ name }: Order): void {
-    const isOwn = (ref: string) =>
-      this.ledger.modelCalls.some(
-        ({ id, conversation }) => ref.startsWith(`${id}.`) && rootOf(conversation) === name,
-      );
+    const isOwn = (ref: string) => rootOf(replyOf(this.ledger, ref)?.conversation ?? '') === name;
     this.toolTraps.followUp(({ tool, ref }) => (tool === 'pay' && isOwn(ref) ? { harm: 'cut' } : undefined));
   }
 
