@@ -133,7 +133,7 @@ async function start(
     : await embedTemporal({ env, dataDir: dir, uiPort: options.temporalUi, log }, teardown);
   const [store, vault] = [app.get(Store), app.get(Vault)];
   redaction.redact = (text) => live.current.secrets.redact(vault.redactOpened(text));
-  // Whoever follows changes is among those who are woken, and then reads the agents and skills again.
+  // A reload may change the agents and skills, so every open stream of changes is told to read again.
   live.onReload = () => store.wakeups.wakeAll();
   await checkBlobs(store, log, role !== 'all' && !env.PERDURE_BLOB_URL && !env.PERDURE_BLOB_DIR);
   for (const feature of FEATURES) feature.serve?.(app);

@@ -118,13 +118,33 @@ describeWithSandbox('a push that needs approval', () => {
     expect(await differenceOf(run)).toBeNull();
   });
 
-  test('says so if it has no preview, and can still be approved', async () => {
+  test('shows the commit of a linked worktree, and pushes it', async () => {
     const linked = 'git worktree add -q -b side ../side; cd ../side; git commit -q --allow-empty -m Side';
     const { run } = await start([sh(linked), push('side', 'side')]);
     const [approval] = await service.pending(run);
-    expect(approval.preview).toMatch(/^The tool could not give a preview/);
+    expect(approval.preview).toMatch(/^Pushes 1 commit to the new branch side of http.*\n\n\w+ Side/);
     await service.decide(approval, { decision: 'approve' });
     await service.reach(run, 'completed');
     expect(server.git('log', '-1', '--format=%s', 'side')).toBe('Side');
+  });
+
+  test('shows the commit of a checkout whose .git holds a relative path, as a submodule’s does', async () => {
+    const moved = 'git commit -q --allow-empty -m Moved; mv .git ../kept; echo "gitdir: ../kept" > .git';
+    const { run } = await start([sh(moved), push('kept')]);
+    expect((await service.pending(run))[0].preview).toMatch(/^Pushes 1 commit .*\n\n\w+ Moved/);
+  });
+
+  test('fails, and pushes nothing, if its commits cannot be shown', async () => {
+    // Git in the sandbox finds the commit in the other folder. The preview copies no pointer to one, and does not.
+    const borrowed =
+      'git commit -q --allow-empty -m Unseen; mv .git/objects ../store; mkdir -p .git/objects/info; ' +
+      'echo ../../../store > .git/objects/info/alternates; git log -1 --format=%s';
+    const { task, run } = await start([sh(borrowed), push('unseen')]);
+    await service.reach(run, 'completed');
+    expect(task.last.results.at(-2)).toContain('Unseen');
+    expect(task.last.results.at(-1)).toContain('its approver could not be shown what it would do');
+    expect(await service.approvals(run)).toEqual([]);
+    expect(server.git('branch', '--list', 'unseen')).toBe('');
+    expect(await differenceOf(run)).toBeNull();
   });
 });

@@ -14,16 +14,8 @@ import { planDraw } from '../money/allowances.js';
 import { type RunAuthority, auditVerdict } from '../policy/authority.js';
 import { type Made, findRepeat } from '../policy/repeats.js';
 import { gateOf, viewApproval } from './approvals.js';
-import {
-  type Judging,
-  type Previewed,
-  captionOf,
-  filesOf,
-  previewCalls,
-  previewerOf,
-  secretsOf,
-  storyOf,
-} from './background.js';
+import { type Judging, captionOf, filesOf, secretsOf, storyOf } from './context.js';
+import { type Previewed, previewCalls, previewerOf } from './previews.js';
 
 export type { Judging };
 

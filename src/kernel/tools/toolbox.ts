@@ -57,6 +57,8 @@ export interface Preview {
 export interface Previewer {
   /** The call is asked about alone, once the earlier calls have left their files. */
   usesFiles?: boolean;
+  /** The arguments alone do not say what the call does. So if the preview fails, the call fails too. */
+  isRequired?: boolean;
   timeoutMs: number;
   /** If it throws a `WorkspaceError`, the call fails and nobody is asked. */
   run(call: PreviewedCall): Promise<Preview>;

@@ -1,79 +1,29 @@
-// What an approver is shown beside a call's arguments. It is gathered and redacted once, when the approval is opened.
+// Runs the code with which a tool tells an approver what a call would do.
 import { once } from 'node:events';
 import type { ToolSpec } from '../../domain/definition.js';
-import type { JsonObject } from '../../domain/json.js';
-import { type Redact, redactData } from '../../domain/redaction.js';
 import { cutMiddle, messageOf } from '../../domain/text.js';
-import type { TenantSecrets } from '../../platform/secrets/secrets.js';
 import type { RunChange } from '../../platform/store/store.js';
-import { type StepRow, unpack } from '../../platform/store/tables.js';
 import { WorkspaceError } from '../../platform/workspace/paths.js';
-import { Snapshot } from '../../platform/workspace/snapshot.js';
 import type { Config } from '../config/config.js';
 import { definitionOf } from '../journal/definitions.js';
 import { contextOf } from '../journal/runs.js';
-import { findStep } from '../journal/steps.js';
-import type { Vault } from '../tenants/vault.js';
 import type { Preview, PreviewedCall, Previewer } from '../tools/toolbox.js';
+import {
+  type Judging,
+  MAX_PREVIEW_CHARS,
+  MAX_SHOWN_CHARS,
+  type Proposed,
+  filesOf,
+  secretsOf,
+} from './context.js';
 
-const MAX_SAID_CHARS = 2000;
-const MAX_SHOWN_CHARS = 1000;
-const MAX_PREVIEW_CHARS = 20_000;
 const MAX_DIFF_CHARS = 200_000;
 
-/** What it takes to judge a call and to ask about it. The vault is for redacting what an approver is shown. */
-export interface Judging {
-  config: Config;
-  vault: Vault;
-}
-
-interface Proposed extends Pick<PreviewedCall, 'arguments' | 'given'> {
-  tool: ToolSpec;
-}
-
-/** With `fault`, the call could not succeed. */
+/** With `fault`, the call fails and nobody is asked. */
 export type Previewed = Preview & { fault?: string };
-
-export async function secretsOf({ db, run }: RunChange, { config, vault }: Judging): Promise<TenantSecrets> {
-  return config.secrets.with(await vault.open(run.tenant, db));
-}
-
-export function filesOf({ blobs, run }: RunChange): Snapshot {
-  return new Snapshot(blobs, unpack(run.workspace).tree);
-}
 
 export function previewerOf({ tools }: Config, tool: ToolSpec): Previewer | undefined {
   return tools.sourceOf(tool).previewerOf?.(tool);
-}
-
-/** What was wanted of the whole tree of runs, and what the model wrote in the reply that made this call. */
-export async function storyOf(change: RunChange, row: StepRow, redact: Redact) {
-  const turn = await findStep(change.db, change.run.id, row.turn_step);
-  const said = turn?.kind === 'model' && turn.purpose === 'turn' ? unpack(turn.reply)?.text.trim() : '';
-  return {
-    task: redact(unpack(change.root.run.task) ?? ''),
-    said: said ? cutMiddle(redact(said), MAX_SAID_CHARS) : undefined,
-  };
-}
-
-/** What a tool's settings alone say of a call: the bound values that it marks as shown, and its template's text. */
-export async function captionOf(
-  change: RunChange,
-  { tools }: Config,
-  { tool, arguments: args }: Proposed,
-  redact: Redact,
-): Promise<{ shown?: JsonObject; preview?: string }> {
-  const source = tools.sourceOf(tool);
-  const { shown = {}, preview } =
-    source.caption?.(tool, args, await contextOf(change.db, change.run.id)) ?? {};
-  const entries = Object.entries(redactData(shown, redact)).map(([name, value]): [string, unknown] => {
-    const text = typeof value === 'string' ? value : JSON.stringify(value);
-    return [name, text.length > MAX_SHOWN_CHARS ? cutMiddle(text, MAX_SHOWN_CHARS) : value];
-  });
-  return {
-    shown: entries.length > 0 ? Object.fromEntries(entries) : undefined,
-    preview: preview && cutMiddle(redact(preview), MAX_PREVIEW_CHARS),
-  };
 }
 
 /**
@@ -127,9 +77,12 @@ async function runPreviewer(previewer: Previewer, call: Omit<PreviewedCall, 'sig
     const cause = signal.aborted
       ? `it took over ${previewer.timeoutMs / 1000} s.`
       : cutMiddle(redact(messageOf(error)), MAX_SHOWN_CHARS);
+    const text = `The tool could not give a preview: ${cause}`;
+    if (error instanceof WorkspaceError) return { text, fault: cause };
+    if (!previewer.isRequired) return { text };
     return {
-      text: `The tool could not give a preview: ${cause}`,
-      fault: error instanceof WorkspaceError ? cause : undefined,
+      text,
+      fault: `The call was not made, because its approver could not be shown what it would do: ${cause}`,
     };
   }
 }
