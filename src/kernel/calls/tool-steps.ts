@@ -41,7 +41,7 @@ export class ToolSteps {
         runId,
         [controller.signal, lapsed],
         (change) => this.claim(change, ref),
-        (db, tenant) => [STEP.with(db, runId, step), ...readsOfPauses(db, tenant)],
+        (db, { tenant }) => [STEP.with(db, runId, step), ...readsOfPauses(db, tenant)],
       );
       if (claimed.kind !== 'claimed') return claimed;
 

@@ -1,3 +1,4 @@
+import type { CompiledQuery } from 'kysely';
 import { LRUCache } from 'lru-cache';
 import { promptTokens } from '../../domain/money.js';
 import { AFTER_EVERY_STEP } from '../../domain/step.js';
@@ -35,10 +36,19 @@ const liveRuns = cacheOfParts(16_000_000);
 
 /** What the model call at `step` follows: the thread since its last compaction, with this run's unread messages. */
 export async function loadHistory(db: Db, run: RunRef, step: number): Promise<History> {
-  const known = liveRuns.get(run.id);
-  const { whole, settled } = await loadPart(db, run, step, known && known.nextStep <= step ? { known } : {});
+  const { whole, settled } = await loadPart(db, run, step, { known: knownBefore(run.id, step) });
   if (settled && settled.chars >= WORTH_KEEPING_CHARS) liveRuns.set(run.id, settled);
   return withEarlierRuns(db, whole);
+}
+
+/** The read that `loadHistory` begins with, for a transaction that expects to make it. */
+export function firstReadOfHistory(db: Db, runId: string, step: number): CompiledQuery {
+  return LAST_COMPACTION.with(db, runId, knownBefore(runId, step)?.nextStep ?? 1, step);
+}
+
+function knownBefore(runId: string, step: number): Part | undefined {
+  const known = liveRuns.get(runId);
+  return known && known.nextStep <= step ? known : undefined;
 }
 
 /** What the model call at `step` followed when it was made. */
@@ -128,7 +138,10 @@ async function loadPart(
   db: Db,
   run: RunRef,
   step: number,
-  { known = partFrom(null, 0, run.previous_run_id), withUnread = true } = {},
+  {
+    known = partFrom(null, 0, run.previous_run_id),
+    withUnread = true,
+  }: { known?: Part; withUnread?: boolean } = {},
 ): Promise<{ whole: Part; settled: Part | undefined }> {
   const compaction = await LAST_COMPACTION.first(db, run.id, known.nextStep, step);
   const part = compaction

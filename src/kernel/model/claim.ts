@@ -27,7 +27,7 @@ import {
   lastStepOf,
   openStep,
 } from '../journal/steps.js';
-import { loadHistory } from '../journal/transcript.js';
+import { firstReadOfHistory, loadHistory } from '../journal/transcript.js';
 import { showRunWait } from '../journal/waits.js';
 import { type Unready, admit } from '../lifecycle/admission.js';
 import { fallShort, fitInTree, fund, hold, roomOf, showShortfall } from '../money/funds.js';
@@ -36,7 +36,7 @@ import { modeOf } from '../policy/authority.js';
 import { readsOfPauses, waitForPause } from '../policy/pauses.js';
 import { queueLaterInputs } from '../rehearsal/later-inputs.js';
 import { clockOf, configFor } from '../rehearsal/terms.js';
-import { noteState, stateOf } from '../threads/state.js';
+import { STATE_OF, noteState, stateOf } from '../threads/state.js';
 import { type Briefer, type Unbriefed, findUnbriefed } from './briefing.js';
 import { chooseModel, fallbacksAfter } from './fallback.js';
 import { type NextCall, planAside, planCall } from './prompt.js';
@@ -76,7 +76,12 @@ const FIRST_STEP_FROM = new Statement((db, runId: string, step: number) =>
 );
 
 export function readsOfModelClaim({ runId, step }: StepRef): FirstReads {
-  return (db, tenant) => [...readsOfPauses(db, tenant), FIRST_STEP_FROM.with(db, runId, step)];
+  return (db, { tenant, threadId }) => [
+    ...readsOfPauses(db, tenant),
+    FIRST_STEP_FROM.with(db, runId, step),
+    STATE_OF.with(db, threadId),
+    firstReadOfHistory(db, runId, step),
+  ];
 }
 
 /** Returns the step's verdict if it needs no call, or else a claim with the call's money reserved. */
@@ -134,6 +139,7 @@ async function claimTurn(
 ): Promise<ClaimedModelStep | ModelVerdict> {
   const { db, run } = change;
   const { budget, used } = roomOf(change);
+  const thread = await stateOf(db, run.thread_id);
   const history = await loadHistory(db, run, step);
 
   const loop = definition.stuck_detection ? repeatedTurnsOf(history.transcript) : undefined;
@@ -150,7 +156,6 @@ async function claimTurn(
   ].filter((kind) => kind !== undefined);
   history.transcript.push(...notices.map((kind) => ({ role: 'user' as const, text: NOTICES[kind] })));
 
-  const thread = await stateOf(db, run.thread_id);
   const latest = history.transcript.at(-1);
   // Another attempt at the same request must not make it longer.
   const status =

@@ -23,7 +23,7 @@ export function packState(state: JsonObject): Stored<JsonObject> {
   );
 }
 
-const STATE_OF = new Statement((db, threadId: string) =>
+export const STATE_OF = new Statement((db, threadId: string) =>
   db.selectFrom('threads').select(['state', 'state_version']).where('id', '=', threadId),
 );
 

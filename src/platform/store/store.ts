@@ -21,6 +21,7 @@ export type DatabaseLocation = { postgresUrl: string } | { sqliteFile: string };
 /** What never changes about a run. */
 export interface RunIdentity {
   tenant: string;
+  threadId: string;
   /** The runs above it, from the root down. */
   lineage: string[];
   trace: Trace | undefined;
@@ -51,7 +52,7 @@ const LOCK_NAME = lockBy('pg_advisory_xact_lock');
 export const SHARE_NAME = lockBy('pg_advisory_xact_lock_shared');
 
 /** The reads that a transaction is likely to make as soon as it has locked a run. */
-export type FirstReads = (db: Db, tenant: string) => CompiledQuery[];
+export type FirstReads = (db: Db, run: RunIdentity) => CompiledQuery[];
 
 export function openEngine(location: DatabaseLocation, wakeups: Wakeups, log: Log): Promise<DatabaseEngine> {
   return 'postgresUrl' in location
@@ -160,10 +161,10 @@ export class Store {
         },
         expect: async (runId, reads) => {
           if (!needsLocks) return;
-          const { lineage, tenant } = await this.identityOf(runId, db);
+          const identity = await this.identityOf(runId, db);
           await expectReads(db, [
-            ...[...lineage, runId].map((id) => LOCK_RUN.with(db, id)),
-            ...reads(db, tenant),
+            ...[...identity.lineage, runId].map((id) => LOCK_RUN.with(db, id)),
+            ...reads(db, identity),
           ]);
         },
         async post(mail, { isPaced = false } = {}) {
@@ -230,15 +231,19 @@ export class Store {
   async identityOf(runId: string, db = this.db): Promise<RunIdentity> {
     const known = this.#identities.get(runId);
     if (known) return known;
-    const query = db.selectFrom('runs').select(['tenant', 'lineage', 'trace']).where('id', '=', runId);
+    const query = db
+      .selectFrom('runs')
+      .select(['tenant', 'thread_id', 'lineage', 'trace'])
+      .where('id', '=', runId);
     const run = await query.executeTakeFirst();
     if (run)
       this.#identities.set(runId, {
         tenant: run.tenant,
+        threadId: run.thread_id,
         lineage: unpack(run.lineage),
         trace: unpack(run.trace),
       });
-    return this.#identities.get(runId) ?? { tenant: '', lineage: [], trace: undefined };
+    return this.#identities.get(runId) ?? { tenant: '', threadId: '', lineage: [], trace: undefined };
   }
 
   /** Marks the blob store as this database's, if it is nobody's yet. Returns whether it is this database's. */
