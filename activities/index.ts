@@ -1,6 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import { Context } from '@temporalio/activity';
-import type { Activities } from '../src/domain/control.js';
+import type { Activities, StepRef } from '../src/domain/control.js';
 import type { WorkerPlugin } from '../src/features/shared/feature.js';
 import { DirectedRuns } from '../src/features/strategies/direct.js';
 import { Telemetry } from '../src/features/telemetry/telemetry.js';
@@ -26,7 +26,7 @@ export class RunActivities {
 
   /** `drained` aborts when a shutdown will wait no longer. The SDK then cancels all but local activities. */
   forWorker(plugins: WorkerPlugin[], pool: string, drained: AbortSignal): Partial<Activities> {
-    const { modelSteps, toolSteps, log } = this;
+    const { toolSteps, log } = this;
     const ofRun =
       <Input extends { runId: string }, Output>(work: (input: Input) => Promise<Output>) =>
       async (input: Input): Promise<Output> => {
@@ -40,7 +40,7 @@ export class RunActivities {
       .map(([name, work]) => [name, (input: never) => withErrorsKeptOut(log, () => work(input))] as const);
     return {
       ...Object.fromEntries(ofFeatures),
-      callModel: ofRun((step) => asAttempt(log, (...signals) => modelSteps.run(step, ...signals))),
+      callModel: ofRun((step) => asAttempt(log, (...signals) => this.#callModel(step, ...signals))),
       callTool: ofRun((step) => asAttempt(log, (...signals) => toolSteps.run(step, ...signals))),
       readNow: asLocalAttempts(drained, (step, signal) =>
         ofRun(() => withErrorsKeptOut(log, () => toolSteps.run(step, signal)))(step),
@@ -51,5 +51,21 @@ export class RunActivities {
         withErrorsKeptOut(log, () => this.finalizer.finalize(runId, outcome)),
       ),
     };
+  }
+
+  /**
+   * An answer ends its run, so that is recorded here, and whoever waits for it need not wait for Temporal too. The
+   * workflow still finalizes the run, which changes nothing unless this has failed.
+   */
+  async #callModel(ref: StepRef, signal: AbortSignal, lapsed: AbortSignal) {
+    const verdict = await this.modelSteps.run(ref, signal, lapsed);
+    // A sub-agent's parent waits for its workflow in any case.
+    if (verdict.kind === 'answer' && (await this.store.identityOf(ref.runId)).lineage.length === 0)
+      await this.finalizer
+        .finalize(ref.runId, { status: 'completed', step: verdict.step })
+        .catch((error: unknown) =>
+          this.log.warn({ err: error, run_id: ref.runId }, 'the run is left for its workflow to end'),
+        );
+    return verdict;
   }
 }

@@ -3,6 +3,7 @@ import { chmodSync, mkdirSync, readFileSync, realpathSync, statSync } from 'node
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, test } from '@jest/globals';
+import { Client, Connection } from '@temporalio/client';
 import { freePort, isListening } from '../../src/platform/net/ports.js';
 import { findTemporal } from '../../src/platform/temporal/binary.js';
 import { createDatabase, describeWithPostgres } from '../support/databases.js';
@@ -177,6 +178,27 @@ test('with Temporal down, reads work and what is accepted is not lost, even thro
     service.reach(withdrawn, 'cancelled'),
   ]);
   expect([outside.hits.length, unwanted.requests]).toEqual([1, []]);
+});
+
+test('a run whose model answers while Temporal is down completes, and its workflow does later', async () => {
+  const where = { dir: scratchDir(defer), port: await freePort() };
+  const temporal = await startTemporal(defer, where);
+  const service = new Service(defer, configFor(outside));
+  service.env.TEMPORAL_ADDRESS = temporal.address;
+  await service.start();
+  const task = outside.task(() => temporal.stop().then(() => answer('ok')));
+  const run = await service.complete(task);
+  expect(run.output).toBe('ok');
+
+  // Nobody is left to tell the workflow of the answer, and then the run is deleted.
+  await service.kill();
+  await startTemporal(defer, where);
+  await service.start();
+  expect((await service.request('DELETE', `/v1/runs/${run.id}`)).status).toBe(204);
+  const connection = await Connection.connect({ address: temporal.address });
+  defer(() => connection.close());
+  await new Client({ connection }).workflow.getHandle(run.id).result();
+  expect(task.requests).toHaveLength(1);
 });
 
 test('a split role says what it lacks', async () => {

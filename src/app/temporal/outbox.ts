@@ -1,5 +1,7 @@
 import { Injectable } from '@nestjs/common';
 import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
+import { Semaphore } from 'async-mutex';
+import { LRUCache } from 'lru-cache';
 import {
   DECIDE_SIGNAL,
   DELIVERY_WORKFLOW,
@@ -22,6 +24,11 @@ import { Reconciler } from './lost-workflows.js';
 
 const RUNS_PER_SWEEP = 100;
 const RETRY_AFTER_MS = 2000;
+/**
+ * A workflow that starts while its worker has room is handed to it at once, which costs Temporal far less than
+ * queueing it. So a burst is sent a few at a time. Each tenant has its own line, so that a flood holds up no other.
+ */
+const STARTS_AT_ONCE = 4;
 /** For a backtest's rehearsals. Temporal's levels go from 1 to 5, and 3 is the default. */
 const LOWEST_PRIORITY = 5;
 
@@ -29,6 +36,10 @@ const LOWEST_PRIORITY = 5;
 @Injectable()
 export class Outbox {
   readonly #deliveries = new Map<string, Promise<void>>();
+  readonly #starting = new LRUCache<string, Semaphore>({
+    max: 1000,
+    memoMethod: () => new Semaphore(STARTS_AT_ONCE),
+  });
 
   constructor(
     private readonly store: Store,
@@ -84,18 +95,21 @@ export class Outbox {
     const { db } = this.store;
     const rows = await db
       .selectFrom('outbox')
-      .select(['id', 'message'])
+      .select(['id', 'tenant', 'message'])
       .where('run_id', '=', runId)
       .orderBy('id')
       .execute();
     if (rows.length === 0) return;
     const home = await this.#homeOf(runId);
     let isMissing = false;
-    for (const { id, message: stored } of rows) {
+    for (const { id, tenant, message: stored } of rows) {
       const message = unpack(stored);
       // A delivery is a workflow of its own, which any Temporal can run.
       if (home === this.temporal.link.id || message.kind === 'deliver') {
-        const wasHeard = await this.temporal.link.call((client) => this.#send(client, runId, message));
+        const send = () => this.temporal.link.call((client) => this.#send(client, runId, message));
+        const wasHeard = await (message.kind === 'start'
+          ? this.#starting.memo(tenant).runExclusive(send)
+          : send());
         isMissing ||= !wasHeard;
         // A workflow that is yet to start reads the store first, and so needs no wake-up.
         if (!wasHeard && message.kind !== 'wake' && (await this.#isYetToStart(runId))) continue;

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '../../domain/backoff.js';
 import type { Stopped } from '../../domain/control.js';
+import { Refusal } from '../../domain/refusal.js';
 import type { Log } from '../../platform/service/log.js';
 import { storageFaultOf } from '../../platform/store/faults.js';
 import type { FirstReads, RunChange, Store } from '../../platform/store/store.js';
@@ -64,21 +65,25 @@ export class Attempts {
   }
 
   /** Claims a step, unless the attempt has been given up: it would take the step from its own replacement. */
-  claim<T>(
+  async claim<T>(
     runId: string,
     signals: (AbortSignal | undefined)[],
     claim: (change: RunChange) => Promise<T>,
     reads: FirstReads,
-  ) {
-    const { store } = this;
-    return store.changeRun<T | Stopped | Retry>(
-      runId,
-      async (change) =>
-        signals.some((signal) => signal?.aborted)
-          ? (reasonToStop(change.run) ?? retryNow('interrupted'))
-          : claim(change),
-      reads,
-    );
+  ): Promise<T | Stopped | Retry> {
+    let isFound = false;
+    const claimUnlessGivenUp = async (change: RunChange) => {
+      isFound = true;
+      const isGivenUp = signals.some((signal) => signal?.aborted);
+      return isGivenUp ? (reasonToStop(change.run) ?? retryNow('interrupted')) : claim(change);
+    };
+    try {
+      return await this.store.changeRun(runId, claimUnlessGivenUp, reads);
+    } catch (error) {
+      if (isFound || !(error instanceof Refusal)) throw error;
+      // The run has ended and been deleted, and a crash kept its workflow from hearing of its end.
+      return { kind: 'stopped', outcome: { status: 'cancelled' } };
+    }
   }
 
   /** What has been paid for or done exists only in memory now, so it is held through an outage of the store. */

@@ -2,12 +2,14 @@ import { beforeEach, expect, test } from '@jest/globals';
 import { findRun } from '../../../src/kernel/journal/runs.js';
 import { loadHistory, loadPastHistory } from '../../../src/kernel/journal/transcript.js';
 import { ROOT_CALLER } from '../../../src/kernel/tenants/keys.js';
+import { deleteRun } from '../../../src/kernel/threads/delete.js';
 import { listApprovals } from '../../../src/kernel/views/approvals.js';
 import { listEvents } from '../../../src/kernel/views/events.js';
 import { getRun, listRuns } from '../../../src/kernel/views/runs.js';
 import { listSteps } from '../../../src/kernel/views/steps.js';
 import { Store } from '../../../src/platform/store/store.js';
 import { changesOf } from '../../../src/platform/store/wakeups.js';
+import { Workspaces } from '../../../src/platform/workspace/workspaces.js';
 import {
   administer,
   createDatabase,
@@ -53,6 +55,15 @@ describeEachDatabase((database) => {
     expect([task.requests.length, outside.hits.length, (await view(id)).usage.model_calls]).toEqual([
       1, 1, 1,
     ]);
+  });
+
+  test('a step of a run that has ended and been deleted tells its workflow to stop', async () => {
+    const id = await submit(outside.task(answer('ok')));
+    await model(id, 1);
+    await services.finalizer.finalize(id, { status: 'completed', step: 1 });
+    await deleteRun(services.store, services.get(Workspaces), caller, id);
+    expect(await model(id, 1)).toMatchObject({ kind: 'stopped' });
+    expect(await tool(id, 2)).toMatchObject({ kind: 'stopped' });
   });
 
   test('a model attempt that was overtaken records nothing, and both attempts are charged', async () => {
