@@ -173,6 +173,7 @@ describe('through a pipe', () => {
     await piped(service, ['secrets', 'set', 'LEDGER_TOKEN'], 'a-long-secret-value\r\n');
     expect((await perdure('secrets')).stdout).toMatch(/^Secret +Set\nLEDGER_TOKEN +just now\n$/);
     expect((await perdure('skills')).stdout).toMatch(/data-analysis +built_in +available/);
+    expect((await perdure('models')).stdout).toMatch(/^small +mock +small-1 /m);
     const tested = await perdure('models', 'test', 'nonesuch');
     expect([tested.code, tested.stderr]).toEqual([2, expect.stringMatching(/nonesuch.*known: .*small/)]);
   });

@@ -378,9 +378,12 @@ describeUnless(NO_CHROMIUM, 'the console', () => {
 
     await link(page, 'Schedules').click();
     await button(page, 'New schedule').click();
+    await page.getByRole('dialog').getByLabel('Task').fill('Close the books');
+    // The task outlasts a stray Escape.
+    await page.keyboard.press('Escape');
+    await button(page, 'New schedule').click();
     await page.getByLabel('Name').fill('new-year');
     await page.getByLabel('When').fill('0 0 29 2 *');
-    await page.getByRole('dialog').getByLabel('Task').fill('Close the books');
     await button(page, 'Schedule it').click();
     await button(page, 'Pause').click();
     await button(page, 'Resume').waitFor();

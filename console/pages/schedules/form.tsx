@@ -1,5 +1,6 @@
 import { path } from '../../../src/sdk/client/http.js';
 import type { Perdure, Schedule } from '../../../src/sdk/client/index.js';
+import { useDraft } from '../../data/drafts.js';
 import { useAction } from '../../data/queries.js';
 import { AgentField, Dialog, Field, type Fields, Form, UsdInput } from '../../parts/forms.js';
 
@@ -49,9 +50,13 @@ async function edit(client: Perdure, was: Schedule, fields: Fields) {
 
 /** Makes a schedule, or edits the one that is given. */
 export function ScheduleForm({ of, onClose }: { of?: Schedule; onClose: () => void }) {
+  const draft = useDraft(`schedule.${of?.name ?? ''}`);
   const save = useAction(
     (client, fields: Fields) => (of ? edit(client, of, fields) : create(client, fields)),
-    onClose,
+    () => {
+      draft.write('');
+      onClose();
+    },
   );
   const zone = of?.time_zone ?? Intl.DateTimeFormat().resolvedOptions().timeZone;
   return (
@@ -81,7 +86,13 @@ export function ScheduleForm({ of, onClose }: { of?: Schedule; onClose: () => vo
           </Field>
         </div>
         <Field label="Task">
-          <textarea name="input" rows={3} required defaultValue={of?.run.input} />
+          <textarea
+            name="input"
+            rows={3}
+            required
+            defaultValue={draft.text || of?.run.input}
+            onChange={({ target }) => draft.write(target.value)}
+          />
         </Field>
         <div className="fields">
           <Field label="Each run’s cap" hint="USD">

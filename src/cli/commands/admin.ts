@@ -91,6 +91,7 @@ function addModels(group: Command): void {
   listing(group, 'List the models that the config names', read, {
     Model: ({ name }) => name,
     Provider: ({ provider }) => provider,
+    'Its id there': ({ id }) => id,
     Window: ({ context_window }) => context_window ?? 'unknown',
     'In, out per million tokens': ({ price }) =>
       price ? `${usd(price.input)}, ${usd(price.output)}` : 'unknown',
