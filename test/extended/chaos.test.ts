@@ -17,7 +17,7 @@ const defer = useCleanup();
 
 describeUnless(lacks, 'two APIs and two workers', () => {
   test(
-    'keep the five promises through a short seed of faults',
+    'keep the promises through a short seed of faults',
     async () => {
       const plan = makePlan(
         { seed: 28, runs: 6, faults: QUICK_FAULTS.length },
