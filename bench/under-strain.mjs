@@ -151,6 +151,8 @@ export function lists({ outside, report }) {
       'status=failed',
       'agent=other',
       'error_code=stuck',
+      'waiting_for=approval',
+      'corrected=any',
       `thread_id=${thread_id}`,
       'metadata.team=all',
       'metadata.team=none',

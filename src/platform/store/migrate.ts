@@ -18,6 +18,7 @@ import { messageKeys } from './migrations/0014-message-keys.js';
 import { approvalBackground } from './migrations/0015-approval-background.js';
 import { chatsAndReplies } from './migrations/0016-chats-and-replies.js';
 import { outsideDecisions } from './migrations/0017-outside-decisions.js';
+import { listIndexes } from './migrations/0018-list-indexes.js';
 import { promises } from './migrations/0008-promises.js';
 
 /** Append only: a database that has run one never runs it again. */
@@ -39,6 +40,7 @@ const MIGRATIONS = {
   '0015-approval-background': approvalBackground,
   '0016-chats-and-replies': chatsAndReplies,
   '0017-outside-decisions': outsideDecisions,
+  '0018-list-indexes': listIndexes,
 };
 
 export const LATEST_MIGRATION = Object.keys(MIGRATIONS).at(-1) ?? '';
