@@ -1,4 +1,4 @@
-import type { SelectQueryBuilder } from 'kysely';
+import { type SelectQueryBuilder, sql } from 'kysely';
 import { hasFilter } from '../../domain/bulk.js';
 import type { FailureGroup, FailureQuery } from '../../domain/failures.js';
 import { type Page, pageOf } from '../../domain/page.js';
@@ -22,15 +22,17 @@ export function ownFailures(db: Db, { rehearsal = false } = {}): Failures {
 }
 
 export function countByGroup(failures: Failures) {
+  // To group by the bare column, SQLite would walk its whole index, however few failures are recent enough.
+  const group = sql<string>`group_id || ''`;
   return failures
     .select((eb) => [
-      'group_id',
+      eb.fn.min<string>('group_id').as('group_id'),
       eb.fn.countAll<number>().as('count'),
       eb.fn.count<number>('run_id').distinct().as('runs'),
       eb.fn.min<number>('at').as('first_at'),
       eb.fn.max<number>('at').as('last_at'),
     ])
-    .groupBy('group_id');
+    .groupBy(group);
 }
 
 export type Counted = Awaited<ReturnType<ReturnType<typeof countByGroup>['execute']>>[number];

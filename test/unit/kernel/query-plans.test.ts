@@ -1,8 +1,10 @@
-// A new index can draw SQLite's planner away from another, and the list then slows down only once it is long.
+// A new index can draw SQLite's planner away from another, and a query then slows down only once its table is long.
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { CompiledQuery } from 'kysely';
+import { countByGroup, ownFailures } from '../../../src/features/failures/groups.js';
 import { findRunIds } from '../../../src/kernel/views/filter.js';
 import { Store } from '../../../src/platform/store/store.js';
+import type { Db } from '../../../src/platform/store/tables.js';
 import { scratchDir, useCleanup } from '../../support/hooks.js';
 import { silent } from '../../support/in-process.js';
 
@@ -14,7 +16,8 @@ beforeAll(async () => {
   defer(() => store.close());
 });
 
-async function planOf(filter: object, cursor?: string): Promise<string> {
+/** How SQLite would run the last query that `read` makes. */
+async function planOf(read: (db: Db) => Promise<unknown>): Promise<string> {
   let query!: CompiledQuery;
   const db = store.db.withPlugin({
     transformQuery: ({ node, queryId }) => {
@@ -23,7 +26,7 @@ async function planOf(filter: object, cursor?: string): Promise<string> {
     },
     transformResult: async ({ result }) => result,
   });
-  await findRunIds({ db } as Store, 'default', filter, { order: 'desc', limit: 20, cursor });
+  await read(db);
   const explain = CompiledQuery.raw(`explain query plan ${query.sql}`, [...query.parameters]);
   return (await store.db.executeQuery<any>(explain)).rows.map(({ detail }) => detail).join('\n');
 }
@@ -50,6 +53,13 @@ test.each([
   [{ failed_tool: 'pay' }, 'failures_by_tool'],
   [{ metadata: { team: 'a' } }, 'labels_by_value'],
 ])('on SQLite, each page of the runs that match %j is read from %s', async (filter, index) => {
-  expect(await planOf(filter)).toContain(`INDEX ${index} (`);
-  expect(await planOf(filter, 'run_9')).toContain(`INDEX ${index} (`);
+  const page = (cursor?: string) => (db: Db) =>
+    findRunIds({ db } as Store, 'default', filter, { order: 'desc', limit: 20, cursor });
+  expect(await planOf(page())).toContain(`INDEX ${index} (`);
+  expect(await planOf(page('run_9'))).toContain(`INDEX ${index} (`);
+});
+
+test('on SQLite, counting the recent failures of each group reads no older ones', async () => {
+  const plan = await planOf((db) => countByGroup(ownFailures(db).where('at', '>', 0)).execute());
+  expect(plan).toContain('INDEX failures_by_time (');
 });
