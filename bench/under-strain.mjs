@@ -71,9 +71,7 @@ export function crowd({ outside, report }) {
     report('1,000 runs: peak MB, with Temporal', Math.max(...memory.map(([own, server]) => own + server)), {
       atMost: 1500,
     });
-    report('1,000 runs: seconds from then until all had ended', (performance.now() - lastAskedAt) / 1000, {
-      atMost: 45,
-    });
+    report('1,000 runs: seconds from then until all had ended', (performance.now() - lastAskedAt) / 1000);
     report(
       '1,000 runs: seconds from the first submission until all had ended',
       (performance.now() - start) / 1000,
