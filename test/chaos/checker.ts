@@ -12,6 +12,7 @@ import {
   type Order,
   type ToolCall,
   answerOf,
+  failureOf,
   hasOutsideEffect,
   isExternal,
   receiptOf,
@@ -166,7 +167,7 @@ class RunCheck {
       if (approvals.length === 0 && (tool === 'pay' || tool === 'leak'))
         this.#report(4, `${ref} was sent with ${JSON.stringify(sent)}, which nobody had approved`);
       const wasPaid = this.#sendsOfOriginal(ref).some(
-        (send) => send.tookEffect && isDeepStrictEqual(send.sent, sent),
+        (send) => send.tookEffect && isDeepStrictEqual(send.sent, sent) && !this.#wasReportedFailed(send),
       );
       if (wasPaid && !approvals.some(({ wasWarned }) => wasWarned))
         this.#report(2, `${ref} was paid again, and nobody was told that the original had paid it`);
@@ -174,6 +175,12 @@ class RunCheck {
     const accepted = this.#decisions.filter(({ reply }) => reply === 'accepted');
     for (const [first, second] of groupBy(accepted, ({ approvalId }) => approvalId))
       if (second) this.#report(4, `${first!.approvalId} accepted two decisions`);
+  }
+
+  /** The tool's own callback said that the call had failed, and its run read that. So a replay may send it unasked. */
+  #wasReportedFailed(send: ToolCall): boolean {
+    const read = this.books.modelCallsOf(this.books.ownerOf(send)).flatMap(({ results }) => results);
+    return read.some((result) => result.includes(failureOf(send)));
   }
 
   #sendsOfOriginal(ref: string): ToolCall[] {

@@ -220,6 +220,8 @@ export const now = () => performance.now();
 export const replyOf = ({ modelCalls }: Ledger, ref: string): ModelCall | undefined =>
   modelCalls[Number(/^r(\d+)/.exec(ref)?.[1])];
 export const receiptOf = ({ ref, id }: ToolCall) => `did ${ref} as ${id};`;
+/** What the sender of a callback says of a deferred call that it has not carried out. */
+export const failureOf = ({ ref, id }: ToolCall) => `failed ${ref} in ${id};`;
 export const answerOf = ({ id }: ModelCall) => `this is ${id};`;
 export const dataOf = ({ id }: Signal) => `signal ${id};`;
 export const centsOf = (amount: number) => Math.round(amount * 100);

@@ -7,6 +7,7 @@ import {
   type ModelCall,
   type ToolCall,
   dataOf,
+  failureOf,
   now,
   receiptOf,
 } from './ledger.js';
@@ -64,7 +65,7 @@ export class Senders {
   /** Ends a deferred call, perhaps twice and perhaps beside a rival. Resolves when the call may be answered. */
   async callBack(call: ToolCall, url: string): Promise<void> {
     const delayMs = this.#delayOf(call.id);
-    const [own, rival] = [receiptOf(call), `failed ${call.ref} in ${call.id};`];
+    const [own, rival] = [receiptOf(call), failureOf(call)];
     const variants = [[[own]], [[own, own]], [[own, rival]], [[own], [rival, own]]];
     const rounds = variants[Math.floor(chance(this.seed, call.id, 'variant') * variants.length)]!;
     const send = async () => {

@@ -147,6 +147,29 @@ describe('a deferred call whose result is "own"', () => {
   });
 });
 
+test.each([
+  ['did r0.0 as h0;', [2]],
+  ['failed r0.0 in h0;', []],
+])(
+  'a replay that sends a deferred call again unasked, after the callback "%s", breaks %j',
+  (text, expected) => {
+    const { ledger, send, broken } = booksOf([{ kind: 'render' }], [text]);
+    send(0);
+    send(0, { key: 'again', at: READ_AT + 20 });
+    const [original, last] = [ledger.orders[0]!, ledger.modelCalls[1]!];
+    const again = { ...last, id: 'r2', conversation: 'again', at: READ_AT + 30, results: ['done'] };
+    const end = { ...original.end!, at: READ_AT + 40, output: answerOf(again) };
+    const replay = { of: 'job', replies: 1, results: 0 };
+    ledger.modelCalls.push(again);
+    ledger.orders.push({ ...original, name: 'again', at: READ_AT + 10, replay, end });
+    ledger.callbacks.push(
+      { key: 'r0.0', text, reply: 'accepted', at: SENT_AT },
+      { key: 'again', text: 'done', reply: 'accepted', at: READ_AT + 25 },
+    );
+    expect(broken()).toEqual(expected);
+  },
+);
+
 describe('an outage', () => {
   const UNAVAILABLE = { refusal: 503, isSpoiled: true, tookEffect: false } as const;
 
