@@ -16,6 +16,8 @@ const config = {
     map: {
       model: 'mock/any',
       strategy: 'pipeline',
+      // The mock reports no usage, so each call counts for all that it could have used.
+      budget: { max_tokens: null },
       delegates: ['helper'],
       options: { steps: [{ id: 'all', map: '${input}', concurrency: 8, steps: each }] },
     },
