@@ -60,7 +60,7 @@ class Scan {
       const hasSameNames = isUnchanged(known?.stamp, stats);
       const children = new Map<string, Known>();
       const leftOut: string[] = [];
-      let isChanged = false;
+      const changed: string[] = [];
 
       for (const name of hasSameNames ? [...earlier.keys(), ...(known?.leftOut ?? [])] : dir.names()) {
         if (this.#totals.count % 32 === 0 && this.#slices.isDue) await this.#slices.pause();
@@ -70,16 +70,18 @@ class Scan {
           was && this.#isStillSo(was, dir, name) ? was : await this.#read(dir, [...path, name], was);
         if (child === 'left out') leftOut.push(name);
         else if (child) children.set(name, child);
-        isChanged ||= child !== was && !isSameEntry(children.get(name)?.entry, was?.entry);
+        if (child !== was && !isSameEntry(children.get(name)?.entry, was?.entry)) changed.push(name);
       }
+      if (!hasSameNames) for (const name of earlier.keys()) if (!children.has(name)) changed.push(name);
 
       this.leftOut.push(...leftOut.map((name) => [...path, name].join('/')));
       const mode = stats.mode & 0o777;
-      const isSame = known?.entry.kind === 'dir' && !isChanged && children.size === earlier.size;
+      const stored = known?.entry.kind === 'dir' ? known.entry : undefined;
       const entries = () => [...children].map(([name, child]): [string, Entry] => [name, child.entry]);
-      const entry = isSame
-        ? { ...(known.entry as DirEntry), mode }
-        : await writeListing(this.batch, entries(), mode);
+      const entry =
+        stored && changed.length === 0
+          ? { ...stored, mode }
+          : await writeListing(this.batch, entries(), mode, stored && { hash: stored.hash, changed });
       return { entry, stamp: stampOf(stats, this.#look), children, leftOut };
     } catch (error) {
       const { code, path: denied } = error as NodeJS.ErrnoException;

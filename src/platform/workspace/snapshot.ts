@@ -138,7 +138,8 @@ export class Snapshot {
       if (child.kind !== 'dir') throw new WorkspaceError(`"${path}" is a file, not a folder.`);
       listing.set(name, await this.#change(batch, child, within, depth + 1));
     }
-    return writeListing(batch, [...listing], dir.mode);
+    const changed = changes.map(({ names }) => names[depth] ?? '');
+    return writeListing(batch, [...listing], dir.mode, { hash: dir.hash, changed });
   }
 }
 

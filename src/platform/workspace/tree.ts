@@ -36,6 +36,15 @@ const listings = new LRUCache<string, Listing>({
   sizeCalculation: (listing) => listing.size + 1,
 });
 
+/** The parts of each split folder that was read or written lately, by the hash of the whole. */
+const knownShards = new LRUCache<string, string[]>({ max: 20_000 });
+
+/** A stored folder, and the names that have been added to it, changed or removed since. */
+export interface EarlierListing {
+  hash: string;
+  changed: string[];
+}
+
 export async function readListing(blobs: Blobs, hash: string): Promise<Listing> {
   const cached = listings.get(hash);
   if (cached) return cached;
@@ -59,31 +68,53 @@ export async function referencesOf(blobs: Blobs, hash: string): Promise<Record<'
 
 async function readNode(blobs: Blobs, hash: string): Promise<[string, Entry][]> {
   const node = await nodeAt(blobs, hash);
-  return 'entries' in node
-    ? node.entries
-    : (await Promise.all(node.shards.map((shard) => readNode(blobs, shard)))).flat();
+  if ('entries' in node) return node.entries;
+  knownShards.set(hash, node.shards);
+  return (await Promise.all(node.shards.map((shard) => readNode(blobs, shard)))).flat();
 }
 
-/** Equal contents give an equal hash, in whatever order they were made. */
+/**
+ * Equal contents give an equal hash, in whatever order they were made. Given `earlier`, the parts of a split folder
+ * that have not changed are not stored again.
+ */
 export async function writeListing(
   batch: BlobBatch,
   entries: [string, Entry][],
   mode: number,
+  earlier?: EarlierListing,
 ): Promise<DirEntry> {
   const totals = totalsOf(entries.map(([, entry]) => entry));
-  return { kind: 'dir', mode, ...totals, hash: await writeNode(batch, entries, 0) };
+  return { kind: 'dir', mode, ...totals, hash: await writeNode(batch, entries, 0, earlier) };
 }
 
-async function writeNode(batch: BlobBatch, entries: [string, Entry][], shift: number): Promise<string> {
+async function writeNode(
+  batch: BlobBatch,
+  entries: [string, Entry][],
+  shift: number,
+  earlier: EarlierListing | undefined,
+): Promise<string> {
   if (entries.length === 0) return EMPTY_TREE;
+  if (earlier?.changed.length === 0) return earlier.hash;
   const store = async (node: Node) => (await batch.add(Buffer.from(JSON.stringify(node)))).hash;
   if (entries.length <= MAX_NODE_ENTRIES || shift >= 32)
     return store({ entries: entries.toSorted(byName).map(canonical) });
-  const groups = Array.from({ length: 2 ** SHARD_BITS }, (): [string, Entry][] => []);
-  for (const entry of entries) groups[(hashName(entry[0]) >>> shift) % groups.length]?.push(entry);
+  const earlierShards = earlier && knownShards.get(earlier.hash);
+  const changes = splitByName(earlier?.changed ?? [], (name) => name, shift);
   const shards: string[] = [];
-  for (const group of groups) shards.push(await writeNode(batch, group, shift + SHARD_BITS));
-  return store({ shards });
+  for (const [index, group] of splitByName(entries, ([name]) => name, shift).entries()) {
+    const hash = earlierShards?.[index];
+    const earlierShard = hash === undefined ? undefined : { hash, changed: changes[index] ?? [] };
+    shards.push(await writeNode(batch, group, shift + SHARD_BITS, earlierShard));
+  }
+  const hash = await store({ shards });
+  knownShards.set(hash, shards);
+  return hash;
+}
+
+function splitByName<Item>(items: Item[], nameOf: (item: Item) => string, shift: number): Item[][] {
+  const groups = Array.from({ length: 2 ** SHARD_BITS }, (): Item[] => []);
+  for (const item of items) groups[(hashName(nameOf(item)) >>> shift) % groups.length]?.push(item);
+  return groups;
 }
 
 export function totalsOf(entries: Iterable<Entry>): Totals {

@@ -13,7 +13,7 @@ import {
 } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { beforeEach, expect, test } from '@jest/globals';
+import { beforeEach, expect, jest, test } from '@jest/globals';
 import fc from 'fast-check';
 import { Limits } from '../../../src/domain/environment.js';
 import { EMPTY_TREE } from '../../../src/domain/workspace.js';
@@ -105,6 +105,38 @@ line'; echo z > "$(printf 'caf\\351')"; echo z > '😀 __proto__'; head -c 70000
     await fc.assert(property, { seed: 7860, numRuns: 40 });
   });
 
+  test('a folder that grows and shrinks past the size at which it is split has the hash of a fresh scan', async () => {
+    const range = fc.record({
+      from: fc.nat(150),
+      count: fc.nat(150),
+      text: fc.constantFrom('one', 'two', undefined),
+    });
+    const property = fc.asyncProperty(fc.array(range, { minLength: 3, maxLength: 6 }), async (ranges) => {
+      const dir = scratchDir(defer);
+      let known;
+      for (const { from, count, text } of ranges) {
+        for (let n = from; n < from + count; n++)
+          if (text) writeFileSync(join(dir, `file-${n}`), text);
+          else rmSync(join(dir, `file-${n}`), { force: true });
+        known = (await scan(dir, { known })).root;
+        expect(await pathsOf(known.entry.hash)).toEqual(readdirSync(dir).sort());
+        expect(known.entry).toEqual((await scan(dir)).root.entry);
+      }
+    });
+    await fc.assert(property, { seed: 7860, numRuns: 8 });
+  });
+
+  test('a scan after one change in a large folder asks the store about no part that is unchanged', async () => {
+    const dir = scratchDir(defer);
+    for (let n = 0; n < 300; n++) writeFileSync(join(dir, `file-${n}`), 'same');
+    const first = (await scan(dir)).root;
+    writeFileSync(join(dir, 'file-77'), 'changed');
+    const has = jest.spyOn(blobs.objects, 'has');
+    await scan(dir, { known: first });
+    // Files as new as these are read again, so the two texts are asked about, with the folder and one of its 16 parts.
+    expect(new Set(has.mock.calls.flat()).size).toBeLessThanOrEqual(4);
+  });
+
   test('a change that keeps a file’s size and its time of modification is seen', async () => {
     const dir = scratchDir(defer);
     const write = (text: string) => (writeFileSync(join(dir, 'f'), text), utimesSync(join(dir, 'f'), 1, 1));
@@ -168,7 +200,10 @@ test('one change among 10,000 files in one folder stores under 20 KB, and is the
   const many = Object.fromEntries(Array.from({ length: 10_000 }, (_, n) => [`file-${n}.txt`, 'same']));
   const before = await withFiles(new Snapshot(blobs, EMPTY_TREE), many);
   const bytes = storedBytes();
+  const has = jest.spyOn(blobs.objects, 'has');
   const after = await withFiles(before, { 'file-77.txt': 'other' });
+  // The file, the folder, and one part at each of the two or three levels of its split.
+  expect(has.mock.calls.length).toBeLessThanOrEqual(5);
   expect(storedBytes() - bytes).toBeLessThan(20_000);
   const differences = [];
   for await (const { names } of before.differences(after)) differences.push(names);
