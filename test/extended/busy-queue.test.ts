@@ -91,6 +91,29 @@ test('a tenant’s run does not wait behind another tenant’s backlog', async (
   expect(await work(3)).toContain(other);
 });
 
+test('a tenant’s burst is started four at a time, and another tenant’s start does not wait for it', async () => {
+  const { start, stepper, outbox, link, unsent } = await setUp();
+  const burst: string[] = [];
+  while (burst.length < 10)
+    burst.push(await stepper.submit(outside.task(answer('ok')), {}, { ...ROOT_CALLER, tenant: 'flood' }));
+  // The burst's requests are slow on their way to Temporal, until they are let go.
+  let letGo!: () => void;
+  const held = new Promise<void>((resolve) => (letGo = resolve));
+  const call = link.call.bind(link);
+  const slow = jest.spyOn(link, 'call').mockImplementation((request) => held.then(() => call(request)));
+  const deliveries = burst.map((id) => outbox.deliver(id));
+  await until('four to be on their way', () => slow.mock.calls.length >= 4);
+
+  slow.mockImplementation(call);
+  await start('other', 1);
+  expect(await unsent()).toEqual(burst);
+  expect(slow).toHaveBeenCalledTimes(5);
+
+  letGo();
+  await Promise.all(deliveries);
+  expect(await unsent()).toEqual([]);
+});
+
 test('tasks that were queued before the server had fairness are still handed out', async () => {
   const dir = scratchDir(defer);
   const before = await startTemporal(defer, {
