@@ -22,6 +22,11 @@ const [MAX_STRIKE_MS, MAX_HEAL_MS] = [120_000, 300_000];
 export const MAX_LIVE_JOBS = 15;
 /** With this many rounds still to come, a fault is sure to meet its prey. So the next round waits only briefly for that. */
 const [MANY_ROUNDS, BRIEF_STRIKE_MS] = [40, 3000];
+/**
+ * A tenant's backtests go one at a time and give way to real work, so a long plan deals them faster than they end.
+ * While many rounds are still to come, one that falls due with this many open is left out.
+ */
+const MAX_OPEN_BACKTESTS = 2;
 
 export interface TrialOptions {
   programs: Programs;
@@ -75,6 +80,7 @@ export async function runTrial(
   const operator = new Operator(client, new TemporalClient({ connection }), ledger);
   const workload = new Workload(client, provider, operator, senders, toolTraps, ledger);
   const jobs = new Set<Promise<unknown>>();
+  const openBacktests = new Set<Promise<unknown>>();
   const strikes = new Set<Promise<unknown>>();
   const recoveries = new Set<Promise<unknown>>();
   const track = (open: Set<Promise<unknown>>, work: Promise<unknown>) => {
@@ -108,14 +114,15 @@ export async function runTrial(
       set.struck.then(() => struck.push(fault.kind)),
     );
     for (const job of batch) jobsByName.set(job.name, track(jobs, workload.run(job)));
+    const isNearEnd = plan.rounds.length - rounds < MANY_ROUNDS;
     for (const backtest of backtests) {
       const originals = Promise.all(backtest.jobs.map((name) => jobsByName.get(name)!));
-      void track(
-        jobs,
-        originals.then(() => runBacktest(client, ledger, backtest)),
-      );
+      const runIfRoom = () =>
+        (isNearEnd || openBacktests.size < MAX_OPEN_BACKTESTS) &&
+        track(openBacktests, runBacktest(client, ledger, backtest));
+      void track(jobs, originals.then(runIfRoom));
     }
-    const patienceMs = plan.rounds.length - rounds < MANY_ROUNDS ? MAX_STRIKE_MS : BRIEF_STRIKE_MS;
+    const patienceMs = isNearEnd ? MAX_STRIKE_MS : BRIEF_STRIKE_MS;
     await endsWithin(patienceMs, Promise.race([striking, Promise.all(jobs)]));
     progress?.(
       `${rounds}/${plan.rounds.length} ${fault.kind} at ${Math.round((now() - startedAt) / 1000)} s, with ${jobs.size} jobs live and ${ledger.mishaps.length} mishaps`,
