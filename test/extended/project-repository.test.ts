@@ -2,10 +2,10 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { collectFolder } from '../../../src/cli/project/collect.js';
-import { repositoryFor } from '../../../src/cli/project/repository.js';
-import { scratchDir, useCleanup } from '../../support/hooks.js';
-import { commit, git, writeFiles } from '../../support/projects.js';
+import { collectFolder } from '../../src/cli/project/collect.js';
+import { repositoryFor } from '../../src/cli/project/repository.js';
+import { scratchDir, useCleanup } from '../support/hooks.js';
+import { commit, git, writeFiles } from '../support/projects.js';
 
 const defer = useCleanup();
 const AS_COPIED = 'The files as they were copied';

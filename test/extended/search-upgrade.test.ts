@@ -1,15 +1,15 @@
 import { expect, test } from '@jest/globals';
-import { FailureQuery } from '../../../src/domain/failures.js';
-import { listFailures } from '../../../src/features/failures/groups.js';
-import { findRunIds } from '../../../src/kernel/views/filter.js';
-import { migrate } from '../../../src/platform/store/migrate.js';
-import { Store, databaseOf, openEngine } from '../../../src/platform/store/store.js';
-import { Wakeups } from '../../../src/platform/store/wakeups.js';
-import { createDatabase, describeEachDatabase } from '../../support/databases.js';
-import { scratchDir, useCleanup, useOutside } from '../../support/hooks.js';
-import { silent } from '../../support/in-process.js';
-import { answer, configFor, use } from '../../support/outside.js';
-import { Stepper } from '../../support/stepper.js';
+import { FailureQuery } from '../../src/domain/failures.js';
+import { listFailures } from '../../src/features/failures/groups.js';
+import { findRunIds } from '../../src/kernel/views/filter.js';
+import { migrate } from '../../src/platform/store/migrate.js';
+import { Store, databaseOf, openEngine } from '../../src/platform/store/store.js';
+import { Wakeups } from '../../src/platform/store/wakeups.js';
+import { createDatabase, describeEachDatabase } from '../support/databases.js';
+import { scratchDir, useCleanup, useOutside } from '../support/hooks.js';
+import { silent } from '../support/in-process.js';
+import { answer, configFor, use } from '../support/outside.js';
+import { Stepper } from '../support/stepper.js';
 
 const outside = useOutside();
 const defer = useCleanup();
