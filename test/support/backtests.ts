@@ -17,8 +17,8 @@ export class Backtester {
     this.backtests.start(caller, NewBacktest.parse({ budget: { max_usd: 1 }, ...request }), key);
   estimate = (request: object) =>
     this.backtests.estimate(ROOT_CALLER, NewBacktest.parse({ budget: { max_usd: 1 }, ...request }));
-  pass = () =>
-    this.stepper.services.get(BacktestRunner, { strict: false }).pass(new AbortController().signal);
+  pass = (signal = new AbortController().signal) =>
+    this.stepper.services.get(BacktestRunner, { strict: false }).pass(signal);
 
   async liveRuns(): Promise<string[]> {
     const runs = this.stepper.services.store.db.selectFrom('runs').select('id').where('ended_at', 'is', null);

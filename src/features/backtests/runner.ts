@@ -104,14 +104,13 @@ export class BacktestRunner implements WorkerPlugin {
     for (const row of await trialsAt(db, backtest, 'live')) if (!(await advance(row))) open++;
     const places = real.isWaiting ? 1 : await placesFor(db, backtest);
     const sliceEnd = Date.now() + SLICE_MS;
-    const due = await trialsAt(db, backtest, 'due');
-    for (const row of due) {
+    for (const row of await trialsAt(db, backtest, 'due')) {
       if (open >= places || signal.aborted || backtest.is_cancelled) return;
       if (!(await advance(row))) open++;
       this.wake();
       if (Date.now() > sliceEnd) return;
     }
-    if (open === 0 && due.length === 0) await this.#end(backtest);
+    if (open === 0 && (await areAllDone(db, backtest))) await this.#end(backtest);
   }
 
   /** If the config has changed so that the candidate no longer fits it, the runs that are left are not run. */
@@ -214,6 +213,18 @@ function trialsAt(db: Db, { id }: BacktestRow, stage: 'due' | 'live'): Promise<B
     .orderBy('run_id')
     .limit(50)
     .execute();
+}
+
+/** This is one query because, once a lease has lapsed, another worker may begin a trial between any two. */
+async function areAllDone(db: Db, { id }: BacktestRow): Promise<boolean> {
+  const unfinished = await db
+    .selectFrom('backtest_runs')
+    .select('run_id')
+    .where('backtest_id', '=', id)
+    .where('stage', 'in', ['due', 'live'])
+    .limit(1)
+    .executeTakeFirst();
+  return !unfinished;
 }
 
 async function dropDue(db: Db, { id }: BacktestRow, reason: string): Promise<void> {

@@ -1,7 +1,8 @@
 import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from '@jest/globals';
+import { expect, jest, test } from '@jest/globals';
 import { RunQuery } from '../../../src/domain/run.js';
+import { Trials } from '../../../src/features/backtests/trials.js';
 import { hashOfRequest } from '../../../src/features/backtests/warnings.js';
 import { giveFeedback } from '../../../src/features/feedback/feedback.js';
 import { ROOT_CALLER } from '../../../src/kernel/tenants/keys.js';
@@ -622,6 +623,33 @@ describeEachDatabase((database) => {
     await tester.backtests.cancel(ROOT_CALLER, id);
     expect(await tester.finish(id)).toMatchObject({ status: 'cancelled', summary: { same: 1, not_run: 1 } });
     expect((await tester.finish(next)).summary.same).toBe(2);
+  });
+
+  test('a worker that has outlasted its lease does not stop a rehearsal that the next worker began', async () => {
+    const { complete, tester, service } = await open();
+    const id = await tester.start({
+      run_ids: [await complete(paying(1)), await complete(paying(2))],
+      ...NEW,
+    });
+    const trials = service.services.get(Trials, { strict: false });
+    const advance = trials.advance.bind(trials);
+    const afterNextTrial = (happen: () => unknown) =>
+      jest.spyOn(trials, 'advance').mockImplementationOnce(async (trial) => {
+        const isDone = await advance(trial);
+        await happen();
+        return isDone;
+      });
+    const shutdown = new AbortController();
+    afterNextTrial(() => shutdown.abort());
+    await tester.pass(shutdown.signal);
+    const begun = await tester.liveRuns();
+    expect(begun).toHaveLength(1);
+    await service.advance(begun[0]!);
+
+    // While this pass concludes the first run, another pass begins the second.
+    afterNextTrial(() => tester.pass());
+    await tester.pass();
+    expect(await tester.finish(id)).toMatchObject({ status: 'completed', summary: { same: 2, not_run: 0 } });
   });
 
   test('deleting a run deletes its rehearsals, live or not, and deleting a backtest deletes the rest', async () => {
