@@ -215,7 +215,7 @@ function trialsAt(db: Db, { id }: BacktestRow, stage: 'due' | 'live'): Promise<B
     .execute();
 }
 
-/** This is one query because, once a lease has lapsed, another worker may begin a trial between any two. */
+/** Both stages are read in one query: once a lease has lapsed, another worker may move a trial from due to live. */
 async function areAllDone(db: Db, { id }: BacktestRow): Promise<boolean> {
   const unfinished = await db
     .selectFrom('backtest_runs')
