@@ -12,6 +12,8 @@ import { spawnTied } from '../programs/tied.js';
 import type { Log } from '../service/log.js';
 
 const START_TIMEOUT_MS = 60_000;
+/** The server picks several free ports and opens them a moment later. It exits if another program has taken one by then. */
+const MAX_STARTS = 3;
 
 /** The default pace of the server's queues alone costs about 150 ms a turn. */
 const TUNING = [
@@ -57,10 +59,17 @@ export class DevServer {
 
   static async start(options: DevServerOptions): Promise<DevServer> {
     await mkdir(options.dir, { recursive: true });
-    const server = new DevServer(options, options.port ?? (await freePort()));
-    await server.#killLeftover();
-    await server.#launch();
-    return server;
+    const deadline = Date.now() + START_TIMEOUT_MS;
+    for (let starts = 1; ; starts++) {
+      const server = new DevServer(options, options.port ?? (await freePort()));
+      await server.#killLeftover();
+      try {
+        await server.#launch();
+        return server;
+      } catch (error) {
+        if (starts === MAX_STARTS || Date.now() >= deadline) throw error;
+      }
+    }
   }
 
   get address(): string {
