@@ -4,7 +4,7 @@ import type { Activities, StepRef } from '../src/domain/control.js';
 import type { WorkerPlugin } from '../src/features/shared/feature.js';
 import { DirectedRuns } from '../src/features/strategies/direct.js';
 import { Telemetry } from '../src/features/telemetry/telemetry.js';
-import { Decisions, Finalizer, ModelSteps, ToolSteps } from '../src/kernel/index.js';
+import { Decisions, Finalizer, type IsCurrent, ModelSteps, ToolSteps } from '../src/kernel/index.js';
 import { Log } from '../src/platform/service/log.js';
 import { scope } from '../src/platform/service/scope.js';
 import { Store } from '../src/platform/store/store.js';
@@ -40,10 +40,10 @@ export class RunActivities {
       .map(([name, work]) => [name, (input: never) => withErrorsKeptOut(log, () => work(input))] as const);
     return {
       ...Object.fromEntries(ofFeatures),
-      callModel: ofRun((step) => asAttempt(log, (...signals) => this.#callModel(step, ...signals))),
-      callTool: ofRun((step) => asAttempt(log, (...signals) => toolSteps.run(step, ...signals))),
-      readNow: asLocalAttempts(drained, (step, signal) =>
-        ofRun(() => withErrorsKeptOut(log, () => toolSteps.run(step, signal)))(step),
+      callModel: ofRun((step) => asAttempt(log, (...attempt) => this.#callModel(step, ...attempt))),
+      callTool: ofRun((step) => asAttempt(log, (...attempt) => toolSteps.run(step, ...attempt))),
+      readNow: asLocalAttempts(drained, (step, ...attempt) =>
+        ofRun(() => withErrorsKeptOut(log, () => toolSteps.run(step, ...attempt)))(step),
       ),
       direct: ofRun(({ runId }) => asAttempt(log, () => this.directedRuns.direct(runId))),
       settleApproval: ofRun((settlement) => withErrorsKeptOut(log, () => this.decisions.settle(settlement))),
@@ -57,8 +57,8 @@ export class RunActivities {
    * An answer ends its run, so that is recorded here, and whoever waits for it need not wait for Temporal too. The
    * workflow still finalizes the run, which changes nothing unless this has failed.
    */
-  async #callModel(ref: StepRef, signal: AbortSignal, lapsed: AbortSignal) {
-    const verdict = await this.modelSteps.run(ref, signal, lapsed);
+  async #callModel(ref: StepRef, signal: AbortSignal, isCurrent: IsCurrent) {
+    const verdict = await this.modelSteps.run(ref, signal, isCurrent);
     // A sub-agent's parent waits for its workflow in any case.
     if (verdict.kind === 'answer' && (await this.store.identityOf(ref.runId)).lineage.length === 0)
       await this.finalizer

@@ -28,7 +28,7 @@ export { ToolSteps } from './calls/tool-steps.js';
 export { reachBeforeStart } from './calls/unavailable.js';
 export { type Config, type Defined, type FoundAgent, LiveConfig } from './config/config.js';
 export { Hooks, type Passage, deniedFor } from './config/hooks.js';
-export { type Retry, retryNow } from './journal/attempt.js';
+export { type IsCurrent, type Retry, retryNow } from './journal/attempt.js';
 export { doubtOpenCalls } from './journal/copies.js';
 export { DEFINITION_TOUCH_MS, definitionOf, saveDefinition, workflowInputOf } from './journal/definitions.js';
 export { DeltaWriter } from './journal/deltas.js';

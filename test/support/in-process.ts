@@ -86,3 +86,6 @@ export async function openServices(defer: Defer, database: Database, config: obj
   const env = { PATH: process.env.PATH, DATABASE_URL: await createDatabase(database, defer) };
   return wire(defer, { current: await load(defer, config) }, scratchDir(defer), env);
 }
+
+/** For a step that is run without Temporal. Each attempt then takes over from any earlier one. */
+export const isCurrent = () => Promise.resolve(true);

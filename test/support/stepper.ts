@@ -10,7 +10,7 @@ import { listApprovals } from '../../src/kernel/views/approvals.js';
 import { getRun } from '../../src/kernel/views/runs.js';
 import { listSteps } from '../../src/kernel/views/steps.js';
 import { type Database, createDatabase } from './databases.js';
-import { type Services, wire } from './in-process.js';
+import { type Services, wire, isCurrent } from './in-process.js';
 import type { Task } from './outside.js';
 import { type Defer, scratchDir } from './scratch.js';
 
@@ -80,9 +80,9 @@ export class Stepper {
   pending = async (runId: string) =>
     (await this.approvals(runId)).filter(({ status }) => status === 'pending');
   model = (runId: string, step: number) =>
-    this.services.modelSteps.run({ runId, step }, new AbortController().signal);
+    this.services.modelSteps.run({ runId, step }, new AbortController().signal, isCurrent);
   tool = (runId: string, step: number) =>
-    this.services.toolSteps.run({ runId, step }, new AbortController().signal);
+    this.services.toolSteps.run({ runId, step }, new AbortController().signal, isCurrent);
 
   view = (runId: string): Promise<any> => getRun(this.services.store, 'default', runId);
 

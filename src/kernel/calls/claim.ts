@@ -10,6 +10,7 @@ import { type ApprovalRow, type StepRow, pack, unpack } from '../../platform/sto
 import { approvalOf, approvedArguments, gateOf, resultOfApproval } from '../approvals/approvals.js';
 import { type Judging, askApproval, askOutcome } from '../approvals/ask.js';
 import type { Config } from '../config/config.js';
+import type { BeforeTakeover } from '../journal/attempt.js';
 import { markStarted, reasonToStop, refreshWaiting } from '../journal/progress.js';
 import { contextOf } from '../journal/runs.js';
 import {
@@ -48,6 +49,7 @@ export interface ClaimRequest extends Omit<CallRef, 'runId'> {
   isByCaller?: boolean;
   /** The claimer makes no calls. A rehearsal's call that would have to be made is left open, as `behind`. */
   onlySettles?: boolean;
+  beforeTakeover?: BeforeTakeover;
 }
 
 /** A step that has no result and no open approval. */
@@ -84,7 +86,7 @@ async function claimOpenStep(
   change: RunChange,
   claiming: Claiming,
   row: StepRow,
-  { step, isBehind, isByCaller, onlySettles }: ClaimRequest,
+  { step, isBehind, isByCaller, onlySettles, beforeTakeover }: ClaimRequest,
 ): Promise<ClaimedToolStep | ToolVerdict> {
   const { config, plugins } = claiming;
   const authority = await authorityOf(change, config, row);
@@ -98,8 +100,11 @@ async function claimOpenStep(
     return paused ? parkCall(change, row, paused) : (waiting ?? DONE);
   }
 
-  // This cannot wait for the run's next turn, which may be waiting for a sub-agent that needs this money.
-  if (row.status === 'running') await chargeCutOffCalls(change, step);
+  if (row.status === 'running') {
+    beforeTakeover?.(row);
+    // This cannot wait for the run's next turn, which may be waiting for a sub-agent that needs this money.
+    await chargeCutOffCalls(change, step);
+  }
   await dropCutOffAttempt(change, row);
   if (waiting) return waiting;
   const earlier = tool && (await executorOf(plugins, tool)?.resume?.(change, row, tool));

@@ -5,7 +5,7 @@ import { diskFull, storageFaultOf } from '../../platform/store/faults.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
 import type { Workspaces } from '../../platform/workspace/workspaces.js';
 import type { LiveConfig } from '../config/config.js';
-import { Attempts, type Retry } from '../journal/attempt.js';
+import { Attempts, type IsCurrent, type Retry } from '../journal/attempt.js';
 import type { DeltaWriter } from '../journal/deltas.js';
 import { STEP } from '../journal/steps.js';
 import { meterOfStep } from '../money/meter.js';
@@ -33,14 +33,14 @@ export class ToolSteps {
   }
 
   /** One attempt at a tool step: claim, call, commit. */
-  run(ref: CallRef, signal: AbortSignal, lapsed?: AbortSignal): Promise<ToolVerdict | Retry> {
+  run(ref: CallRef, signal: AbortSignal, isCurrent: IsCurrent): Promise<ToolVerdict | Retry> {
     const { store, deltas, plugins, log } = this;
     const { runId, step } = ref;
     return this.#attempts.untilHalted(runId, signal, async (controller) => {
       const claimed = await this.#attempts.claim(
         runId,
-        [controller.signal, lapsed],
-        (change) => this.claim(change, ref),
+        { signal: controller.signal, isCurrent },
+        (change, beforeTakeover) => this.claim(change, { ...ref, beforeTakeover }),
         (db, { tenant }) => [STEP.with(db, runId, step), ...readsOfPauses(db, tenant)],
       );
       if (claimed.kind !== 'claimed') return claimed;

@@ -5,10 +5,12 @@ import { Refusal } from '../../domain/refusal.js';
 import type { Log } from '../../platform/service/log.js';
 import { storageFaultOf } from '../../platform/store/faults.js';
 import type { FirstReads, RunChange, Store } from '../../platform/store/store.js';
+import type { StepRow } from '../../platform/store/tables.js';
 import { haltOf } from '../../platform/store/wakeups.js';
 import { reasonToStop } from './progress.js';
 
 const MAX_COMMIT_TRIES = 10;
+const ASK_AGAIN_AFTER_MS = 250;
 
 /** The step has no outcome yet, and Temporal should run it again. */
 export interface Retry {
@@ -20,6 +22,19 @@ export interface Retry {
 
 export function retryNow(cause: string): Retry {
   return { kind: 'retry', afterMs: 1, cause };
+}
+
+/** Asks Temporal whether it is still waiting for this attempt. It resolves to false unless Temporal says so. */
+export type IsCurrent = () => Promise<boolean>;
+
+/** A claim calls this before it takes a step that another attempt holds. It throws if the step may not be taken. */
+export type BeforeTakeover = (held: StepRow) => void;
+
+/** Undoes a claim that has found its step held by another attempt. */
+class Held extends Error {
+  constructor(readonly epoch: number) {
+    super('Another attempt holds the step.');
+  }
 }
 
 /** What every attempt at a step needs: to stop with its run, to claim, and to commit. */
@@ -64,25 +79,40 @@ export class Attempts {
     }
   }
 
-  /** Claims a step, unless the attempt has been given up: it would take the step from its own replacement. */
+  /**
+   * Claims a step. If another attempt holds it, that may be a dead predecessor, or it may be this attempt's own
+   * replacement, since a worker that was frozen does not know at once that it timed out. So Temporal is asked after the
+   * holder has been seen. If this attempt is still current then, it has no replacement, and may take over from that holder.
+   */
   async claim<T>(
     runId: string,
-    signals: (AbortSignal | undefined)[],
-    claim: (change: RunChange) => Promise<T>,
+    { signal, isCurrent }: { signal: AbortSignal; isCurrent: IsCurrent },
+    claim: (change: RunChange, beforeTakeover: BeforeTakeover) => Promise<T>,
     reads: FirstReads,
   ): Promise<T | Stopped | Retry> {
     let isFound = false;
-    const claimUnlessGivenUp = async (change: RunChange) => {
-      isFound = true;
-      const isGivenUp = signals.some((signal) => signal?.aborted);
-      return isGivenUp ? (reasonToStop(change.run) ?? retryNow('interrupted')) : claim(change);
+    let predecessor: number | undefined;
+    const beforeTakeover: BeforeTakeover = ({ epoch }) => {
+      if (epoch !== predecessor) throw new Held(epoch);
     };
-    try {
-      return await this.store.changeRun(runId, claimUnlessGivenUp, reads);
-    } catch (error) {
-      if (isFound || !(error instanceof Refusal)) throw error;
-      // The run has ended and been deleted, and a crash kept its workflow from hearing of its end.
-      return { kind: 'stopped', outcome: { status: 'cancelled' } };
+    const claimUnlessAborted = async (change: RunChange) => {
+      isFound = true;
+      return signal.aborted
+        ? (reasonToStop(change.run) ?? retryNow('interrupted'))
+        : claim(change, beforeTakeover);
+    };
+    for (;;) {
+      try {
+        return await this.store.changeRun(runId, claimUnlessAborted, reads);
+      } catch (error) {
+        // The run has ended and been deleted, and a crash kept its workflow from hearing of its end.
+        if (error instanceof Refusal && !isFound)
+          return { kind: 'stopped', outcome: { status: 'cancelled' } };
+        if (!(error instanceof Held)) throw error;
+        // This is done between transactions, so that no lock waits for Temporal.
+        if (!(await isCurrent())) return { kind: 'retry', afterMs: ASK_AGAIN_AFTER_MS, cause: 'held' };
+        [predecessor, isFound] = [error.epoch, false];
+      }
     }
   }
 

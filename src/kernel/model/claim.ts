@@ -13,6 +13,7 @@ import { type RunRow, type StepRow, pack } from '../../platform/store/tables.js'
 import type { Judging } from '../approvals/ask.js';
 import type { Config } from '../config/config.js';
 import { originOf } from '../config/hooks.js';
+import type { BeforeTakeover } from '../journal/attempt.js';
 import { definitionOf } from '../journal/definitions.js';
 import { Suspended } from '../journal/keyed-calls.js';
 import { NOTICES, addMessage, markMessagesRead, turnNotice } from '../journal/messages.js';
@@ -90,6 +91,7 @@ export async function claimModelStep(
   deployed: Judging,
   briefers: Briefer[],
   step: number,
+  beforeTakeover?: BeforeTakeover,
 ): Promise<ClaimedModelStep | ModelVerdict | Unbriefed | Unready> {
   const { db, run } = change;
   const config = await configFor(db, run, deployed.config);
@@ -104,6 +106,7 @@ export async function claimModelStep(
   if (earlier?.kind === 'tool') return { kind: 'unfinished', nextStep: (await lastStepOf(db, run.id)) + 1 };
   if (earlier && isFinished(earlier)) return verdictOfStep(change, config, earlier);
   const wasCutOff = earlier?.status === 'running';
+  if (wasCutOff) beforeTakeover?.(earlier);
   if (earlier) await dropCutOffAttempt(change, earlier);
   await chargeCutOffCalls(change);
   const givenUp = wasCutOff && countCrash(change, step);

@@ -7,7 +7,7 @@ import { StorageFault, storageFaultOf } from '../../platform/store/faults.js';
 import type { RunChange, Store } from '../../platform/store/store.js';
 import type { LiveConfig } from '../config/config.js';
 import { Denied } from '../config/hooks.js';
-import { Attempts, type Retry } from '../journal/attempt.js';
+import { Attempts, type BeforeTakeover, type IsCurrent, type Retry } from '../journal/attempt.js';
 import type { DeltaWriter } from '../journal/deltas.js';
 import { contextOf } from '../journal/runs.js';
 import type { Admission } from '../lifecycle/admission.js';
@@ -49,9 +49,9 @@ export class ModelSteps {
   }
 
   /** One attempt at a model step: claim and reserve, stream, commit. */
-  run({ runId, step }: StepRef, signal: AbortSignal, lapsed?: AbortSignal): Promise<ModelVerdict | Retry> {
+  run({ runId, step }: StepRef, signal: AbortSignal, isCurrent: IsCurrent): Promise<ModelVerdict | Retry> {
     return this.#attempts.untilHalted(runId, signal, async (controller) => {
-      const claimed = await this.#claimWhenReady({ runId, step }, controller.signal, lapsed).catch(
+      const claimed = await this.#claimWhenReady({ runId, step }, controller.signal, isCurrent).catch(
         (error: unknown) => this.#giveUpOrThrow({ runId, step }, error),
       );
       if (claimed.kind !== 'claimed') return claimed;
@@ -60,8 +60,9 @@ export class ModelSteps {
     });
   }
 
-  claim(change: RunChange, step: number) {
-    return claimModelStep(change, { config: this.live.current, vault: this.vault }, this.#briefers, step);
+  claim(change: RunChange, step: number, beforeTakeover?: BeforeTakeover) {
+    const judging = { config: this.live.current, vault: this.vault };
+    return claimModelStep(change, judging, this.#briefers, step, beforeTakeover);
   }
 
   claimInner(change: RunChange, call: InnerModelCall): Promise<ClaimedModelStep | Parked | Stopped> {
@@ -127,13 +128,13 @@ export class ModelSteps {
   async #claimWhenReady(
     ref: StepRef,
     signal: AbortSignal,
-    lapsed: AbortSignal | undefined,
+    isCurrent: IsCurrent,
   ): Promise<ClaimedModelStep | ModelVerdict | Retry> {
     for (;;) {
       const claimed = await this.#attempts.claim(
         ref.runId,
-        [signal, lapsed],
-        (change) => this.claim(change, ref.step),
+        { signal, isCurrent },
+        (change, beforeTakeover) => this.claim(change, ref.step, beforeTakeover),
         readsOfModelClaim(ref),
       );
       if (!('run' in claimed)) return claimed;

@@ -3,7 +3,7 @@ import { findRun } from '../../../src/kernel/journal/runs.js';
 import { ROOT_CALLER } from '../../../src/kernel/tenants/keys.js';
 import { followEvents, listEvents } from '../../../src/kernel/views/events.js';
 import { useCleanup, useOutside } from '../../support/hooks.js';
-import { openServices } from '../../support/in-process.js';
+import { openServices, isCurrent } from '../../support/in-process.js';
 import { configFor, delta } from '../../support/outside.js';
 import { latch, until } from '../../support/until.js';
 
@@ -19,7 +19,7 @@ test('text that nobody follows is held back after its first piece, and comes onc
   const task = outside.task({ chunks: [delta({ content: 'One' })], rest: more.opened, after: 'hang' });
   const runId = await submissions.submit(ROOT_CALLER, { agent: 'free', input: task.input });
   const stop = new AbortController();
-  const step = modelSteps.run({ runId, step: 1 }, stop.signal);
+  const step = modelSteps.run({ runId, step: 1 }, stop.signal, isCurrent);
   const run = await findRun(store.db, 'default', runId);
   const stored = async () =>
     (await listEvents(store.db, run, { limit: 10, cursor: 0, type: 'model.delta' })).data.map(

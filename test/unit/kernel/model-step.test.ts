@@ -5,7 +5,7 @@ import { getRun } from '../../../src/kernel/views/runs.js';
 import { pack, unpack } from '../../../src/platform/store/tables.js';
 import { describeEachDatabase } from '../../support/databases.js';
 import { useCleanup, useOutside } from '../../support/hooks.js';
-import { type Services, openServices } from '../../support/in-process.js';
+import { type Services, openServices, isCurrent } from '../../support/in-process.js';
 import { answer, configFor } from '../../support/outside.js';
 
 const outside = useOutside();
@@ -18,7 +18,8 @@ describeEachDatabase((database) => {
     const services = await openServices(defer, database, config);
     const task = outside.task(answer('ok'));
     const runId = await services.submissions.submit(ROOT_CALLER, { agent: 'clerk', input: task.input });
-    const attempt = () => services.modelSteps.run({ runId, step: 1 }, new AbortController().signal);
+    const attempt = () =>
+      services.modelSteps.run({ runId, step: 1 }, new AbortController().signal, isCurrent);
     return { services, task, runId, attempt };
   }
 

@@ -17,7 +17,7 @@ import {
   describeWithPostgres,
 } from '../../support/databases.js';
 import { scratchDir, useCleanup, useOutside } from '../../support/hooks.js';
-import { type Services, load, openServices, silent, wire } from '../../support/in-process.js';
+import { type Services, load, openServices, silent, wire, isCurrent } from '../../support/in-process.js';
 import { type Task, answer, configFor, delta, use } from '../../support/outside.js';
 import { latch, until } from '../../support/until.js';
 
@@ -35,9 +35,9 @@ describeEachDatabase((database) => {
   const submit = (task: Task, fields = {}) =>
     services.submissions.submit(caller, { agent: 'free', input: task.input, ...fields });
   const model = (runId: string, step: number) =>
-    services.modelSteps.run({ runId, step }, new AbortController().signal);
+    services.modelSteps.run({ runId, step }, new AbortController().signal, isCurrent);
   const tool = (runId: string, step: number) =>
-    services.toolSteps.run({ runId, step }, new AbortController().signal);
+    services.toolSteps.run({ runId, step }, new AbortController().signal, isCurrent);
   const view = (runId: string) => getRun(services.store, 'default', runId);
   const steps = async (runId: string): Promise<any[]> =>
     (await listSteps(services.store.db, 'default', runId, ALL)).data;
@@ -81,6 +81,61 @@ describeEachDatabase((database) => {
     expect(JSON.stringify(await events(id))).not.toContain('zombie');
     expect((await view(id)).usage).toEqual({ ...before.usage, model_calls: 2, estimated: true });
     expect(before.usage.cost_usd).toBeGreaterThan(task.billedUsd);
+  });
+
+  test.each([
+    ['a model call', 1],
+    ['a read', 2],
+    ['a payment', 3],
+  ])('an attempt that Temporal has given up on leaves %s to its replacement', async (_, step) => {
+    const release = latch<string>();
+    outside.tools = { look: () => release.opened, pay: () => release.opened };
+    const reply = { calls: [['look'], ['pay']] } as any;
+    const task = outside.task(() => (step === 1 ? release.opened.then(() => reply) : reply));
+    const runId = await submit(task);
+    if (step > 1) await model(runId, 1);
+    const replacement = (step === 1 ? model : tool)(runId, step);
+    const sent = () => (step === 1 ? task.requests : outside.hits).length;
+    await until('the call', sent);
+    const before = await events(runId);
+
+    const runner = step === 1 ? services.modelSteps : services.toolSteps;
+    const stale = await runner.run({ runId, step }, new AbortController().signal, async () => false);
+    expect([stale, await events(runId)]).toEqual([expect.objectContaining({ cause: 'held' }), before]);
+    release.open('done');
+    expect((await replacement).kind).not.toBe('retry');
+    expect([sent(), await approvals(runId), (await steps(runId))[step - 1]]).toMatchObject([
+      1,
+      [],
+      { status: 'completed', attempts: 1 },
+    ]);
+  });
+
+  test('an attempt that is replaced just after Temporal has vouched for it asks again', async () => {
+    const release = latch<string>();
+    outside.tools.look = () => release.opened;
+    const runId = await submit(outside.task(use('look')));
+    await model(runId, 1);
+    const others = [tool(runId, 2)];
+    await until('the first call', () => outside.hits.length === 1);
+
+    const isCurrentOnce = async () => {
+      if (others.length > 1) return false;
+      others.push(tool(runId, 2));
+      return until('the replacement’s call', () => outside.hits.length === 2);
+    };
+    const verdict = await services.toolSteps.run(
+      { runId, step: 2 },
+      new AbortController().signal,
+      isCurrentOnce,
+    );
+    release.open('seen');
+    expect([verdict, ...(await Promise.all(others)), outside.hits.length]).toMatchObject([
+      { cause: 'held' },
+      { cause: 'overtaken' },
+      { kind: 'done' },
+      2,
+    ]);
   });
 
   test('an external result that lands late settles its approval; a read’s is dropped', async () => {
@@ -135,11 +190,15 @@ describeEachDatabase((database) => {
 
   test('an attempt that was given up before its claim takes none', async () => {
     const id = await submit(outside.task(use('pay')));
-    expect(await services.modelSteps.run({ runId: id, step: 1 }, AbortSignal.abort())).toMatchObject({
+    expect(
+      await services.modelSteps.run({ runId: id, step: 1 }, AbortSignal.abort(), isCurrent),
+    ).toMatchObject({
       kind: 'retry',
     });
     await model(id, 1);
-    expect(await services.toolSteps.run({ runId: id, step: 2 }, AbortSignal.abort())).toMatchObject({
+    expect(
+      await services.toolSteps.run({ runId: id, step: 2 }, AbortSignal.abort(), isCurrent),
+    ).toMatchObject({
       kind: 'retry',
     });
     expect(await tool(id, 2)).toEqual({ kind: 'done' });

@@ -24,7 +24,7 @@ import { pack } from '../../../src/platform/store/tables.js';
 import { TemporalAccess } from '../../../src/platform/temporal/link.js';
 import { describeEachDatabase } from '../../support/databases.js';
 import { useCleanup } from '../../support/hooks.js';
-import { openServices } from '../../support/in-process.js';
+import { openServices, isCurrent } from '../../support/in-process.js';
 import { type Outside, PRICE, configFor } from '../../support/outside.js';
 import { latch } from '../../support/until.js';
 
@@ -98,7 +98,7 @@ describeEachDatabase((database) => {
             retryForMs: 1e9,
             complete: (call) => (called.open(call), answered.opened),
           });
-          const attempt = services.modelSteps.run({ runId: run.id, step: run.step }, signal());
+          const attempt = services.modelSteps.run({ runId: run.id, step: run.step }, signal(), isCurrent);
           const first: any = await Promise.race([attempt, called.opened]);
           if (first.kind === 'parked') seen[first.retryAfterMs ? 'byQuota' : 'byCap'] += 1;
           if (first.kind) continue;
@@ -171,7 +171,7 @@ describeEachDatabase((database) => {
         );
       const ids = await Promise.all([...Array(10).fill('busy'), 'idle'].map(submit));
       const verdicts: any[] = await Promise.all(
-        ids.map((runId) => services.modelSteps.run({ runId, step: 1 }, signal())),
+        ids.map((runId) => services.modelSteps.run({ runId, step: 1 }, signal(), isCurrent)),
       );
       expect([
         verdicts.pop().kind,
@@ -186,7 +186,7 @@ describeEachDatabase((database) => {
     services.config.models.provider = () => ({ retryForMs: 0, complete: async () => reply(undefined) });
     const runId = await services.submissions.submit(ROOT_CALLER, { agent: 'free', input: 'x' });
     const step = async (number: number) =>
-      (await services.modelSteps.run({ runId, step: number }, signal())).kind;
+      (await services.modelSteps.run({ runId, step: number }, signal(), isCurrent)).kind;
     expect([await step(1), await step(3)]).toEqual(['calls', 'parked']);
     await services.store.db
       .updateTable('ledger')

@@ -15,7 +15,7 @@ import { assertValidBedrockRequest } from '../../support/bedrock.js';
 import { assertValidChatRequest } from '../../support/chat-validator.js';
 import { describeEachDatabase } from '../../support/databases.js';
 import { useCleanup, useOutside } from '../../support/hooks.js';
-import { openServices } from '../../support/in-process.js';
+import { openServices, isCurrent } from '../../support/in-process.js';
 import { configFor } from '../../support/outside.js';
 import { assertValidResponsesRequest } from '../../support/responses-validator.js';
 
@@ -89,10 +89,10 @@ describeEachDatabase((database) => {
         let verdict: any;
         for (let tries = 0; !verdict || verdict.kind === 'unfinished'; step = verdict.nextStep) {
           expect(++tries).toBeLessThan(4);
-          verdict = await services.modelSteps.run({ runId, step }, signal);
+          verdict = await services.modelSteps.run({ runId, step }, signal, isCurrent);
         }
         for (const call of verdict.calls?.slice(0, turn.cancelAfter ?? undefined) ?? [])
-          await services.toolSteps.run({ runId, step: call.step }, signal);
+          await services.toolSteps.run({ runId, step: call.step }, signal, isCurrent);
         if (verdict.kind === 'calls' && turn.cancelAfter === null) continue;
         seen.cancels += verdict.kind === 'calls' ? 1 : 0;
         await services.finalizer.finalize(
