@@ -2,7 +2,7 @@ import { configWithWeb } from '../support/config.js';
 import { spawn, spawnSync } from 'node:child_process';
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import type { RequestListener } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
@@ -61,6 +61,28 @@ function recordedChromium() {
     env: () => readFileSync(join(dir, 'env'), 'utf8'),
     hasEnded: () => /^(Z|$)/.test(state()),
   };
+}
+
+/** Starts the browser from a process that stands for the service, and fails if that process exits first. */
+async function startInOwnProcess(TMPDIR: string) {
+  const chromium = recordedChromium();
+  const script = `require('jiti').createJiti(process.argv[1], { fsCache: false }).import('../../src/features/web/browser/thread-browser.js')
+    .then(({ ThreadBrowser }) => ThreadBrowser.start(process.argv[2], { allow: [], fetch_only: [], private: [] }))
+    .then(() => console.log('started'))`;
+  const service = spawn(process.execPath, ['-e', script, import.meta.url, chromium.path], {
+    env: { TMPDIR },
+    stdio: ['ignore', 'pipe', 'inherit'],
+  });
+  defer(() => service.kill('SIGKILL'));
+  const [first] = await Promise.race([once(service.stdout, 'data'), once(service, 'exit')]);
+  expect(String(first)).toBe('started\n');
+  defer(async () => {
+    service.kill('SIGKILL');
+    await until('Chromium to end', chromium.hasEnded);
+    // A killed service cannot remove the folder that it made.
+    rmSync(/^HOME=(.*perdure-browser-.*)$/m.exec(chromium.env())![1]!, { recursive: true, maxRetries: 5 });
+  });
+  return { chromium, service };
 }
 
 function worker(allow: string[], chromium = installed) {
@@ -318,18 +340,16 @@ function inChromium() {
   });
 
   test('Chromium ends when the service is killed', async () => {
-    const chromium = recordedChromium();
-    const script = `require('jiti').createJiti(process.argv[1], { fsCache: false }).import('../../src/features/web/browser/thread-browser.js')
-      .then(({ ThreadBrowser }) => ThreadBrowser.start(process.argv[2], { allow: [], fetch_only: [], private: [] }))
-      .then(() => console.log('started'))`;
-    const service = spawn(process.execPath, ['-e', script, import.meta.url, chromium.path], {
-      env: { TMPDIR: scratchDir(defer) },
-      stdio: ['ignore', 'pipe', 'inherit'],
-    });
-    defer(() => service.kill('SIGKILL'));
-    await once(service.stdout, 'data');
+    const { chromium, service } = await startInOwnProcess(scratchDir(defer));
     expect(chromium.hasEnded()).toBe(false);
     service.kill('SIGKILL');
     await until('Chromium to end', chromium.hasEnded);
+  });
+
+  test('Chromium starts under a TMPDIR that is too long for the path of a socket', async () => {
+    const long = join(scratchDir(defer), 'a'.repeat(110));
+    mkdirSync(long);
+    const { chromium } = await startInOwnProcess(long);
+    expect(chromium.hasEnded()).toBe(false);
   });
 }

@@ -11,6 +11,7 @@ import type { Resident } from '../../../platform/workspace/checkout.js';
 const ACTION_LIMIT_MS = 30_000;
 const MAX_TABS = 8;
 const MAX_NOTES = 10;
+const MAX_TMPDIR_BYTES = 32;
 
 /** One thread's Chromium. Actions apply to its newest tab, so a link that opens one is followed. */
 export class ThreadBrowser implements Resident {
@@ -118,7 +119,7 @@ const FLAGS = [
 /** Starts a Chromium with an empty profile, whose pages reach only what `egress` allows. */
 async function launch(executablePath: string, egress: Egress, onRefusal: (reason: string) => void) {
   const { chromium } = await import('playwright-core');
-  const home = await mkdtemp(join(tmpdir(), 'perdure-browser-'));
+  const home = await makeHome();
   const forPages = new EgressProxy(egress, onRefusal);
   // Chromium calls its maker whatever flags it is given, so its own traffic gets a proxy that allows nothing.
   const forItself = new EgressProxy(new Egress(Network.parse({})), () => undefined);
@@ -156,6 +157,12 @@ async function launch(executablePath: string, egress: Egress, onRefusal: (reason
     await close();
     throw new Error(describeFailure(executablePath, messageOf(error)));
   }
+}
+
+/** Chromium makes a socket some 50 bytes below its folder, and does not start if that path passes 107 bytes. */
+function makeHome(): Promise<string> {
+  const parent = Buffer.byteLength(tmpdir()) <= MAX_TMPDIR_BYTES ? tmpdir() : '/tmp';
+  return mkdtemp(join(parent, 'perdure-browser-'));
 }
 
 /** Without this rule, Chromium goes straight to loopback and link-local addresses. */
