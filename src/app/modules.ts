@@ -40,6 +40,7 @@ import { Keyring, keyringOf } from '../platform/secrets/keyring.js';
 import { Log } from '../platform/service/log.js';
 import { ThisProcess } from '../platform/service/process.js';
 import type { Teardown } from '../platform/service/teardown.js';
+import type { Objects } from '../platform/store/objects/objects.js';
 import { Store, databaseOf, objectsOf } from '../platform/store/store.js';
 import { TemporalAccess } from '../platform/temporal/link.js';
 import { Workspaces } from '../platform/workspace/workspaces.js';
@@ -61,6 +62,8 @@ export interface Givens {
   log: Log;
   /** Closes what the platform opens, however far the start got. */
   teardown: Pick<Teardown, 'defer'>;
+  /** Where the blobs are kept, if not where the environment says. */
+  objects?: Objects;
 }
 
 /** Provides a class that knows nothing of Nest. `inject` has a token for each parameter of its constructor. */
@@ -75,11 +78,11 @@ function moduleOf(providers: NestProvider[], more: Partial<DynamicModule>): Dyna
   return { module: class PerdureModule {}, providers, exports: providers, ...more };
 }
 
-function platformModule({ live, process, log, teardown }: Givens): DynamicModule {
+function platformModule({ live, process, log, teardown, objects }: Givens): DynamicModule {
   const { dataDir, env } = process;
   async function openStore(): Promise<Store> {
     const store = await Store.open(
-      { ...databaseOf(dataDir, env), blobs: await objectsOf(dataDir, env) },
+      { ...databaseOf(dataDir, env), blobs: objects ?? (await objectsOf(dataDir, env)) },
       log,
     );
     teardown.defer(() => store.close());

@@ -11,6 +11,7 @@ import { Stage } from '../features/recordings/verify/rerun.js';
 import { verify } from '../features/recordings/verify/verify.js';
 import { type CodeTools, codeTools } from '../features/tools/settings.js';
 import { Teardown } from '../platform/service/teardown.js';
+import { MemoryObjects } from '../platform/store/objects/memory.js';
 import { loadConfig } from './config/load.js';
 import { openContext } from './modules.js';
 
@@ -40,7 +41,9 @@ export async function verifyRecording(
     withoutPreviews(codeTools.of(config), recording);
     // With no environment, so that it can reach no real database, bucket or collector.
     const process = { role: 'all' as const, dataDir, env: {}, stopping: new AbortController().signal };
-    const app = await openContext({ live: { current: config }, process, log, teardown });
+    // The built-in skills alone are about a thousand files, each of which a folder would flush to disk.
+    const objects = new MemoryObjects(join(dataDir, 'spool'));
+    const app = await openContext({ live: { current: config }, process, log, teardown, objects });
     return await verify(app.get(Stage), recording);
   } finally {
     await teardown.run();
