@@ -159,10 +159,10 @@ async function launch(executablePath: string, egress: Egress, onRefusal: (reason
   }
 }
 
-/** Chromium makes a socket some 50 bytes below its folder, and does not start if that path passes 107 bytes. */
+/** Except on Windows, Chromium makes a socket some 50 bytes below its folder, and fails if that path passes 107 bytes. */
 function makeHome(): Promise<string> {
-  const parent = Buffer.byteLength(tmpdir()) <= MAX_TMPDIR_BYTES ? tmpdir() : '/tmp';
-  return mkdtemp(join(parent, 'perdure-browser-'));
+  const isTooLong = process.platform !== 'win32' && Buffer.byteLength(tmpdir()) > MAX_TMPDIR_BYTES;
+  return mkdtemp(join(isTooLong ? '/tmp' : tmpdir(), 'perdure-browser-'));
 }
 
 /** Without this rule, Chromium goes straight to loopback and link-local addresses. */
